@@ -1,0 +1,111 @@
+//! Run-time choice of an instruction set.
+//!
+//! A kernel is plain Rust over fixed-width arrays. Each back end compiles that same code with
+//! other target features, so all of them give the same bits.
+
+use std::sync::OnceLock;
+
+use crate::{Error, Result};
+
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+/// Work whose inner loops vectorise.
+pub(crate) trait Kernel {
+    /// Implementations must be `#[inline(always)]` to inherit the caller's target features.
+    fn run<const N: usize>(self, lanes: impl Lanes<N>);
+}
+
+/// `N` 32-bit lanes: enough vectors in flight to hide the latency of a chain of multiplies.
+pub(crate) trait Lanes<const N: usize>: Copy {
+    /// Keeps the high half of each lane's product with `factor`.
+    ///
+    /// This is the one operation that the compiler vectorises badly on x86-64: it shuffles every
+    /// vector out to 64-bit lanes and back.
+    #[inline(always)]
+    fn scale(self, lanes: &mut [u32; N], factor: u32) {
+        for lane in lanes {
+            *lane = ((u64::from(*lane) * u64::from(factor)) >> 32) as u32;
+        }
+    }
+}
+
+/// Whatever the compiler makes of the target's baseline: NEON on Arm, SSE2 on x86-64.
+#[derive(Clone, Copy)]
+pub(crate) struct Plain;
+
+impl<const N: usize> Lanes<N> for Plain {}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Isa {
+    Scalar,
+    Portable,
+    #[cfg(target_arch = "x86_64")]
+    Avx2(x86::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(x86::Avx512),
+}
+
+/// An instruction set that this CPU is known to support.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Backend(Isa);
+
+static ACTIVE: OnceLock<Backend> = OnceLock::new();
+
+impl Backend {
+    /// The back ends that this CPU can run, slowest first.
+    pub fn available() -> Vec<Self> {
+        let everywhere = [Isa::Scalar, Isa::Portable];
+        everywhere.into_iter().chain(detected()).map(Backend).collect()
+    }
+
+    /// The back end that all orders use: the fastest, unless [`Backend::select`] came first.
+    pub fn active() -> Self {
+        *ACTIVE.get_or_init(|| Backend(detected().pop().unwrap_or(Isa::Portable)))
+    }
+
+    /// Fixes the active back end by name. It has no effect once an order has been used.
+    pub fn select(name: &str) -> Result<()> {
+        let available = Self::available();
+        let Some(&backend) = available.iter().find(|backend| backend.name() == name) else {
+            let names: Vec<_> = available.iter().map(|backend| backend.name()).collect();
+            let names = names.join(", ");
+            return Err(Error::Invalid(format!("no back end {name:?}: this CPU runs {names}")));
+        };
+        ACTIVE.get_or_init(|| backend);
+        Ok(())
+    }
+
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Isa::Scalar => "scalar",
+            Isa::Portable => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(_) => "avx512",
+        }
+    }
+
+    pub(crate) fn run(self, kernel: impl Kernel) {
+        match self.0 {
+            Isa::Scalar => kernel.run::<1>(Plain),
+            Isa::Portable => kernel.run::<32>(Plain),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(isa) => isa.run(kernel),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(isa) => isa.run(kernel),
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn detected() -> Vec<Isa> {
+    let found = [x86::Avx2::detect().map(Isa::Avx2), x86::Avx512::detect().map(Isa::Avx512)];
+    found.into_iter().flatten().collect()
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn detected() -> Vec<Isa> {
+    Vec::new()
+}

@@ -1,0 +1,233 @@
+//! The shuffle: a mixed-radix Feistel network with cycle walking, O(1) in time and memory.
+//!
+//! A position splits into a low half with a power-of-two radix and a high half whose radix is just
+//! large enough. So nothing divides, both halves fit 32-bit lanes, and only about one position in
+//! sqrt(n) lands past the end and has to walk. `docs/orders.md` is the specification.
+
+use crate::backend::{Backend, Kernel, Lanes, Plain};
+use crate::error::{MAX_LEN, check_range};
+use crate::key::{Key, Purpose};
+use crate::{Order, Poll, Result};
+
+const MAX_ROUND_PAIRS: usize = 16;
+
+/// A seeded bijection on `0..n`.
+#[derive(Clone, Debug)]
+pub struct Permutation {
+    n: u64,
+    low_bits: u32,
+    high_radix: u32,
+    round_pairs: usize,
+    round_keys: [[u32; 2]; MAX_ROUND_PAIRS],
+    inverted: bool,
+}
+
+impl Permutation {
+    pub fn new(n: u64, seed: u64, epoch: u64) -> Result<Self> {
+        check_range("n", n, 0, MAX_LEN)?;
+        Ok(Self::keyed(n, Key::new(Purpose::Shuffle, seed).with(epoch)))
+    }
+
+    pub(crate) fn keyed(n: u64, key: Key) -> Self {
+        let bits = u64::BITS - n.saturating_sub(1).leading_zeros();
+        let low_bits = bits.div_ceil(2).max(1);
+        // Narrow halves collide often, and then neighbours keep their gap: they need more rounds.
+        let round_pairs = match n {
+            0..=32 => MAX_ROUND_PAIRS,
+            33..=512 => 8,
+            513..=524_288 => 6,
+            _ => 4,
+        };
+        let key = key.with(n);
+        let mut round_keys = [[0; 2]; MAX_ROUND_PAIRS];
+        for (pair, keys) in (0..).zip(&mut round_keys[..round_pairs]) {
+            let Key(word) = key.with(pair);
+            *keys = [word as u32, (word >> 32) as u32];
+        }
+        let high_radix = n.div_ceil(1 << low_bits) as u32;
+        Self { n, low_bits, high_radix, round_pairs, round_keys, inverted: false }
+    }
+
+    /// The permutation that undoes this one.
+    pub fn inverse(&self) -> Self {
+        Self { inverted: !self.inverted, ..*self }
+    }
+
+    /// The value at `position`, which must be below n.
+    pub(crate) fn at(&self, position: u64) -> u64 {
+        let mut value = [position];
+        self.walk(Plain, &mut value);
+        value[0]
+    }
+
+    fn map_on(&self, backend: Backend, positions: &mut [u64]) {
+        backend.run(MapKernel { permutation: self, positions });
+    }
+
+    #[inline(always)]
+    fn walk<const N: usize>(&self, lanes: impl Lanes<N>, values: &mut [u64; N]) {
+        self.encipher(lanes, values);
+        // Values stay below 2**63, so the sign of a difference is a cheap vector comparison.
+        let all_inside = values.iter().fold(u64::MAX, |all, v| all & v.wrapping_sub(self.n));
+        if all_inside >> 63 == 0 {
+            self.walk_strays(values);
+        }
+    }
+
+    #[cold]
+    fn walk_strays(&self, values: &mut [u64]) {
+        for value in values {
+            while *value >= self.n {
+                self.encipher(Plain, std::array::from_mut(value));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn encipher<const N: usize>(&self, lanes: impl Lanes<N>, values: &mut [u64; N]) {
+        let (bits, radix) = (self.low_bits, self.high_radix);
+        let mask = u32::MAX >> (32 - bits);
+        let low_step = |high, key| scramble(high, key) >> (32 - bits);
+        // Reduces a sum below 2 x radix, which is at most 2**32, without a branch.
+        let reduce = |sum: u32| sum.min(sum.wrapping_sub(radix));
+
+        let (mut low, mut high) = ([0u32; N], [0u32; N]);
+        for lane in 0..N {
+            low[lane] = values[lane] as u32 & mask;
+            high[lane] = (values[lane] >> bits) as u32;
+        }
+        let round_keys = &self.round_keys[..self.round_pairs];
+        if self.inverted {
+            for &[high_key, low_key] in round_keys.iter().rev() {
+                for lane in 0..N {
+                    low[lane] = low[lane].wrapping_sub(low_step(high[lane], low_key)) & mask;
+                }
+                let steps = high_steps(lanes, &low, high_key, radix);
+                for lane in 0..N {
+                    high[lane] = reduce(high[lane] + (radix - steps[lane]));
+                }
+            }
+        } else {
+            for &[high_key, low_key] in round_keys {
+                let steps = high_steps(lanes, &low, high_key, radix);
+                for lane in 0..N {
+                    high[lane] = reduce(high[lane] + steps[lane]);
+                    low[lane] = low[lane].wrapping_add(low_step(high[lane], low_key)) & mask;
+                }
+            }
+        }
+        for lane in 0..N {
+            values[lane] = u64::from(high[lane]) << bits | u64::from(low[lane]);
+        }
+    }
+}
+
+/// The round function. Only its high bits are well mixed, and only they are used.
+#[inline(always)]
+fn scramble(half: u32, key: u32) -> u32 {
+    let x = (half ^ key).wrapping_mul(0x85EB_CA6B);
+    (x ^ (x >> 15)).wrapping_mul(0xC2B2_AE35)
+}
+
+/// Each low half, scrambled and scaled into `0..radix`.
+#[inline(always)]
+fn high_steps<const N: usize>(
+    lanes: impl Lanes<N>,
+    low: &[u32; N],
+    key: u32,
+    radix: u32,
+) -> [u32; N] {
+    let mut steps = [0; N];
+    for lane in 0..N {
+        steps[lane] = scramble(low[lane], key);
+    }
+    lanes.scale(&mut steps, radix);
+    steps
+}
+
+struct MapKernel<'a> {
+    permutation: &'a Permutation,
+    positions: &'a mut [u64],
+}
+
+impl Kernel for MapKernel<'_> {
+    #[inline(always)]
+    fn run<const N: usize>(self, lanes: impl Lanes<N>) {
+        let (blocks, rest) = self.positions.as_chunks_mut::<N>();
+        for block in blocks {
+            self.permutation.walk(lanes, block);
+        }
+        if rest.len() <= 2 {
+            rest.iter_mut().for_each(|value| *value = self.permutation.at(*value));
+        } else {
+            let mut block = [rest[0]; N];
+            block[..rest.len()].copy_from_slice(rest);
+            self.permutation.walk(lanes, &mut block);
+            rest.copy_from_slice(&block[..rest.len()]);
+        }
+    }
+}
+
+impl Order for Permutation {
+    fn size(&self) -> u64 {
+        self.n
+    }
+
+    fn map(&self, positions: &mut [u64]) {
+        self.map_on(Backend::active(), positions);
+    }
+
+    fn positions_of(&self, index: u64, _: Poll) -> Result<Vec<u64>> {
+        Ok(Vec::from_iter((index < self.n).then(|| self.inverse().at(index))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn assert_bijection(n: u64, backend: Backend) {
+        let mut values: Vec<u64> = (0..n).collect();
+        Permutation::new(n, n, 1).unwrap().map_on(backend, &mut values);
+        values.sort_unstable();
+        assert!(values.into_iter().eq(0..n), "n = {n} on {}", backend.name());
+    }
+
+    #[test]
+    fn every_back_end_is_a_bijection() {
+        let around_powers = (11..=20).flat_map(|k| [(1 << k) - 1, 1 << k, (1 << k) + 1]);
+        for n in (0..=2000).chain(around_powers) {
+            Backend::available().into_iter().for_each(|backend| assert_bijection(n, backend));
+        }
+    }
+
+    #[test]
+    fn sizes_past_a_signed_index_are_refused() {
+        assert!(Permutation::new(MAX_LEN, 0, 0).is_ok());
+        assert!(Permutation::new(MAX_LEN + 1, 0, 0).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn back_ends_agree_and_invert(
+            n in (1..=MAX_LEN, 0..63u32).prop_map(|(n, shift)| (n >> shift).max(1)),
+            (seed, epoch) in any::<(u64, u64)>(),
+            words in prop::collection::vec(any::<u64>(), 0..200),
+        ) {
+            let permutation = Permutation::new(n, seed, epoch).unwrap();
+            let positions: Vec<u64> = words.iter().map(|word| word % n).chain([n - 1]).collect();
+            let expected: Vec<u64> = positions.iter().map(|&p| permutation.at(p)).collect();
+            for backend in Backend::available() {
+                let mut values = positions.clone();
+                permutation.map_on(backend, &mut values);
+                prop_assert_eq!(&values, &expected);
+                permutation.inverse().map_on(backend, &mut values);
+                prop_assert_eq!(&values, &positions);
+            }
+        }
+    }
+}
