@@ -1,0 +1,119 @@
+"""Argument checks. Each returns a plain value, or raises an error naming the argument."""
+
+import operator
+import os
+import reprlib
+import warnings
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_SIZE = 2**63 - 1
+
+Indices: TypeAlias = NDArray[np.int64]
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 3, 80, 80
+
+
+def show(value: object) -> str:
+    """A repr that is short and quick, however large or deep the value."""
+    try:
+        return _BRIEF.repr(value)
+    except ValueError:  # Python refuses to print integers with thousands of digits
+        return f"a huge {type(value).__name__}"
+
+
+def warn(message: str) -> None:
+    # The user's own frame is at no fixed depth: loaders and frameworks lie between.
+    warnings.warn(f"shardeck: {message}", stacklevel=2)
+
+
+def whole(name: str, value: Any) -> int:
+    """A Python, numpy or torch integer as an int. Booleans and floats are mistakes."""
+    if type(value) is int:
+        return value
+    if not isinstance(value, bool) and "bool" not in str(getattr(value, "dtype", "")):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{name} must be an integer, got {show(value)}")
+
+
+def integer(name: str, value: Any, low: int = 0, high: int = MAX_SIZE) -> int:
+    number = whole(name, value)
+    if not low <= number <= high:
+        top = {MAX_SIZE: "2**63 - 1", 2**64 - 1: "2**64 - 1"}.get(high, high)
+        raise ValueError(f"{name} must be between {low} and {top}, got {show(number)}")
+    return number
+
+
+def seed(value: Any) -> int:
+    return integer("seed", value, -(2**63), 2**64 - 1)
+
+
+def subscript(name: str, value: Any, size: int, *, from_end: bool = True) -> int:
+    """A place in a sequence of `size`. With `from_end`, negative ones count back as a list's do."""
+    number = whole(name, value)
+    if not (-size if from_end else 0) <= number < size:
+        raise IndexError(f"{name} {show(number)} is out of range for {size} items")
+    return number % size
+
+
+def flag(name: str, value: Any) -> bool:
+    if value is None or (isinstance(value, int | np.bool_ | np.integer) and value in (0, 1)):
+        return bool(value)
+    raise TypeError(f"{name} must be True or False, got {show(value)}")
+
+
+def size_of(name: str, dataset: Any) -> int:
+    """The length of anything sized, or an integer itself."""
+    if not isinstance(dataset, str | bytes | os.PathLike):
+        if hasattr(dataset, "__len__") and getattr(dataset, "ndim", 1) != 0:
+            try:
+                return len(dataset)
+            except OverflowError:
+                raise ValueError(f"{name} has 2**63 or more samples: {show(dataset)}") from None
+            except (TypeError, NotImplementedError):
+                pass
+        elif hasattr(dataset, "__index__"):
+            return integer(name, dataset)
+    raise TypeError(f"{name} must have a length or be an integer, got {show(dataset)}")
+
+
+def array(name: str, values: Any, *, integers: bool) -> NDArray[Any]:
+    """A numpy view of numbers. Arrays, memory maps and CPU tensors are not copied or read."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:
+            values = values.float()  # numpy has no bfloat16
+    try:
+        numbers = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a regular array, got {show(values)}") from error
+    if numbers.size == 0:
+        return numbers.astype(np.int64)
+    if numbers.dtype.kind in ("iu" if integers else "biuf"):
+        return numbers
+    if isinstance(values, list | tuple):
+        for at, value in enumerate(values):  # to name the culprit
+            if integers:
+                integer(f"{name}[{at}]", value, -MAX_SIZE)
+            elif not isinstance(value, float | int | np.number):
+                raise TypeError(f"{name}[{at}] must be a number, got {show(value)}")
+        return np.array(values, dtype=np.int64 if integers else np.float64)
+    raise TypeError(f"{name} must hold {'integers' if integers else 'numbers'}, got {show(values)}")
+
+
+def vector(name: str, values: Any, *, integers: bool) -> NDArray[Any]:
+    numbers = array(name, values, integers=integers)
+    if numbers.ndim != 1:
+        raise ValueError(f"{name} must have one dimension, got shape {numbers.shape}")
+    return numbers
+
+
+def native(numbers: NDArray[Any], dtype: type[np.generic]) -> NDArray[Any]:
+    """The numbers in the memory layout that Rust reads, copied only if need be."""
+    return np.require(numbers, dtype, ["C_CONTIGUOUS", "ALIGNED"])

@@ -1,0 +1,40 @@
+"""Every sample once an epoch, a few blocks at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from shardeck import _checks, _core
+from shardeck._orders.base import Order, digest
+
+# The window table grows with the lanes, and no job has this many readers.
+_MAX_LANES = 2**24
+
+
+class Blocks(Order):
+    by_turns = True
+
+    def __init__(self, block_sizes: Any, open_blocks: int, lanes: int, seed: int) -> None:
+        sizes = _checks.vector("block_sizes", block_sizes, integers=True)
+        if sizes.size and sizes.min() < 0:
+            at = int(np.argmax(sizes < 0))
+            raise ValueError(f"block_sizes[{at}] must not be negative, got {sizes[at]}")
+        self.sizes = sizes.astype(np.uint64)
+        self.open_blocks = _checks.integer("open_blocks", open_blocks, 1)
+        self.lanes = _checks.integer("lanes", lanes, 1, _MAX_LANES)
+        total = _core.block_total(self.sizes)
+        super().__init__(total, total, seed)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "kind": "blocks",
+            "size": self.size,
+            "blocks": len(self.sizes),
+            "block_sizes_digest": digest(self.sizes),
+            "open_blocks": self.open_blocks,
+            "lanes": self.lanes,
+            "seed": self.seed,
+        }
+
+    def _build(self, epoch: int) -> _core.Order:
+        return _core.Order.blocks(self.sizes, self.open_blocks, self.lanes, self.seed_bits, epoch)

@@ -1,0 +1,21 @@
+"""Every sample once an epoch, shuffled or in sequence."""
+
+from typing import Any
+
+from shardeck import _checks, _core
+from shardeck._orders.base import Order
+
+
+class Shuffle(Order):
+    def __init__(self, size: int, shuffle: bool, seed: int) -> None:
+        size = _checks.integer("size", size)
+        super().__init__(size, size, seed)
+        self.shuffled = _checks.flag("shuffle", shuffle)
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": "shuffle", "size": self.size, "shuffle": self.shuffled, "seed": self.seed}
+
+    def _build(self, epoch: int) -> _core.Order:
+        if self.shuffled:
+            return _core.Order.permutation(self.size, self.seed_bits, epoch)
+        return _core.Order.sequential(self.size)

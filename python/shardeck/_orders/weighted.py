@@ -1,0 +1,52 @@
+"""Draws by per-sample weight, with or without replacement."""
+
+import copyreg
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardeck import _checks, _core
+from shardeck._checks import Indices
+from shardeck._orders.base import Order, digest
+
+
+class Weighted(Order):
+    covers_dataset = False
+
+    def __init__(self, weights: Any, epoch_size: int, replacement: bool, seed: int) -> None:
+        given = _checks.vector("weights", weights, integers=False)
+        super().__init__(_checks.integer("epoch_size", epoch_size, 1), len(given), seed)
+        self.replacement = _checks.flag("replacement", replacement)
+        self._table: _core.AliasTable | NDArray[np.float64]
+        if self.replacement:
+            values = _checks.native(given, np.float64)
+            self._table = _core.AliasTable(values)
+        else:
+            # A copy, since each epoch reads the weights again and the caller may change theirs.
+            values = self._table = given.astype(np.float64)
+            _core.check_race(values, self.size)
+        self._digest = digest(values)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "kind": "weighted",
+            "epoch_size": self.size,
+            "samples": self.dataset_size,
+            "weights_digest": self._digest,
+            "replacement": self.replacement,
+            "seed": self.seed,
+        }
+
+    def _build(self, epoch: int) -> _core.Order:
+        if isinstance(self._table, _core.AliasTable):
+            return self._table.draws(self.size, self.seed_bits, epoch)
+        return _core.Order.race(self._table, self.size, self.seed_bits, epoch)
+
+
+def _unpickle_table(columns: Indices, capacity: int) -> _core.AliasTable:
+    return _core.AliasTable.from_parts(columns, capacity)
+
+
+# The table travels instead of the weights, which would double the memory held.
+copyreg.pickle(_core.AliasTable, lambda table: (_unpickle_table, table.parts()))

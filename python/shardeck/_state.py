@@ -1,0 +1,84 @@
+"""The saved state's format. `docs/resume.md` describes it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from shardeck import _checks
+from shardeck._checks import show
+
+VERSION = 1
+KEYS = ("version", "epoch", "position", "order")
+
+
+class Bookmark(NamedTuple):
+    """What token batches need, beside a position, to resume without recounting the epoch."""
+
+    window: int
+    first_batch: int
+    end: int  # where `steps_per_epoch` ends this epoch, or 0
+
+
+class Place(NamedTuple):
+    """A point in a run. With a bookmark, the position counts token batches, not samples."""
+
+    epoch: int
+    position: int = 0
+    finished: bool = False
+    bookmark: Bookmark | None = None
+
+
+def to_json(description: object) -> str:
+    return json.dumps(description, separators=(",", ":"))
+
+
+def write(place: Place, order_json: str) -> dict[str, Any]:
+    if place.bookmark is not None:
+        # Spliced, since a large mixture's description is too slow to encode at every step.
+        order_json = f'{order_json[:-1]},"bookmark":{to_json(place.bookmark)}}}'
+    return dict(zip(KEYS, (VERSION, place.epoch, place.position, order_json), strict=True))
+
+
+def read(state: object, max_order_length: int) -> tuple[Place, dict[str, Any]]:
+    """A state's place and its order's description. Whether they fit an order is not checked."""
+    if not isinstance(state, Mapping):
+        raise TypeError(f"state must be a dict from state_dict(), got {show(state)}")
+    version = _checks.integer("state's version", state.get("version", VERSION), 1)
+    if version > VERSION:
+        raise ValueError(
+            f"state's version {version} is newer than this release reads ({VERSION}): "
+            "upgrade shardeck"
+        )
+    for key in KEYS:
+        if key not in state:
+            raise ValueError(f"state is missing the key {key!r}")
+    for key in state:
+        if key not in KEYS:
+            raise ValueError(f"state has the unknown key {show(key)}")
+    epoch = _checks.integer("state's epoch", state["epoch"])
+    position = _checks.integer("state's position", state["position"])
+    description = _read_order(state["order"], max_order_length)
+    return Place(epoch, position, bookmark=_pop_bookmark(description)), description
+
+
+def _read_order(text: object, max_length: int) -> dict[str, Any]:
+    if not isinstance(text, str):
+        raise TypeError(f"state's order must be a JSON string, got {show(text)}")
+    if len(text) > max_length:
+        raise ValueError(f"state's order is too long: {len(text)} characters, over {max_length}")
+    try:
+        description = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"state's order is damaged ({error}): {show(text)}") from None
+    if not isinstance(description, dict):
+        raise ValueError(f"state's order must be a JSON object, got {show(text)}")
+    return description
+
+
+def _pop_bookmark(description: dict[str, Any]) -> Bookmark | None:
+    if "bookmark" not in description:
+        return None
+    fields = description.pop("bookmark")
+    if not isinstance(fields, list) or len(fields) != len(Bookmark._fields):
+        raise ValueError(f"state's bookmark must be three integers, got {show(fields)}")
+    return Bookmark(*(_checks.integer("state's bookmark", field) for field in fields))

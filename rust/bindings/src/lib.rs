@@ -1,0 +1,26 @@
+//! `shardeck._core`: conversions, the GIL and error mapping. No algorithm lives here.
+
+mod deal;
+mod order;
+mod runtime;
+mod tables;
+
+#[pyo3::pymodule]
+mod _core {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::deal::Deal;
+    #[pymodule_export]
+    use crate::order::Order;
+    #[pymodule_export]
+    use crate::runtime::backend;
+    #[pymodule_export]
+    use crate::tables::{AliasTable, Budget, Mixture, block_total, check_race, digest};
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::runtime::select_backend()?;
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}

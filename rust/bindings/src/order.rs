@@ -1,0 +1,96 @@
+//! One Python class for every kind of order.
+
+use numpy::PyReadonlyArray1;
+use pyo3::prelude::*;
+use shardeck_core::{self as core, BlockShuffle, Permutation, Progression, Race, Sequential};
+
+use crate::deal::Deal;
+use crate::runtime::{Indices, copy_indices, detached, new_indices, to_python};
+
+/// One epoch's map from positions to indices.
+#[pyclass(frozen, module = "shardeck._core")]
+pub struct Order(Box<dyn core::Order>);
+
+impl Order {
+    pub fn wrap(order: core::Result<impl core::Order + 'static>) -> PyResult<Self> {
+        Ok(Self(Box::new(order.map_err(to_python)?)))
+    }
+}
+
+#[pymethods]
+impl Order {
+    #[staticmethod]
+    fn sequential(n: u64) -> PyResult<Self> {
+        Self::wrap(Sequential::new(n))
+    }
+
+    #[staticmethod]
+    fn permutation(n: u64, seed: u64, epoch: u64) -> PyResult<Self> {
+        Self::wrap(Permutation::new(n, seed, epoch))
+    }
+
+    #[staticmethod]
+    fn inverse_permutation(n: u64, seed: u64, epoch: u64) -> PyResult<Self> {
+        Self::wrap(Permutation::new(n, seed, epoch).map(|permutation| permutation.inverse()))
+    }
+
+    #[staticmethod]
+    fn blocks(
+        sizes: PyReadonlyArray1<u64>,
+        open_blocks: u64,
+        lanes: u64,
+        seed: u64,
+        epoch: u64,
+    ) -> PyResult<Self> {
+        let (py, sizes) = (sizes.py(), sizes.as_slice()?);
+        Self::wrap(py.detach(|| BlockShuffle::new(sizes, open_blocks, lanes, seed, epoch)))
+    }
+
+    #[staticmethod]
+    fn race(weights: PyReadonlyArray1<f64>, draws: u64, seed: u64, epoch: u64) -> PyResult<Self> {
+        let (py, weights) = (weights.py(), weights.as_slice()?);
+        Ok(Self(Box::new(detached(py, |poll| Race::new(weights, draws, seed, epoch, poll))?)))
+    }
+
+    fn at(&self, position: u64) -> PyResult<u64> {
+        core::index_at(&*self.0, position).map_err(to_python)
+    }
+
+    fn slice<'py>(
+        &self,
+        py: Python<'py>,
+        start: u64,
+        step: i64,
+        count: u64,
+    ) -> PyResult<Indices<'py>> {
+        let positions = Progression { start, step };
+        new_indices(py, count, |out, threads, poll| {
+            core::fill(&*self.0, &positions, out, threads, poll)
+        })
+    }
+
+    fn take<'py>(&self, positions: PyReadonlyArray1<'py, u64>) -> PyResult<Indices<'py>> {
+        let (py, positions) = (positions.py(), positions.as_slice()?);
+        new_indices(py, positions.len() as u64, |out, threads, poll| {
+            out.copy_from_slice(positions);
+            core::replace(&*self.0, out, threads, poll)
+        })
+    }
+
+    fn dealt<'py>(
+        &self,
+        py: Python<'py>,
+        deal: &Deal,
+        first: u64,
+        count: u64,
+    ) -> PyResult<Indices<'py>> {
+        let slots = deal.0.slots_from(first);
+        new_indices(py, count, |out, threads, poll| {
+            core::fill(&*self.0, &slots, out, threads, poll)
+        })
+    }
+
+    fn positions_of<'py>(&self, py: Python<'py>, index: u64) -> PyResult<Indices<'py>> {
+        copy_indices(py, &detached(py, |poll| self.0.positions_of(index, poll))?)
+    }
+}
