@@ -1,0 +1,97 @@
+"""What each rank says about its data, and the checks that all of them then run alike."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from shardeck import _state
+from shardeck._checks import show
+from shardeck._collectives.exchange import all_objects, name_ranks
+from shardeck._loader import DataLoader
+from shardeck._passes import Pass
+from shardeck._source import Source
+from shardeck._topology import default_group
+
+
+class Report(NamedTuple):
+    #: What must be equal on all ranks, as text.
+    fields: dict[str, str]
+    replicas: int
+    shard: int
+    payload: Any = None
+    process: int = 0
+
+
+def source_of(given: Any) -> tuple[Source, bool]:
+    """The sampler or batch sampler behind a loader of any make, and whether that loader is ours."""
+    link = getattr(given, "_dataloader", given)  # Fabric's wrapper
+    if isinstance(link, DataLoader):
+        return link._batches, True
+    for _ in range(8):
+        if isinstance(link, Source):
+            return link, False
+        inner = getattr(link, "batch_sampler", None)
+        link = getattr(link, "sampler", None) if inner is None else inner
+    raise TypeError(
+        f"source must be a shardeck sampler, batch sampler or loader, got {show(given)}"
+    )
+
+
+def report_on(plan: Pass, payload: Any = None, **fields: object) -> Report:
+    layout, order = plan.layout, plan.samples.describe() | plan.order.describe()
+    shown = {f"the order's {name}": _fingerprint(value) for name, value in order.items()}
+    fields |= {
+        "num_replicas": layout.replicas,
+        "batch_size": layout.batch_size,
+        "the last step's handling (drop_last, pad or full_batches)": layout.tail,
+        "steps_per_epoch": getattr(plan.order, "steps_per_epoch", None),
+    }
+    shown |= {name: show(value) for name, value in fields.items()}
+    return Report(shown, layout.replicas, layout.rank, payload)
+
+
+def _fingerprint(value: object) -> str:
+    """Short text that differs whenever the value does."""
+    text = _state.to_json(value)
+    return (
+        text
+        if len(text) <= 60
+        else f"{text[:40]}... (#{hashlib.sha256(text.encode()).hexdigest()[:16]})"
+    )
+
+
+def agreed_reports(name: str, make: Callable[[], Report], groups: Sequence[Any]) -> list[Report]:
+    """Every process's report. All raise if one fails, they disagree, or a shard has no reader."""
+    process = (default_group() or (1, 0))[1]
+    own: Report | tuple[int, str]
+    fault = None
+    try:
+        own = make()._replace(process=process)
+    except Exception as error:
+        own, fault = (process, str(error)), error
+    outcomes = all_objects(own, groups)
+    for failed, message in (item for item in outcomes if not isinstance(item, Report)):
+        if len(outcomes) == 1 and fault is not None:
+            raise fault
+        raise ValueError(f"{name} failed on rank {failed}: {message}") from fault
+    reports = [item for item in outcomes if isinstance(item, Report)]
+    for field in reports[0].fields:
+        holders = defaultdict(list)
+        for report in reports:
+            holders[report.fields.get(field)].append(report.process)
+        if len(holders) > 1:
+            sides = [f"{value} on {name_ranks(ranks)}" for value, ranks in holders.items()]
+            raise ValueError(f"{name}: ranks disagree on {field}: {'; '.join(sides[:8])}")
+    _check_every_shard_is_read(name, reports)
+    return reports
+
+
+def _check_every_shard_is_read(name: str, reports: list[Report]) -> None:
+    read, replicas = {report.shard for report in reports}, reports[0].replicas
+    if len(read) < replicas:
+        unread = next(shard for shard in range(replicas) if shard not in read)
+        raise ValueError(
+            f"{name}: shard {unread} is unread. num_replicas is {replicas}, but the samplers on "
+            f"{name_ranks(report.process for report in reports)} have only {name_ranks(read)}"
+        )

@@ -1,0 +1,28 @@
+"""A check that all ranks are about to read one stream."""
+
+from typing import Any
+
+from shardeck._collectives.reports import Report, agreed_reports, report_on, source_of
+from shardeck._topology import process_groups
+
+
+def verify(source: Any, *, group: Any = None) -> None:
+    """Raises `ValueError` on every rank unless all agree on the order, epoch and position.
+
+    It also raises if some shard has no reader. It is a collective: every process must call it,
+    model-parallel peers included, since they must agree too.
+
+    Args:
+        source: A sampler, batch sampler or loader.
+        group: A ProcessGroup or DeviceMesh to check instead, where not every process loads data.
+    """
+
+    def report() -> Report:
+        stream, is_loader = source_of(source)
+        cursor = stream._root._cursor
+        plan = stream._plan(stream._layout(), cursor.upcoming(loader=is_loader))
+        state = stream._save(loader=is_loader)
+        upcoming = {"the next pass's epoch": plan.start.epoch, "its start": plan.start.position}
+        return report_on(plan, None, epoch=state["epoch"], position=state["position"], **upcoming)
+
+    agreed_reports("verify", report, process_groups(group))

@@ -1,0 +1,101 @@
+"""From a loader's arguments to the one batch sampler that they mean."""
+
+from typing import Any, NamedTuple
+
+from torch.utils.data import IterableDataset, SequentialSampler
+
+from shardeck import _checks
+from shardeck._batching import BatchSource, DistributedBatchSampler
+from shardeck._checks import show, warn
+from shardeck._samplers.base import Sampler
+from shardeck._samplers.distributed import DistributedSampler
+
+
+class Sharding(NamedTuple):
+    """The arguments that our loader adds to torch's."""
+
+    seed: int
+    num_replicas: int | None
+    rank: int | None
+    group: Any
+
+    @classmethod
+    def of(cls, sampler: Sampler) -> "Sharding":
+        topology = sampler._topology
+        return cls(sampler.seed, topology.num_replicas, topology.rank, topology.group)
+
+    def check_agrees_with(self, sampler: Sampler) -> None:
+        for name, ours, theirs in zip(self._fields, self, Sharding.of(sampler), strict=True):
+            is_default = ours is None or (name == "seed" and _checks.seed(ours) == 0)
+            if not is_default and ours != theirs:
+                raise ValueError(
+                    f"{name}={show(ours)} conflicts with the sampler's {name}={show(theirs)}: "
+                    "give it to the sampler alone"
+                )
+
+
+def resolve_batches(
+    dataset: Any,
+    batch_size: int | None,
+    shuffle: bool | None,
+    sampler: Any,
+    batch_sampler: Any,
+    drop_last: bool,
+    sharding: Sharding,
+) -> BatchSource:
+    if isinstance(dataset, IterableDataset):
+        raise TypeError(f"dataset must be map-style, got the IterableDataset {show(dataset)}")
+    if batch_sampler is not None:
+        _check_batch_sampler(batch_sampler, batch_size, shuffle, sampler, drop_last)
+        if not getattr(batch_sampler, "_was_sequential", False):
+            _check_fits(batch_sampler.sampler, dataset, sharding)
+            batches: BatchSource = batch_sampler
+            return batches
+        # Its sampler was made without our topology, so make it again.
+        batch_size, drop_last = batch_sampler.batch_size, batch_sampler.drop_last
+        sampler = SequentialSampler(batch_sampler.sampler.dataset)
+    if batch_size is None:
+        raise ValueError("batch_size=None is not supported: the loader counts whole batches")
+    if sampler is not None and shuffle:
+        raise ValueError("shuffle=True cannot be combined with a sampler, which sets the order")
+    if sampler is None or type(sampler) is SequentialSampler:
+        data = dataset if sampler is None else sampler.data_source
+        sampler = DistributedSampler(data, shuffle=shuffle, **sharding._asdict())  # type: ignore[arg-type]
+    elif not isinstance(sampler, Sampler):
+        raise TypeError(
+            f"sampler must be a shardeck sampler, got {show(sampler)}: its order could be "
+            "neither sharded nor resumed. A batch sampler goes in batch_sampler="
+        )
+    _check_fits(sampler, dataset, sharding)
+    return DistributedBatchSampler(sampler, batch_size, drop_last)
+
+
+def _check_batch_sampler(
+    batches: Any, batch_size: int | None, shuffle: bool | None, sampler: Any, drop_last: bool
+) -> None:
+    if not isinstance(batches, BatchSource):
+        raise TypeError(f"batch_sampler must be a shardeck batch sampler, got {show(batches)}")
+    # Values that agree are let through, for frameworks that rebuild a loader from its attributes.
+    conflicts = {
+        f"batch_size={show(batch_size)}": batch_size
+        not in (1, getattr(batches, "batch_size", None)),
+        "shuffle=True": shuffle and not batches.sampler.shuffle,
+        f"sampler={show(sampler)}": sampler is not None and sampler is not batches.sampler,
+        "drop_last=True": drop_last
+        and not getattr(batches, "drop_last", batches.sampler.drop_last),
+    }
+    for argument in (argument for argument, conflict in conflicts.items() if conflict):
+        raise ValueError(f"{argument} conflicts with batch_sampler, which already decides that")
+
+
+def _check_fits(sampler: Sampler, dataset: Any, sharding: Sharding) -> None:
+    sharding.check_agrees_with(sampler)
+    if not hasattr(dataset, "__getitem__") and not hasattr(dataset, "__getitems__"):
+        raise TypeError(f"dataset must support indexing, got {show(dataset)}")
+    if hasattr(dataset, "__len__"):
+        covered, size = sampler._order.dataset_size, _checks.size_of("dataset", dataset)
+        message = f"the sampler covers {covered} samples, but the dataset has {size}"
+        if covered > size:
+            raise ValueError(message)
+        if covered < size:
+            warn(f"{message}: the rest will never be read")

@@ -1,0 +1,1 @@
+"""One thin torch sampler for each kind of order."""

@@ -1,0 +1,123 @@
+"""What samplers and batch samplers share: planning a pass, and saving and loading its state."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from shardeck import _checks, _passes, _state
+from shardeck._checks import warn
+from shardeck._cursor import Progress
+from shardeck._hosts import accelerate, lightning
+from shardeck._orders.base import Order
+from shardeck._orders.tokens import TokenBatches
+from shardeck._passes import Layout, Pass
+from shardeck._state import Place
+
+if TYPE_CHECKING:
+    from shardeck._samplers.base import Sampler
+
+
+class Source:
+    """A stream of samples or batches. Its epoch and position live in its sampler's cursor."""
+
+    @property
+    @abstractmethod
+    def _root(self) -> Sampler:
+        """The sampler at the bottom."""
+
+    @property
+    def _dealt_order(self) -> Order | TokenBatches:
+        return self._root._order
+
+    @abstractmethod
+    def _layout(self) -> Layout: ...
+
+    @abstractmethod
+    def _runs(self, progress: Progress) -> Iterator[Iterable[Any]]:
+        """The pass's items, a few at a time, counted into `progress` as they go."""
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch, and so the order, of the next pass."""
+        epoch = self._root._order.check_epoch(epoch)
+        if lightning.is_fabric_counting():
+            self._root._cursor.follow(0, epoch)
+        elif not accelerate.is_counting(self._root):
+            self._root._cursor.set_epoch(epoch, loader=False)
+
+    @property
+    def remaining(self) -> int:
+        """How many items the next pass yields: fewer than `len()` after a load."""
+        return self._plan(self._layout(), self._root._cursor.upcoming(loader=False)).steps
+
+    def state_dict(self, *, consumed_samples: int | None = None) -> dict[str, Any]:
+        """The epoch and global position, to be loaded under any number of ranks.
+
+        This counts what has been handed out, which runs ahead of a loader that prefetches. Then
+        pass `consumed_samples`: how many samples this rank has used in the current pass.
+        """
+        return self._save(consumed_samples, loader=False)
+
+    def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
+        """Makes the next pass continue a saved one. State of another order is refused.
+
+        With `remix=True`, a mixture may have other weights, and more sources, than were saved.
+        """
+        order = self._dealt_order
+        # Room for a long history of remixes, but not for a state that takes minutes to parse.
+        place, saved = _state.read(state_dict, 2**20 + 1024 * len(order.json))
+        self._root._order, place = order.restore(saved, place, _checks.flag("remix", remix))
+        self._root._cursor.load(place)
+
+    def _save(self, consumed_samples: int | None = None, *, loader: bool) -> dict[str, Any]:
+        place = self._root._cursor.describing(loader=loader)
+        if isinstance(place, Progress):
+            if consumed_samples is None:
+                place = place.place
+            else:
+                place = place.plan.place_after(place.plan.steps_for(consumed_samples, place.taken))
+        elif consumed_samples is not None and _checks.whole("consumed_samples", consumed_samples):
+            raise ValueError(f"consumed_samples is {consumed_samples}, but no pass is under way")
+        return self._write(place)
+
+    def _write(self, place: Place) -> dict[str, Any]:
+        _passes.check_unit(self._dealt_order, place)
+        return _state.write(place, self._dealt_order.json)
+
+    def _plan(self, layout: Layout, start: Place) -> Pass:
+        self._root._check_data_unchanged()
+        self._root._order.check_epoch(start.epoch)
+        return _passes.plan(self._dealt_order, layout, start)
+
+    def _whole_epoch(self, layout: Layout | None = None) -> Pass:
+        return self._plan(layout or self._layout(), Place(self._root._cursor.epoch))
+
+    def _find_wrapper(self) -> accelerate.Wrapper | None:
+        lightning.share_topology(self._root._topology)
+        return accelerate.find_wrapper(self._root, self)
+
+    def __len__(self) -> int:
+        """A whole epoch, also after a load."""
+        wrapper = self._find_wrapper()
+        if wrapper is not None and wrapper.reshards:
+            return wrapper.length(self._whole_epoch(wrapper.layout()))
+        return self._whole_epoch().steps
+
+    def _begin(self, layout: Layout, *, loader: bool) -> Progress:
+        cursor = self._root._cursor
+        plan = self._plan(layout, cursor.upcoming(loader=loader))
+        if layout.tail == "drop" and not plan.start.position and not plan.has_step(0):
+            warn(
+                f"the epoch is empty: with drop_last=True, {plan.samples.size} samples do not "
+                f"fill one step on {layout.replicas} ranks"
+            )
+        return cursor.begin(plan, loader=loader)
+
+    def _open(self) -> tuple[Progress, Iterator[Iterable[Any]]]:
+        """Begins a pass. Its iterator calls this at the first `next`."""
+        wrapper = self._find_wrapper()
+        if wrapper is not None:
+            return wrapper.open()
+        progress = self._begin(self._layout(), loader=False)
+        return progress, self._runs(progress)

@@ -1,0 +1,159 @@
+"""How many data-parallel ranks there are, and which one this process is."""
+
+import copy
+import math
+import os
+from typing import Any
+
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+
+from shardeck import _checks
+from shardeck._checks import show
+
+_MODEL_PARALLEL_NAMES = {
+    *("tp", "cp", "sp", "pp", "tensor", "context", "sequence", "pipeline", "model"),
+    *("tensor_parallel", "context_parallel", "pipeline_parallel", "model_parallel"),
+}
+
+
+def default_group() -> tuple[int, int] | None:
+    """The default process group's size and this process's rank, if there is one."""
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_world_size(), dist.get_rank()
+    return None
+
+
+class Topology:
+    """Resolved at first use, since scripts often build samplers before the process group."""
+
+    def __init__(self, num_replicas: int | None, rank: int | None, group: Any) -> None:
+        if group is not None and (num_replicas is not None or rank is not None):
+            raise ValueError(
+                "pass either group, or num_replicas and rank, not both: "
+                f"got num_replicas={show(num_replicas)}, rank={show(rank)} and a group"
+            )
+        if num_replicas is not None:
+            num_replicas = _checks.integer("num_replicas", num_replicas, 1)
+        if rank is not None:
+            rank = _checks.whole("rank", rank)
+            _check_rank(rank, num_replicas or _checks.MAX_SIZE)
+        self.num_replicas, self.rank, self.group = num_replicas, rank, group
+        self._fixed: tuple[int, int] | None = None
+        if group is not None:
+            self._fixed = _place_in(group)
+        elif num_replicas == 1 or (num_replicas is not None and rank is not None):
+            self._fixed = (num_replicas, rank or 0)
+        elif default_group() is not None:
+            self._from_default_group()  # for a prompt error
+        self._used: tuple[int, int] | None = None
+        self._adopted: tuple[int, int] | None = None
+
+    def resolve(self) -> tuple[int, int]:
+        """(num_replicas, rank)."""
+        if known := self._fixed or self._adopted:
+            return known
+        if self._used is None:
+            self._used = self._from_default_group()
+        elif default_group() is not None and (now := self._from_default_group()) != self._used:
+            raise RuntimeError(
+                f"the topology changed from {_words(self._used)} to {_words(now)} after this "
+                "sampler was first used: call init_process_group before using it, len() included"
+            )
+        return self._used
+
+    def _from_default_group(self) -> tuple[int, int]:
+        world, launched = default_group(), os.environ.get("WORLD_SIZE", "").strip()
+        if world is None and launched not in ("", "0", "1"):
+            raise RuntimeError(
+                f"WORLD_SIZE is {launched} but there is no process group, so every rank would read "
+                "the same data: call init_process_group first, or pass num_replicas and rank"
+            )
+        size, rank = world or (1, 0)
+        if self.num_replicas not in (None, size):
+            raise ValueError(
+                f"num_replicas={self.num_replicas} is not the number of processes, {size}, "
+                "so this process's rank is unknown: pass rank too, or group"
+            )
+        rank = rank if self.rank is None else self.rank
+        _check_rank(rank, size)
+        return size, rank
+
+    def adopt(self, replicas: int, rank: int, *, is_binding: bool) -> None:
+        """Takes a framework's data-parallel topology, unless the user chose one.
+
+        `is_binding` says that processes of equal rank are model-parallel peers, which need equal
+        batches whatever the user chose.
+        """
+        if self._fixed is None and self.num_replicas is None and self.rank is None:
+            self._adopted = (replicas, rank)
+        elif (
+            is_binding
+            and has_peers(replicas)
+            and (own := self.resolve()) not in ((1, 0), (replicas, rank))
+        ):
+            raise ValueError(
+                f"the sampler is {_words(own)}, but this process is data-parallel "
+                f"{_words((replicas, rank))}, so model-parallel peers would get different batches: "
+                "leave out num_replicas, rank and group"
+            )
+
+    def process_groups(self) -> list[Any]:
+        """Groups that, gathered over in turn, reach a holder of every shard."""
+        holds_everything = self.group is None and self._fixed == (1, 0)
+        return [] if holds_everything else process_groups(self.group)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A process group cannot leave its process, but the numbers that came from it can.
+        return {**vars(self), "group": None}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Topology":
+        twin = copy.copy(self)
+        twin.group = self.group
+        return twin
+
+
+def process_groups(group: Any) -> list[Any]:
+    """Groups that, gathered over in turn, reach all of a group or mesh; by default, of the job."""
+    if group is None:
+        return [] if default_group() is None else [dist.group.WORLD]
+    if isinstance(group, DeviceMesh):
+        return list(group.get_all_groups())
+    _place_in(group)
+    return [group]
+
+
+def has_peers(replicas: int) -> bool:
+    """Whether several processes share each of so many data-parallel ranks."""
+    return replicas < (default_group() or (1, 0))[0]
+
+
+def _words(topology: tuple[int, int]) -> str:
+    return f"rank {topology[1]} of {topology[0]}"
+
+
+def _check_rank(rank: int, replicas: int) -> None:
+    if not 0 <= rank < replicas:
+        raise ValueError(
+            f"Invalid rank {show(rank)}, rank should be in the interval [0, {replicas - 1}]"
+        )
+
+
+def _place_in(group: Any) -> tuple[int, int]:
+    if isinstance(group, dist.ProcessGroup):
+        return group.size(), group.rank()
+    if isinstance(group, int) and group == dist.GroupMember.NON_GROUP_MEMBER:
+        raise ValueError("this process is not a member of group")
+    if not isinstance(group, DeviceMesh):
+        raise TypeError(f"group must be a ProcessGroup or a DeviceMesh, got {show(group)}")
+    for name, size in zip(group.mesh_dim_names or (), group.shape, strict=False):
+        if size > 1 and name.lower() in _MODEL_PARALLEL_NAMES:
+            raise ValueError(
+                f"group includes the model-parallel dimension {name!r}, whose ranks need equal "
+                "batches: slice the mesh to its data-parallel dimensions, as in mesh['dp']"
+            )
+    coordinate = group.get_coordinate()
+    if coordinate is None:
+        raise ValueError(f"this process is not a member of group, {show(group)}")
+    rank = sum(at * math.prod(group.shape[dim + 1 :]) for dim, at in enumerate(coordinate))
+    return math.prod(group.shape), rank
