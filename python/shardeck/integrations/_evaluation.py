@@ -1,0 +1,45 @@
+"""Evaluation for transformers' Trainer, with the very batches that one process would see."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object, recursively_apply
+
+from shardeck._passes import Layout, Pass
+from shardeck.integrations._prepared import PreparedLoader
+
+
+class EvaluationLoader(PreparedLoader):
+    """A loss is a mean over its batch, so no batch here mixes real rows with padding.
+
+    The dataset is cut into runs of `batch_size`. A rank left without one gets padding alone, since
+    the model may need every rank in its forward pass.
+    """
+
+    def _layout(self) -> Layout:
+        return super()._layout()._replace(tail="fill")
+
+    def _index_batches(self, plan: Pass) -> Iterator[list[int]]:
+        return (batch[: plan.real_rows(step)] or batch for step, batch in enumerate(plan.batches()))
+
+    def gather_real_rows(self, values: Any, *, as_objects: bool) -> Any:
+        """The current step's rows from every rank, without padding or peers' copies."""
+        real, shard = self.batch_num_real, self.sampler.rank
+        if as_objects and not isinstance(values, torch.Tensor):
+            shares = dict(gather_object([(shard, list(values)[:real])]))
+            return [row for shard in sorted(shares) for row in shares[shard]]
+        return recursively_apply(self._gather_tensor, values, error_on_other_type=True)
+
+    def _gather_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        accelerator, real = self._accelerator, self.batch_num_real
+        # The Trainer repeats a loss to its own batch size. Other lengths are not a row a sample.
+        rows = torch.atleast_1d(tensor)
+        rows = rows[:real] if len(rows) <= (self.total_batch_size or 0) or not real else rows
+        own = torch.tensor([[self.sampler.rank, len(rows)]], device=rows.device)
+        shares = accelerator.gather(own).tolist()
+        longest = max(count for _, count in shares)
+        padded = torch.cat([rows, rows.new_zeros((longest - len(rows), *rows.shape[1:]))])
+        parts = accelerator.gather(padded).split(longest)
+        by_shard = {shard: part[:count] for (shard, count), part in zip(shares, parts, strict=True)}
+        return torch.cat([by_shard[shard] for shard in sorted(by_shard)])

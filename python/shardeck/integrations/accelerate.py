@@ -1,0 +1,37 @@
+"""shardeck under Hugging Face accelerate."""
+
+from typing import Any
+
+import torch.utils.data
+from accelerate import Accelerator
+
+from shardeck import _checks
+from shardeck._loader import DataLoader
+from shardeck.integrations import _prepared
+
+__all__ = ["prepare"]
+
+
+def prepare(
+    accelerator: Accelerator, loader: torch.utils.data.DataLoader[Any], *, checkpoint: bool = True
+) -> DataLoader[Any]:
+    """Use in place of `accelerator.prepare(loader)`, for exact resume and a cost flat in W.
+
+    It returns a shardeck loader that puts batches on the device, and that works with
+    `accelerator.accumulate` and `gather_for_metrics`.
+
+    Args:
+        accelerator: Supplies the data-parallel topology, unless the sampler has its own.
+        loader: A `shardeck.DataLoader`, or torch's over a shardeck sampler or batch sampler.
+        checkpoint: Whether `save_state` and `load_state` include the loader's position. Turn it
+            off for evaluation loaders.
+    """
+    checkpoint = _checks.flag("checkpoint", checkpoint)
+    if isinstance(loader, _prepared.PreparedLoader):
+        return loader
+    prepared = _prepared.PreparedLoader.build(accelerator, loader, _prepared.batches_of(loader))
+    if accelerator.prepare_data_loader(prepared) is not prepared:
+        raise RuntimeError("this version of accelerate does not leave a prepared loader alone")
+    if checkpoint:
+        accelerator.register_for_checkpointing(prepared)
+    return prepared

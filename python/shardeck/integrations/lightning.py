@@ -1,0 +1,49 @@
+"""shardeck under Lightning."""
+
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from shardeck._loader import DataLoader
+
+__all__ = ["ElasticResume"]
+
+
+class ElasticResume(Callback):
+    """Lets `Trainer.fit` finish an interrupted epoch with another global batch size.
+
+    Lightning counts an epoch's batches itself. This resets that count from the position of the
+    `shardeck.DataLoader`, so that the rest of the epoch is trained on, and validated, once. It also
+    finishes an epoch that `max_steps` or a time limit cut short, which Lightning would leave.
+    """
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        """Reopens an epoch that Lightning closed when training stopped in its middle."""
+        loop = checkpoint.get("loops", {}).get("fit_loop", {})
+        states = loop.get("state_dict", {}).get("combined_loader", [])
+        if len(states) != 1 or loop["epoch_loop.batch_progress"]["is_last_batch"]:
+            return
+        epochs, epoch = loop["epoch_progress"], states[0].get("epoch")
+        if epochs["current"]["processed"] - 1 == epoch == epochs["current"]["started"] - 1:
+            for counts in (epochs["current"], epochs["total"]):
+                counts["processed"] = counts["completed"] = counts["started"] - 1
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Recounts the epoch's finished batches at the new batch size."""
+        loader, fit_loop = trainer.train_dataloader, trainer.fit_loop
+        if not isinstance(loader, DataLoader):
+            raise TypeError(
+                f"ElasticResume needs one shardeck.DataLoader, got {type(loader).__name__}"
+            )
+        counts = fit_loop.epoch_loop.batch_progress.current
+        if not fit_loop.restarting or not counts.ready:
+            return
+        if fit_loop.epoch_loop.batch_progress.is_last_batch:
+            done = int(trainer.num_training_batches)
+        else:
+            done = loader._steps_done()
+        shift = done - counts.ready
+        for name, count in counts.state_dict().items():
+            setattr(counts, name, count + shift)
