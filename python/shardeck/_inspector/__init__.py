@@ -1,0 +1,1 @@
+"""The `shardeck` command. It imports neither torch nor the data."""

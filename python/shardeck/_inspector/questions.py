@@ -1,0 +1,149 @@
+"""The inspector's answers, as data."""
+
+import bisect
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from shardeck import _checks, _passes
+from shardeck._orders.base import Order
+from shardeck._orders.mixture import Mixture
+from shardeck._orders.tokens import TokenBatches
+from shardeck._passes import Layout, Pass, TokenPass
+from shardeck._state import Place
+
+Answer = dict[str, Any]
+
+# Beyond this an answer is no longer a list to read, and may not fit in memory.
+_MAX_ROWS = 10**7
+
+
+class Run:
+    """A whole run at one layout. Its steps count from 0 and go on across epochs."""
+
+    def __init__(self, order: Order | TokenBatches, layout: Layout, saved: Place | None) -> None:
+        self.order, self.layout, self.saved = order, layout, saved
+        self.samples = order.samples if isinstance(order, TokenBatches) else order
+        self._varies = isinstance(order, TokenBatches) and order.steps_per_epoch is None
+        self._first_steps = [0]
+
+    def _pass(self, epoch: int, rank: int = 0) -> Pass:
+        start = Place(self.samples.check_epoch(epoch))
+        return _passes.plan(self.order, self.layout._replace(rank=rank), start)
+
+    def _first_step(self, epoch: int) -> int:
+        if not self._varies:
+            return epoch * self._pass(0).steps
+        while len(self._first_steps) <= epoch:
+            self._first_steps.append(
+                self._first_steps[-1] + self._pass(len(self._first_steps) - 1).steps
+            )
+        return self._first_steps[epoch]
+
+    def _epoch_of(self, step: int) -> int:
+        if not self._pass(0).has_step(0):
+            raise ValueError("an epoch has no steps at this --world-size and --batch-size")
+        if not self._varies:
+            return step // self._pass(0).steps
+        return next(
+            e for e in itertools.count() if self._pass(e).has_step(step - self._first_step(e))
+        )
+
+    def _sources(self, indices: list[int]) -> Iterator[Answer]:
+        """For a mixture, each index's source and its row there."""
+        mixture = self.samples
+        if not isinstance(mixture, Mixture):
+            return itertools.repeat({})
+        starts = [0, *itertools.accumulate(mixture.sizes)]
+        names = mixture.source_names
+        owners = ((bisect.bisect_right(starts, index) - 1, index) for index in indices)
+        return ({"source": names[at], "source_index": index - starts[at]} for at, index in owners)
+
+    def _epochs(self, given: int | None) -> int:
+        default = self.saved.epoch + 1 if self.saved else 1
+        return default if given is None else _checks.integer("--epochs", given, 1)
+
+    def _tail(self, first: Pass) -> Answer:
+        layout = self.layout
+        if isinstance(first, TokenPass):
+            batches = first.windows.count()
+            surplus = 0 if layout.tail == "uneven" else first.steps * layout.replicas - batches
+            repeated, dropped = max(surplus, 0), max(-surplus, 0)
+            return {"batches": batches, "repeated_batches": repeated, "dropped_batches": dropped}
+        deal = layout.deal(self.samples.size)
+        return {
+            "batch_size": layout.batch_size,
+            "padding_per_epoch": deal.padding,
+            "dropped_per_epoch": deal.left_over if layout.tail == "drop" else 0,
+        }
+
+    def plan(self, epochs: int | None) -> Answer:
+        epochs, first = self._epochs(epochs), self._pass(0)
+        answer: Answer = {
+            "order": self.order.describe()["kind"],
+            "seed": self.samples.seed,
+            "samples_per_epoch": self.samples.size,
+            "world_size": self.layout.replicas,
+            **self._tail(first),
+            "steps_per_epoch": first.steps,
+            "epochs": epochs,
+            "steps": self._first_step(epochs),
+        }
+        if self.saved is not None:
+            epoch, position = self.saved.epoch, self.saved.position
+            left = _passes.plan(self.order, self.layout, self.saved).steps
+            answer |= {"saved_epoch": epoch, "saved_position": position}
+            answer["saved_step"] = self._first_step(epoch + 1) - left
+        if isinstance(self.samples, Mixture):
+            answer["sources"] = [use._asdict() for use in self.samples.usage(epochs)]
+        return answer
+
+    def step(self, step: int, epoch: int | None, only_rank: int | None) -> Answer:
+        step = _checks.integer("step", step)
+        if epoch is None:
+            epoch = self._epoch_of(step)
+            step -= self._first_step(epoch)
+        elif not self._pass(epoch).has_step(step):
+            raise IndexError(
+                f"epoch {epoch} has {self._pass(epoch).steps} steps, so no step {step}"
+            )
+        replicas = self.layout.replicas
+        ranks = (
+            range(replicas)
+            if only_rank is None
+            else [_checks.integer("--rank", only_rank, 0, replicas - 1)]
+        )
+        _check_listable(len(ranks) * self.layout.batch_size, "rows in the step; try --rank")
+        rows: list[Answer] = []
+        for rank in ranks:
+            plan = self._pass(epoch, rank)
+            if plan.has_step(step):
+                real = plan.real_rows(step)
+                batch = enumerate(plan.batch(step))
+                rows += [
+                    {"rank": rank, "row": row, "index": i, "padding": row >= real}
+                    for row, i in batch
+                ]
+        sources = self._sources([row["index"] for row in rows])
+        rows = [row | source for row, source in zip(rows, sources, strict=False)]
+        return {**self._when(epoch, step), "samples": rows}
+
+    def _when(self, epoch: int, step: int) -> Answer:
+        return {"step": self._first_step(epoch) + step, "epoch": epoch, "step_in_epoch": step}
+
+    def sample(self, index: int, epoch: int | None, epochs: int | None) -> Answer:
+        index = _checks.subscript("index", index, self.samples.dataset_size, from_end=False)
+        searched = range(self._epochs(epochs)) if epoch is None else range(epoch, epoch + 1)
+        _check_listable(len(searched), "epochs to search; try --epoch")
+        seen = [
+            {**self._when(epoch, step), "rank": rank}
+            for epoch in searched
+            for step, rank in self._pass(epoch).locate(index)
+        ]
+        span = {"first_epoch": searched[0], "last_epoch": searched[-1]}
+        return {"index": index, **next(self._sources([index])), **span, "seen": seen}
+
+
+def _check_listable(count: int, what: str) -> None:
+    if count > _MAX_ROWS:
+        raise ValueError(f"there are {count:,} {what}")
