@@ -1,0 +1,44 @@
+"""One small sampler of each kind, and ways to read what ranks get."""
+
+from itertools import zip_longest
+
+import shardeck
+
+SIZE = 53
+LENGTHS = [1 + index * 7 % 19 for index in range(SIZE)]
+WEIGHTS = [index % 5 for index in range(SIZE)]
+
+SAMPLERS = {
+    "shuffle": lambda **rest: shardeck.DistributedSampler(SIZE, **rest),
+    "sequence": lambda **rest: shardeck.DistributedSampler(SIZE, shuffle=False, **rest),
+    "mixture": lambda **rest: shardeck.MixtureSampler([40, 13], [1, 2], 71, **rest),
+    "with_replacement": lambda **rest: shardeck.WeightedSampler(WEIGHTS, 65, **rest),
+    "without_replacement": lambda **rest: shardeck.WeightedSampler(WEIGHTS, 37, False, **rest),
+    "blocks": lambda **rest: shardeck.BlockShuffleSampler(
+        [9, 0, 14, 3, 20, 7], open_blocks=2, lanes=6, **rest
+    ),
+}
+ALONE = {"num_replicas": 1, "rank": 0}
+
+
+def global_order(kind, epoch=0, **rest):
+    sampler = SAMPLERS[kind](**ALONE, **rest)
+    sampler.set_epoch(epoch)
+    return sampler.indices().tolist()
+
+
+def flatten(lists):
+    return [item for items in lists for item in items]
+
+
+def by_step(shares):
+    """The ranks' batches, joined into one sorted list for each step."""
+    return [sorted(flatten(step)) for step in zip_longest(*shares, fillvalue=[])]
+
+
+def chunks(items, size):
+    return [sorted(items[start : start + size]) for start in range(0, len(items), size)]
+
+
+def real_batches(loader):
+    return [list(map(int, batch))[: loader.batch_num_real] for batch in loader]

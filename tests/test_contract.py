@@ -1,0 +1,146 @@
+"""What every sampler promises, whatever its order."""
+
+import copy
+import json
+import pickle
+from itertools import islice
+
+import pytest
+import torch
+from support.streams import (
+    ALONE,
+    LENGTHS,
+    SAMPLERS,
+    SIZE,
+    by_step,
+    chunks,
+    flatten,
+    global_order,
+    real_batches,
+)
+
+import shardeck
+
+
+@pytest.fixture(params=SAMPLERS)
+def kind(request):
+    return request.param
+
+
+def on_ranks(kind, replicas, **rest):
+    return [SAMPLERS[kind](num_replicas=replicas, rank=rank, **rest) for rank in range(replicas)]
+
+
+def loaders(kind, replicas, batch_size):
+    return [
+        shardeck.DataLoader(range(SIZE), batch_size, sampler=s) for s in on_ranks(kind, replicas)
+    ]
+
+
+def test_it_is_a_torch_sampler_of_ints(kind):
+    sampler = SAMPLERS[kind]()
+    assert isinstance(sampler, torch.utils.data.DistributedSampler)
+    assert {type(index) for index in sampler} == {int}
+    assert (sampler.num_samples, sampler.total_size, sampler.rank) == (
+        len(sampler),
+        len(sampler),
+        0,
+    )
+
+
+def test_seed_and_epoch_choose_the_order(kind):
+    orders = [global_order(kind), global_order(kind, 1), global_order(kind, seed=1)]
+    assert len(set(map(tuple, orders))) == (1 if kind == "sequence" else 3)
+
+
+@pytest.mark.parametrize("replicas", [2, 3, 8])
+def test_ranks_share_one_order(kind, replicas):
+    order = global_order(kind)
+    padded, whole = order + order[: -len(order) % replicas], len(order) // replicas * replicas
+    for options, stream in (
+        ({}, padded),
+        ({"drop_last": True}, order[:whole]),
+        ({"pad": False}, order),
+    ):
+        for rank, sampler in enumerate(on_ranks(kind, replicas, **options)):
+            assert list(sampler) == stream[rank::replicas]
+            assert sampler.num_real == len(stream[: len(order)][rank::replicas])
+
+
+@pytest.mark.parametrize(("replicas", "batch_size"), [(1, 12), (2, 6), (3, 4), (12, 1)])
+def test_global_batches_depend_only_on_their_size(kind, replicas, batch_size):
+    shares = [real_batches(loader) for loader in loaders(kind, replicas, batch_size)]
+    assert len(set(map(len, shares))) == 1
+    assert by_step(shares) == chunks(global_order(kind), 12)
+
+
+def test_it_resumes_on_another_world_size(kind):
+    before = loaders(kind, 2, 4)
+    for loader in before:
+        loader.set_epoch(1)
+        list(islice(loader, 2))
+    assert before[0].state_dict() == before[1].state_dict()
+    after = loaders(kind, 3, 5)
+    for loader in after:
+        loader.load_state_dict(json.loads(json.dumps(before[0].state_dict())))
+    assert by_step(map(real_batches, after)) == chunks(global_order(kind, 1)[16:], 15)
+    assert by_step(map(real_batches, after)) == chunks(global_order(kind, 2), 15)
+
+
+@pytest.mark.parametrize("options", [{}, {"drop_last": True}, {"pad": False}])
+@pytest.mark.parametrize("batching", ["fixed", "tokens", "fixed tokens"])
+def test_random_access_matches_iteration(kind, batching, options):
+    def batched(sampler):
+        sampler.set_epoch(2)
+        if batching == "fixed":
+            return shardeck.DistributedBatchSampler(sampler, 4)
+        steps = 9 if batching == "fixed tokens" and sampler.pad else None
+        return shardeck.TokenBatchSampler(sampler, LENGTHS, 60, steps_per_epoch=steps)
+
+    ranks = [batched(sampler) for sampler in on_ranks(kind, 3, **options)]
+    shares = [list(batches) for batches in ranks]
+    for batches, share in zip(ranks, shares, strict=True):
+        assert [batches[step] for step in range(len(batches))] == share
+        batches.seek(2)
+        assert (batches.remaining, list(batches)) == (len(share) - 2, share[2:])
+    for index in range(SIZE):
+        seen = [
+            (step, rank)
+            for rank, share in enumerate(shares)
+            for step, batch in enumerate(share)
+            if index in batch
+        ]
+        assert ranks[0].locate(index) == sorted(seen)
+
+
+def test_gather_gives_the_order_with_its_indices(kind):
+    loader = shardeck.DataLoader(range(SIZE), 5, sampler=SAMPLERS[kind](**ALONE))
+    indices, rows = shardeck.gather(torch.cat(list(loader)) * 2, loader, with_indices=True)
+    assert indices.tolist() == (rows // 2).tolist() == global_order(kind)
+
+
+def test_token_batches_hold_the_order(kind):
+    batches = shardeck.TokenBatchSampler(SAMPLERS[kind](), LENGTHS, 60)
+    assert sorted(flatten(batches)) == sorted(global_order(kind))
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.deepcopy, lambda sampler: pickle.loads(pickle.dumps(sampler))]
+)
+def test_it_can_be_copied_in_mid_pass(kind, clone):
+    sampler = SAMPLERS[kind](num_replicas=2, rank=1)
+    sampler.set_epoch(3)
+    running = iter(sampler)
+    head = [next(running), next(running)]
+    twin = clone(sampler)
+    assert twin.state_dict() == sampler.state_dict()
+    assert list(twin) == head + list(running)
+
+
+def test_state_of_another_order_is_refused(kind):
+    sampler = SAMPLERS[kind]()
+    for other in (other for other in SAMPLERS if other != kind):
+        with pytest.raises(ValueError, match="another order"):
+            sampler.load_state_dict(SAMPLERS[other]().state_dict())
+    with pytest.raises(ValueError, match="seed is 1, but here it is 0"):
+        sampler.load_state_dict(SAMPLERS[kind](seed=1).state_dict())

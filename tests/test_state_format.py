@@ -1,0 +1,151 @@
+"""Saved state: old formats load, and damaged state is refused without a trace."""
+
+import json
+import random
+from itertools import islice
+
+import pytest
+from support.processes import TESTS
+from support.streams import LENGTHS, SAMPLERS
+
+import shardeck
+from shardeck._state import VERSION
+
+
+def sources():
+    yield from SAMPLERS.items()
+    yield "tokens", lambda: shardeck.TokenBatchSampler(SAMPLERS["mixture"](), LENGTHS, 60)
+    yield (
+        "long_tokens",
+        lambda: shardeck.TokenBatchSampler(
+            shardeck.DistributedSampler(53_000), LENGTHS * 1000, 60, steps_per_epoch=5000
+        ),
+    )
+    yield "remixed", lambda: shardeck.MixtureSampler({"a": 40, "b": 13}, [2, 1], 100)
+
+
+SOURCES = dict(sources())
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize("name", SOURCES)
+def test_every_released_format_loads(version, name):
+    saved = json.loads((TESTS / f"fixtures/state_v{version}.json").read_text())[name]
+    source = SOURCES[name]()
+    source.load_state_dict(saved["state"])
+    if version == VERSION:
+        assert source.state_dict() == saved["state"]
+    assert list(islice(source, 5)) == saved["next"]
+
+
+GOOD = shardeck.DistributedSampler(12).state_dict()
+
+
+@pytest.mark.parametrize(
+    ("state", "error", "named"),
+    [
+        (shardeck.DistributedSampler(13).state_dict(), ValueError, "size is 13, but here it is 12"),
+        (shardeck.DistributedSampler(12, seed=1).state_dict(), ValueError, "seed is 1"),
+        (shardeck.DistributedSampler(12, shuffle=False).state_dict(), ValueError, "shuffle"),
+        ({"version": 2, "other": 1}, ValueError, "version 2 is newer"),
+        *[
+            ({k: v for k, v in GOOD.items() if k != key}, ValueError, f"missing.*{key}")
+            for key in GOOD
+        ],
+        (GOOD | {"extra": 1}, ValueError, "unknown key 'extra'"),
+        (GOOD | {"position": 13}, ValueError, "position .*13"),
+        (GOOD | {"position": -1}, ValueError, "position .*-1"),
+        (GOOD | {"epoch": 1.0}, TypeError, "epoch .*1.0"),
+        (GOOD | {"order": "[" * 500_000}, ValueError, "order is damaged"),
+        (GOOD | {"order": " " * 10**7}, ValueError, "order is too long"),
+        (GOOD | {"order": '{"size":' + "9" * 10**5 + "}"}, ValueError, "order is damaged"),
+        (GOOD | {"order": "[]"}, ValueError, "JSON object"),
+        (GOOD | {"order": None}, TypeError, "order .*None"),
+        ([GOOD], TypeError, "must be a dict"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_state_is_refused_by_name(state, error, named):
+    sampler = shardeck.DistributedSampler(12)
+    sampler.load_state_dict(GOOD | {"epoch": 2, "position": 5})
+    with pytest.raises(error, match=named):
+        sampler.load_state_dict(state)
+    assert list(sampler) == shardeck.Permutation(12, 0, 2)[5:].tolist()
+
+
+def nested(depth):
+    value = []
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+JUNK = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    7,
+    2**63,
+    2**64,
+    10**400,
+    0.5,
+    float("nan"),
+    float("inf"),
+    "",
+    "x" * 5000,
+    [],
+    {},
+    [[]],
+    [0] * 5000,
+    [[0, []]],
+    {"kind": "tokens"},
+    nested(200),
+]
+
+
+def damage(value, rng):
+    """Replaces, drops or repeats one part, at a random depth."""
+    if not isinstance(value, dict | list) or not value or rng.random() < 0.15:
+        return rng.choice(JUNK)
+    value = value.copy()
+    at = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    if rng.random() < 0.15:
+        del value[at]
+    elif isinstance(value, list) and rng.random() < 0.15:
+        value.append(value[at])
+    else:
+        value[at] = damage(value[at], rng)
+    return value
+
+
+def damaged_states(state, rng):
+    text = state["order"]
+    for _ in range(400):
+        at = rng.randrange(len(text))
+        yield damage(state, rng)
+        yield state | {"order": json.dumps(damage(json.loads(text), rng))}
+        yield state | {
+            "order": text[:at]
+            + rng.choice(['"', "[", "{", "9", "-", "\0", ""])
+            + text[at + rng.choice([0, 1, 999]) :]
+        }
+
+
+@pytest.mark.filterwarnings("ignore:shardeck")
+@pytest.mark.parametrize("name", SOURCES)
+def test_fuzzed_state_is_refused_cleanly_or_works(name):
+    state = json.loads((TESTS / f"fixtures/state_v{VERSION}.json").read_text())[name]["state"]
+    rng, source, refusals = random.Random(name), SOURCES[name](), []
+    for damaged in damaged_states(state, rng):
+        before = source.state_dict()
+        try:
+            source.load_state_dict(damaged, remix=name == "remixed" and rng.random() < 0.5)
+        except (TypeError, ValueError) as error:
+            refusals.append(str(error))
+            assert source.state_dict() == before
+        else:
+            assert min(source.remaining, 2) == len(list(islice(source, 2)))
+    assert len(refusals) > 900
+    assert [text for text in refusals if "state" not in text or len(text) > 1000] == []
