@@ -91,8 +91,9 @@ class Cursor:
         return self.latest if self.latest and self.latest.era == self._era else None
 
     @property
-    def loaded_mid_epoch(self) -> bool:
-        return self._is_loaded and self._start.position > 0 and not self._start.finished
+    def loaded(self) -> Place | None:
+        """The loaded place, until a pass uses it up or leaves its epoch."""
+        return self._start if self._is_loaded and not self._finished else None
 
     def set_epoch(self, epoch: int, *, loader: bool) -> None:
         self._request = _Request(epoch, loader)
@@ -111,7 +112,7 @@ class Cursor:
 
     def forget_order(self, changes: dict[str, Any]) -> None:
         """Forgets progress through an order that is about to change."""
-        if self.loaded_mid_epoch and self.upcoming(loader=False).position:
+        if self.loaded and self.upcoming(loader=False).position:
             raise ValueError(f"cannot set {changes}: the loaded position belongs to the old order")
         self._move_to(Place(self.epoch), is_loaded=False)
 
@@ -126,19 +127,25 @@ class Cursor:
 
     def _unrequested(self, loader: bool) -> Place:
         """Where the next pass starts if nobody asks for an epoch."""
-        start, current, finished = self._start, self.current, self._finished
+        start, finished = self._start, self._finished
         if not finished and (start.position or self._is_loaded):
             return Place(start.epoch + 1) if start.finished else start
-        if loader:
-            return Place(start.epoch + finished)
+        return Place(start.epoch + finished if loader else self._counted_epoch(finished))
+
+    def _counted_epoch(self, finished: bool) -> int:
+        """A bare sampler's epoch, which moves only when a framework's count of passes does."""
+        epoch, current = self._start.epoch, self.current
         # accelerate does not count an empty pass.
         was_empty = current is not None and finished and not current.steps
-        if self._counter is not None and (self._counter != self._counter_used or was_empty):
-            return Place(max(start.epoch + finished, self._counter[1]))
-        return Place(start.epoch)
+        if self._counter is None or (self._counter == self._counter_used and not was_empty):
+            return epoch
+        (owner, count), (last_owner, last_count) = self._counter, self._counter_used or (0, 0)
+        # A jump is the user's set_epoch on a wrapper that did not pass it on.
+        jumped = owner == last_owner and count not in (last_count, last_count + 1)
+        return count if jumped else max(epoch + finished, count)
 
     def _is_behind_load(self, epoch: int) -> bool:
-        return self._is_loaded and epoch < self._start.epoch and not self._finished
+        return self.loaded is not None and epoch < self.loaded.epoch
 
     def _ignores_request(self, loader: bool) -> bool:
         """A wrapper that counts from 0 after a resume stays behind for the rest of the run."""

@@ -170,7 +170,7 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
         return plan.batches()
 
     def _begin(self) -> tuple[Progress, Iterator[Any]]:
-        lightning.check_resume(self)
+        lightning.follow_trainer(self)
         progress = self._progress = self._batches._begin(self._layout(), loader=True)
         self._batches._lent = self._index_batches(progress.plan)
         try:

@@ -42,7 +42,7 @@ class Source:
         """Chooses the epoch, and so the order, of the next pass."""
         epoch = self._root._order.check_epoch(epoch)
         if lightning.is_fabric_counting():
-            self._root._cursor.follow(0, epoch)
+            self._root._cursor.follow(id(self), epoch)
         elif not accelerate.is_counting(self._root):
             self._root._cursor.set_epoch(epoch, loader=False)
 

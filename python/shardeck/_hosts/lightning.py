@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from shardeck._checks import warn
 from shardeck._hosts import callers
@@ -15,6 +16,10 @@ _ADD_CALLBACK = "Add shardeck.integrations.lightning.ElasticResume() to the Trai
 _TRAINER_LOOPS = ("lightning.pytorch.loops", "pytorch_lightning.loops")
 _FIT_LOOPS = tuple(f"{loops}.fit_loop" for loops in _TRAINER_LOOPS)
 _FABRIC = ("lightning.fabric", "lightning_fabric")
+
+# How far each fit loop's epoch is ahead of its data's. Under `max_steps`, a resume can make
+# Lightning count an epoch that it never runs, and following it would skip that epoch's data.
+_EPOCH_LEADS: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
 
 def share_topology(topology: Topology) -> None:
@@ -74,32 +79,39 @@ def refuse_varying_length() -> None:
         )
 
 
-def check_resume(loader: DataLoader[Any]) -> None:
-    """Before a training pass, raises unless the Trainer and the data stand at the same batch."""
+def follow_trainer(loader: DataLoader[Any]) -> None:
+    """Before a training pass: keeps the Trainer's epoch and batch counts in step with the data."""
     fit_loop = _fit_loop_of(loader)
     if fit_loop is None:
         return
     _load_between_epochs(loader, fit_loop)
-    counted, done = fit_loop.epoch_loop.batch_progress.current.ready, loader._steps_done()
-    if counted != done:
+    epoch = fit_loop.epoch_progress.current.processed
+    counted = fit_loop.epoch_loop.batch_progress.current.ready
+    if (loaded := loader._batches.sampler._cursor.loaded) is not None:
+        is_left = (
+            loaded.position > 0 and not loaded.finished and not counted and epoch > loaded.epoch
+        )
+        if is_left and repr(fit_loop.trainer.limit_train_batches) == "1.0":
+            warn(
+                f"Lightning skips the rest of the epoch in which this run stopped. {_ADD_CALLBACK}"
+            )
+        _EPOCH_LEADS[fit_loop] = epoch - loaded.epoch - (loaded.finished or is_left)
+    if lead := _EPOCH_LEADS.get(fit_loop):
+        loader.set_epoch(epoch - lead)
+    if counted != (done := loader._steps_done()):
         raise ValueError(
             f"Lightning resumes at batch {counted} of the epoch, but the data resumes at batch "
-            f"{done}, so samples would be skipped. The global batch size has changed, or the "
-            f"checkpoint was saved after a stop in mid-epoch. {_ADD_CALLBACK}"
+            f"{done}, so samples would be skipped. Has the global batch size changed? "
+            f"{_ADD_CALLBACK}"
         )
 
 
 def _load_between_epochs(loader: DataLoader[Any], fit_loop: Any) -> None:
     """Lightning loads no state between epochs, but a remixed mixture needs its history."""
     states = fit_loop._combined_loader_states_to_load
-    if len(states) != 1 or not fit_loop.is_resuming or loader._progress is not None:
-        return
-    try:
-        loader.load_state_dict(states[0])
-    except (TypeError, ValueError) as error:
-        # New data for a new epoch is legitimate, and Lightning has no other way to ask for it.
-        warn(f"this epoch does not continue the checkpoint's data ({error})")
-        return
-    limit = fit_loop.trainer.limit_train_batches
-    if isinstance(limit, float) and limit == 1 and loader._batches.sampler._cursor.loaded_mid_epoch:
-        warn(f"Lightning skips the rest of the epoch in which this run stopped. {_ADD_CALLBACK}")
+    if len(states) == 1 and fit_loop.is_resuming and loader._progress is None:
+        try:
+            loader.load_state_dict(states[0])
+        except (TypeError, ValueError) as error:
+            # New data for a new epoch is legitimate, and Lightning has no other way to ask for it.
+            warn(f"this epoch does not continue the checkpoint's data ({error})")

@@ -1,0 +1,42 @@
+import logging
+
+import lightning
+import torch
+
+from on_ranks.common import world
+
+logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+
+
+class Recorder(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(()))
+        self.trained, self.validated, self.validated_after = [], [], []
+
+    def training_step(self, batch):
+        self.trained.append(batch.tolist())
+        return self.weight * 0
+
+    def validation_step(self, batch):
+        self.validated.append(batch.tolist())
+
+    def on_validation_start(self):
+        self.validated_after.append(len(self.trained))
+
+    def predict_step(self, batch):
+        return batch
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+
+
+def trainer(**options):
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    job = {"accelerator": "cpu", "devices": world(), "strategy": "ddp", "num_sanity_val_steps": 0}
+    return lightning.Trainer(**quiet | job | options)
