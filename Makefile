@@ -1,0 +1,62 @@
+# Every target sets up what it needs: in the active virtual environment, or else in .venv.
+PYTHON ?= python3
+VENV ?= $(or $(VIRTUAL_ENV),.venv)
+PY := $(VENV)/bin/python
+PIP := $(PY) -m pip install --quiet
+# What has been installed into this environment.
+DONE := build/installed/$(subst /,-,$(abspath $(VENV)))
+OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1/p' pyproject.toml)
+
+.PHONY: demo test compare lint bench dist
+
+demo: $(DONE)/shardeck $(DONE)/demo
+	$(PY) examples/demo.py
+
+test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate
+	cargo test --quiet --package shardeck-core
+	$(PY) -m pytest $(ARGS)
+
+compare: $(DONE)/shardeck $(DONE)/test
+	$(PY) -m torch.distributed.run --nproc-per-node 2 examples/four_failures.py
+
+lint: $(DONE)/shardeck $(DONE)/test $(DONE)/lint
+	cargo fmt --check
+	PYO3_PYTHON=$(abspath $(PY)) cargo clippy --quiet --all-targets -- --deny warnings
+	$(PY) -m ruff format --check
+	$(PY) -m ruff check
+	$(PY) -m mypy
+	$(PY) -m mypy.stubtest --mypy-config-file pyproject.toml shardeck._core
+
+# Only megatron-core's compiled helper is used, so its dependencies are left out.
+bench: $(DONE)/shardeck $(DONE)/bench
+	$(PIP) --no-deps megatron-core
+	$(PY) -m benches.pictures docs/images/orders.png
+	$(PY) -m benches --chart docs/images/speed.png $(ARGS)
+
+dist: $(DONE)/shardeck $(DONE)/demo $(DONE)/build
+	rm -rf dist
+	$(PY) -m maturin build --release --out dist --interpreter $(PY)
+	$(PY) -m maturin sdist --out dist
+	bash .ci/try-installs $(abspath $(PY))
+
+# torch is several gigabytes, so one that is already installed is shared.
+$(PY):
+	$(PYTHON) -m venv $$($(PYTHON) -c 'import torch' 2>/dev/null && echo --system-site-packages) $(VENV)
+	rm -rf $(DONE)
+
+$(DONE)/pip: | $(PY)
+	$(PY) -m pip --version >/dev/null 2>&1 || $(PY) -m ensurepip
+	$(PIP) 'pip>=25.1'
+	mkdir -p $(DONE) && touch $@
+
+$(DONE)/shardeck: $(DONE)/pip pyproject.toml Cargo.toml Cargo.lock $(shell find rust -type f)
+	$(PIP) --editable .
+	touch $@
+
+$(DONE)/%: $(DONE)/pip pyproject.toml
+	$(PIP) --group $*
+	touch $@
+
+build/oldest-accelerate: $(DONE)/pip pyproject.toml
+	rm -rf $@
+	$(PIP) --no-deps --target $@ accelerate==$(OLDEST_ACCELERATE)

@@ -1,0 +1,38 @@
+"""Runs each page's blocks in turn, in one namespace a page, inside a process group."""
+
+import contextlib
+import io
+import re
+import shlex
+
+import torch.distributed as dist
+
+from support.processes import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks_of(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.M | re.S)
+
+
+def run(page):
+    namespace, printed = {"__name__": "page"}, None
+    for language, code in blocks_of(page):
+        if language == "python":
+            with contextlib.redirect_stdout(io.StringIO()) as output:
+                exec(compile(code, str(page), "exec"), namespace)
+            printed = output.getvalue()
+        elif language == "text":
+            assert printed == code, f"{page.name} should show:\n{printed}"
+        elif language == "console":
+            command, shown = code.removeprefix("$ ").split("\n", 1)
+            printed = python("-m", *shlex.split(command))
+            assert printed == shown, f"{page.name} should show:\n{printed}"
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    for page in PAGES:
+        run(page)
+        print("page passed")
