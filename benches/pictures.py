@@ -10,8 +10,12 @@ BLOCKS = [100] * 24
 ORDERS = {
     "DistributedSampler": shardeck.DistributedSampler(2400),
     "BlockShuffleSampler\nopen_blocks=1": shardeck.BlockShuffleSampler(BLOCKS, open_blocks=1),
-    "BlockShuffleSampler\nopen_blocks=3, lanes=2": shardeck.BlockShuffleSampler(BLOCKS, open_blocks=3, lanes=2),
-    "MixtureSampler\n4:1, then 1:2": shardeck.MixtureSampler([1800, 600], [(0, [4, 1]), (1200, [1, 2])], 2400),
+    "BlockShuffleSampler\nopen_blocks=3, lanes=2": shardeck.BlockShuffleSampler(
+        BLOCKS, open_blocks=3, lanes=2
+    ),
+    "MixtureSampler\n4:1, then 1:2": shardeck.MixtureSampler(
+        [1800, 600], [(0, [4, 1]), (1200, [1, 2])], 2400
+    ),
 }
 
 figure = Figure(figsize=(11, 3.2), dpi=90, layout="constrained")

@@ -11,7 +11,11 @@ import shardeck
 from shardeck.integrations import accelerate, lightning, transformers
 
 # Set-up commands cannot run from inside the tests that they set up. These scripts run them.
-RUN_BY_CI = {"pip install .": '"git+file://$checkout" .;', "make demo": "\nmake demo\n", "make test": "\nmake test\n"}
+RUN_BY_CI = {
+    "pip install .": '"git+file://$checkout" .;',
+    "make demo": "\nmake demo\n",
+    "make test": "\nmake test\n",
+}
 
 
 def test_python_and_console_blocks(tmp_path):

@@ -8,7 +8,8 @@ from support.processes import TESTS, environment
 
 @pytest.mark.parametrize("backend", ["scalar", "portable", "avx2", "avx512"])
 def test_every_back_end_gives_the_released_orders(backend):
-    code = "import runpy, shardeck; print(shardeck.backend()); runpy.run_module('support.golden', run_name='__main__')"
+    code = "import runpy, shardeck; print(shardeck.backend()); "
+    code += "runpy.run_module('support.golden', run_name='__main__')"
     env = environment(SHARDECK_BACKEND=backend)
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     if backend.startswith("avx") and "no back end" in done.stderr:

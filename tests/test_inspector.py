@@ -21,6 +21,7 @@ FLAGS = {
     "without_replacement": ("--epoch-size 37 --no-replacement", "--sample-weights weights.npy"),
     "blocks": ("--open-blocks 2 --lanes 6", "--block-sizes blocks.npy"),
 }
+TOKENS = "--size 53 --max-tokens 60 --lengths lengths.npy"
 STATE = shardeck.DistributedSampler(10**10, seed=3).state_dict() | {"epoch": 1, "position": 2560}
 
 
@@ -138,6 +139,17 @@ def test_a_remixed_run_is_told_from_its_state(ask, tmp_path):
     assert all(row["index"] == row["source_index"] + 50 * (row["source"] == "b") for row in samples)
 
 
+@pytest.mark.parametrize(("saved", "given"), [(None, 3), (3, None), (3, 4)])
+def test_an_epoch_length_that_contradicts_the_state_is_refused(run, tmp_path, saved, given):
+    batches = shardeck.TokenBatchSampler(SAMPLERS["shuffle"](), LENGTHS, 60, steps_per_epoch=saved)
+    next(iter(batches))
+    (tmp_path / "run.json").write_text(json.dumps(batches.state_dict()))
+    flag = f"--steps-per-epoch {given}" if given else ""
+    status, _, err = run(f"plan --state run.json --lengths lengths.npy -w 1 {flag}")
+    assert status == 2
+    assert "--steps-per-epoch" in err
+
+
 class MakesAFolder:
     def __reduce__(self):
         return os.mkdir, ("made",)
@@ -149,7 +161,7 @@ def test_a_torch_checkpoint_is_read_without_torch_or_running_its_code(ask, run, 
         {"model": model.state_dict(), "more": [model, MakesAFolder(), np.ones(2)], "data": [STATE]},
         "run.pt",
     )
-    code = "import sys; from shardeck._inspector.command import main; main(); print('torch' in sys.modules)"
+    code = f"import sys, {main.__module__} as c; c.main(); print('torch' in sys.modules)"
     output = python("-c", code, "plan", "--state", "run.pt", "-w8", "-b32", cwd=tmp_path)
     assert "39,062,510" in output
     assert output.endswith("False\n")
@@ -214,6 +226,8 @@ def test_a_wrong_file_is_explained(run, tmp_path, contents, named):
         ("step 2 --epoch 0 --size 9 -w 2 -b 4", "epoch 0 has 2 steps"),
         ("step 0 --rank 2 --size 9 -w 2 -b 4", "--rank must be"),
         ("step 0 --size 3 --drop-last -w 2 -b 4", "no steps"),
+        (f"step 1e12 {TOKENS} -w 2", "would take too long"),
+        (f"plan {TOKENS} --steps-per-epoch 3 --no-pad -w 2", "--steps-per-epoch cannot apply"),
         ("sample 9 --size 9 -w 2 -b 4", "index 9 is out of range"),
     ],
 )

@@ -5,7 +5,7 @@ import torch
 from support.streams import flatten, real_batches
 from torch.utils.data import BatchSampler, ChainDataset, RandomSampler, SequentialSampler
 
-from shardeck import DataLoader, DistributedBatchSampler, DistributedSampler, Permutation
+from shardeck import DataLoader, DistributedBatchSampler, DistributedSampler, Permutation, gather
 
 
 def batch_samplers(n, replicas, size, pad=True, **options):
@@ -67,8 +67,47 @@ def test_a_peek_in_mid_pass_does_not_disturb_the_count():
         running = iter(source)
         list(islice(running, 3))
         next(iter(source))
+        assert source.state_dict()["position"] == 3 * step_size
         next(running)
         assert source.state_dict()["position"] == 4 * step_size
+
+
+def test_a_peek_that_is_kept_does_not_speak_for_a_later_pass():
+    loader = DataLoader(range(40), 4)
+    kept = iter(loader)
+    next(kept)
+    list(islice(loader, 3))
+    assert loader.state_dict()["position"] == 12
+
+
+def test_gather_uses_the_whole_pass_despite_later_looks():
+    loader = DataLoader(range(10), 3, shuffle=True)
+    rows = torch.cat(list(loader))
+    next(iter(loader))
+    list(loader.sampler)
+    assert gather(rows, loader).tolist() == list(range(10))
+
+
+def test_two_loaders_on_one_sampler_warn():
+    sampler = DistributedSampler(8)
+    first, second = (DataLoader(range(8), 4, sampler=sampler) for _ in range(2))
+    list(first), list(second)
+    with pytest.warns(UserWarning, match="give each its own"):
+        list(first)
+
+
+def test_what_would_be_ignored_is_refused():
+    class Reversed(DistributedSampler):
+        def __iter__(self):
+            return reversed(list(super().__iter__()))
+
+    with pytest.raises(TypeError, match="Reversed overrides __iter__"):
+        DataLoader(range(8), sampler=Reversed(8))
+    for name in ("shuffle", "seed", "rank"):
+        with pytest.raises(ValueError, match=f"setting {name}"):
+            setattr(DataLoader(range(8)), name, 1)
+    with pytest.raises(TypeError, match=r"pad .*None"):
+        DistributedSampler(8, pad=None)
 
 
 def test_batch_num_real_may_be_zero():
@@ -154,6 +193,7 @@ def test_a_sequential_sampler_is_sharded():
         ({"dataset": ChainDataset([])}, TypeError, "IterableDataset"),
         ({"dataset": 8}, TypeError, "indexing, got 8"),
         ({"in_order": False}, ValueError, "in_order"),
+        ({"in_order": "no"}, TypeError, "in_order .*'no'"),
         ({"batch_size": None}, ValueError, "batch_size=None"),
         ({"batch_size": 0}, ValueError, "batch_size .*0"),
         ({"sampler": RandomSampler(range(8))}, TypeError, "RandomSampler"),

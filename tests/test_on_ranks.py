@@ -24,6 +24,7 @@ JOBS = {
         for size in (2, 3)
     },
     "plain_prepare-1": ("plain_prepare", 1),
+    "lightning_resumes-1": ("lightning_resumes", 1),
     "meshes-4": ("meshes", 4),
     "oldest_accelerate-plain": ("plain_prepare", 2),
     "oldest_accelerate-helper": ("prepare_helper", 2),

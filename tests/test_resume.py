@@ -1,5 +1,7 @@
+import copy
 import io
 import json
+from contextlib import nullcontext
 from itertools import islice
 
 import pytest
@@ -74,7 +76,58 @@ def test_a_loaded_position_survives_a_peek(source):
     assert read(stream) == order(1, 2)
     assert stream.state_dict() == state_at(1, 12)
     stream.set_epoch(1)
-    assert read(stream) == order(1)
+    with nullcontext() if source == "loader" else pytest.warns(UserWarning, match="starts over"):
+        assert read(stream) == order(1)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("position", [11, 12])
+def test_a_position_at_or_near_the_end_survives_a_peek(source, position):
+    make, read = SOURCES[source]
+    stream = make()
+    stream.load_state_dict(state_at(1, position))
+    next(iter(stream))
+    stream.set_epoch(0)
+    with pytest.raises(ValueError, match="would repeat data"):
+        read(stream)
+    stream.set_epoch(1)
+    assert read(stream) == order(1, position)
+
+
+def test_reading_a_loaders_sampler_does_not_move_the_loader():
+    loader = DataLoader(range(12), 4, shuffle=True)
+    loader.load_state_dict(state_at(1, 4))
+    assert list(loader.sampler) == order(1, 4)
+    assert (loader.state_dict(), loader.remaining) == (state_at(1, 4), 2)
+    assert flatten(real_batches(loader)) == order(1, 4)
+    loader.set_epoch(2)
+    assert flatten(iter(loader.batch_sampler)) == order(2)
+    assert flatten(real_batches(loader)) == order(2)
+    assert loader.sampler.state_dict() == state_at(2, 12)
+
+
+def test_a_copy_does_not_follow_a_running_pass():
+    sampler = DistributedSampler(12)
+    running = iter(sampler)
+    next(running)
+    twins = [copy.copy(sampler), copy.deepcopy(sampler)]
+    next(running)
+    assert [twin.state_dict() for twin in twins] == [state_at(0, 1)] * 2
+
+
+def test_a_sought_position_is_not_lost_to_a_new_seed():
+    batches = DistributedBatchSampler(DistributedSampler(12), 4)
+    batches.seek(1)
+    with pytest.raises(ValueError, match="position 4 belongs to the old order"):
+        batches.sampler.seed = 1
+    assert flatten(iter(batches)) == order(0, 4)
+
+
+def test_uneven_shares_agree_on_what_was_consumed():
+    for rank in range(2):
+        sampler = DistributedSampler(9, 2, rank, pad=False)
+        list(sampler)
+        assert sampler.state_dict(consumed_samples=4)["position"] == 8
 
 
 def test_an_earlier_state_rolls_back():
@@ -91,6 +144,7 @@ def test_the_loader_ignores_a_wrapper_that_counts_from_zero():
     for count, expected in enumerate([order(1, 4), order(2), order(3)]):
         loader.sampler.set_epoch(count)
         assert flatten(real_batches(loader)) == expected
+        assert loader.epoch == count + 1
 
 
 def test_one_step_on_one_rank_continues_on_two():

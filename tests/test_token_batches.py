@@ -129,8 +129,32 @@ def test_gather_restores_dataset_order():
 def test_other_lengths_or_a_position_past_the_end_are_refused():
     with pytest.raises(ValueError, match="lengths_digest"):
         batches(lengths=LENGTHS + 1).load_state_dict(batches().state_dict())
+    source, edited = batches(), LENGTHS.copy()
+    edited[next(iter(source))[0]] -= 1
+    assert batches(lengths=edited).state_dict() == batches().state_dict()  # not a spaced one
+    with pytest.raises(ValueError, match="bookmark does not match these lengths"):
+        batches(lengths=edited).load_state_dict(source.state_dict())
     with pytest.raises(ValueError, match=f"position .*{len(ALL) + 1}"):
-        batches().load_state_dict(batches().state_dict() | {"position": len(ALL) + 1})
+        batches().load_state_dict(source.state_dict() | {"position": len(ALL) + 1})
+    with pytest.raises(ValueError, match="no bookmark"):
+        batches().load_state_dict(batches().state_dict() | {"position": 1})
+
+
+def test_a_loaders_length_is_that_of_the_pass_under_way_or_to_come():
+    (loader,) = loaders(1)
+    counts = []
+    for _ in range(4):
+        before, during = len(loader), [len(loader) for _ in loader]
+        assert during == [before] * before
+        counts.append(before)
+    assert len(set(counts)) > 1
+
+
+def test_a_pass_that_failed_does_not_seem_to_end():
+    running = iter(TokenBatchSampler(DistributedSampler(3), [1, 11, 1], 10))
+    for _ in range(2):
+        with pytest.raises(ValueError, match="got 11"):
+            next(running)
 
 
 def test_batches_and_samples_are_not_confused():
@@ -148,6 +172,8 @@ def test_batches_and_samples_are_not_confused():
     [
         ([1, 11, 1], {}, r"lengths\[1\].*max_tokens = 10, got 11"),
         ([1, 1, -4], {}, r"lengths\[2\].*-4"),
+        (np.array([1, 2**63, 1], np.uint64), {}, r"lengths\[1\].*got 9"),
+        (np.ma.array([1, 1, 1], mask=[0, 1, 0]), {}, "lengths is a masked array"),
         ([1, 1], {}, "2 entries, for 3 samples"),
         ([1, 2.5, 1], {}, r"lengths\[1\].*2.5"),
         ([1, 1, 1], {"cost": "max"}, "cost .*'max'"),

@@ -87,6 +87,7 @@ def test_later_edits_to_the_weights_change_nothing_and_are_noticed(replacement):
         ([1, -0.5], r"weights\[1\].*-0.5"),
         ([1, 1, np.nan], r"weights\[2\].*NaN"),
         ([np.inf], r"weights\[0\].*inf"),
+        ([1, 10**400], r"weights\[1\] is too large"),
         ([0, 0], "2 zeros"),
         ([], "positive"),
         ([[1, 2]], r"shape \(1, 2\)"),

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from shardeck import _checks
 from shardeck._checks import show
-from shardeck._cursor import Progress
 from shardeck._hosts import lightning
-from shardeck._iterator import PassIterator
+from shardeck._iterator import iterate
 from shardeck._orders.tokens import TokenBatches
 from shardeck._passes import Layout, tail_of
+from shardeck._progress import Progress
 from shardeck._samplers.base import Sampler
 from shardeck._samplers.distributed import DistributedSampler
 from shardeck._source import Source
@@ -26,7 +26,7 @@ class BatchSource(Source):
     _lent: Iterator[list[int]] | None = None
 
     def __iter__(self) -> Iterator[list[int]]:
-        return PassIterator.over(self) if self._lent is None else self._lent
+        return iterate(self) if self._lent is None else self._lent
 
     def __getitem__(self, step: int) -> list[int]:
         """This rank's batch at a step of the whole epoch."""
@@ -42,7 +42,7 @@ class BatchSource(Source):
         plan = self._whole_epoch(layout._replace(rank=0))
         if step < 0 or (step and not plan.has_step(min(step - 1, _checks.MAX_SIZE))):
             raise IndexError(f"step {show(step)} is out of range for {plan.steps} steps")
-        self.sampler._cursor.seek(plan.place_after(step))
+        self.sampler._cursors.seek(plan.place_after(step))
 
     def locate(self, index: int) -> list[tuple[int, int]]:
         """The `(step, rank)` pairs that see a sample in this epoch, as padding too."""
@@ -65,7 +65,16 @@ def _check_sampler(sampler: object) -> Sampler:
             f"sampler must be a shardeck sampler, got {show(sampler)}. If a framework put it "
             "there, use shardeck.DataLoader, which frameworks leave alone"
         )
+    refuse_own_iteration(sampler, Sampler)
     return sampler
+
+
+def refuse_own_iteration(source: Source, base: type[Sampler | BatchSource]) -> None:
+    if type(source).__iter__ is not base.__iter__:  # type: ignore[attr-defined]
+        raise TypeError(
+            f"{type(source).__name__} overrides __iter__, which would be ignored here, since "
+            "batches are computed from positions: use torch's DataLoader"
+        )
 
 
 class DistributedBatchSampler(BatchSource, torch.utils.data.BatchSampler):
@@ -100,7 +109,7 @@ class DistributedBatchSampler(BatchSource, torch.utils.data.BatchSampler):
             sampler = DistributedSampler(given.data_source, shuffle=False)
         self.sampler = _check_sampler(sampler)
         self.batch_size = _checks.integer("batch_size", batch_size, 1)
-        self.drop_last = _checks.flag("drop_last", drop_last) or sampler.drop_last
+        self.drop_last = _checks.flag("drop_last", drop_last, may_be_none=True) or sampler.drop_last
         self.full_batches = _checks.flag("full_batches", full_batches)
         tail_of(drop_last=self.drop_last, pad=sampler.pad, full_batches=self.full_batches)
 
@@ -141,10 +150,9 @@ class TokenBatchSampler(BatchSource, torch.utils.data.Sampler[list[int]]):
                 "cannot apply"
             )
 
-    def __len__(self) -> int:
+    def _check_length_can_be_kept(self) -> None:
         if self._order.steps_per_epoch is None and self.sampler.shuffle:
             lightning.refuse_varying_length()
-        return super().__len__()
 
     @property
     def _dealt_order(self) -> TokenBatches:

@@ -3,6 +3,7 @@
 import operator
 import os
 import reprlib
+import sys
 import warnings
 from typing import Any, TypeAlias
 
@@ -62,8 +63,10 @@ def subscript(name: str, value: Any, size: int, *, from_end: bool = True) -> int
     return number % size
 
 
-def flag(name: str, value: Any) -> bool:
-    if value is None or (isinstance(value, int | np.bool_ | np.integer) and value in (0, 1)):
+def flag(name: str, value: Any, *, may_be_none: bool = False) -> bool:
+    """`may_be_none` is for torch's own arguments, to which its users pass None for False."""
+    is_bit = isinstance(value, int | np.bool_ | np.integer) and value in (0, 1)
+    if is_bit or (may_be_none and value is None):
         return bool(value)
     raise TypeError(f"{name} must be True or False, got {show(value)}")
 
@@ -85,6 +88,8 @@ def size_of(name: str, dataset: Any) -> int:
 
 def array(name: str, values: Any, *, integers: bool) -> NDArray[Any]:
     """A numpy view of numbers. Arrays, memory maps and CPU tensors are not copied or read."""
+    if getattr(values, "mask", None) is not None and isinstance(values, np.ndarray):
+        raise TypeError(f"{name} is a masked array, whose mask would be ignored: call its filled()")
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         if values.is_floating_point() and values.element_size() < 4:
@@ -103,6 +108,8 @@ def array(name: str, values: Any, *, integers: bool) -> NDArray[Any]:
                 integer(f"{name}[{at}]", value, -MAX_SIZE)
             elif not isinstance(value, float | int | np.number):
                 raise TypeError(f"{name}[{at}] must be a number, got {show(value)}")
+            elif isinstance(value, int) and abs(value) > sys.float_info.max:
+                raise ValueError(f"{name}[{at}] is too large for a float: {show(value)}")
         return np.array(values, dtype=np.int64 if integers else np.float64)
     raise TypeError(f"{name} must hold {'integers' if integers else 'numbers'}, got {show(values)}")
 

@@ -4,8 +4,19 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from shardeck._cursor import Progress
+from shardeck._hosts import fit_loop
+from shardeck._progress import Progress
 from shardeck._source import Source
+
+
+class _Failure(Iterator[Any]):
+    """Raises for ever. Were the feed to raise, a later `next` would look like the epoch's end."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __next__(self) -> Any:
+        raise self._error
 
 
 class _Feed:
@@ -17,23 +28,29 @@ class _Feed:
         self.was_loaded = self.is_spent = False
 
     def runs(self) -> Iterator[Iterable[Any]]:
-        cursor = self.source._root._cursor
+        cursors = self.source._root._cursors
         try:
             while self.progress is None:
-                if self.was_loaded and cursor.upcoming(loader=False).finished:
+                if self.was_loaded and cursors.own.upcoming().finished:
                     # torchdata throws this iterator away for a new one, which must be empty too.
                     return
                 progress, runs = self.source._open()
                 self.progress = progress
-                for run in runs:
-                    if cursor.latest is not progress:
-                        cursor.reclaim(progress)
-                    yield run
-                    if self.progress is None:
-                        break
-                else:
-                    progress.exhausted = True
-                    cursor.reclaim(progress)
+                try:
+                    for run in runs:
+                        if cursors.own.current is not progress:
+                            cursors.own.reclaim(progress)
+                        yield run
+                        if self.progress is None:
+                            break
+                    else:
+                        progress.exhausted = True
+                        cursors.own.reclaim(progress)
+                finally:
+                    cursors.close(progress)
+        except (Exception, KeyboardInterrupt) as error:
+            self.is_spent = True
+            yield _Failure(error)
         finally:
             self.is_spent = True
 
@@ -46,26 +63,26 @@ class PassIterator(itertools.chain[Any]):
 
     _feed: _Feed
 
-    @classmethod
-    def over(cls, source: Source) -> "PassIterator":
-        feed = _Feed(source)
-        iterator = cls.from_iterable(feed.runs())
-        assert isinstance(iterator, cls)
-        iterator._feed = feed
-        return iterator
-
     def state_dict(self) -> dict[str, Any]:
         """The position after what this iterator has yielded."""
         source, progress = self._feed.source, self._feed.progress
-        place = progress.place if progress else source._root._cursor.upcoming(loader=False)
-        return source._write(place)
+        return source._write(progress.place if progress else source._root._cursors.own.upcoming())
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Loads the state into the sampler, and continues from there."""
         feed = self._feed
         if feed.is_spent:
             raise RuntimeError("this iterator has ended: load the state into a new one")
+        fit_loop.warn_of_foreign_resume()
         feed.source.load_state_dict(state_dict, remix=remix)
         if feed.progress is not None:
             feed.progress.take_back_chunk()
         feed.progress, feed.was_loaded = None, True
+
+
+def iterate(source: Source) -> PassIterator:
+    feed = _Feed(source)
+    iterator = PassIterator.from_iterable(feed.runs())
+    assert isinstance(iterator, PassIterator)
+    iterator._feed = feed
+    return iterator

@@ -5,12 +5,14 @@ from typing import Any, TypeVar
 
 import torch.utils.data
 
+from shardeck import _checks
 from shardeck._batching import BatchSource
-from shardeck._cursor import Progress
-from shardeck._hosts import accelerate, lightning
+from shardeck._cursor import Cursor
+from shardeck._hosts import accelerate, fit_loop, lightning
 from shardeck._loader_arguments import Sharding, resolve_batches
 from shardeck._loader_iterator import LoaderIterator
 from shardeck._passes import Layout, Pass
+from shardeck._progress import Progress
 from shardeck._samplers.base import Sampler
 from shardeck._state import Place
 
@@ -53,7 +55,7 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
         rank: int | None = None,
         group: Any = None,
     ) -> None:
-        if not in_order:
+        if not _checks.flag("in_order", in_order):
             raise ValueError("in_order=False would make the loader's position meaningless")
         given = lightning.unwrap_prediction_batches(batch_sampler)
         # Lightning's `predict` would return padding as predictions.
@@ -82,9 +84,14 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
             sampler=batches.sampler,
             batch_size=getattr(batches, "batch_size", None),
             drop_last=getattr(batches, "drop_last", batches.sampler.drop_last),
+            shuffle=shuffle,
+            **Sharding.of(batches.sampler)._asdict(),
         )
-        self.shuffle = shuffle
-        self.seed, self.num_replicas, self.rank, self.group = Sharding.of(batches.sampler)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("shuffle", *Sharding._fields) and name in vars(self):
+            raise ValueError(f"setting {name} would have no effect: build a new loader")
+        super().__setattr__(name, value)
 
     @property
     def sampler(self) -> Sampler:
@@ -101,9 +108,14 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch, also after a load."""
-        if self._omits_padding:
-            return self._batches._whole_epoch(self._layout()).steps
-        return len(self._batches)
+        self._batches._check_length_can_be_kept()
+        return self._batches._plan(self._layout(), Place(self._epoch_to_count())).steps
+
+    def _epoch_to_count(self) -> int:
+        """Token batches vary by epoch: a loop asks about its own, and then about the next."""
+        current = self._cursor.current
+        is_over = current is not None and current.finished and not current.is_open
+        return self._cursor.upcoming().epoch if is_over else self._cursor.epoch
 
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
         return LoaderIterator(self)
@@ -111,12 +123,12 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
     @property
     def epoch(self) -> int:
         """The epoch of the latest pass; or of the next, after `set_epoch` or a load."""
-        return self._batches.sampler.epoch
+        return self._cursor.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next pass."""
         sampler = self._batches.sampler
-        sampler._cursor.set_epoch(sampler._order.check_epoch(epoch), loader=True)
+        sampler._cursors.set_epoch(sampler._order.check_epoch(epoch), on_loader=True)
 
     @property
     def remaining(self) -> int:
@@ -134,12 +146,16 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that the loop received, whatever workers prefetched."""
         self._check_not_replaced()
-        return self._batches._save(loader=True)
+        progress = self._cursor.current
+        if progress is not None and progress.steps and fit_loop.is_saving_mid_batch(self):
+            return self._batches._write(progress.plan.place_after(progress.steps - 1))
+        return self._batches._save(self._cursor)
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Makes the next pass continue a saved one, under any ranks, batch size and workers."""
         self._check_not_replaced()
-        self._batches.load_state_dict(state_dict, remix=remix)
+        with fit_loop.loading(self):
+            self._batches.load_state_dict(state_dict, remix=remix)
 
     def _check_not_replaced(self) -> None:
         if self._was_replaced:
@@ -147,6 +163,12 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
                 "accelerator.prepare replaced this loader with its own, so this one does not know "
                 f"what the loop has received. Use {accelerate.HELPER} instead"
             )
+
+    @property
+    def _cursor(self) -> Cursor:
+        cursors = self._batches.sampler._cursors
+        # accelerate's replacement reads the batch sampler as any torch loader would.
+        return cursors.own if self._was_replaced else cursors.loaders
 
     def _layout(self) -> Layout:
         lightning.share_topology(self._batches.sampler._topology)
@@ -156,8 +178,7 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
         return layout
 
     def _upcoming(self) -> Pass:
-        start = self._batches.sampler._cursor.upcoming(loader=True)
-        return self._batches._plan(self._layout(), start)
+        return self._batches._plan(self._layout(), self._cursor.upcoming())
 
     def _steps_done(self) -> int:
         """How many of a whole epoch's batches the next pass leaves out."""
@@ -170,8 +191,15 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
         return plan.batches()
 
     def _begin(self) -> tuple[Progress, Iterator[Any]]:
-        lightning.follow_trainer(self)
-        progress = self._progress = self._batches._begin(self._layout(), loader=True)
+        fit_loop.follow(self)
+        cursors, previous = self._batches.sampler._cursors, self._progress
+        if previous is not None and cursors.loaders.current not in (None, *self._batches._recent):
+            _checks.warn("two loaders take turns on one sampler's epochs: give each its own")
+        if previous is not None and self.persistent_workers:
+            previous.is_open = False
+        progress = self._progress = self._batches._begin(self._layout(), cursors.loaders)
+        if not self._was_replaced:
+            cursors.own.catch_up_with(cursors.loaders)
         self._batches._lent = self._index_batches(progress.plan)
         try:
             return progress, super().__iter__()

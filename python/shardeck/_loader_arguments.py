@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from torch.utils.data import IterableDataset, SequentialSampler
 
 from shardeck import _checks
-from shardeck._batching import BatchSource, DistributedBatchSampler
+from shardeck._batching import BatchSource, DistributedBatchSampler, refuse_own_iteration
 from shardeck._checks import show, warn
 from shardeck._samplers.base import Sampler
 from shardeck._samplers.distributed import DistributedSampler
@@ -75,6 +75,7 @@ def _check_batch_sampler(
 ) -> None:
     if not isinstance(batches, BatchSource):
         raise TypeError(f"batch_sampler must be a shardeck batch sampler, got {show(batches)}")
+    refuse_own_iteration(batches, BatchSource)
     # Values that agree are let through, for frameworks that rebuild a loader from its attributes.
     conflicts = {
         f"batch_size={show(batch_size)}": batch_size

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from shardeck._cursor import Progress
+from shardeck._hosts import fit_loop
+from shardeck._progress import Progress
 
 if TYPE_CHECKING:
     from shardeck._loader import DataLoader
@@ -19,7 +20,7 @@ class LoaderIterator(Iterator[Any]):
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._loader = loader
-        self._cursor = loader._batches.sampler._cursor
+        self._cursors = loader._batches.sampler._cursors
         self._progress: Progress | None = None
         self._batches: Iterator[Any] = iter(())
         # Batches that torch has moved past, the failed ones included.
@@ -29,8 +30,8 @@ class LoaderIterator(Iterator[Any]):
         return len(self._loader)
 
     def __next__(self) -> Any:
-        progress = self._progress
-        if progress is None or self._cursor.latest is not progress:
+        progress, (own, loaders) = self._progress, self._cursors
+        if progress is None or not own.current is loaders.current is progress:
             progress = self._take_over()
         try:
             batch = next(self._batches)
@@ -47,16 +48,19 @@ class LoaderIterator(Iterator[Any]):
     def _take_over(self) -> Progress:
         loader, progress = self._loader, self._progress
         if progress is None:
+            if fit_loop.has_counted_all(loader):
+                raise StopIteration
             self._passed = 0
             progress, self._batches = loader._begin()
             self._progress = progress
         elif not progress.exhausted:
-            if loader.persistent_workers and loader._progress is not progress:
+            if not progress.is_open:
                 raise RuntimeError(
                     "a newer pass over this loader has taken its persistent workers, "
                     "so this one cannot continue"
                 )
-            self._cursor.reclaim(progress)
+            for cursor in self._cursors:
+                cursor.reclaim(progress)
             loader._progress = progress
         return progress
 
@@ -64,14 +68,25 @@ class LoaderIterator(Iterator[Any]):
         if progress.plan.has_step(self._passed):
             raise RuntimeError("this pass cannot continue after its earlier error") from None
         progress.exhausted = True
+        self._close()
+
+    def _close(self) -> None:
         self._batches = iter(())
+        if self._progress is not None:
+            speaker = self._cursors.close(self._progress)
+            if self._loader._progress is self._progress:
+                self._loader._progress = speaker
+
+    def __del__(self) -> None:
+        self._close()
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that this iterator yielded."""
-        place = self._progress.place if self._progress else self._cursor.upcoming(loader=True)
+        place = self._progress.place if self._progress else self._cursors.loaders.upcoming()
         return self._loader._batches._write(place)
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Loads the state into the loader, and continues from there."""
         self._loader.load_state_dict(state_dict, remix=remix)
+        self._close()
         self._progress = None

@@ -181,11 +181,9 @@ class SamplePass(Pass):
         size = self.layout.batch_size
         most = min(handed_out * size, self.deal.slots)
         consumed = _checks.integer("consumed_samples", consumed_samples, 0, most)
-        if consumed == self.deal.slots:
-            return MAX_SIZE
-        if consumed % size:
+        if consumed % size and consumed != self.deal.slots:
             raise ValueError(f"consumed_samples must be whole batches of {size}, got {consumed}")
-        return consumed // size
+        return -(-consumed // size)
 
     def locate(self, index: int) -> list[tuple[int, int]]:
         positions = self.samples.at(self.start.epoch).positions_of(index).tolist()
@@ -278,7 +276,8 @@ class TokenPass(Pass):
             return Place(self.start.epoch)
         first, window = self.windows.start_of(self.windows.count(position) - 1)
         finished = position == self._size(steps + 1)
-        return Place(self.start.epoch, position, finished, Bookmark(window, first, self._end))
+        bookmark = Bookmark(window, first, self._end, self.windows.digest(window))
+        return Place(self.start.epoch, position, finished, bookmark)
 
     def steps_for(self, consumed_samples: Any, handed_out: int) -> int:
         raise TypeError(

@@ -68,7 +68,10 @@ class Permutation:
 
     def __contains__(self, index: Any) -> bool:
         # Without this, `in` would scan the order.
-        return bool(0 <= index < self._n and index == int(index))
+        try:
+            return bool(0 <= index < self._n and index == int(index))
+        except TypeError:
+            return False
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

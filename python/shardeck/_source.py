@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardeck import _checks, _passes, _state
 from shardeck._checks import warn
-from shardeck._cursor import Progress
+from shardeck._cursor import Cursor
 from shardeck._hosts import accelerate, lightning
 from shardeck._orders.base import Order
 from shardeck._orders.tokens import TokenBatches
 from shardeck._passes import Layout, Pass
+from shardeck._progress import Progress, worth_keeping
 from shardeck._state import Place
 
 if TYPE_CHECKING:
@@ -20,7 +21,10 @@ if TYPE_CHECKING:
 
 
 class Source:
-    """A stream of samples or batches. Its epoch and position live in its sampler's cursor."""
+    """A stream of samples or batches. Its epoch and position live in its sampler's cursors."""
+
+    #: Recent passes through this object, for `gather`.
+    _recent: Sequence[Progress] = ()
 
     @property
     @abstractmethod
@@ -42,14 +46,14 @@ class Source:
         """Chooses the epoch, and so the order, of the next pass."""
         epoch = self._root._order.check_epoch(epoch)
         if lightning.is_fabric_counting():
-            self._root._cursor.follow(id(self), epoch)
+            self._root._cursors.own.follow(id(self), epoch)
         elif not accelerate.is_counting(self._root):
-            self._root._cursor.set_epoch(epoch, loader=False)
+            self._root._cursors.set_epoch(epoch)
 
     @property
     def remaining(self) -> int:
         """How many items the next pass yields: fewer than `len()` after a load."""
-        return self._plan(self._layout(), self._root._cursor.upcoming(loader=False)).steps
+        return self._plan(self._layout(), self._root._cursors.own.upcoming()).steps
 
     def state_dict(self, *, consumed_samples: int | None = None) -> dict[str, Any]:
         """The epoch and global position, to be loaded under any number of ranks.
@@ -57,7 +61,7 @@ class Source:
         This counts what has been handed out, which runs ahead of a loader that prefetches. Then
         pass `consumed_samples`: how many samples this rank has used in the current pass.
         """
-        return self._save(consumed_samples, loader=False)
+        return self._save(self._root._cursors.own, consumed_samples)
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Makes the next pass continue a saved one. State of another order is refused.
@@ -68,10 +72,10 @@ class Source:
         # Room for a long history of remixes, but not for a state that takes minutes to parse.
         place, saved = _state.read(state_dict, 2**20 + 1024 * len(order.json))
         self._root._order, place = order.restore(saved, place, _checks.flag("remix", remix))
-        self._root._cursor.load(place)
+        self._root._cursors.load(place)
 
-    def _save(self, consumed_samples: int | None = None, *, loader: bool) -> dict[str, Any]:
-        place = self._root._cursor.describing(loader=loader)
+    def _save(self, cursor: Cursor, consumed_samples: int | None = None) -> dict[str, Any]:
+        place = cursor.describing()
         if isinstance(place, Progress):
             if consumed_samples is None:
                 place = place.place
@@ -91,33 +95,39 @@ class Source:
         return _passes.plan(self._dealt_order, layout, start)
 
     def _whole_epoch(self, layout: Layout | None = None) -> Pass:
-        return self._plan(layout or self._layout(), Place(self._root._cursor.epoch))
+        return self._plan(layout or self._layout(), Place(self._root.epoch))
 
     def _find_wrapper(self) -> accelerate.Wrapper | None:
         lightning.share_topology(self._root._topology)
         return accelerate.find_wrapper(self._root, self)
 
+    def _check_length_can_be_kept(self) -> None:
+        """Raises if the length varies by epoch, and the caller would take it for every epoch's."""
+
     def __len__(self) -> int:
         """A whole epoch, also after a load."""
+        self._check_length_can_be_kept()
         wrapper = self._find_wrapper()
         if wrapper is not None and wrapper.reshards:
             return wrapper.length(self._whole_epoch(wrapper.layout()))
         return self._whole_epoch().steps
 
-    def _begin(self, layout: Layout, *, loader: bool) -> Progress:
-        cursor = self._root._cursor
-        plan = self._plan(layout, cursor.upcoming(loader=loader))
+    def _begin(self, layout: Layout, cursor: Cursor) -> Progress:
+        plan = self._plan(layout, cursor.upcoming())
         if layout.tail == "drop" and not plan.start.position and not plan.has_step(0):
             warn(
                 f"the epoch is empty: with drop_last=True, {plan.samples.size} samples do not "
                 f"fill one step on {layout.replicas} ranks"
             )
-        return cursor.begin(plan, loader=loader)
+        progress = cursor.begin(plan)
+        for source in (self,) if self is self._root else (self, self._root):
+            source._recent = [*worth_keeping(source._recent), progress]
+        return progress
 
     def _open(self) -> tuple[Progress, Iterator[Iterable[Any]]]:
         """Begins a pass. Its iterator calls this at the first `next`."""
         wrapper = self._find_wrapper()
         if wrapper is not None:
             return wrapper.open()
-        progress = self._begin(self._layout(), loader=False)
+        progress = self._begin(self._layout(), self._root._cursors.own)
         return progress, self._runs(progress)

@@ -17,6 +17,7 @@ class Bookmark(NamedTuple):
     window: int
     first_batch: int
     end: int  # where `steps_per_epoch` ends this epoch, or 0
+    digest: int  # of the window's lengths, which decide what its earlier batches held
 
 
 class Place(NamedTuple):
@@ -80,5 +81,5 @@ def _pop_bookmark(description: dict[str, Any]) -> Bookmark | None:
         return None
     fields = description.pop("bookmark")
     if not isinstance(fields, list) or len(fields) != len(Bookmark._fields):
-        raise ValueError(f"state's bookmark must be three integers, got {show(fields)}")
+        raise ValueError(f"state's bookmark must be four integers, got {show(fields)}")
     return Bookmark(*(_checks.integer("state's bookmark", field) for field in fields))

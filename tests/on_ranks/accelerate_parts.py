@@ -62,12 +62,12 @@ def token_batches_are_sharded_once(prepare, **configuration):
         for epoch in range(2):
             alone.set_epoch(epoch)
             if accelerator.even_batches:
-                rows = [
-                    accelerator.gather_for_metrics(b.tolist(), use_gather_object=True)
-                    for b in prepared
-                ]
+                rows, lengths = [], set()
+                for batch in prepared:
+                    rows += [accelerator.gather_for_metrics(batch.tolist(), use_gather_object=True)]
+                    lengths.add(len(prepared))
                 assert flatten(rows) == flatten(alone)
-                assert len(rows) == len(prepared)
+                assert lengths == {len(rows)}
             else:
                 assert [b.tolist() for b in prepared] == list(alone)[
                     accelerator.process_index :: world()

@@ -145,6 +145,9 @@ def check_verify_names_the_field_and_the_ranks():
         "size": DistributedSampler(12 + odd),
         "batch_size": DataLoader(range(12), 2 + odd),
         "weights": shardeck.MixtureSampler([5] * 99, [1] * 98 + [1 + odd], 9),
+        "digest of lengths": shardeck.TokenBatchSampler(
+            DistributedSampler(5000), [1, 1 + odd] + [1] * 4998, 9
+        ),
         "shard 1 is unread": DistributedSampler(12, world(), 0),
         f"shard {world()} is unread": DistributedSampler(12, 8, dist.get_rank()),
         "rank 1: source must be": None if odd else late,

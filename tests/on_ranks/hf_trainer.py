@@ -153,6 +153,19 @@ def check_other_evaluation_settings():
             assert metrics["eval_loss"] == pytest.approx(14), options
 
 
+def check_several_rows_a_sample_and_several_outputs():
+    class Twice(Echo):
+        def forward(self, input_ids, labels):
+            doubled = input_ids.repeat_interleave(2, dim=0)
+            return super().forward(input_ids, labels) | {"logits": doubled, "more": input_ids}
+
+    for as_objects in (False, True):
+        output = Trainer(Twice(), arguments(eval_use_gather_object=as_objects)).predict(rows(19))
+        doubled, plain = (part[:, 0].tolist() for part in output.predictions)
+        assert (doubled, plain) == (sorted([*range(19)] * 2), list(range(19)))
+        assert output.metrics["test_loss"] == pytest.approx(9)
+
+
 def check_every_sampler_trains_and_resumes_in_a_later_epoch():
     for kind, make in SAMPLERS.items():
         per_epoch = -(-len(global_order(kind)) // (4 * world()))
@@ -237,7 +250,10 @@ def check_the_mixin_and_its_refusals():
         pass
 
     assert_stream(steps_of(train(Custom, num_train_epochs=1)), global_order("shuffle"), 4 * world())
+    loaded = SAMPLERS["shuffle"]()
+    loaded.load_state_dict(loaded.state_dict() | {"epoch": 1})
     cases = {
+        "starts at step 0": {"sampler": loaded},
         "steps_per_epoch": {
             "sampler": shardeck.TokenBatchSampler(SAMPLERS["shuffle"](), LENGTHS, 60)
         },

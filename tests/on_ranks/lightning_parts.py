@@ -31,6 +31,26 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
 
+class SaveEverywhere(lightning.Callback):
+    """Saves at every hook from which Lightning's own callback can."""
+
+    def __init__(self, prefix):
+        self.prefix, self.saved = prefix, []
+
+    def save(self, trainer, hook):
+        self.saved.append((f"{self.prefix}-{hook}-{trainer.global_step}.ckpt", trainer.global_step))
+        trainer.save_checkpoint(self.saved[-1][0])
+
+    def on_train_batch_end(self, trainer, *_):
+        self.save(trainer, "batch")
+
+    def on_validation_end(self, trainer, _):
+        self.save(trainer, "validation")
+
+    def on_train_epoch_end(self, trainer, _):
+        self.save(trainer, "epoch")
+
+
 def trainer(**options):
     quiet = {
         "logger": False,

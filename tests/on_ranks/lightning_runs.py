@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader as TorchLoader
 
 import shardeck
 from on_ranks.common import assert_stream, everyone, steps_of, world
-from on_ranks.lightning_parts import Recorder, trainer
+from on_ranks.lightning_parts import Recorder, SaveEverywhere, trainer
 from shardeck import DataLoader, DistributedBatchSampler, DistributedSampler
 from shardeck.integrations.lightning import ElasticResume
 
@@ -33,26 +33,6 @@ def assert_epochs(trained, orders, global_batch):
         assert_stream(steps_of(trained[:steps]), order, global_batch)
         trained = trained[steps:]
     assert trained == []
-
-
-class SaveEverywhere(lightning.Callback):
-    """Saves at every hook from which Lightning's own callback can."""
-
-    def __init__(self, prefix):
-        self.prefix, self.saved = prefix, []
-
-    def save(self, trainer, hook):
-        self.saved.append((f"{self.prefix}-{hook}-{trainer.global_step}.ckpt", trainer.global_step))
-        trainer.save_checkpoint(self.saved[-1][0])
-
-    def on_train_batch_end(self, trainer, *_):
-        self.save(trainer, "batch")
-
-    def on_validation_end(self, trainer, _):
-        self.save(trainer, "validation")
-
-    def on_train_epoch_end(self, trainer, _):
-        self.save(trainer, "epoch")
 
 
 def check_fit_with_every_sampler():
@@ -120,7 +100,7 @@ def check_elastic_resume():
         assert_epochs(model.trained, [rest, global_order("shuffle", 1)], size * world())
         ends = [-(-len(rest) // (size * world()))] * bool(rest) + [len(model.trained)]
         assert [after for after in model.validated_after if after] == ends, (path, size)
-    with pytest.raises(ValueError, match="Add .*ElasticResume"):
+    with pytest.raises(ValueError, match=r"Add .*ElasticResume"):
         fit(loader_of(size=3), "elastic-batch-2.ckpt", max_epochs=2)
 
 
@@ -133,7 +113,7 @@ def check_a_run_stopped_in_mid_epoch():
         model = fit(loader_of(), "stopped.ckpt", callbacks=[ElasticResume()], **limit)
         assert_epochs(model.trained, orders, 4 * world())
     assert_epochs(fit(loader_of(), "stopped.ckpt", **limit).trained, orders, 4 * world())
-    with pytest.raises(UserWarning, match="skips the rest.*ElasticResume"):
+    with pytest.raises(UserWarning, match=r"skips the rest.*ElasticResume"):
         fit(loader_of(), "stopped.ckpt", max_epochs=2)
 
 
@@ -151,17 +131,19 @@ def check_a_remixed_history_survives_a_resume_between_epochs():
 
 
 def check_token_batches():
-    def loader(**options):
-        batches = shardeck.TokenBatchSampler(DistributedSampler(SIZE), LENGTHS, 60, **options)
+    def loader(kind="shuffle", **options):
+        batches = shardeck.TokenBatchSampler(SAMPLERS[kind](), LENGTHS, 60, **options)
         return DataLoader(range(SIZE), batch_sampler=batches)
 
     with pytest.raises(ValueError, match="steps_per_epoch"):
-        fit(loader(), max_epochs=1)
+        fit(loader(), max_epochs=1, reload_dataloaders_every_n_epochs=1)
+    with pytest.raises(ValueError, match="shuffle=False"):
+        fit(loader_of(), None, loader(), max_epochs=1)
     whole = fit(
         loader(steps_per_epoch=3), callbacks=[SaveEverywhere("tokens")], max_epochs=2
     ).trained
     assert fit(loader(steps_per_epoch=3), "tokens-batch-4.ckpt", max_epochs=2).trained == whole[4:]
-    predictions = torch.cat(trainer().predict(Recorder(), loader())).tolist()
+    predictions = torch.cat(trainer().predict(Recorder(), loader("sequence"))).tolist()
     assert sorted(flatten(everyone(predictions))) == list(range(SIZE))
 
 

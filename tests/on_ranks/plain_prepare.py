@@ -95,8 +95,9 @@ def check_the_users_epoch_beats_the_wrappers_count():
     sampler.set_epoch(5)
     assert_stream(steps_of(loader), order(5), 4 * world())
     assert_stream(steps_of(loader), order(6), 4 * world())
-    loader.set_epoch(2)
-    assert_stream(steps_of(loader), order(2), 4 * world())
+    # Older releases only overwrite their count, so its present value, 2, would leave no trace.
+    loader.set_epoch(3)
+    assert_stream(steps_of(loader), order(3), 4 * world())
 
 
 def check_a_peek_on_one_rank_changes_nothing():
@@ -188,6 +189,13 @@ def check_what_cannot_be_right_is_refused():
     for message, configuration, loader in anywhere + when_sharded * (world() > 1):
         with pytest.raises(ValueError, match=message):
             next(iter(accelerator_with(**configuration).prepare(loader)))
+
+
+def check_a_dispatcher_refuses_a_hidden_sampler():
+    if world() > 1 and torch.distributed.get_rank() == 0:  # the one process that reads
+        loader = TorchLoader(range(8), batch_sampler=Pairs(DistributedSampler(8)))
+        with pytest.raises(ValueError, match="Pairs a second time"):
+            next(iter(accelerator_with(dispatch_batches=True).prepare(loader)))
 
 
 def check_unexpected_internals_raise():

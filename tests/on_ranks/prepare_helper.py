@@ -67,6 +67,16 @@ def check_an_abandoned_pass_does_not_hide_the_end_of_another():
     assert not accelerator.gradient_state.in_dataloader
 
 
+def check_the_dataset_is_told_the_epoch():
+    class Rows(list):
+        def set_epoch(self, epoch):
+            told.append(epoch)
+
+    told, loader = [], prepare(accelerator_with(), DataLoader(Rows(range(8)), 2))
+    list(loader), list(loader)
+    assert told == [0, 1]
+
+
 def check_refusals():
     accelerator = accelerator_with()
     with pytest.raises(ValueError, match="leave out skip_first_batches"):

@@ -6,10 +6,12 @@ import numpy as np
 import torch
 
 from shardeck import _checks
+from shardeck._checks import Indices
 from shardeck._collectives import columns
 from shardeck._collectives.columns import Column, Header
 from shardeck._collectives.reports import Report, agreed_reports, report_on, source_of
 from shardeck._passes import Pass, Rows
+from shardeck._progress import last_whole
 
 
 class _Offer(NamedTuple):
@@ -27,7 +29,7 @@ def gather(values: Any, source: Any, *, with_indices: bool = False, pad_value: f
     a collective over the sampler's `group`, or else over all processes.
 
     Args:
-        values: This rank's results for the whole of the latest pass, with or without its padding:
+        values: This rank's results for the latest whole pass, with or without its padding:
             a tensor, an array, a list of objects, or dicts and tuples of those.
         source: The sampler, batch sampler or loader that made the pass.
         with_indices: Return `(indices, rows)` in the order of the pass instead. A pass that is not
@@ -35,11 +37,13 @@ def gather(values: Any, source: Any, *, with_indices: bool = False, pad_value: f
         pad_value: What fills rows that are shorter, in a trailing dimension, than another rank's.
     """
     stream, _ = source_of(source)
-    progress, own = stream._root._cursor.latest, dict[str, Column]()
+    recent = stream._recent or stream._root._recent
+    progress, own = last_whole(recent), dict[str, Column]()
 
     def report() -> Report:
         if progress is None:
-            raise ValueError("source has not been iterated on this process")
+            done = "read to its end" if recent else "iterated"
+            raise ValueError(f"source has not been {done} on this process")
         plan, rows = progress.plan, progress.plan.rows()
         own.update(_real_rows(values, rows))
         headers = {name: columns.header_of(column) for name, column in own.items()}
@@ -64,8 +68,8 @@ def gather(values: Any, source: Any, *, with_indices: bool = False, pad_value: f
     if with_indices:
         sequence = np.argsort(np.concatenate([rows.positions for rows in wanted]), kind="stable")
     else:
-        _check_whole_dataset(progress.plan, len(indices))
         sequence = np.argsort(indices)
+        _check_whole_dataset(progress.plan, indices[sequence])
     joined = {
         name: columns.concatenate(
             own.get(name),
@@ -124,13 +128,15 @@ def _check_alike(reports: list[Report], model: _Offer) -> None:
             )
 
 
-def _check_whole_dataset(plan: Pass, rows: int) -> None:
+def _check_whole_dataset(plan: Pass, ascending: Indices) -> None:
     if not plan.samples.covers_dataset:
         reason = "its sampler draws by weight"
     elif plan.start.position:
         reason = f"it resumed at position {plan.start.position}"
-    elif rows != plan.samples.size:
-        reason = f"it dropped {plan.samples.size - rows} samples"
+    elif (repeats := ascending[1:][np.diff(ascending) == 0]).size:
+        reason = f"ranks with different lengths both packed sample {repeats[0]}"
+    elif len(ascending) != plan.samples.size:
+        reason = f"it dropped {plan.samples.size - len(ascending)} samples"
     else:
         return
     raise ValueError(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from shardeck import _state
 from shardeck._checks import show
 from shardeck._collectives.exchange import all_objects, name_ranks
+from shardeck._cursor import Cursor
 from shardeck._loader import DataLoader
 from shardeck._passes import Pass
 from shardeck._source import Source
@@ -23,14 +24,14 @@ class Report(NamedTuple):
     process: int = 0
 
 
-def source_of(given: Any) -> tuple[Source, bool]:
-    """The sampler or batch sampler behind a loader of any make, and whether that loader is ours."""
+def source_of(given: Any) -> tuple[Source, Cursor]:
+    """The sampler or batch sampler behind a loader of any make, and the cursor that it follows."""
     link = getattr(given, "_dataloader", given)  # Fabric's wrapper
     if isinstance(link, DataLoader):
-        return link._batches, True
+        return link._batches, link._cursor
     for _ in range(8):
         if isinstance(link, Source):
-            return link, False
+            return link, link._root._cursors.own
         inner = getattr(link, "batch_sampler", None)
         link = getattr(link, "sampler", None) if inner is None else inner
     raise TypeError(

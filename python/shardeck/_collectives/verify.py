@@ -3,6 +3,7 @@
 from typing import Any
 
 from shardeck._collectives.reports import Report, agreed_reports, report_on, source_of
+from shardeck._orders.tokens import TokenBatches
 from shardeck._topology import process_groups
 
 
@@ -18,11 +19,13 @@ def verify(source: Any, *, group: Any = None) -> None:
     """
 
     def report() -> Report:
-        stream, is_loader = source_of(source)
-        cursor = stream._root._cursor
-        plan = stream._plan(stream._layout(), cursor.upcoming(loader=is_loader))
-        state = stream._save(loader=is_loader)
-        upcoming = {"the next pass's epoch": plan.start.epoch, "its start": plan.start.position}
-        return report_on(plan, None, epoch=state["epoch"], position=state["position"], **upcoming)
+        stream, cursor = source_of(source)
+        plan = stream._plan(stream._layout(), cursor.upcoming())
+        state = stream._save(cursor)
+        fields = {"epoch": state["epoch"], "position": state["position"]}
+        fields |= {"the next pass's epoch": plan.start.epoch, "its start": plan.start.position}
+        if isinstance(plan.order, TokenBatches):
+            fields["the digest of lengths"] = plan.order.thorough_digest()
+        return report_on(plan, None, **fields)
 
     agreed_reports("verify", report, process_groups(group))

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import BatchSampler, IterableDataset
 
-from shardeck._cursor import Progress
 from shardeck._hosts import callers
 from shardeck._passes import Layout, Pass
+from shardeck._progress import Progress
 from shardeck._topology import has_peers
 
 if TYPE_CHECKING:
@@ -101,6 +101,8 @@ def find_wrapper(sampler: Sampler, source: Source) -> Wrapper | None:
                 "accelerate shards this IterableDataset, and so does the shardeck sampler in it: "
                 "give the sampler num_replicas=1, or do not prepare the loader"
             )
+        elif kind == "DataLoaderDispatcher" and sampler.num_replicas > 1:
+            raise _foreign(getattr(owner, "batch_sampler", None))
     return Wrapper(path, source) if path else None
 
 
@@ -168,8 +170,9 @@ class Wrapper:
         if len(links) != 1 or not (is_ours or type(batcher).__iter__ is BatchSampler.__iter__):
             raise _foreign(batcher)
         if not self._sampler.pad:
-            raise _refusal(
-                "pad=False would leave accelerate's processes with different batch counts"
+            raise ValueError(
+                "pad=False would leave accelerate's processes with different batch counts: "
+                "leave it out, since gather_for_metrics drops the padding"
             )
         return batcher
 
@@ -227,17 +230,17 @@ class Wrapper:
         return sum(map(len, batches)) if self._source is self._sampler else len(batches)
 
     def open(self) -> tuple[Progress, Iterator[Iterable[Any]]]:
-        cursor = self._sampler._cursor
+        cursor = self._sampler._cursors.own
         if self._loader is not None:
             # Read here, because after skip_first_batches its set_epoch no longer reaches us.
             cursor.follow(id(self._loader), _setting(self._loader, "iteration"))
-        if self._skipped and (position := cursor.upcoming(loader=False).position):
+        if self._skipped and (position := cursor.upcoming().position):
             raise ValueError(
                 f"the loaded state already resumes at position {position}, so "
                 f"skip_first_batches({self._skipped}) would skip unseen data: leave it out"
             )
         layout = self.layout() if self.reshards else self._source._layout()
-        progress = self._source._begin(layout, loader=False)
+        progress = self._source._begin(layout, cursor)
         runs = self._runs(progress) if self.reshards else self._source._runs(progress)
         return progress, chain(runs, self._finish(progress.plan))
 

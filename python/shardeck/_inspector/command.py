@@ -94,14 +94,26 @@ def _run(args: argparse.Namespace) -> Run:
             raise ValueError(
                 "--batch-size, --full-batches and --strided do not apply to token batches"
             )
-        if saved and saved.bookmark and saved.bookmark.end and order.steps_per_epoch is None:
-            raise ValueError("this run fixed the length of its epochs: pass --steps-per-epoch")
+        if args.no_pad and order.steps_per_epoch is not None:
+            raise ValueError("--no-pad gives each sample once, so --steps-per-epoch cannot apply")
+        if saved and saved.bookmark:
+            _check_epoch_end(saved.bookmark.end, order.steps_per_epoch, replicas)
         return Run(order, Layout(replicas, 0, 1, tail), saved)
     if args.batch_size is None:
         raise ValueError("steps depend on the batch size: pass --batch-size")
     batch_size = _checks.integer("--batch-size", args.batch_size, 1)
     by_turns = order.by_turns or args.strided
     return Run(order, Layout(replicas, 0, batch_size, tail, "turns" if by_turns else "runs"), saved)
+
+
+def _check_epoch_end(saved: int, steps_per_epoch: int | None, replicas: int) -> None:
+    if not saved and steps_per_epoch is not None:
+        raise ValueError("this run did not fix the length of its epochs: omit --steps-per-epoch")
+    if saved != (steps_per_epoch or 0) * replicas:
+        raise ValueError(
+            f"this run fixed its epochs at {saved:,} batches: pass --steps-per-epoch and "
+            "--world-size with that product"
+        )
 
 
 def _answer(args: argparse.Namespace) -> Answer:

@@ -16,6 +16,8 @@ Answer = dict[str, Any]
 
 # Beyond this an answer is no longer a list to read, and may not fit in memory.
 _MAX_ROWS = 10**7
+# About ten minutes' work.
+_MAX_SAMPLES_TO_PACK = 3 * 10**10
 
 
 class Run:
@@ -34,17 +36,28 @@ class Run:
     def _first_step(self, epoch: int) -> int:
         if not self._varies:
             return epoch * self._pass(0).steps
+        self._check_countable(epoch)
         while len(self._first_steps) <= epoch:
             self._first_steps.append(
                 self._first_steps[-1] + self._pass(len(self._first_steps) - 1).steps
             )
         return self._first_steps[epoch]
 
+    def _check_countable(self, epochs: int) -> None:
+        # An epoch has a fixed cost too, however few its samples.
+        if epochs * max(self.samples.size, 10**5) > _MAX_SAMPLES_TO_PACK:
+            raise ValueError(
+                f"token batches are counted by packing them, and {epochs:,} epochs of "
+                f"{self.samples.size:,} samples would take too long"
+            )
+
     def _epoch_of(self, step: int) -> int:
         if not self._pass(0).has_step(0):
             raise ValueError("an epoch has no steps at this --world-size and --batch-size")
         if not self._varies:
             return step // self._pass(0).steps
+        if not self._pass(0).has_step(step):
+            self._check_countable(step // self._first_step(1))
         return next(
             e for e in itertools.count() if self._pass(e).has_step(step - self._first_step(e))
         )

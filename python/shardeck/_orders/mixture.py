@@ -102,7 +102,10 @@ class Mixture(Order):
                 return self._following(past.followed)
         # Frameworks load without `remix`, so a state that this order has remixed loads again.
         if not remix and self.remixed != self._spliced(past, cut):
-            hint = ". To change weights or append sources, pass remix=True"
+            hint = (
+                ". To change weights or append sources, call load_state_dict with remix=True; "
+                "under a framework, do so before it loads the checkpoint"
+            )
             self.check_same(saved, but=("remixed",), hint=hint)
         kept = len(past.sizes)
         start = self.replace(sizes=self.sizes[:kept], names=self.names and self.names[:kept])

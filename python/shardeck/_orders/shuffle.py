@@ -10,7 +10,7 @@ class Shuffle(Order):
     def __init__(self, size: int, shuffle: bool, seed: int) -> None:
         size = _checks.integer("size", size)
         super().__init__(size, size, seed)
-        self.shuffled = _checks.flag("shuffle", shuffle)
+        self.shuffled = _checks.flag("shuffle", shuffle, may_be_none=True)
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "shuffle", "size": self.size, "shuffle": self.shuffled, "seed": self.seed}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardeck import _checks, _core
 from shardeck._checks import MAX_SIZE, Indices, show
@@ -13,6 +14,8 @@ from shardeck._state import Bookmark, Place
 
 # How many evenly spaced lengths the saved state fingerprints. All of them would take a pass.
 _DIGEST_SAMPLES = 256
+# `verify` can afford a run of this many at each of those places.
+_THOROUGH_RUN = 2**16
 
 
 class TokenBatches(Described):
@@ -56,6 +59,13 @@ class TokenBatches(Described):
             "samples": self.samples.describe(),
         }
 
+    def thorough_digest(self) -> str:
+        spacing = max(len(self.lengths) // _DIGEST_SAMPLES + 1, _THOROUGH_RUN)
+        runs = (
+            self.lengths[at : at + _THOROUGH_RUN] for at in range(0, len(self.lengths), spacing)
+        )
+        return digest(np.array([_digest_lengths(run) for run in runs], np.int64))
+
     def windows(self, place: Place) -> "Windows":
         if place.bookmark is not None:
             # Not shared: a bookmark comes from outside, and must not colour other counts.
@@ -77,7 +87,7 @@ class TokenBatches(Described):
         own.check_same(saved, but=("samples",))
         if not isinstance(saved["samples"], dict):
             raise ValueError(f"state's order is damaged: samples is {show(saved['samples'])}")
-        window_len, bookmark = self.budget.window_len, place.bookmark or Bookmark(0, 0, 0)
+        window_len, bookmark = self.budget.window_len, place.bookmark or Bookmark(0, 0, 0, 0)
         if (
             not bookmark.window
             <= bookmark.first_batch
@@ -91,12 +101,20 @@ class TokenBatches(Described):
         samples = self.samples.continuing(saved["samples"], place.epoch, cut, remix)
         if not place.position:
             return samples, Place(place.epoch)
-        if bookmark.end:
-            return samples, place._replace(finished=place.position == bookmark.end)
-        place = place._replace(bookmark=bookmark)
-        batches = self.replace(samples=samples).windows(place).count(place.position + 1)
-        _checks.integer("state's position", place.position, 0, batches)
-        return samples, place._replace(finished=place.position == batches)
+        if place.bookmark is None:
+            raise ValueError(f"state's position is {place.position}, but its order has no bookmark")
+        windows = self.replace(samples=samples).windows(place)
+        if windows.digest(bookmark.window) != bookmark.digest:
+            raise ValueError(
+                "state belongs to another order: its bookmark does not match these lengths"
+            )
+        end = bookmark.end or windows.count(place.position + 1)
+        _checks.integer("state's position", place.position, 0, end)
+        return samples, place._replace(finished=place.position == end)
+
+
+def _digest_lengths(lengths: NDArray[Any]) -> int:
+    return _core.digest(lengths.astype(np.int64).view(np.uint64)) >> 1
 
 
 class Window(NamedTuple):
@@ -127,6 +145,7 @@ class Windows:
         if bookmark is not None and bookmark.window:
             self._starts.append((bookmark.first_batch, bookmark.window))
         self._packed: dict[int, Window] = {}
+        self._digests: dict[int, int] = {}
 
     def count(self, limit: int = MAX_SIZE) -> int:
         """How many batches there are, counting no further than `limit`."""
@@ -141,6 +160,11 @@ class Windows:
 
     def holding(self, batch: int) -> Window:
         return self._pack(*self.start_of(batch))
+
+    def digest(self, window: int) -> int:
+        if window not in self._digests:
+            self._digests = {window: _digest_lengths(self._lengths[self._indices(window)])}
+        return self._digests[window]
 
     def batches_with(self, index: int) -> Iterator[int]:
         """The number of each batch that holds a sample."""
@@ -166,12 +190,18 @@ class Windows:
                 return first, window
             at += 1
 
+    def _indices(self, window: int) -> Indices:
+        samples, size = self._samples, self._budget.window_len
+        start = window * size
+        return samples.at(self.epoch).slice(start, 1, min(size, samples.size - start))
+
     def _pack(self, first: int, window: int) -> Window:
         if window not in self._packed:
-            samples, size = self._samples, self._budget.window_len
-            start = window * size
-            indices = samples.at(self.epoch).slice(start, 1, min(size, samples.size - start))
-            lengths = self._lengths[indices].astype(np.int64, copy=False)
+            samples, indices = self._samples, self._indices(window)
+            lengths = self._lengths[indices]
+            if lengths.dtype == np.uint64:  # so that a huge one is not reported as negative
+                lengths = lengths.clip(max=MAX_SIZE)
+            lengths = lengths.astype(np.int64, copy=False)
             epoch = self.epoch if samples.shuffled else 0
             batches = self._budget.pack(indices, lengths, samples.seed_bits, epoch, window)
             if len(self._packed) == 4:

@@ -1,6 +1,5 @@
 """What all samplers share: dealing an order to ranks, behind torch's interface."""
 
-import copy
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -8,10 +7,11 @@ import torch.utils.data
 
 from shardeck import _checks
 from shardeck._checks import Indices
-from shardeck._cursor import Cursor, Progress
-from shardeck._iterator import PassIterator
+from shardeck._cursor import Cursors
+from shardeck._iterator import PassIterator, iterate
 from shardeck._orders.base import Order
 from shardeck._passes import Layout, SamplePass, tail_of
+from shardeck._progress import Progress
 from shardeck._source import Source
 from shardeck._topology import Topology
 
@@ -33,8 +33,8 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
     ) -> None:
         self._order = order
         self._topology = Topology(num_replicas, rank, group)
-        self._cursor = Cursor()
-        self.drop_last = _checks.flag("drop_last", drop_last)
+        self._cursors = Cursors.new()
+        self.drop_last = _checks.flag("drop_last", drop_last, may_be_none=True)
         self.pad = _checks.flag("pad", pad)
         tail_of(drop_last=self.drop_last, pad=self.pad)
         self.dataset: Any = order.dataset_size
@@ -52,11 +52,11 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
     @property
     def epoch(self) -> int:
         """The epoch of the pass under way, or else of the next one."""
-        return self._cursor.epoch
+        return self._cursors.own.epoch
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
-        self._cursor.set_epoch(self._order.check_epoch(epoch), loader=False)
+        self._cursors.set_epoch(self._order.check_epoch(epoch))
 
     @property
     def seed(self) -> int:
@@ -95,12 +95,12 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
         return plan.indices(span.start, len(span))
 
     def __iter__(self) -> PassIterator:
-        return PassIterator.over(self)
+        return iterate(self)
 
     def __copy__(self: _Self) -> _Self:
         # torch's sampler holds its epoch by value, so a copy must not share the cursor.
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _cursor=copy.copy(self._cursor))
+        vars(twin).update(vars(self), _cursors=self._cursors.snapshot(), _recent=())
         return twin
 
     def __repr__(self) -> str:
@@ -133,7 +133,7 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
     def _change_order(self, **changes: Any) -> None:
         if all(getattr(self._order, name) == value for name, value in changes.items()):
             return
-        self._cursor.forget_order(changes)
+        self._cursors.forget_order(changes)
         self._order = self._order.replace(**changes)
 
     def _check_data_unchanged(self) -> None:

@@ -21,21 +21,27 @@ class EvaluationLoader(PreparedLoader):
         return super()._layout()._replace(tail="fill")
 
     def _index_batches(self, plan: Pass) -> Iterator[list[int]]:
-        return (batch[: plan.real_rows(step)] or batch for step, batch in enumerate(plan.batches()))
+        batches = enumerate(super()._index_batches(plan))
+        return (batch[: plan.real_rows(step)] or batch for step, batch in batches)
 
-    def gather_real_rows(self, values: Any, *, as_objects: bool) -> Any:
-        """The current step's rows from every rank, without padding or peers' copies."""
-        real, shard = self.batch_num_real, self.sampler.rank
-        if as_objects and not isinstance(values, torch.Tensor):
-            shares = dict(gather_object([(shard, list(values)[:real])]))
+    def gather_real_rows(self, values: Any, *, as_objects: bool, loss_repeats: int) -> Any:
+        """The current step's rows from every rank, without padding or peers' copies.
+
+        A model may return any number of rows for a sample, so a batch is kept or dropped whole.
+        """
+        if as_objects and isinstance(values, list):
+            shares = dict(gather_object([(self.sampler.rank, values * bool(self.batch_num_real))]))
             return [row for shard in sorted(shares) for row in shares[shard]]
-        return recursively_apply(self._gather_tensor, values, error_on_other_type=True)
+        return recursively_apply(
+            self._gather_tensor, values, error_on_other_type=True, loss_repeats=loss_repeats
+        )
 
-    def _gather_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
-        accelerator, real = self._accelerator, self.batch_num_real
-        # The Trainer repeats a loss to its own batch size. Other lengths are not a row a sample.
-        rows = torch.atleast_1d(tensor)
-        rows = rows[:real] if len(rows) <= (self.total_batch_size or 0) or not real else rows
+    def _gather_tensor(self, tensor: torch.Tensor, loss_repeats: int) -> torch.Tensor:
+        accelerator, real, rows = self._accelerator, self.batch_num_real, torch.atleast_1d(tensor)
+        # The Trainer repeats a loss to the full batch size, however short the batch.
+        is_loss = rows.shape == (loss_repeats,) and rows.is_floating_point()
+        if not real or (is_loss and rows.allclose(rows[0], 0, 0, equal_nan=True)):
+            rows = rows[:real]
         own = torch.tensor([[self.sampler.rank, len(rows)]], device=rows.device)
         shares = accelerator.gather(own).tolist()
         longest = max(count for _, count in shares)

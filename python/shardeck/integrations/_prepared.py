@@ -2,6 +2,7 @@
 
 import copy
 import weakref
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch.utils.data
@@ -14,6 +15,7 @@ from shardeck._hosts import callers
 from shardeck._hosts.accelerate import rows_to_keep
 from shardeck._loader import DataLoader
 from shardeck._loader_iterator import LoaderIterator
+from shardeck._passes import Pass
 from shardeck._samplers.base import Sampler
 
 _WORKER_SETTINGS = (
@@ -77,6 +79,11 @@ class PreparedLoader(DataLoader[Any]):
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
         return _PreparedIterator(self)
 
+    def _index_batches(self, plan: Pass) -> Iterator[list[int]]:
+        if hasattr(self.dataset, "set_epoch"):  # as accelerate's own loader does
+            self.dataset.set_epoch(plan.start.epoch)
+        return super()._index_batches(plan)
+
 
 def batches_of(loader: Any) -> BatchSource:
     """The shardeck batch sampler that a loader has, or that its arguments amount to."""
@@ -85,6 +92,8 @@ def batches_of(loader: Any) -> BatchSource:
             return loader.batch_sampler
         if isinstance(loader.sampler, Sampler) and loader.batch_size is not None:
             return DistributedBatchSampler(loader.sampler, loader.batch_size, loader.drop_last)
+        if isinstance(loader.sampler, Sampler | BatchSource):
+            raise ValueError("batch_size=None is not supported: pass batches as batch_sampler=")
     raise TypeError(
         "loader must be a shardeck.DataLoader, or a torch DataLoader over a shardeck sampler, "
         f"that accelerate has not prepared; got {show(loader)}"

@@ -29,9 +29,9 @@ def prepare(
     checkpoint = _checks.flag("checkpoint", checkpoint)
     if isinstance(loader, _prepared.PreparedLoader):
         return loader
-    prepared: DataLoader[Any]
     prepared = _prepared.PreparedLoader.build(accelerator, loader, _prepared.batches_of(loader))
-    if accelerator.prepare_data_loader(prepared) is not prepared:
+    returned: object = accelerator.prepare_data_loader(prepared)
+    if returned is not prepared:
         raise RuntimeError("this version of accelerate does not leave a prepared loader alone")
     if checkpoint:
         accelerator.register_for_checkpointing(prepared)

@@ -37,13 +37,13 @@ class ElasticResume(Callback):
             raise TypeError(
                 f"ElasticResume needs one shardeck.DataLoader, got {type(loader).__name__}"
             )
-        counts = fit_loop.epoch_loop.batch_progress.current
-        if not fit_loop.restarting or not counts.ready:
+        counts: Any = fit_loop.epoch_loop.batch_progress.current
+        if not fit_loop.restarting or not counts.processed:
             return
-        if fit_loop.epoch_loop.batch_progress.is_last_batch:
+        if fit_loop.epoch_loop.batch_progress.is_last_batch and counts.processed == counts.ready:
             done = int(trainer.num_training_batches)
         else:
             done = loader._steps_done()
-        shift = done - counts.ready
+        shift = done - counts.processed
         for name, count in counts.state_dict().items():
             setattr(counts, name, count + shift)

@@ -12,6 +12,7 @@ from shardeck._checks import show
 from shardeck._loader import DataLoader
 from shardeck._samplers.base import Sampler
 from shardeck._samplers.distributed import DistributedSampler
+from shardeck._state import Place
 from shardeck.integrations._evaluation import EvaluationLoader
 from shardeck.integrations._prepared import PreparedLoader
 
@@ -118,7 +119,9 @@ class TrainerMixin(_Base):
         if not isinstance(dataloader, EvaluationLoader):
             return super().evaluation_loop(dataloader, *args, **kwargs)
         self.gather_function = functools.partial(
-            dataloader.gather_real_rows, as_objects=self.args.eval_use_gather_object
+            dataloader.gather_real_rows,
+            as_objects=self.args.eval_use_gather_object,
+            loss_repeats=self.args.eval_batch_size,
         )
         # Averaged across devices, a batch's loss would depend on the other ranks' padding.
         averaged, self.args.average_tokens_across_devices = (
@@ -176,7 +179,12 @@ class _KeepPosition(transformers.TrainerCallback):
         epoch, updates = divmod(state.global_step, max(math.ceil(len(loader) / accumulation), 1))
         escape = "or set ignore_data_skip=True to start the epoch over"
         if not state.global_step:
-            loader.set_epoch(0)
+            if loader._cursor.resuming not in (None, Place(0)) or loader._steps_done():
+                raise ValueError(
+                    "train_sampler holds a loaded or sought position, but training starts at "
+                    "step 0: pass resume_from_checkpoint, or build a new sampler"
+                )
+            loader.sampler._cursors.seek(Place(0))
         elif _STATE_KEY in state.stateful_callbacks:
             loader.load_state_dict(state.stateful_callbacks[_STATE_KEY])
         else:
@@ -189,5 +197,6 @@ class _KeepPosition(transformers.TrainerCallback):
             raise ValueError(
                 f"the Trainer resumes at epoch {epoch}, batch {updates * accumulation}, but the "
                 f"data at epoch {data[0]}, batch {data[1]}: keep the global batch size (processes "
-                f"x batch size x accumulation) as it was, {escape}"
+                f"x batch size x accumulation) as it was, and under drop_last or with token "
+                f"batches the accumulation too, {escape}"
             )

@@ -1,0 +1,83 @@
+"""How much of a pass has been handed out."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from shardeck._checks import MAX_SIZE, Indices
+from shardeck._passes import Pass
+from shardeck._state import Place
+
+
+class Progress:
+    def __init__(self, plan: Pass, era: object, interrupted: "Progress | None") -> None:
+        self.plan, self.era = plan, era
+        #: The pass that was under way when this one began. This one may be a peek in its middle.
+        self.interrupted = interrupted
+        #: Steps handed out, counting all of the chunk in hand.
+        self.steps = 0
+        #: Whether the consumer has asked for more than there is.
+        self.exhausted = False
+        #: Whether its iterator can still go on.
+        self.is_open = True
+        self._chunk: Iterator[int] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is a snapshot, since the iterator stays behind."""
+        stopped = {"steps": self.taken, "is_open": False, "interrupted": None, "_chunk": None}
+        return vars(self) | stopped
+
+    def hand_out(self, indices: Indices) -> Iterator[int]:
+        """An iterator over single samples that runs no Python, yet can tell how far it is."""
+        chunk = array("q")
+        chunk.frombytes(indices.data.cast("B"))
+        self.steps += len(chunk)
+        self._chunk = iter(chunk)
+        return self._chunk
+
+    def _unread(self) -> tuple["array[int]", int]:
+        reduced: Any = self._chunk.__reduce__() if self._chunk else ()
+        if len(reduced) < 3:  # a spent iterator has let go of its array
+            return array("q"), 0
+        _, (chunk,), read = reduced
+        return chunk, len(chunk) - read
+
+    def take_back_chunk(self) -> None:
+        """Ends the chunk in hand, so that the iterator's next step runs Python again."""
+        chunk, unread = self._unread()
+        del chunk[len(chunk) - unread :]
+        self.steps -= unread
+
+    def close(self) -> "Progress":
+        """Notes that the iterator is gone. Returns the pass that it was a peek in, or itself."""
+        outer, self.interrupted, self.is_open = self.interrupted, None, False
+        # An open pass that is behind this one is itself an old peek, which someone has kept.
+        is_peek = outer and outer.is_open and not self.exhausted and outer._rows >= self._rows
+        return outer if outer and is_peek else self
+
+    @property
+    def taken(self) -> int:
+        return self.steps - self._unread()[1]
+
+    @property
+    def _rows(self) -> int:
+        return self.taken * self.plan.layout.batch_size
+
+    @property
+    def finished(self) -> bool:
+        return self.exhausted or not self.plan.has_step(self.taken)
+
+    @property
+    def place(self) -> Place:
+        # With pad=False, a rank can run out a step before the others.
+        return self.plan.place_after(MAX_SIZE if self.exhausted else self.taken)
+
+
+def last_whole(passes: Sequence[Progress]) -> Progress | None:
+    return next((progress for progress in reversed(passes) if progress.finished), None)
+
+
+def worth_keeping(passes: Sequence[Progress]) -> list[Progress]:
+    """The passes that are, or may yet become, the last whole one."""
+    whole = last_whole(passes)
+    return [progress for progress in passes if progress.is_open or progress is whole]
