@@ -1,40 +1,25 @@
 //! Run-time choice of an instruction set.
 //!
-//! A kernel is plain Rust over fixed-width arrays. Each back end compiles that same code with
-//! other target features, so all of them give the same bits.
+//! A kernel is written once. Each back end compiles it with other target features and vectors, and
+//! all of them give the same bits.
 
 use std::sync::OnceLock;
 
 use crate::{Error, Result};
 
+mod lanes;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub(crate) use lanes::{Lanes, Plain};
+
 /// Work whose inner loops vectorise.
 pub(crate) trait Kernel {
-    /// Implementations must be `#[inline(always)]` to inherit the caller's target features.
-    fn run<const N: usize>(self, lanes: impl Lanes<N>);
-}
-
-/// `N` 32-bit lanes: enough vectors in flight to hide the latency of a chain of multiplies.
-pub(crate) trait Lanes<const N: usize>: Copy {
-    /// Keeps the high half of each lane's product with `factor`.
+    /// `N` is how many vectors to keep in flight, to hide the latency of a chain of multiplies.
     ///
-    /// This is the one operation that the compiler vectorises badly on x86-64: it shuffles every
-    /// vector out to 64-bit lanes and back.
-    #[inline(always)]
-    fn scale(self, lanes: &mut [u32; N], factor: u32) {
-        for lane in lanes {
-            *lane = ((u64::from(*lane) * u64::from(factor)) >> 32) as u32;
-        }
-    }
+    /// Implementations must be `#[inline(always)]` to inherit the caller's target features.
+    fn run<const N: usize, L: Lanes>(self, lanes: L);
 }
-
-/// Whatever the compiler makes of the target's baseline: NEON on Arm, SSE2 on x86-64.
-#[derive(Clone, Copy)]
-pub(crate) struct Plain;
-
-impl<const N: usize> Lanes<N> for Plain {}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Isa {
@@ -89,8 +74,8 @@ impl Backend {
 
     pub(crate) fn run(self, kernel: impl Kernel) {
         match self.0 {
-            Isa::Scalar => kernel.run::<1>(Plain),
-            Isa::Portable => kernel.run::<32>(Plain),
+            Isa::Scalar => kernel.run::<1, _>(Plain),
+            Isa::Portable => kernel.run::<32, _>(Plain),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2(isa) => isa.run(kernel),
             #[cfg(target_arch = "x86_64")]

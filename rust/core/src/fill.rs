@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 use std::thread;
 
+use crate::backend::{Backend, Kernel, Lanes};
 use crate::error::check_bound;
 use crate::{Error, Order, Poll, Result};
 
@@ -38,10 +39,24 @@ impl Positions for Progression {
     }
 }
 
-pub(crate) fn write_progression(mut position: u64, step: u64, out: &mut [u64]) {
-    for slot in out {
-        *slot = position;
-        position = position.wrapping_add(step);
+pub(crate) fn write_progression(start: u64, step: u64, out: &mut [u64]) {
+    Backend::active().run(ProgressionKernel { start, step, out });
+}
+
+struct ProgressionKernel<'a> {
+    start: u64,
+    step: u64,
+    out: &'a mut [u64],
+}
+
+impl Kernel for ProgressionKernel<'_> {
+    #[inline(always)]
+    fn run<const N: usize, L: Lanes>(self, _: L) {
+        let mut position = self.start;
+        for slot in self.out {
+            *slot = position;
+            position = position.wrapping_add(self.step);
+        }
     }
 }
 

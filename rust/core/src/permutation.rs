@@ -10,6 +10,8 @@ use crate::key::{Key, Purpose};
 use crate::{Order, Poll, Result};
 
 const MAX_ROUND_PAIRS: usize = 16;
+/// The most values that any back end takes at a time.
+const MAX_BLOCK: usize = 128;
 
 /// A seeded bijection on `0..n`.
 #[derive(Clone, Debug)]
@@ -56,7 +58,7 @@ impl Permutation {
     /// The value at `position`, which must be below n.
     pub(crate) fn at(&self, position: u64) -> u64 {
         let mut value = [position];
-        self.walk(Plain, &mut value);
+        self.walk::<1, _>(Plain, &mut value);
         value[0]
     }
 
@@ -65,11 +67,8 @@ impl Permutation {
     }
 
     #[inline(always)]
-    fn walk<const N: usize>(&self, lanes: impl Lanes<N>, values: &mut [u64; N]) {
-        self.encipher(lanes, values);
-        // Values stay below 2**63, so the sign of a difference is a cheap vector comparison.
-        let all_inside = values.iter().fold(u64::MAX, |all, v| all & v.wrapping_sub(self.n));
-        if all_inside >> 63 == 0 {
+    fn walk<const N: usize, L: Lanes>(&self, lanes: L, values: &mut [u64]) {
+        if self.encipher::<N, L>(lanes, values) {
             self.walk_strays(values);
         }
     }
@@ -78,71 +77,82 @@ impl Permutation {
     fn walk_strays(&self, values: &mut [u64]) {
         for value in values {
             while *value >= self.n {
-                self.encipher(Plain, std::array::from_mut(value));
+                self.encipher::<1, _>(Plain, std::slice::from_mut(value));
             }
         }
     }
 
+    /// Enciphers `N` vectors' worth of values, and says whether any may have landed past the end.
+    ///
+    /// Each stage runs over all the vectors before the next starts. Left to itself, the compiler
+    /// finishes one vector's chain of multiplies first, and the CPU waits on their latency.
     #[inline(always)]
-    fn encipher<const N: usize>(&self, lanes: impl Lanes<N>, values: &mut [u64; N]) {
-        let (bits, radix) = (self.low_bits, self.high_radix);
-        let mask = u32::MAX >> (32 - bits);
-        let low_step = |high, key| scramble(high, key) >> (32 - bits);
-        // Reduces a sum below 2 x radix, which is at most 2**32, without a branch.
-        let reduce = |sum: u32| sum.min(sum.wrapping_sub(radix));
-
-        let (mut low, mut high) = ([0u32; N], [0u32; N]);
-        for lane in 0..N {
-            low[lane] = values[lane] as u32 & mask;
-            high[lane] = (values[lane] >> bits) as u32;
+    fn encipher<const N: usize, L: Lanes>(&self, lanes: L, values: &mut [u64]) -> bool {
+        let (bits, values) = (self.low_bits, &mut values[..N * L::WIDTH]);
+        let (mask, radix) = (lanes.splat(u32::MAX >> (32 - bits)), lanes.splat(self.high_radix));
+        let (mut low, mut high) = ([mask; N], [mask; N]);
+        for at in 0..N {
+            (low[at], high[at]) = lanes.split(&values[at * L::WIDTH..][..L::WIDTH], bits);
+            low[at] = lanes.and(low[at], mask);
         }
         let round_keys = &self.round_keys[..self.round_pairs];
         if self.inverted {
             for &[high_key, low_key] in round_keys.iter().rev() {
-                for lane in 0..N {
-                    low[lane] = low[lane].wrapping_sub(low_step(high[lane], low_key)) & mask;
+                let mixed = scramble(lanes, high, low_key);
+                for at in 0..N {
+                    let step = lanes.shift_right(mixed[at], 32 - bits);
+                    low[at] = lanes.and(lanes.sub(low[at], step), mask);
                 }
-                let steps = high_steps(lanes, &low, high_key, radix);
-                for lane in 0..N {
-                    high[lane] = reduce(high[lane] + (radix - steps[lane]));
+                let mixed = scramble(lanes, low, high_key);
+                for at in 0..N {
+                    let step = lanes.sub(radix, lanes.scale(mixed[at], self.high_radix));
+                    high[at] = add_modulo(lanes, high[at], step, radix);
                 }
             }
         } else {
             for &[high_key, low_key] in round_keys {
-                let steps = high_steps(lanes, &low, high_key, radix);
-                for lane in 0..N {
-                    high[lane] = reduce(high[lane] + steps[lane]);
-                    low[lane] = low[lane].wrapping_add(low_step(high[lane], low_key)) & mask;
+                let mixed = scramble(lanes, low, high_key);
+                for at in 0..N {
+                    let step = lanes.scale(mixed[at], self.high_radix);
+                    high[at] = add_modulo(lanes, high[at], step, radix);
+                }
+                let mixed = scramble(lanes, high, low_key);
+                for at in 0..N {
+                    let step = lanes.shift_right(mixed[at], 32 - bits);
+                    low[at] = lanes.and(lanes.add(low[at], step), mask);
                 }
             }
         }
-        for lane in 0..N {
-            values[lane] = u64::from(high[lane]) << bits | u64::from(low[lane]);
+        let mut highest = high[0];
+        for at in 0..N {
+            lanes.join(low[at], high[at], bits, &mut values[at * L::WIDTH..][..L::WIDTH]);
+            highest = lanes.max(highest, high[at]);
         }
+        lanes.contains(highest, self.high_radix - 1)
     }
 }
 
 /// The round function. Only its high bits are well mixed, and only they are used.
 #[inline(always)]
-fn scramble(half: u32, key: u32) -> u32 {
-    let x = (half ^ key).wrapping_mul(0x85EB_CA6B);
-    (x ^ (x >> 15)).wrapping_mul(0xC2B2_AE35)
+fn scramble<const N: usize, L: Lanes>(
+    lanes: L,
+    mut halves: [L::Vector; N],
+    key: u32,
+) -> [L::Vector; N] {
+    for x in &mut halves {
+        *x = lanes.mul(lanes.xor(*x, lanes.splat(key)), lanes.splat(0x85EB_CA6B));
+    }
+    for x in &mut halves {
+        *x = lanes.mul(lanes.xor(*x, lanes.shift_right(*x, 15)), lanes.splat(0xC2B2_AE35));
+    }
+    halves
 }
 
-/// Each low half, scrambled and scaled into `0..radix`.
+/// For a sum below 2 x radix, which is at most 2**32. It has no branch.
 #[inline(always)]
-fn high_steps<const N: usize>(
-    lanes: impl Lanes<N>,
-    low: &[u32; N],
-    key: u32,
-    radix: u32,
-) -> [u32; N] {
-    let mut steps = [0; N];
-    for lane in 0..N {
-        steps[lane] = scramble(low[lane], key);
-    }
-    lanes.scale(&mut steps, radix);
-    steps
+fn add_modulo<L: Lanes>(lanes: L, a: L::Vector, b: L::Vector, radix: L::Vector) -> L::Vector {
+    let sum = lanes.add(a, b);
+    lanes.min(sum, lanes.sub(sum, radix))
 }
 
 struct MapKernel<'a> {
@@ -152,17 +162,18 @@ struct MapKernel<'a> {
 
 impl Kernel for MapKernel<'_> {
     #[inline(always)]
-    fn run<const N: usize>(self, lanes: impl Lanes<N>) {
-        let (blocks, rest) = self.positions.as_chunks_mut::<N>();
-        for block in blocks {
-            self.permutation.walk(lanes, block);
+    fn run<const N: usize, L: Lanes>(self, lanes: L) {
+        let mut blocks = self.positions.chunks_exact_mut(N * L::WIDTH);
+        for block in &mut blocks {
+            self.permutation.walk::<N, L>(lanes, block);
         }
+        let rest = blocks.into_remainder();
         if rest.len() <= 2 {
             rest.iter_mut().for_each(|value| *value = self.permutation.at(*value));
         } else {
-            let mut block = [rest[0]; N];
+            let block = &mut [rest[0]; MAX_BLOCK][..N * L::WIDTH];
             block[..rest.len()].copy_from_slice(rest);
-            self.permutation.walk(lanes, &mut block);
+            self.permutation.walk::<N, L>(lanes, block);
             rest.copy_from_slice(&block[..rest.len()]);
         }
     }

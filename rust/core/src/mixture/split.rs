@@ -77,7 +77,7 @@ pub(super) struct RouteKernel<'a>(pub Split, pub &'a mut [u64]);
 
 impl Kernel for RouteKernel<'_> {
     #[inline(always)]
-    fn run<const N: usize>(self, _: impl Lanes<N>) {
+    fn run<const N: usize, L: Lanes>(self, _: L) {
         let Self(split, positions) = self;
         for t in positions {
             *t = split.route(*t);
