@@ -1,6 +1,7 @@
 """`python -m benches [group ...]` prints a Markdown table. It needs Linux."""
 
 import argparse
+import gc
 import importlib
 import platform
 from pathlib import Path
@@ -27,6 +28,7 @@ def main() -> None:
     rows = []
     for group in args.groups or GROUPS:
         module = importlib.import_module(f"benches.{group}")
+        gc.collect()
         with cores(1):
             for row in module.rows():
                 ours, peer = (f"{figure(value)} {row.unit}" for value in (row.ours, row.peer))

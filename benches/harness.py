@@ -1,6 +1,5 @@
 """Timing, and the rows of the results table."""
 
-import gc
 import math
 import os
 import time
@@ -65,7 +64,6 @@ def drain(items: Iterable[object]) -> None:
 def cores(count: int) -> Iterator[None]:
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, ALL_CORES[:count])
-    gc.collect()
     try:
         yield
     finally:

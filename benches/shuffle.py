@@ -64,16 +64,14 @@ def bulk() -> Iterator[Row]:
         ):
             yield Row(f"{measure}, {backend} back end", time / N * 1e9, *peer)
     if len(ALL_CORES) > 1:
-        with cores(2):
-            (two,) = seconds(lambda: permutation[:])
-        yield Row(
-            "The same fill on two cores",
-            two / N * 1e9,
-            ours / N * 1e9,
-            "ns/index",
-            "one core",
-            faster=1.6,
-        )
+
+        def fill_on(count: int) -> None:
+            with cores(count):
+                permutation[:]
+
+        times = seconds(lambda: fill_on(2), lambda: fill_on(1), repeats=15)
+        each = (time / N * 1e9 for time in times)
+        yield Row("The same fill on two cores", *each, "ns/index", "one core", faster=1.6)
 
 
 def epochs() -> Iterator[Row]:
