@@ -63,11 +63,11 @@ def batch_cost() -> Iterator[Row]:
 
 def loader() -> Iterator[Row]:
     for size in (32, 256):
-        steps = 10_000
+        steps = 2_000
         dataset = range(size * steps)  # the cheapest dataset, so that nothing hides our cost
         ours = shardeck.DataLoader(dataset, size, shuffle=True)
         theirs = torch.utils.data.DataLoader(dataset, batch_sampler=list(ours.batch_sampler))
-        times = seconds(partial(drain, ours), partial(drain, theirs), repeats=9)
+        times = seconds(partial(drain, ours), partial(drain, theirs), repeats=50)
         peer = "torch's, over a ready-made list"
         yield Row(
             f"Loader, B = {size}",

@@ -97,14 +97,19 @@ fn for_each_chunk(
     poll: Poll,
     work: impl Fn(u64, &mut [u64]) + Sync,
 ) -> Result<()> {
-    let run = |(task, slots): (usize, &mut [u64])| {
-        let firsts = (task * TASK_LEN..).step_by(chunk_len);
+    let run = |(start, slots): (usize, &mut [u64])| {
+        let firsts = (start..).step_by(chunk_len);
         firsts
             .zip(slots.chunks_mut(chunk_len))
             .for_each(|(first, chunk)| work(first as u64, chunk));
     };
     let helpers = threads.min(out.len() / TASK_LEN).saturating_sub(1);
-    let tasks = Mutex::new(Some(out.chunks_mut(TASK_LEN).enumerate()));
+    // Two threads that touch one fresh huge page both wait for it to be zeroed, so tasks end
+    // where pages do.
+    let to_boundary = out.as_ptr().align_offset(TASK_LEN * size_of::<u64>());
+    let (head, rest) = out.split_at_mut(if helpers == 0 { 0 } else { to_boundary % TASK_LEN });
+    let rest = (head.len()..).step_by(TASK_LEN).zip(rest.chunks_mut(TASK_LEN));
+    let tasks = Mutex::new(Some(std::iter::once((0, head)).chain(rest)));
     let take = || tasks.lock().ok()?.as_mut()?.next();
     thread::scope(|scope| {
         for _ in 0..helpers {
