@@ -230,8 +230,7 @@ class TokenPass(Pass):
         return step < self._deal(step + 1).steps
 
     def batch(self, step: int) -> list[int]:
-        number, _ = self._number(step)
-        return next(self.windows.holding(number).batches([number]))
+        return self.windows.batch(self._number(step)[0])
 
     def batches(self) -> Iterator[list[int]]:
         return chain.from_iterable(self._runs_of_batches())
@@ -250,7 +249,8 @@ class TokenPass(Pass):
             yield window.batches(numbers)
 
     def real_rows(self, step: int) -> int:
-        return len(self.batch(step)) if self._number(step)[1] else 0
+        number, is_real = self._number(step)
+        return len(self.windows.batch(number)) if is_real else 0
 
     def rows_before_padding(self) -> int:
         size, replicas = self._size(MAX_SIZE), self.layout.replicas
@@ -258,7 +258,7 @@ class TokenPass(Pass):
         real = range(last_step, self.windows.count(size))
         if not self.steps or self.layout.tail != "pad" or len(real) >= replicas:
             return 0
-        return sum(len(next(self.windows.holding(number).batches([number]))) for number in real)
+        return sum(len(self.windows.batch(number)) for number in real)
 
     def rows(self) -> Rows:
         positions, indices, with_padding = [], [], 0

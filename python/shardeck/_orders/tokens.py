@@ -161,6 +161,9 @@ class Windows:
     def holding(self, batch: int) -> Window:
         return self._pack(*self.start_of(batch))
 
+    def batch(self, number: int) -> list[int]:
+        return next(self.holding(number).batches([number]))
+
     def digest(self, window: int) -> int:
         if window not in self._digests:
             self._digests = {window: _digest_lengths(self._lengths[self._indices(window)])}
