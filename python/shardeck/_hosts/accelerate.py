@@ -189,6 +189,7 @@ class Wrapper:
         topology.adopt(self._processes, self._process, is_binding=has_mesh)
         option = "dispatch_batches" if self._shard is None else "split_batches"
         self._cuts_batches = self._shard is None or self._split
+        self._batch_size: int | None = getattr(self._batcher, "batch_size", None)
         if self._cuts_batches:
             if topology.resolve() != (self._processes, self._process):
                 raise ValueError(
@@ -196,22 +197,17 @@ class Wrapper:
                     f"sampler has num_replicas={self._sampler.num_replicas}, "
                     f"rank={self._sampler.rank}: leave those out, or turn {option} off"
                 )
-            if not hasattr(self._batcher, "batch_size"):
-                raise ValueError(f"{option}=True cannot cut token batches: turn it off")
-            if self._split and self._batcher.batch_size % self._processes:
-                raise ValueError(
-                    f"split_batches=True cannot split batch_size={self._batcher.batch_size} "
-                    f"among {self._processes} processes"
-                )
+            self._batch_size = share_of(
+                self._batcher, self._processes if self._split else 1, option
+            )
         if self._shard is None and has_mesh:
             raise ValueError("dispatch_batches=True is not supported on a device mesh: turn it off")
 
     def layout(self) -> Layout:
-        batcher = self._batcher
-        if not hasattr(batcher, "batch_size"):
+        size = self._batch_size
+        if size is None:
             return self._source._layout()
-        size = batcher.batch_size // self._processes if self._split else batcher.batch_size
-        layout = self._sampler._batch_layout(size, batcher.drop_last, full_batches=True)
+        layout = self._sampler._batch_layout(size, self._batcher.drop_last, full_batches=True)
         if self._shard is None:  # The dispatcher pads by itself, and trims only its own padding.
             return Layout(1, 0, size * self._processes, "drop" if layout.tail == "drop" else "pad")
         return layout.with_padding_last()
@@ -273,6 +269,18 @@ class Wrapper:
             is_padded = not self.reshards or self._even
             self._loader.remainder = rows_to_keep(plan) if is_padded else 0
         yield from ()
+
+
+def share_of(batcher: Any, processes: int, option: str) -> int:
+    """One process's rows, when `option` cuts each batch among so many."""
+    if not hasattr(batcher, "batch_size"):
+        raise ValueError(f"{option}=True cannot cut token batches: turn it off")
+    size: int = batcher.batch_size
+    if size % processes:
+        raise ValueError(
+            f"split_batches=True cannot split batch_size={size} among {processes} processes"
+        )
+    return size // processes
 
 
 def rows_to_keep(plan: Pass) -> int:

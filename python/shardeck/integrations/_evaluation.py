@@ -24,7 +24,7 @@ class EvaluationLoader(PreparedLoader):
         batches = enumerate(super()._index_batches(plan))
         return (batch[: plan.real_rows(step)] or batch for step, batch in batches)
 
-    def gather_real_rows(self, values: Any, *, as_objects: bool, loss_repeats: int) -> Any:
+    def _gather_real_rows(self, values: Any, *, as_objects: bool, loss_repeats: int) -> Any:
         """The current step's rows from every rank, without padding or peers' copies.
 
         A model may return any number of rows for a sample, so a batch is kept or dropped whole.

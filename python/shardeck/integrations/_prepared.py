@@ -12,7 +12,7 @@ from accelerate.utils import send_to_device
 from shardeck._batching import BatchSource, DistributedBatchSampler
 from shardeck._checks import show
 from shardeck._hosts import callers
-from shardeck._hosts.accelerate import rows_to_keep
+from shardeck._hosts.accelerate import rows_to_keep, share_of
 from shardeck._loader import DataLoader
 from shardeck._loader_iterator import LoaderIterator
 from shardeck._passes import Pass
@@ -33,7 +33,7 @@ class PreparedLoader(DataLoader[Any]):
     _accelerator: Accelerator
 
     @classmethod
-    def build(
+    def _build(
         cls: type[_Self], accelerator: Accelerator, template: Any, batches: BatchSource
     ) -> _Self:
         """A loader with `template`'s dataset and workers, over `batches`."""
@@ -44,7 +44,8 @@ class PreparedLoader(DataLoader[Any]):
             batches = copy.copy(batches)
             batches._padding_last = True
         if accelerator.split_batches:
-            _split(batches)
+            share = share_of(batches, batches.sampler.num_replicas, "split_batches")
+            batches.batch_size = share  # type: ignore[attr-defined]
         settings = {name: getattr(template, name) for name in _WORKER_SETTINGS}
         loader = cls(template.dataset, batch_sampler=batches, **settings)
         loader._accelerator = accelerator
@@ -108,18 +109,6 @@ def _data_parallel(accelerator: Accelerator) -> tuple[int, int]:
     accelerator._dataloaders.pop()
     shard = prepared.batch_sampler
     return (1, 0) if shard is stand_in.batch_sampler else (shard.num_processes, shard.process_index)
-
-
-def _split(batches: BatchSource) -> None:
-    replicas = batches.sampler.num_replicas
-    if not isinstance(batches, DistributedBatchSampler):
-        raise ValueError("split_batches=True cannot cut token batches: turn it off")
-    if batches.batch_size % replicas:
-        raise ValueError(
-            f"split_batches=True cannot split batch_size={batches.batch_size} "
-            f"among {replicas} processes"
-        )
-    batches.batch_size //= replicas
 
 
 class _Status:

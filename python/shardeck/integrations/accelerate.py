@@ -29,7 +29,7 @@ def prepare(
     checkpoint = _checks.flag("checkpoint", checkpoint)
     if isinstance(loader, _prepared.PreparedLoader):
         return loader
-    prepared = _prepared.PreparedLoader.build(accelerator, loader, _prepared.batches_of(loader))
+    prepared = _prepared.PreparedLoader._build(accelerator, loader, _prepared.batches_of(loader))
     returned: object = accelerator.prepare_data_loader(prepared)
     if returned is not prepared:
         raise RuntimeError("this version of accelerate does not leave a prepared loader alone")

@@ -86,7 +86,7 @@ class TrainerMixin(_Base):
             sampler = _check_train_sampler(self._get_train_sampler(stock.dataset))
             drop_last = self.args.dataloader_drop_last
             batches = DistributedBatchSampler(sampler._root, self._train_batch_size, drop_last)
-        return PreparedLoader.build(self.accelerator, stock, batches)
+        return PreparedLoader._build(self.accelerator, stock, batches)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """The loader itself: it was put in its place when training began."""
@@ -110,7 +110,7 @@ class TrainerMixin(_Base):
     def _evaluation_loader(self, stock: Any) -> EvaluationLoader:
         sampler = DistributedSampler(self._settings_of(stock).dataset, shuffle=False)
         batches = DistributedBatchSampler(sampler, self.args.eval_batch_size)
-        loader = EvaluationLoader.build(self.accelerator, stock, batches)
+        loader = EvaluationLoader._build(self.accelerator, stock, batches)
         loader._omits_padding = False
         return loader
 
@@ -119,7 +119,7 @@ class TrainerMixin(_Base):
         if not isinstance(dataloader, EvaluationLoader):
             return super().evaluation_loop(dataloader, *args, **kwargs)
         self.gather_function = functools.partial(
-            dataloader.gather_real_rows,
+            dataloader._gather_real_rows,
             as_objects=self.args.eval_use_gather_object,
             loss_repeats=self.args.eval_batch_size,
         )
