@@ -54,7 +54,9 @@ def test_blocks(sizes, open_blocks, lanes, seed, epoch):
 
 
 @pytest.mark.parametrize("cost", ["padded", "sum"])
-@pytest.mark.parametrize(("size", "longest", "budget"), [(35_000, 300, 900), (50, 9000, 20_000)])
+@pytest.mark.parametrize(
+    ("size", "longest", "budget"), [(35_000, 300, 900), (50, 9000, 20_000), (40_000, 499, 18_000)]
+)
 def test_token_batches(cost, size, longest, budget):
     lengths = np.random.default_rng(0).integers(0, longest, size).tolist()
     sampler = at_epoch(shardeck.DistributedSampler(size, seed=3), 2)

@@ -7,8 +7,10 @@ import hashlib
 import json
 
 import shardeck
+from shardeck._core import Budget
 from shardeck._orders.blocks import Blocks
 from shardeck._orders.mixture import Mixture
+from shardeck._orders.schedule import from_sizes
 from shardeck._orders.shuffle import Shuffle
 from shardeck._orders.tokens import TokenBatches
 from shardeck._orders.weighted import Weighted
@@ -60,9 +62,16 @@ def vectors():
     lengths = [index * index % 499 for index in range(40_000)]
     for cost in ("padded", "sum"):
         orders[f"tokens {cost}"] = TokenBatches(Shuffle(40_000, True, 5), lengths, 1000, cost, None)
+    orders["tokens unshuffled"] = TokenBatches(
+        Shuffle(40_000, False, 5), lengths, 1000, "sum", None
+    )
+    orders["tokens wide"] = TokenBatches(Shuffle(40_000, True, 5), lengths, 18_000, "padded", None)
     for name, order in orders.items():
         batches = plan(order, Layout(1, 0), Place(2)).batches()
         yield name, [batch for _, batch in zip(range(10_000), batches, strict=False)]
+    yield "token windows", [Budget(limit, True).window_len for limit in (1, 2**14 + 1, 2**40)]
+    # A last bit of a weight reaches the mixture's order.
+    yield "weights from sizes", [from_sizes([10**10, 7, 5000], heat) for heat in (1, 3.3)]
 
 
 if __name__ == "__main__":
