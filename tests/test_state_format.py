@@ -9,7 +9,7 @@ from support.processes import TESTS
 from support.streams import LENGTHS, SAMPLERS
 
 import shardeck
-from shardeck._state import VERSION
+from shardeck._base.codec import VERSION
 
 
 def sources():

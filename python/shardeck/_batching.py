@@ -6,8 +6,8 @@ from typing import Any, Literal
 import torch.utils.data
 from numpy.typing import ArrayLike
 
-from shardeck import _checks
-from shardeck._checks import show
+from shardeck._base import checks
+from shardeck._base.checks import show
 from shardeck._hosts import lightning
 from shardeck._iterator import iterate
 from shardeck._orders.tokens import TokenBatches
@@ -30,24 +30,24 @@ class BatchSource(Source):
 
     def __getitem__(self, step: int) -> list[int]:
         """This rank's batch at a step of the whole epoch."""
-        plan, step = self._whole_epoch(), _checks.whole("step", step)
-        if step < 0 or not plan.has_step(min(step, _checks.MAX_SIZE)):
-            step = _checks.subscript("step", step, plan.steps)
+        plan, step = self._whole_epoch(), checks.whole("step", step)
+        if step < 0 or not plan.has_step(min(step, checks.MAX_SIZE)):
+            step = checks.subscript("step", step, plan.steps)
         return plan.batch(step)
 
     def seek(self, step: int) -> None:
         """Starts the next pass at a step of the whole epoch."""
-        layout, step = self._layout(), _checks.whole("step", step)
+        layout, step = self._layout(), checks.whole("step", step)
         # With pad=False the first rank takes the most steps, and all must accept the same ones.
         plan = self._whole_epoch(layout._replace(rank=0))
-        if step < 0 or (step and not plan.has_step(min(step - 1, _checks.MAX_SIZE))):
+        if step < 0 or (step and not plan.has_step(min(step - 1, checks.MAX_SIZE))):
             raise IndexError(f"step {show(step)} is out of range for {plan.steps} steps")
         self.sampler._cursors.seek(plan.place_after(step))
 
     def locate(self, index: int) -> list[tuple[int, int]]:
         """The `(step, rank)` pairs that see a sample in this epoch, as padding too."""
         size = self.sampler._order.dataset_size
-        return self._whole_epoch().locate(_checks.subscript("index", index, size, from_end=False))
+        return self._whole_epoch().locate(checks.subscript("index", index, size, from_end=False))
 
     @property
     def _root(self) -> Sampler:
@@ -108,9 +108,9 @@ class DistributedBatchSampler(BatchSource, torch.utils.data.BatchSampler):
         if self._was_sequential:
             sampler = DistributedSampler(given.data_source, shuffle=False)
         self.sampler = _check_sampler(sampler)
-        self.batch_size = _checks.integer("batch_size", batch_size, 1)
-        self.drop_last = _checks.flag("drop_last", drop_last, may_be_none=True) or sampler.drop_last
-        self.full_batches = _checks.flag("full_batches", full_batches)
+        self.batch_size = checks.integer("batch_size", batch_size, 1)
+        self.drop_last = checks.flag("drop_last", drop_last, may_be_none=True) or sampler.drop_last
+        self.full_batches = checks.flag("full_batches", full_batches)
         tail_of(drop_last=self.drop_last, pad=sampler.pad, full_batches=self.full_batches)
 
     def _layout(self) -> Layout:

@@ -3,10 +3,10 @@
 import copy
 from typing import Any, NamedTuple
 
-from shardeck._checks import warn
+from shardeck._base.checks import warn
 from shardeck._passes import Pass
 from shardeck._progress import Progress
-from shardeck._state import Place
+from shardeck._base.codec import Place
 
 # One restart is a peek at a batch. More is a loop that leaves early.
 _RESTARTS_BEFORE_WARNING = 2

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import torch.utils.data
 
-from shardeck import _checks
+from shardeck._base import checks
 from shardeck._batching import BatchSource
 from shardeck._cursor import Cursor
 from shardeck._hosts import accelerate, fit_loop, lightning
@@ -14,7 +14,7 @@ from shardeck._loader_iterator import LoaderIterator
 from shardeck._passes import Layout, Pass
 from shardeck._progress import Progress
 from shardeck._samplers.base import Sampler
-from shardeck._state import Place
+from shardeck._base.codec import Place
 
 _Sample = TypeVar("_Sample", covariant=True)
 
@@ -55,7 +55,7 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
         rank: int | None = None,
         group: Any = None,
     ) -> None:
-        if not _checks.flag("in_order", in_order):
+        if not checks.flag("in_order", in_order):
             raise ValueError("in_order=False would make the loader's position meaningless")
         given = lightning.unwrap_prediction_batches(batch_sampler)
         # Lightning's `predict` would return padding as predictions.
@@ -194,7 +194,7 @@ class DataLoader(torch.utils.data.DataLoader[_Sample]):
         fit_loop.follow(self)
         cursors, previous = self._batches.sampler._cursors, self._progress
         if previous is not None and cursors.loaders.current not in (None, *self._batches._recent):
-            _checks.warn("two loaders take turns on one sampler's epochs: give each its own")
+            checks.warn("two loaders take turns on one sampler's epochs: give each its own")
         if previous is not None and self.persistent_workers:
             previous.is_open = False
         progress = self._progress = self._batches._begin(self._layout(), cursors.loaders)

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import IterableDataset, SequentialSampler
 
-from shardeck import _checks
+from shardeck._base import checks
 from shardeck._batching import BatchSource, DistributedBatchSampler, refuse_own_iteration
-from shardeck._checks import show, warn
+from shardeck._base.checks import show, warn
 from shardeck._samplers.base import Sampler
 from shardeck._samplers.distributed import DistributedSampler
 
@@ -26,7 +26,7 @@ class Sharding(NamedTuple):
 
     def check_agrees_with(self, sampler: Sampler) -> None:
         for name, ours, theirs in zip(self._fields, self, Sharding.of(sampler), strict=True):
-            is_default = ours is None or (name == "seed" and _checks.seed(ours) == 0)
+            is_default = ours is None or (name == "seed" and checks.seed(ours) == 0)
             if not is_default and ours != theirs:
                 raise ValueError(
                     f"{name}={show(ours)} conflicts with the sampler's {name}={show(theirs)}: "
@@ -94,7 +94,7 @@ def _check_fits(sampler: Sampler, dataset: Any, sharding: Sharding) -> None:
     if not hasattr(dataset, "__getitem__") and not hasattr(dataset, "__getitems__"):
         raise TypeError(f"dataset must support indexing, got {show(dataset)}")
     if hasattr(dataset, "__len__"):
-        covered, size = sampler._order.dataset_size, _checks.size_of("dataset", dataset)
+        covered, size = sampler._order.dataset_size, checks.size_of("dataset", dataset)
         message = f"the sampler covers {covered} samples, but the dataset has {size}"
         if covered > size:
             raise ValueError(message)

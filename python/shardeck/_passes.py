@@ -7,11 +7,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from shardeck import _checks, _core
-from shardeck._checks import MAX_SIZE, Indices
+from shardeck import _core
+from shardeck._base import checks
+from shardeck._base.checks import MAX_SIZE, Indices
 from shardeck._orders.base import Order
 from shardeck._orders.tokens import TokenBatches
-from shardeck._state import Bookmark, Place
+from shardeck._base.codec import Bookmark, Place
 
 Tail: TypeAlias = Literal["pad", "fill", "drop", "uneven"]
 Cut: TypeAlias = Literal["runs", "turns", "turns_then_runs"]
@@ -180,7 +181,7 @@ class SamplePass(Pass):
     def steps_for(self, consumed_samples: Any, handed_out: int) -> int:
         size = self.layout.batch_size
         most = min(handed_out * size, self.deal.slots)
-        consumed = _checks.integer("consumed_samples", consumed_samples, 0, most)
+        consumed = checks.integer("consumed_samples", consumed_samples, 0, most)
         if consumed % size and consumed != self.deal.slots:
             raise ValueError(f"consumed_samples must be whole batches of {size}, got {consumed}")
         return -(-consumed // size)
@@ -200,7 +201,7 @@ class TokenPass(Pass):
         # A resumed epoch keeps its saved end, whatever the new number of ranks.
         saved_end = start.bookmark.end if start.bookmark else 0
         self._end = saved_end or (order.steps_per_epoch or 0) * layout.replicas
-        _checks.integer("steps_per_epoch x num_replicas", self._end)
+        checks.integer("steps_per_epoch x num_replicas", self._end)
         self._end = self._end and max(self._end, start.position)
 
     def _size(self, steps: int) -> int:

@@ -6,8 +6,9 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck import _checks, _core
-from shardeck._checks import Indices
+from shardeck import _core
+from shardeck._base import checks
+from shardeck._base.checks import Indices
 
 _CHUNK = 4096
 
@@ -20,9 +21,9 @@ class Permutation:
     """
 
     def __init__(self, n: int, seed: int = 0, epoch: int = 0) -> None:
-        self._n = _checks.integer("n", n)
-        self._seed = _checks.seed(seed)
-        self._epoch = _checks.integer("epoch", epoch)
+        self._n = checks.integer("n", n)
+        self._seed = checks.seed(seed)
+        self._epoch = checks.integer("epoch", epoch)
         self._key = (self._n, self._seed % 2**64, self._epoch)
         self._order = _core.Order.permutation(*self._key)
 
@@ -51,15 +52,15 @@ class Permutation:
 
     def _look_up(self, order: _core.Order, name: str, at: Any, *, from_end: bool) -> int | Indices:
         if getattr(at, "ndim", int(isinstance(at, list | tuple | range))) == 0:
-            return order.at(_checks.subscript(name, at, self._n, from_end=from_end))
-        places = _checks.array(name, at, integers=True)
+            return order.at(checks.subscript(name, at, self._n, from_end=from_end))
+        places = checks.array(name, at, integers=True)
         if places.size:
             lowest = int(places.min())
             for extreme in (lowest, int(places.max())):
-                _checks.subscript(name, extreme, self._n, from_end=from_end)
+                checks.subscript(name, extreme, self._n, from_end=from_end)
             if lowest < 0:
                 places = places.astype(np.int64) % self._n
-        flat = _checks.native(places, np.int64).reshape(-1).view(np.uint64)
+        flat = checks.native(places, np.int64).reshape(-1).view(np.uint64)
         return order.take(flat).reshape(places.shape)
 
     def __iter__(self) -> Iterator[int]:

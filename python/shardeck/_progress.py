@@ -4,9 +4,9 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from shardeck._checks import MAX_SIZE, Indices
+from shardeck._base.checks import MAX_SIZE, Indices
 from shardeck._passes import Pass
-from shardeck._state import Place
+from shardeck._base.codec import Place
 
 
 class Progress:

@@ -6,15 +6,16 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from shardeck import _checks, _passes, _state
-from shardeck._checks import warn
+from shardeck import _passes
+from shardeck._base import checks, codec
+from shardeck._base.checks import warn
 from shardeck._cursor import Cursor
 from shardeck._hosts import accelerate, lightning
 from shardeck._orders.base import Order
 from shardeck._orders.tokens import TokenBatches
 from shardeck._passes import Layout, Pass
 from shardeck._progress import Progress, worth_keeping
-from shardeck._state import Place
+from shardeck._base.codec import Place
 
 if TYPE_CHECKING:
     from shardeck._samplers.base import Sampler
@@ -70,8 +71,8 @@ class Source:
         """
         order = self._dealt_order
         # Room for a long history of remixes, but not for a state that takes minutes to parse.
-        place, saved = _state.read(state_dict, 2**20 + 1024 * len(order.json))
-        self._root._order, place = order.restore(saved, place, _checks.flag("remix", remix))
+        place, saved = codec.read(state_dict, 2**20 + 1024 * len(order.json))
+        self._root._order, place = order.restore(saved, place, checks.flag("remix", remix))
         self._root._cursors.load(place)
 
     def _save(self, cursor: Cursor, consumed_samples: int | None = None) -> dict[str, Any]:
@@ -81,13 +82,13 @@ class Source:
                 place = place.place
             else:
                 place = place.plan.place_after(place.plan.steps_for(consumed_samples, place.taken))
-        elif consumed_samples is not None and _checks.whole("consumed_samples", consumed_samples):
+        elif consumed_samples is not None and checks.whole("consumed_samples", consumed_samples):
             raise ValueError(f"consumed_samples is {consumed_samples}, but no pass is under way")
         return self._write(place)
 
     def _write(self, place: Place) -> dict[str, Any]:
         _passes.check_unit(self._dealt_order, place)
-        return _state.write(place, self._dealt_order.json)
+        return codec.write(place, self._dealt_order.json)
 
     def _plan(self, layout: Layout, start: Place) -> Pass:
         self._root._check_data_unchanged()

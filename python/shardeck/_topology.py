@@ -8,8 +8,8 @@ from typing import Any
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from shardeck import _checks
-from shardeck._checks import show
+from shardeck._base import checks
+from shardeck._base.checks import show
 
 _MODEL_PARALLEL_NAMES = {
     *("tp", "cp", "sp", "pp", "tensor", "context", "sequence", "pipeline", "model"),
@@ -34,10 +34,10 @@ class Topology:
                 f"got num_replicas={show(num_replicas)}, rank={show(rank)} and a group"
             )
         if num_replicas is not None:
-            num_replicas = _checks.integer("num_replicas", num_replicas, 1)
+            num_replicas = checks.integer("num_replicas", num_replicas, 1)
         if rank is not None:
-            rank = _checks.whole("rank", rank)
-            _check_rank(rank, num_replicas or _checks.MAX_SIZE)
+            rank = checks.whole("rank", rank)
+            _check_rank(rank, num_replicas or checks.MAX_SIZE)
         self.num_replicas, self.rank, self.group = num_replicas, rank, group
         self._fixed: tuple[int, int] | None = None
         if group is not None:

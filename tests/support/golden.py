@@ -15,7 +15,7 @@ from shardeck._orders.shuffle import Shuffle
 from shardeck._orders.tokens import TokenBatches
 from shardeck._orders.weighted import Weighted
 from shardeck._passes import Layout, plan
-from shardeck._state import Place
+from shardeck._base.codec import Place
 
 # Both sides of each change in the round count, and of the 32-bit limits.
 SIZES = [

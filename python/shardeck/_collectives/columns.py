@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 
-from shardeck._checks import show
+from shardeck._base.checks import show
 from shardeck._collectives.exchange import all_bytes
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from shardeck import _checks
-from shardeck._checks import Indices
+from shardeck._base import checks
+from shardeck._base.checks import Indices
 from shardeck._collectives import columns
 from shardeck._collectives.columns import Column, Header
 from shardeck._collectives.reports import Report, agreed_reports, report_on, source_of
@@ -52,7 +52,7 @@ def gather(values: Any, source: Any, *, with_indices: bool = False, pad_value: f
             _Offer(rows, headers, _plain(values)),
             epoch=plan.start.epoch,
             position=plan.start.position,
-            with_indices=_checks.flag("with_indices", with_indices),
+            with_indices=checks.flag("with_indices", with_indices),
             pad_value=float(pad_value),
         )
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from shardeck import _state
-from shardeck._checks import show
+from shardeck._base import codec
+from shardeck._base.checks import show
 from shardeck._collectives.exchange import all_objects, name_ranks
 from shardeck._cursor import Cursor
 from shardeck._loader import DataLoader
@@ -54,7 +54,7 @@ def report_on(plan: Pass, payload: Any = None, **fields: object) -> Report:
 
 def _fingerprint(value: object) -> str:
     """Short text that differs whenever the value does."""
-    text = _state.to_json(value)
+    text = codec.to_json(value)
     return (
         text
         if len(text) <= 60

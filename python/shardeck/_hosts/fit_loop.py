@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from shardeck._checks import warn
+from shardeck._base.checks import warn
 from shardeck._hosts import callers
 from shardeck._hosts.lightning import TRAINER_LOOPS
 

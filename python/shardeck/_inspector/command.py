@@ -7,14 +7,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from shardeck import _checks, _core
+from shardeck import _core
+from shardeck._base import checks
 from shardeck._inspector import numbers
 from shardeck._inspector.numbers import whole
 from shardeck._inspector.orders import order_from
 from shardeck._inspector.questions import Answer, Run
 from shardeck._orders.tokens import TokenBatches
 from shardeck._passes import Layout, tail_of
-from shardeck._tables import format_cell, format_table
+from shardeck._base.tables import format_cell, format_table
 
 
 def _add_order_flags(parser: argparse.ArgumentParser) -> None:
@@ -87,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(args: argparse.Namespace) -> Run:
     order, saved = order_from(args)
-    replicas = _checks.integer("--world-size", args.world_size, 1)
+    replicas = checks.integer("--world-size", args.world_size, 1)
     tail = tail_of(drop_last=args.drop_last, pad=not args.no_pad, full_batches=args.full_batches)
     if isinstance(order, TokenBatches):
         if args.batch_size is not None or args.full_batches or args.strided:
@@ -101,7 +102,7 @@ def _run(args: argparse.Namespace) -> Run:
         return Run(order, Layout(replicas, 0, 1, tail), saved)
     if args.batch_size is None:
         raise ValueError("steps depend on the batch size: pass --batch-size")
-    batch_size = _checks.integer("--batch-size", args.batch_size, 1)
+    batch_size = checks.integer("--batch-size", args.batch_size, 1)
     by_turns = order.by_turns or args.strided
     return Run(order, Layout(replicas, 0, batch_size, tail, "turns" if by_turns else "runs"), saved)
 

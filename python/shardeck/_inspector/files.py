@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck import _state
+from shardeck._base import codec
 
 MAX_BYTES = 2**28
 
@@ -55,7 +55,7 @@ def _parse(path: Path) -> Any:
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    keys = [key for key, _ in pairs if key in _state.KEYS]
+    keys = [key for key, _ in pairs if key in codec.KEYS]
     if "order" in keys and len(set(keys)) < len(keys):
         raise ValueError(f"the key {max(keys, key=keys.count)!r} appears twice")
     return dict(pairs)
@@ -70,7 +70,7 @@ def _states_in(contents: Any) -> dict[str, dict[str, Any]]:
             continue
         seen.add(id(item))
         # Three keys are enough, so that a damaged state is found and its fault named.
-        if isinstance(item, dict) and sum(key in item for key in _state.KEYS) >= 3:
+        if isinstance(item, dict) and sum(key in item for key in codec.KEYS) >= 3:
             found[path.lstrip("/")] = item
         else:
             children = item.items() if isinstance(item, dict) else enumerate(item)
@@ -88,7 +88,7 @@ def read_state(path: Path, key: str | None) -> dict[str, Any]:
     except Exception as error:  # a damaged pickle or archive can raise nearly anything
         raise ValueError(f"{path} cannot be read as JSON or a torch checkpoint: {error}") from None
     if not states:
-        raise ValueError(f"{path} holds no shardeck state, a dict with the keys {_state.KEYS}")
+        raise ValueError(f"{path} holds no shardeck state, a dict with the keys {codec.KEYS}")
     first, *others = states.values()
     if key is None and all(state == first for state in others):
         return first

@@ -3,8 +3,8 @@
 from argparse import Namespace
 from typing import Any
 
-from shardeck import _state
-from shardeck._checks import show
+from shardeck._base import codec
+from shardeck._base.checks import show
 from shardeck._inspector import files
 from shardeck._orders.base import Order
 from shardeck._orders.blocks import Blocks
@@ -12,7 +12,7 @@ from shardeck._orders.mixture import Mixture
 from shardeck._orders.shuffle import Shuffle
 from shardeck._orders.tokens import TokenBatches
 from shardeck._orders.weighted import Weighted
-from shardeck._state import Place
+from shardeck._base.codec import Place
 
 _PARAMETERS = (
     *("size", "no_shuffle", "seed", "sources", "weights", "epoch_size"),
@@ -54,7 +54,7 @@ def order_from(args: Namespace) -> tuple[Order | TokenBatches, Place | None]:
         order = _from_flags(flags)
         flags.check_all_used(f"the other flags describe a {order.describe()['kind']} order")
         return order, None
-    place, saved = _state.read(files.read_state(args.state, flags.get("key")), files.MAX_BYTES)
+    place, saved = codec.read(files.read_state(args.state, flags.get("key")), files.MAX_BYTES)
     try:
         order = _from_description(saved, flags)
     except KeyError as error:

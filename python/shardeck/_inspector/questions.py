@@ -5,12 +5,13 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from shardeck import _checks, _passes
+from shardeck import _passes
+from shardeck._base import checks
 from shardeck._orders.base import Order
 from shardeck._orders.mixture import Mixture
 from shardeck._orders.tokens import TokenBatches
 from shardeck._passes import Layout, Pass, TokenPass
-from shardeck._state import Place
+from shardeck._base.codec import Place
 
 Answer = dict[str, Any]
 
@@ -74,7 +75,7 @@ class Run:
 
     def _epochs(self, given: int | None) -> int:
         default = self.saved.epoch + 1 if self.saved else 1
-        return default if given is None else _checks.integer("--epochs", given, 1)
+        return default if given is None else checks.integer("--epochs", given, 1)
 
     def _tail(self, first: Pass) -> Answer:
         layout = self.layout
@@ -112,7 +113,7 @@ class Run:
         return answer
 
     def step(self, step: int, epoch: int | None, only_rank: int | None) -> Answer:
-        step = _checks.integer("step", step)
+        step = checks.integer("step", step)
         if epoch is None:
             epoch = self._epoch_of(step)
             step -= self._first_step(epoch)
@@ -124,7 +125,7 @@ class Run:
         ranks = (
             range(replicas)
             if only_rank is None
-            else [_checks.integer("--rank", only_rank, 0, replicas - 1)]
+            else [checks.integer("--rank", only_rank, 0, replicas - 1)]
         )
         _check_listable(len(ranks) * self.layout.batch_size, "rows in the step; try --rank")
         rows: list[Answer] = []
@@ -145,7 +146,7 @@ class Run:
         return {"step": self._first_step(epoch) + step, "epoch": epoch, "step_in_epoch": step}
 
     def sample(self, index: int, epoch: int | None, epochs: int | None) -> Answer:
-        index = _checks.subscript("index", index, self.samples.dataset_size, from_end=False)
+        index = checks.subscript("index", index, self.samples.dataset_size, from_end=False)
         searched = range(self._epochs(epochs)) if epoch is None else range(epoch, epoch + 1)
         _check_listable(len(searched), "epochs to search; try --epoch")
         seen = [

@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck import _checks, _core, _state
-from shardeck._checks import show
-from shardeck._state import Place
+from shardeck import _core
+from shardeck._base import checks, codec
+from shardeck._base.checks import show
+from shardeck._base.codec import Place
 
 _Self = TypeVar("_Self", bound="Described")
 
@@ -28,7 +29,7 @@ class Described(ABC):
 
     @cached_property
     def json(self) -> str:
-        return _state.to_json(self.describe())
+        return codec.to_json(self.describe())
 
     def replace(self: _Self, **changes: Any) -> _Self:
         changed = copy.copy(self)
@@ -76,7 +77,7 @@ class Order(Described):
     def __init__(self, size: int, dataset_size: int, seed: int) -> None:
         self.size = size
         self.dataset_size = dataset_size
-        self.seed = _checks.seed(seed)
+        self.seed = checks.seed(seed)
 
     @property
     def seed_bits(self) -> int:
@@ -92,14 +93,14 @@ class Order(Described):
         return latest[1]
 
     def check_epoch(self, epoch: Any) -> int:
-        return _checks.integer("epoch", epoch)
+        return checks.integer("epoch", epoch)
 
     def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple["Order", Place]:
         """The order and place with which to continue a saved run. `self` is left as it is."""
         order = self.continuing(saved, place.epoch, min(place.position, self.size), remix)
         if place.bookmark is not None:
             raise ValueError("state's order has a bookmark, which only token batches use")
-        _checks.integer("state's position", place.position, 0, self.size)
+        checks.integer("state's position", place.position, 0, self.size)
         return order, place._replace(finished=0 < place.position == self.size)
 
     def continuing(self, saved: dict[str, Any], epoch: int, position: int, remix: bool) -> "Order":

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from shardeck import _checks, _core
+from shardeck import _core
+from shardeck._base import checks
 from shardeck._orders.base import Order, digest
 
 # The window table grows with the lanes, and no job has this many readers.
@@ -15,13 +16,13 @@ class Blocks(Order):
     by_turns = True
 
     def __init__(self, block_sizes: Any, open_blocks: int, lanes: int, seed: int) -> None:
-        sizes = _checks.vector("block_sizes", block_sizes, integers=True)
+        sizes = checks.vector("block_sizes", block_sizes, integers=True)
         if sizes.size and sizes.min() < 0:
             at = int(np.argmax(sizes < 0))
             raise ValueError(f"block_sizes[{at}] must not be negative, got {sizes[at]}")
         self.sizes = sizes.astype(np.uint64)
-        self.open_blocks = _checks.integer("open_blocks", open_blocks, 1)
-        self.lanes = _checks.integer("lanes", lanes, 1, _MAX_LANES)
+        self.open_blocks = checks.integer("open_blocks", open_blocks, 1)
+        self.lanes = checks.integer("lanes", lanes, 1, _MAX_LANES)
         total = _core.block_total(self.sizes)
         super().__init__(total, total, seed)
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from shardeck import _checks, _core
-from shardeck._checks import MAX_SIZE, show
+from shardeck import _core
+from shardeck._base import checks
+from shardeck._base.checks import MAX_SIZE, show
 from shardeck._orders import schedule
 from shardeck._orders.base import Order
 from shardeck._orders.schedule import Schedule
@@ -40,7 +41,7 @@ class Mixture(Order):
                     f"{schedule.label(names, source)}, of size {sizes[source]}, "
                     "takes the sources' total past 2**63 - 1"
                 )
-        super().__init__(_checks.integer("epoch_size", epoch_size, 1), sum(sizes), seed)
+        super().__init__(checks.integer("epoch_size", epoch_size, 1), sum(sizes), seed)
         self.sizes, self.names = list(sizes), names
         self.schedule = schedule.parse(weights, sizes, names)
         #: After a remix, the schedule really followed: the saved run's past, then `schedule`.
@@ -49,7 +50,7 @@ class Mixture(Order):
     @classmethod
     def from_description(cls, saved: dict[str, Any]) -> "Mixture":
         try:
-            sizes = [_checks.integer("a source's size", size) for size in saved["sizes"]]
+            sizes = [checks.integer("a source's size", size) for size in saved["sizes"]]
             names = saved["names"]
             if names is not None and (not isinstance(names, list) or len(names) != len(sizes)):
                 raise ValueError(f"names are {show(names)}")
@@ -89,7 +90,7 @@ class Mixture(Order):
         return self._blend.epoch(epoch, self.size)
 
     def check_epoch(self, epoch: Any) -> int:
-        return _checks.integer("epoch", epoch, 0, MAX_SIZE // self.size - 1)
+        return checks.integer("epoch", epoch, 0, MAX_SIZE // self.size - 1)
 
     def continuing(self, saved: dict[str, Any], epoch: int, position: int, remix: bool) -> Order:
         self.check_same(saved, but=("sizes", "names", "weights", "remixed"))
@@ -123,7 +124,7 @@ class Mixture(Order):
 
     def usage(self, epochs: Any) -> list[SourceUse]:
         """What the first `epochs` epochs take from each source."""
-        end = _checks.integer("epochs", epochs, 1, MAX_SIZE // self.size) * self.size
+        end = checks.integer("epochs", epochs, 1, MAX_SIZE // self.size) * self.size
         shares, draws = schedule.mean_shares(self.followed, end), self._blend.draws_before(end)
         return [
             SourceUse(name, size, share, drawn, drawn / max(size, 1))

@@ -6,8 +6,8 @@ from decimal import Context
 from functools import cache
 from typing import Any, TypeAlias
 
-from shardeck import _checks
-from shardeck._checks import show
+from shardeck._base import checks
+from shardeck._base.checks import show
 
 #: (absolute position, a weight for each source), ascending from position 0.
 Schedule: TypeAlias = list[tuple[int, list[float]]]
@@ -25,7 +25,7 @@ def parse(weights: Any, sizes: Sequence[int], names: Sequence[str] | None) -> Sc
     for at, phase in enumerate(weights):
         if not isinstance(phase, list | tuple) or len(phase) != 2:
             raise ValueError(f"schedule entry {at} must be (position, weights), got {show(phase)}")
-        start = _checks.integer(f"schedule entry {at}'s position", phase[0])
+        start = checks.integer(f"schedule entry {at}'s position", phase[0])
         if not schedule and start != 0:
             raise ValueError(f"a schedule must start at position 0, but entry 0 is at {start}")
         if schedule and start <= schedule[-1][0]:
@@ -51,7 +51,7 @@ def _parse_phase(
         for unknown in weights.keys() - set(names):
             raise ValueError(f"{name} name {show(unknown)}, which is not a source")
         weights = [weights[source] for source in names]
-    values: list[float] = _checks.vector(name, weights, integers=False).astype(float).tolist()
+    values: list[float] = checks.vector(name, weights, integers=False).astype(float).tolist()
     if len(values) != len(sizes):
         raise ValueError(f"{name} have {len(values)} entries, for {len(sizes)} sources")
     for source, (weight, size) in enumerate(zip(values, sizes, strict=True)):
@@ -94,7 +94,7 @@ def mean_shares(schedule: Schedule, end: int) -> list[float]:
 
 def from_sizes(sizes: Sequence[int], temperature: Any) -> list[float]:
     """size ** (1 / temperature), normalised."""
-    (heat,) = _checks.vector("temperature", [temperature], integers=False).astype(float).tolist()
+    (heat,) = checks.vector("temperature", [temperature], integers=False).astype(float).tolist()
     if not heat > 0:
         raise ValueError(f"temperature must be positive, got {heat}")
     if not any(sizes):

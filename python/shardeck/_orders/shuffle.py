@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from shardeck import _checks, _core
+from shardeck import _core
+from shardeck._base import checks
 from shardeck._orders.base import Order
 
 
 class Shuffle(Order):
     def __init__(self, size: int, shuffle: bool, seed: int) -> None:
-        size = _checks.integer("size", size)
+        size = checks.integer("size", size)
         super().__init__(size, size, seed)
-        self.shuffled = _checks.flag("shuffle", shuffle, may_be_none=True)
+        self.shuffled = checks.flag("shuffle", shuffle, may_be_none=True)
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "shuffle", "size": self.size, "shuffle": self.shuffled, "seed": self.seed}

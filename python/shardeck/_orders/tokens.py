@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck import _checks, _core
-from shardeck._checks import MAX_SIZE, Indices, show
+from shardeck import _core
+from shardeck._base import checks
+from shardeck._base.checks import MAX_SIZE, Indices, show
 from shardeck._orders.base import Described, Order, digest
-from shardeck._state import Bookmark, Place
+from shardeck._base.codec import Bookmark, Place
 
 # How many evenly spaced lengths the saved state fingerprints. All of them would take a pass.
 _DIGEST_SAMPLES = 256
@@ -25,17 +26,17 @@ class TokenBatches(Described):
         self, samples: Order, lengths: Any, max_tokens: int, cost: str, steps_per_epoch: int | None
     ) -> None:
         self.samples = samples
-        self.lengths = _checks.vector("lengths", lengths, integers=True)
+        self.lengths = checks.vector("lengths", lengths, integers=True)
         if len(self.lengths) != samples.dataset_size:
             raise ValueError(
                 f"lengths has {len(self.lengths)} entries, for {samples.dataset_size} samples"
             )
-        self.max_tokens = _checks.integer("max_tokens", max_tokens, 1)
+        self.max_tokens = checks.integer("max_tokens", max_tokens, 1)
         if cost not in ("padded", "sum"):
             raise ValueError(f"cost must be 'padded' or 'sum', got {show(cost)}")
         self.cost = cost
         if steps_per_epoch is not None:
-            steps_per_epoch = _checks.integer("steps_per_epoch", steps_per_epoch, 1)
+            steps_per_epoch = checks.integer("steps_per_epoch", steps_per_epoch, 1)
             if samples.size == 0:
                 raise ValueError(f"steps_per_epoch is {steps_per_epoch}, but there are no samples")
         self.steps_per_epoch = steps_per_epoch
@@ -95,7 +96,7 @@ class TokenBatches(Described):
             <= self.samples.size
         ):
             raise ValueError(f"state's bookmark {list(bookmark)} does not fit this order")
-        _checks.integer("state's position", place.position, 0, bookmark.end or self.samples.size)
+        checks.integer("state's position", place.position, 0, bookmark.end or self.samples.size)
         # A window's batches are shuffled, so new weights must wait for the next window.
         cut = min((bookmark.window + 1) * window_len, self.samples.size) if place.position else 0
         samples = self.samples.continuing(saved["samples"], place.epoch, cut, remix)
@@ -109,7 +110,7 @@ class TokenBatches(Described):
                 "state belongs to another order: its bookmark does not match these lengths"
             )
         end = bookmark.end or windows.count(place.position + 1)
-        _checks.integer("state's position", place.position, 0, end)
+        checks.integer("state's position", place.position, 0, end)
         return samples, place._replace(finished=place.position == end)
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck import _checks, _core
-from shardeck._checks import Indices
+from shardeck import _core
+from shardeck._base import checks
+from shardeck._base.checks import Indices
 from shardeck._orders.base import Order, digest
 
 
@@ -15,12 +16,12 @@ class Weighted(Order):
     covers_dataset = False
 
     def __init__(self, weights: Any, epoch_size: int, replacement: bool, seed: int) -> None:
-        given = _checks.vector("weights", weights, integers=False)
-        super().__init__(_checks.integer("epoch_size", epoch_size, 1), len(given), seed)
-        self.replacement = _checks.flag("replacement", replacement)
+        given = checks.vector("weights", weights, integers=False)
+        super().__init__(checks.integer("epoch_size", epoch_size, 1), len(given), seed)
+        self.replacement = checks.flag("replacement", replacement)
         self._table: _core.AliasTable | NDArray[np.float64]
         if self.replacement:
-            values = _checks.native(given, np.float64)
+            values = checks.native(given, np.float64)
             self._table = _core.AliasTable(values)
         else:
             # A copy, since each epoch reads the weights again and the caller may change theirs.

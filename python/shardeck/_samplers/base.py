@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import torch.utils.data
 
-from shardeck import _checks
-from shardeck._checks import Indices
+from shardeck._base import checks
+from shardeck._base.checks import Indices
 from shardeck._cursor import Cursors
 from shardeck._iterator import PassIterator, iterate
 from shardeck._orders.base import Order
@@ -34,8 +34,8 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
         self._order = order
         self._topology = Topology(num_replicas, rank, group)
         self._cursors = Cursors.new()
-        self.drop_last = _checks.flag("drop_last", drop_last, may_be_none=True)
-        self.pad = _checks.flag("pad", pad)
+        self.drop_last = checks.flag("drop_last", drop_last, may_be_none=True)
+        self.pad = checks.flag("pad", pad)
         tail_of(drop_last=self.drop_last, pad=self.pad)
         self.dataset: Any = order.dataset_size
 
@@ -65,7 +65,7 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
 
     @seed.setter
     def seed(self, seed: int) -> None:
-        self._change_order(seed=_checks.seed(seed))
+        self._change_order(seed=checks.seed(seed))
 
     @property
     def shuffle(self) -> bool:  # type: ignore[override]
@@ -90,8 +90,8 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
     def indices(self, start: int = 0, stop: int | None = None) -> Indices:
         """This rank's whole epoch, or the slice `[start:stop]` of it, as an int64 array."""
         plan = self._whole_pass()
-        stop = None if stop is None else _checks.whole("stop", stop)
-        span = range(plan.steps)[_checks.whole("start", start) : stop]
+        stop = None if stop is None else checks.whole("stop", stop)
+        span = range(plan.steps)[checks.whole("start", start) : stop]
         return plan.indices(span.start, len(span))
 
     def __iter__(self) -> PassIterator:
@@ -142,7 +142,7 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
 
 
 def check_size(name: str, dataset: Any, expected: int) -> None:
-    size = _checks.size_of(name, dataset)
+    size = checks.size_of(name, dataset)
     if size != expected:
         raise ValueError(
             f"the length of {name} has changed from {expected} to {size}: build a new sampler"

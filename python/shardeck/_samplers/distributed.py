@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from shardeck import _checks
+from shardeck._base import checks
 from shardeck._orders.shuffle import Shuffle
 from shardeck._samplers.base import Sampler
 
@@ -37,7 +37,7 @@ class DistributedSampler(Sampler):
         pad: bool = True,
         group: Any = None,
     ) -> None:
-        order = Shuffle(_checks.size_of("dataset", dataset), shuffle, seed)
+        order = Shuffle(checks.size_of("dataset", dataset), shuffle, seed)
         super().__init__(order, num_replicas, rank, drop_last, pad, group)
         self.dataset = dataset
 
@@ -48,4 +48,4 @@ class DistributedSampler(Sampler):
 
     @shuffle.setter
     def shuffle(self, shuffle: bool) -> None:
-        self._change_order(shuffled=_checks.flag("shuffle", shuffle))
+        self._change_order(shuffled=checks.flag("shuffle", shuffle))

@@ -5,12 +5,12 @@ from typing import Any
 
 from torch.utils.data import ConcatDataset
 
-from shardeck import _checks
-from shardeck._checks import show
+from shardeck._base import checks
+from shardeck._base.checks import show
 from shardeck._orders import schedule
 from shardeck._orders.mixture import Mixture, SourceUse
 from shardeck._samplers.base import Sampler, check_size
-from shardeck._tables import format_table
+from shardeck._base.tables import format_table
 
 
 class MixtureSampler(Sampler):
@@ -84,5 +84,5 @@ def _unpack(sources: Any) -> tuple[list[Any], list[int], list[str] | None]:
             f"sources must be a ConcatDataset, a sequence or a dict, got {show(sources)}"
         )
     parts = list(sources)
-    sizes = [_checks.size_of(schedule.label(names, at), part) for at, part in enumerate(parts)]
+    sizes = [checks.size_of(schedule.label(names, at), part) for at, part in enumerate(parts)]
     return parts, sizes, names

@@ -10,7 +10,7 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 
 from shardeck._batching import BatchSource, DistributedBatchSampler
-from shardeck._checks import show
+from shardeck._base.checks import show
 from shardeck._hosts import callers
 from shardeck._hosts.accelerate import rows_to_keep, share_of
 from shardeck._loader import DataLoader

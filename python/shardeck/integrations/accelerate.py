@@ -5,7 +5,7 @@ from typing import Any
 import torch.utils.data
 from accelerate import Accelerator
 
-from shardeck import _checks
+from shardeck._base import checks
 from shardeck._loader import DataLoader
 from shardeck.integrations import _prepared
 
@@ -26,7 +26,7 @@ def prepare(
         checkpoint: Whether `save_state` and `load_state` include the loader's position. Turn it
             off for evaluation loaders.
     """
-    checkpoint = _checks.flag("checkpoint", checkpoint)
+    checkpoint = checks.flag("checkpoint", checkpoint)
     if isinstance(loader, _prepared.PreparedLoader):
         return loader
     prepared = _prepared.PreparedLoader._build(accelerator, loader, _prepared.batches_of(loader))

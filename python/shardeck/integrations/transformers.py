@@ -8,11 +8,11 @@ import torch.utils.data
 import transformers
 
 from shardeck._batching import BatchSource, DistributedBatchSampler, TokenBatchSampler
-from shardeck._checks import show
+from shardeck._base.checks import show
 from shardeck._loader import DataLoader
 from shardeck._samplers.base import Sampler
 from shardeck._samplers.distributed import DistributedSampler
-from shardeck._state import Place
+from shardeck._base.codec import Place
 from shardeck.integrations._evaluation import EvaluationLoader
 from shardeck.integrations._prepared import PreparedLoader
 

@@ -1,5 +1,6 @@
 //! `shardeck._core`: conversions, the GIL and error mapping. No algorithm lives here.
 
+mod corpus;
 mod deal;
 mod order;
 mod runtime;
@@ -21,6 +22,7 @@ mod _core {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::runtime::select_backend()?;
+        crate::corpus::register(module)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

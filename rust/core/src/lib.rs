@@ -18,6 +18,7 @@
 mod alias;
 mod backend;
 mod blocks;
+pub mod corpus;
 mod deal;
 mod error;
 mod fill;

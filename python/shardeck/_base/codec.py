@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from shardeck import _checks
-from shardeck._checks import show
+from shardeck._base import checks
+from shardeck._base.checks import show
 
 VERSION = 1
 KEYS = ("version", "epoch", "position", "order")
@@ -44,7 +44,7 @@ def read(state: object, max_order_length: int) -> tuple[Place, dict[str, Any]]:
     """A state's place and its order's description. Whether they fit an order is not checked."""
     if not isinstance(state, Mapping):
         raise TypeError(f"state must be a dict from state_dict(), got {show(state)}")
-    version = _checks.integer("state's version", state.get("version", VERSION), 1)
+    version = checks.integer("state's version", state.get("version", VERSION), 1)
     if version > VERSION:
         raise ValueError(
             f"state's version {version} is newer than this release reads ({VERSION}): "
@@ -56,8 +56,8 @@ def read(state: object, max_order_length: int) -> tuple[Place, dict[str, Any]]:
     for key in state:
         if key not in KEYS:
             raise ValueError(f"state has the unknown key {show(key)}")
-    epoch = _checks.integer("state's epoch", state["epoch"])
-    position = _checks.integer("state's position", state["position"])
+    epoch = checks.integer("state's epoch", state["epoch"])
+    position = checks.integer("state's position", state["position"])
     description = _read_order(state["order"], max_order_length)
     return Place(epoch, position, bookmark=_pop_bookmark(description)), description
 
@@ -82,4 +82,4 @@ def _pop_bookmark(description: dict[str, Any]) -> Bookmark | None:
     fields = description.pop("bookmark")
     if not isinstance(fields, list) or len(fields) != len(Bookmark._fields):
         raise ValueError(f"state's bookmark must be four integers, got {show(fields)}")
-    return Bookmark(*(_checks.integer("state's bookmark", field) for field in fields))
+    return Bookmark(*(checks.integer("state's bookmark", field) for field in fields))

@@ -1,0 +1,1 @@
+"""What every layer uses: argument checks, the state format and plain data."""

@@ -1,0 +1,7 @@
+//! Corpora and their tapes.
+
+use pyo3::prelude::*;
+
+pub fn register(_: &Bound<'_, PyModule>) -> PyResult<()> {
+    Ok(())
+}
