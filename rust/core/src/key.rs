@@ -2,6 +2,7 @@
 
 /// What a key is for, so that two kinds of order never share one.
 #[derive(Clone, Copy)]
+#[allow(dead_code)]
 pub(crate) enum Purpose {
     Shuffle = 1,
     MixtureSplit = 2,
@@ -12,6 +13,9 @@ pub(crate) enum Purpose {
     BlockWindow = 7,
     TokenBatches = 8,
     Digest = 9,
+    Tape = 10,
+    SampleSeed = 11,
+    GroupedBatches = 12,
 }
 
 /// A hash of a sequence of words, which doubles as 64 random bits.
