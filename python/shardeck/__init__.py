@@ -6,15 +6,15 @@ import typing as _typing
 from shardeck._core import __version__, backend
 
 if _typing.TYPE_CHECKING:
-    from shardeck._batching import DistributedBatchSampler, TokenBatchSampler
-    from shardeck._collectives.gather import gather
-    from shardeck._collectives.verify import verify
-    from shardeck._loader import DataLoader
-    from shardeck._permutation import Permutation
-    from shardeck._samplers.blocks import BlockShuffleSampler
-    from shardeck._samplers.distributed import DistributedSampler
-    from shardeck._samplers.mixture import MixtureSampler
-    from shardeck._samplers.weighted import WeightedSampler
+    from shardeck._torch.batch_samplers import DistributedBatchSampler, TokenBatchSampler
+    from shardeck._torch.collectives.gather import gather
+    from shardeck._torch.collectives.verify import verify
+    from shardeck._torch.loader import DataLoader
+    from shardeck._orders.permutation import Permutation
+    from shardeck._torch.samplers.blocks import BlockShuffleSampler
+    from shardeck._torch.samplers.distributed import DistributedSampler
+    from shardeck._torch.samplers.mixture import MixtureSampler
+    from shardeck._torch.samplers.weighted import WeightedSampler
 
 __all__ = [
     "BlockShuffleSampler",
@@ -33,17 +33,17 @@ __all__ = [
 
 # Names load on first use, because importing torch takes seconds.
 _HOMES = {
-    "BlockShuffleSampler": "_samplers.blocks",
-    "DataLoader": "_loader",
-    "DistributedBatchSampler": "_batching",
-    "DistributedSampler": "_samplers.distributed",
-    "MixtureSampler": "_samplers.mixture",
-    "Permutation": "_permutation",
-    "TokenBatchSampler": "_batching",
-    "WeightedSampler": "_samplers.weighted",
-    "gather": "_collectives.gather",
+    "BlockShuffleSampler": "_torch.samplers.blocks",
+    "DataLoader": "_torch.loader",
+    "DistributedBatchSampler": "_torch.batch_samplers",
+    "DistributedSampler": "_torch.samplers.distributed",
+    "MixtureSampler": "_torch.samplers.mixture",
+    "Permutation": "_orders.permutation",
+    "TokenBatchSampler": "_torch.batch_samplers",
+    "WeightedSampler": "_torch.samplers.weighted",
+    "gather": "_torch.collectives.gather",
     "integrations": "integrations",
-    "verify": "_collectives.verify",
+    "verify": "_torch.collectives.verify",
 }
 
 if not _typing.TYPE_CHECKING:  # so that type checkers still catch a misspelt name

@@ -12,9 +12,9 @@ from shardeck._orders.blocks import Blocks
 from shardeck._orders.mixture import Mixture
 from shardeck._orders.schedule import from_sizes
 from shardeck._orders.shuffle import Shuffle
-from shardeck._orders.tokens import TokenBatches
+from shardeck._plans.tokens import TokenBatches
 from shardeck._orders.weighted import Weighted
-from shardeck._passes import Layout, plan
+from shardeck._plans.passes import Layout, plan
 from shardeck._base.codec import Place
 
 # Both sides of each change in the round count, and of the 32-bit limits.

@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any
 from torch.utils.data import BatchSampler, IterableDataset
 
 from shardeck._hosts import callers
-from shardeck._passes import Layout, Pass
-from shardeck._progress import Progress
-from shardeck._topology import has_peers
+from shardeck._plans.passes import Layout, Pass
+from shardeck._run.progress import Progress
+from shardeck._torch.topology import has_peers
 
 if TYPE_CHECKING:
-    from shardeck._samplers.base import Sampler
-    from shardeck._source import Source
+    from shardeck._torch.samplers.base import Sampler
+    from shardeck._torch.source import Source
 
 HELPER = "shardeck.integrations.accelerate.prepare(accelerator, loader)"
 

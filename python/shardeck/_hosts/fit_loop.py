@@ -13,7 +13,7 @@ from shardeck._hosts import callers
 from shardeck._hosts.lightning import TRAINER_LOOPS
 
 if TYPE_CHECKING:
-    from shardeck._loader import DataLoader
+    from shardeck._torch.loader import DataLoader
 
 _ADD_CALLBACK = "Add shardeck.integrations.lightning.ElasticResume() to the Trainer's callbacks"
 _FIT_LOOPS = tuple(f"{loops}.fit_loop" for loops in TRAINER_LOOPS)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from shardeck._hosts import callers
-from shardeck._topology import Topology
+from shardeck._torch.topology import Topology
 
 TRAINER_LOOPS = ("lightning.pytorch.loops", "pytorch_lightning.loops")
 _FABRIC = ("lightning.fabric", "lightning_fabric")

@@ -13,8 +13,8 @@ from shardeck._inspector import numbers
 from shardeck._inspector.numbers import whole
 from shardeck._inspector.orders import order_from
 from shardeck._inspector.questions import Answer, Run
-from shardeck._orders.tokens import TokenBatches
-from shardeck._passes import Layout, tail_of
+from shardeck._plans.tokens import TokenBatches
+from shardeck._plans.passes import Layout, tail_of
 from shardeck._base.tables import format_cell, format_table
 
 

@@ -10,7 +10,7 @@ from shardeck._orders.base import Order
 from shardeck._orders.blocks import Blocks
 from shardeck._orders.mixture import Mixture
 from shardeck._orders.shuffle import Shuffle
-from shardeck._orders.tokens import TokenBatches
+from shardeck._plans.tokens import TokenBatches
 from shardeck._orders.weighted import Weighted
 from shardeck._base.codec import Place
 

@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from shardeck import _passes
+from shardeck._plans import passes as _passes
 from shardeck._base import checks
 from shardeck._orders.base import Order
 from shardeck._orders.mixture import Mixture
-from shardeck._orders.tokens import TokenBatches
-from shardeck._passes import Layout, Pass, TokenPass
+from shardeck._plans.tokens import TokenBatches
+from shardeck._plans.passes import Layout, Pass, TokenPass
 from shardeck._base.codec import Place
 
 Answer = dict[str, Any]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object, recursively_apply
 
-from shardeck._passes import Layout, Pass
+from shardeck._plans.passes import Layout, Pass
 from shardeck.integrations._prepared import PreparedLoader
 
 

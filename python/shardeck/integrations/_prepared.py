@@ -9,14 +9,14 @@ import torch.utils.data
 from accelerate import Accelerator
 from accelerate.utils import send_to_device
 
-from shardeck._batching import BatchSource, DistributedBatchSampler
+from shardeck._torch.batch_samplers import BatchSource, DistributedBatchSampler
 from shardeck._base.checks import show
 from shardeck._hosts import callers
 from shardeck._hosts.accelerate import rows_to_keep, share_of
-from shardeck._loader import DataLoader
-from shardeck._loader_iterator import LoaderIterator
-from shardeck._passes import Pass
-from shardeck._samplers.base import Sampler
+from shardeck._torch.loader import DataLoader
+from shardeck._torch.loader_iterator import LoaderIterator
+from shardeck._plans.passes import Pass
+from shardeck._torch.samplers.base import Sampler
 
 _WORKER_SETTINGS = (
     *("num_workers", "collate_fn", "pin_memory", "timeout", "worker_init_fn", "generator"),

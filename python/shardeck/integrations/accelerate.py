@@ -6,7 +6,7 @@ import torch.utils.data
 from accelerate import Accelerator
 
 from shardeck._base import checks
-from shardeck._loader import DataLoader
+from shardeck._torch.loader import DataLoader
 from shardeck.integrations import _prepared
 
 __all__ = ["prepare"]

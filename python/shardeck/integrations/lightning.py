@@ -4,7 +4,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from shardeck._loader import DataLoader
+from shardeck._torch.loader import DataLoader
 
 __all__ = ["ElasticResume"]
 

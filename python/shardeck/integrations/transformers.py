@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import torch.utils.data
 import transformers
 
-from shardeck._batching import BatchSource, DistributedBatchSampler, TokenBatchSampler
+from shardeck._torch.batch_samplers import BatchSource, DistributedBatchSampler, TokenBatchSampler
 from shardeck._base.checks import show
-from shardeck._loader import DataLoader
-from shardeck._samplers.base import Sampler
-from shardeck._samplers.distributed import DistributedSampler
+from shardeck._torch.loader import DataLoader
+from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.samplers.distributed import DistributedSampler
 from shardeck._base.codec import Place
 from shardeck.integrations._evaluation import EvaluationLoader
 from shardeck.integrations._prepared import PreparedLoader

@@ -7,7 +7,7 @@ from torch.utils.data import Dataset
 
 from shardeck._base import checks
 from shardeck._orders.shuffle import Shuffle
-from shardeck._samplers.base import Sampler
+from shardeck._torch.samplers.base import Sampler
 
 
 class DistributedSampler(Sampler):

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from torch.utils.data import IterableDataset, SequentialSampler
 
 from shardeck._base import checks
-from shardeck._batching import BatchSource, DistributedBatchSampler, refuse_own_iteration
+from shardeck._torch.batch_samplers import BatchSource, DistributedBatchSampler, refuse_own_iteration
 from shardeck._base.checks import show, warn
-from shardeck._samplers.base import Sampler
-from shardeck._samplers.distributed import DistributedSampler
+from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.samplers.distributed import DistributedSampler
 
 
 class Sharding(NamedTuple):

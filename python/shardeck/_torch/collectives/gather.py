@@ -7,11 +7,11 @@ import torch
 
 from shardeck._base import checks
 from shardeck._base.checks import Indices
-from shardeck._collectives import columns
-from shardeck._collectives.columns import Column, Header
-from shardeck._collectives.reports import Report, agreed_reports, report_on, source_of
-from shardeck._passes import Pass, Rows
-from shardeck._progress import last_whole
+from shardeck._torch.collectives import columns
+from shardeck._torch.collectives.columns import Column, Header
+from shardeck._torch.collectives.reports import Report, agreed_reports, report_on, source_of
+from shardeck._plans.passes import Pass, Rows
+from shardeck._run.progress import last_whole
 
 
 class _Offer(NamedTuple):

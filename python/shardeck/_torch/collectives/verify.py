@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from shardeck._collectives.reports import Report, agreed_reports, report_on, source_of
-from shardeck._orders.tokens import TokenBatches
-from shardeck._topology import process_groups
+from shardeck._torch.collectives.reports import Report, agreed_reports, report_on, source_of
+from shardeck._plans.tokens import TokenBatches
+from shardeck._torch.topology import process_groups
 
 
 def verify(source: Any, *, group: Any = None) -> None:

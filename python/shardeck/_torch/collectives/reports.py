@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from shardeck._base import codec
 from shardeck._base.checks import show
-from shardeck._collectives.exchange import all_objects, name_ranks
-from shardeck._cursor import Cursor
-from shardeck._loader import DataLoader
-from shardeck._passes import Pass
-from shardeck._source import Source
-from shardeck._topology import default_group
+from shardeck._torch.collectives.exchange import all_objects, name_ranks
+from shardeck._run.cursor import Cursor
+from shardeck._torch.loader import DataLoader
+from shardeck._plans.passes import Pass
+from shardeck._torch.source import Source
+from shardeck._torch.topology import default_group
 
 
 class Report(NamedTuple):

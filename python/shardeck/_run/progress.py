@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shardeck._base.checks import MAX_SIZE, Indices
-from shardeck._passes import Pass
+from shardeck._plans.passes import Pass
 from shardeck._base.codec import Place
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from shardeck._base.checks import show
-from shardeck._collectives.exchange import all_bytes
+from shardeck._torch.collectives.exchange import all_bytes
 
 
 class Header(NamedTuple):

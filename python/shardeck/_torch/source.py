@@ -6,19 +6,19 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from shardeck import _passes
+from shardeck._plans import passes as _passes
 from shardeck._base import checks, codec
 from shardeck._base.checks import warn
-from shardeck._cursor import Cursor
+from shardeck._run.cursor import Cursor
 from shardeck._hosts import accelerate, lightning
 from shardeck._orders.base import Order
-from shardeck._orders.tokens import TokenBatches
-from shardeck._passes import Layout, Pass
-from shardeck._progress import Progress, worth_keeping
+from shardeck._plans.tokens import TokenBatches
+from shardeck._plans.passes import Layout, Pass
+from shardeck._run.progress import Progress, worth_keeping
 from shardeck._base.codec import Place
 
 if TYPE_CHECKING:
-    from shardeck._samplers.base import Sampler
+    from shardeck._torch.samplers.base import Sampler
 
 
 class Source:

@@ -9,7 +9,7 @@ from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._orders import schedule
 from shardeck._orders.mixture import Mixture, SourceUse
-from shardeck._samplers.base import Sampler, check_size
+from shardeck._torch.samplers.base import Sampler, check_size
 from shardeck._base.tables import format_table
 
 

@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 import torch.utils.data
 
 from shardeck._base import checks
-from shardeck._batching import BatchSource
-from shardeck._cursor import Cursor
+from shardeck._torch.batch_samplers import BatchSource
+from shardeck._run.cursor import Cursor
 from shardeck._hosts import accelerate, fit_loop, lightning
-from shardeck._loader_arguments import Sharding, resolve_batches
-from shardeck._loader_iterator import LoaderIterator
-from shardeck._passes import Layout, Pass
-from shardeck._progress import Progress
-from shardeck._samplers.base import Sampler
+from shardeck._torch.loader_arguments import Sharding, resolve_batches
+from shardeck._torch.loader_iterator import LoaderIterator
+from shardeck._plans.passes import Layout, Pass
+from shardeck._run.progress import Progress
+from shardeck._torch.samplers.base import Sampler
 from shardeck._base.codec import Place
 
 _Sample = TypeVar("_Sample", covariant=True)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from shardeck._hosts import fit_loop
-from shardeck._progress import Progress
+from shardeck._run.progress import Progress
 
 if TYPE_CHECKING:
-    from shardeck._loader import DataLoader
+    from shardeck._torch.loader import DataLoader
 
 
 class LoaderIterator(Iterator[Any]):

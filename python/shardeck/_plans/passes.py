@@ -11,7 +11,7 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import MAX_SIZE, Indices
 from shardeck._orders.base import Order
-from shardeck._orders.tokens import TokenBatches
+from shardeck._plans.tokens import TokenBatches
 from shardeck._base.codec import Bookmark, Place
 
 Tail: TypeAlias = Literal["pad", "fill", "drop", "uneven"]

@@ -4,8 +4,8 @@ import copy
 from typing import Any, NamedTuple
 
 from shardeck._base.checks import warn
-from shardeck._passes import Pass
-from shardeck._progress import Progress
+from shardeck._plans.passes import Pass
+from shardeck._run.progress import Progress
 from shardeck._base.codec import Place
 
 # One restart is a peek at a batch. More is a loop that leaves early.

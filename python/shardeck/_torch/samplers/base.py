@@ -7,13 +7,13 @@ import torch.utils.data
 
 from shardeck._base import checks
 from shardeck._base.checks import Indices
-from shardeck._cursor import Cursors
-from shardeck._iterator import PassIterator, iterate
+from shardeck._run.cursor import Cursors
+from shardeck._torch.iterator import PassIterator, iterate
 from shardeck._orders.base import Order
-from shardeck._passes import Layout, SamplePass, tail_of
-from shardeck._progress import Progress
-from shardeck._source import Source
-from shardeck._topology import Topology
+from shardeck._plans.passes import Layout, SamplePass, tail_of
+from shardeck._run.progress import Progress
+from shardeck._torch.source import Source
+from shardeck._torch.topology import Topology
 
 _Self = TypeVar("_Self", bound="Sampler")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shardeck._hosts import fit_loop
-from shardeck._progress import Progress
-from shardeck._source import Source
+from shardeck._run.progress import Progress
+from shardeck._torch.source import Source
 
 
 class _Failure(Iterator[Any]):

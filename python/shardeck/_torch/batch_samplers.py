@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._hosts import lightning
-from shardeck._iterator import iterate
-from shardeck._orders.tokens import TokenBatches
-from shardeck._passes import Layout, tail_of
-from shardeck._progress import Progress
-from shardeck._samplers.base import Sampler
-from shardeck._samplers.distributed import DistributedSampler
-from shardeck._source import Source
+from shardeck._torch.iterator import iterate
+from shardeck._plans.tokens import TokenBatches
+from shardeck._plans.passes import Layout, tail_of
+from shardeck._run.progress import Progress
+from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.samplers.distributed import DistributedSampler
+from shardeck._torch.source import Source
 
 
 class BatchSource(Source):

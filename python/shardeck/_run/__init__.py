@@ -1,0 +1,1 @@
+"""A run's moving state: where it stands, and which epoch comes next."""

@@ -1,0 +1,1 @@
+"""The public classes, as thin layers of torch over a stream."""
