@@ -2,6 +2,7 @@
 
 mod corpus;
 mod deal;
+mod mixture;
 mod order;
 mod runtime;
 mod tables;
@@ -13,11 +14,13 @@ mod _core {
     #[pymodule_export]
     use crate::deal::Deal;
     #[pymodule_export]
-    use crate::order::Order;
+    use crate::mixture::Mixture;
+    #[pymodule_export]
+    use crate::order::{Order, sample_seeds};
     #[pymodule_export]
     use crate::runtime::backend;
     #[pymodule_export]
-    use crate::tables::{AliasTable, Budget, Mixture, block_total, check_race, digest};
+    use crate::tables::{AliasTable, Budget, block_total, check_race, digest};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -77,6 +77,17 @@ impl Order {
         })
     }
 
+    fn laps<'py>(&self, positions: PyReadonlyArray1<'py, u64>) -> PyResult<Option<Indices<'py>>> {
+        let (py, positions) = (positions.py(), positions.as_slice()?);
+        let laps = || {
+            new_indices(py, positions.len() as u64, |out, _, poll| {
+                out.copy_from_slice(positions);
+                core::replace_by_laps(&*self.0, out, poll)
+            })
+        };
+        self.0.has_laps().then(laps).transpose()
+    }
+
     fn dealt<'py>(
         &self,
         py: Python<'py>,
@@ -93,4 +104,20 @@ impl Order {
     fn positions_of<'py>(&self, py: Python<'py>, index: u64) -> PyResult<Indices<'py>> {
         copy_indices(py, &detached(py, |poll| self.0.positions_of(index, poll))?)
     }
+}
+
+#[pyfunction]
+#[pyo3(signature = (seed, epoch, positions, stream = 0))]
+pub fn sample_seeds<'py>(
+    seed: u64,
+    epoch: u64,
+    positions: PyReadonlyArray1<'py, u64>,
+    stream: u64,
+) -> PyResult<Indices<'py>> {
+    let (py, positions) = (positions.py(), positions.as_slice()?);
+    new_indices(py, positions.len() as u64, |out, _, _| {
+        out.copy_from_slice(positions);
+        core::sample_seeds(seed, epoch, stream, out);
+        Ok(())
+    })
 }

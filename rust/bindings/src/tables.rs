@@ -1,4 +1,4 @@
-//! What outlives an epoch: mixtures, alias tables and token budgets.
+//! What outlives an epoch: alias tables and token budgets.
 
 use std::sync::Arc;
 
@@ -8,32 +8,6 @@ use shardeck_core::{self as core, BlockShuffle, Cost, Race};
 
 use crate::order::Order;
 use crate::runtime::{Indices, copy_indices, to_python};
-
-/// A blend of sources over a whole run.
-#[pyclass(frozen, module = "shardeck._core")]
-pub struct Mixture(Arc<core::Mixture>);
-
-#[pymethods]
-impl Mixture {
-    #[new]
-    fn new(
-        py: Python,
-        sizes: Vec<u64>,
-        schedule: Vec<(u64, Vec<f64>)>,
-        seed: u64,
-    ) -> PyResult<Self> {
-        let mixture = py.detach(|| core::Mixture::new(&sizes, &schedule, seed));
-        Ok(Self(Arc::new(mixture.map_err(to_python)?)))
-    }
-
-    fn epoch(&self, epoch: u64, epoch_size: u64) -> PyResult<Order> {
-        Order::wrap(self.0.epoch(epoch, epoch_size))
-    }
-
-    fn draws_before(&self, position: u64) -> Vec<u64> {
-        self.0.draws_before(position)
-    }
-}
 
 /// Per-sample weights, ready for draws with replacement.
 #[pyclass(frozen, module = "shardeck._core")]

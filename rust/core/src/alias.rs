@@ -115,7 +115,7 @@ impl Order for AliasDraws {
         self.size
     }
 
-    fn map(&self, positions: &mut [u64]) {
+    fn map(&self, positions: &mut [u64]) -> Result<()> {
         const BLOCK: usize = 256;
         let AliasTable { columns, capacity } = &*self.table;
         let shift = alias_bits(columns.len());
@@ -136,6 +136,7 @@ impl Order for AliasDraws {
                 );
             }
         }
+        Ok(())
     }
 
     fn positions_of(&self, index: u64, poll: Poll) -> Result<Vec<u64>> {

@@ -105,7 +105,7 @@ impl Order for BlockShuffle {
         self.size
     }
 
-    fn map(&self, positions: &mut [u64]) {
+    fn map(&self, positions: &mut [u64]) -> Result<()> {
         // Ranks read lanes in turn. Regrouping by lane gives each window a run to vectorise over.
         let groups = self.lanes.min(positions.len() as u64).max(1).next_power_of_two() as usize;
         let group_of = |position: u64| (position % self.lanes) as usize & (groups - 1);
@@ -114,6 +114,7 @@ impl Order for BlockShuffle {
         let mut places: Vec<u64> = slots.iter().map(|&slot| place(positions[slot])).collect();
         self.read_tape(&mut places);
         slots.into_iter().zip(places).for_each(|(slot, index)| positions[slot] = index);
+        Ok(())
     }
 
     fn positions_of(&self, index: u64, _: Poll) -> Result<Vec<u64>> {
@@ -150,7 +151,7 @@ mod tests {
         ) {
             let order = BlockShuffle::new(&sizes, open_blocks, lanes, seed, 0).unwrap();
             let mut indices: Vec<u64> = (0..sizes.iter().sum()).collect();
-            order.map(&mut indices);
+            order.map(&mut indices).unwrap();
             for (position, &index) in (0..).zip(&indices) {
                 prop_assert_eq!(order.positions_of(index, &mut || Ok(())).unwrap(), [position]);
             }

@@ -1,11 +1,12 @@
 //! Checked, interruptible and parallel evaluation of an order.
 
+use std::panic::resume_unwind;
 use std::sync::Mutex;
 use std::thread;
 
 use crate::backend::{Backend, Kernel, Lanes};
 use crate::error::check_bound;
-use crate::{Error, Order, Poll, Result};
+use crate::{Order, Poll, Result};
 
 /// Slots that a thread takes at a time, and so the distance between polls: one huge page.
 pub const TASK_LEN: usize = 1 << 18;
@@ -64,7 +65,7 @@ impl Kernel for ProgressionKernel<'_> {
 pub fn index_at(order: &dyn Order, position: u64) -> Result<u64> {
     check_bound("position", position, order.size())?;
     let mut value = [position];
-    order.map(&mut value);
+    order.map(&mut value)?;
     Ok(value[0])
 }
 
@@ -79,7 +80,7 @@ pub fn fill(
     positions.check(out.len() as u64, order.size())?;
     for_each_chunk(out, order.chunk_len(), threads, poll, |first, chunk| {
         positions.write(first, chunk);
-        order.map(chunk);
+        order.map(chunk)
     })
 }
 
@@ -95,13 +96,13 @@ fn for_each_chunk(
     chunk_len: usize,
     threads: usize,
     poll: Poll,
-    work: impl Fn(u64, &mut [u64]) + Sync,
+    work: impl Fn(u64, &mut [u64]) -> Result<()> + Sync,
 ) -> Result<()> {
     let run = |(start, slots): (usize, &mut [u64])| {
         let firsts = (start..).step_by(chunk_len);
         firsts
             .zip(slots.chunks_mut(chunk_len))
-            .for_each(|(first, chunk)| work(first as u64, chunk));
+            .try_for_each(|(first, chunk)| work(first as u64, chunk))
     };
     let helpers = threads.min(out.len() / TASK_LEN).saturating_sub(1);
     // Two threads that touch one fresh huge page both wait for it to be zeroed, so tasks end
@@ -112,27 +113,28 @@ fn for_each_chunk(
     let tasks = Mutex::new(Some(std::iter::once((0, head)).chain(rest)));
     let take = || tasks.lock().ok()?.as_mut()?.next();
     thread::scope(|scope| {
-        for _ in 0..helpers {
-            // If the system refuses a thread, the others do its share.
-            let _ = thread::Builder::new()
-                .spawn_scoped(scope, || std::iter::from_fn(take).for_each(run));
-        }
-        let outcome: std::result::Result<(), Error> =
-            std::iter::from_fn(take).try_for_each(|task| {
-                run(task);
-                poll()
-            });
+        // If the system refuses a thread, the others do its share.
+        let help = || std::iter::from_fn(take).try_for_each(run);
+        let helpers: Vec<_> =
+            (0..helpers).flat_map(|_| thread::Builder::new().spawn_scoped(scope, help)).collect();
+        let outcome = std::iter::from_fn(take).try_for_each(|task| {
+            run(task)?;
+            poll()
+        });
         if let Ok(mut tasks) = tasks.lock() {
             *tasks = None;
         }
-        outcome
+        outcome?;
+        helpers
+            .into_iter()
+            .try_for_each(|helper| helper.join().unwrap_or_else(|panic| resume_unwind(panic)))
     })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Permutation;
+    use crate::{Error, Permutation};
 
     #[test]
     fn the_thread_count_changes_nothing() {

@@ -43,6 +43,12 @@ impl Key {
     }
 }
 
+/// Replaces each position of an epoch by a seed of 63 bits. Streams are independent.
+pub fn sample_seeds(seed: u64, epoch: u64, stream: u64, positions: &mut [u64]) {
+    let key = Key::new(Purpose::SampleSeed, seed).with(stream).with(epoch);
+    positions.iter_mut().for_each(|value| *value = key.with(*value).0 >> 1);
+}
+
 /// A fingerprint by which saved state recognises an array that it is too small to hold.
 pub fn digest(words: impl IntoIterator<Item = u64>) -> u64 {
     let key = Key::new(Purpose::Digest, 0);

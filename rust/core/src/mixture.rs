@@ -96,8 +96,8 @@ impl Mixture {
         Permutation::keyed(self.source_size(source), self.lap_key.with(source as u64).with(lap))
     }
 
-    /// Replaces absolute positions by indices.
-    fn map(&self, positions: &mut [u64]) {
+    /// Replaces absolute positions by what `read` makes of each source's draw numbers.
+    fn route(&self, positions: &mut [u64], read: impl Fn(usize, &mut [u64])) {
         let find_phase = |position| {
             let at = part_at(&self.phase_starts, position);
             (at, self.phase_starts[at]..*self.phase_starts.get(at + 1).unwrap_or(&u64::MAX))
@@ -106,13 +106,19 @@ impl Mixture {
             let phase = &self.phases[at];
             phase.tree.route(&mut out.to_vec(), |source, draws, slots| {
                 draws.iter_mut().for_each(|draw| *draw += phase.drawn_before[source]);
-                let size = self.source_size(source);
-                let find_lap = |draw| (draw / size, draw - draw % size..draw - draw % size + size);
-                for_each_run(draws, find_lap, |lap, rows| self.lap(source, lap).map(rows));
-                for (row, &slot) in draws.iter().zip(slots) {
-                    out[slot as usize] = self.offsets[source] + row;
-                }
+                read(source, draws);
+                draws.iter().zip(slots).for_each(|(&value, &slot)| out[slot as usize] = value);
             });
+        });
+    }
+
+    /// Replaces absolute positions by indices.
+    fn map(&self, positions: &mut [u64]) {
+        self.route(positions, |source, draws| {
+            let size = self.source_size(source);
+            let find_lap = |draw| (draw / size, draw - draw % size..draw - draw % size + size);
+            for_each_run(draws, find_lap, |lap, rows| self.lap(source, lap).map(rows));
+            draws.iter_mut().for_each(|row| *row += self.offsets[source]);
         });
     }
 }
@@ -143,9 +149,23 @@ impl Order for MixtureEpoch {
         self.span.end - self.span.start
     }
 
-    fn map(&self, positions: &mut [u64]) {
+    fn map(&self, positions: &mut [u64]) -> Result<()> {
         positions.iter_mut().for_each(|position| *position += self.span.start);
         self.mixture.map(positions);
+        Ok(())
+    }
+
+    fn has_laps(&self) -> bool {
+        true
+    }
+
+    fn map_laps(&self, positions: &mut [u64]) -> Result<()> {
+        positions.iter_mut().for_each(|position| *position += self.span.start);
+        self.mixture.route(positions, |source, draws| {
+            let size = self.mixture.source_size(source);
+            draws.iter_mut().for_each(|draw| *draw /= size);
+        });
+        Ok(())
     }
 
     fn positions_of(&self, index: u64, poll: Poll) -> Result<Vec<u64>> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::error::{MAX_LEN, check_range, reserve};
+use crate::error::{MAX_LEN, check_bound, check_range, reserve};
 use crate::{Error, Poll, Result};
 
 /// One epoch's global order: a pure function from position to dataset index.
@@ -14,7 +14,18 @@ pub trait Order: Send + Sync {
     ///
     /// Positions must be below [`Order::size`], or this may panic or never return.
     /// [`crate::fill`] and [`crate::index_at`] are the checked ways in.
-    fn map(&self, positions: &mut [u64]);
+    /// It fails only where it has to build another order on the way.
+    fn map(&self, positions: &mut [u64]) -> Result<()>;
+
+    /// Whether the order reads sources in laps that are not its epochs.
+    fn has_laps(&self) -> bool {
+        false
+    }
+
+    /// If [`Order::has_laps`], replaces each position by the lap of the innermost source there.
+    fn map_laps(&self, _positions: &mut [u64]) -> Result<()> {
+        Ok(())
+    }
 
     /// Every position that holds `index`, ascending.
     fn positions_of(&self, index: u64, poll: Poll) -> Result<Vec<u64>>;
@@ -40,11 +51,22 @@ impl Order for Sequential {
         self.0
     }
 
-    fn map(&self, _: &mut [u64]) {}
+    fn map(&self, _: &mut [u64]) -> Result<()> {
+        Ok(())
+    }
 
     fn positions_of(&self, index: u64, _: Poll) -> Result<Vec<u64>> {
         Ok(Vec::from_iter((index < self.0).then_some(index)))
     }
+}
+
+/// Replaces each position in `values` by its lap, in an order that [`Order::has_laps`].
+pub fn replace_by_laps(order: &dyn Order, values: &mut [u64], poll: Poll) -> Result<()> {
+    values.iter().try_for_each(|&position| check_bound("position", position, order.size()))?;
+    values.chunks_mut(order.chunk_len()).try_for_each(|chunk| {
+        order.map_laps(chunk)?;
+        poll()
+    })
 }
 
 /// Where each of several parts starts when they are laid end to end, then their total.
@@ -93,7 +115,7 @@ pub(crate) fn scan_for(order: &impl Order, index: u64, poll: Poll) -> Result<Vec
     for first in (0..order.size()).step_by(order.chunk_len()) {
         chunk.clear();
         chunk.extend((first..order.size()).take(order.chunk_len()));
-        order.map(&mut chunk);
+        order.map(&mut chunk)?;
         found.try_reserve(chunk.len()).map_err(|_| Error::OutOfMemory(found.len() as u64))?;
         found.extend(
             (first..).zip(&chunk).filter(|&(_, &at)| at == index).map(|(position, _)| position),

@@ -62,6 +62,11 @@ impl Permutation {
         value[0]
     }
 
+    /// [`Order::map`], which cannot fail here.
+    pub(crate) fn map(&self, positions: &mut [u64]) {
+        self.map_on(Backend::active(), positions);
+    }
+
     fn map_on(&self, backend: Backend, positions: &mut [u64]) {
         backend.run(MapKernel { permutation: self, positions });
     }
@@ -184,8 +189,9 @@ impl Order for Permutation {
         self.n
     }
 
-    fn map(&self, positions: &mut [u64]) {
-        self.map_on(Backend::active(), positions);
+    fn map(&self, positions: &mut [u64]) -> Result<()> {
+        Permutation::map(self, positions);
+        Ok(())
     }
 
     fn positions_of(&self, index: u64, _: Poll) -> Result<Vec<u64>> {

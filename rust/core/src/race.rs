@@ -106,8 +106,9 @@ impl Order for Race {
         self.winners.len() as u64
     }
 
-    fn map(&self, positions: &mut [u64]) {
+    fn map(&self, positions: &mut [u64]) -> Result<()> {
         positions.iter_mut().for_each(|value| *value = self.winners[*value as usize]);
+        Ok(())
     }
 
     fn positions_of(&self, index: u64, poll: Poll) -> Result<Vec<u64>> {

@@ -3,7 +3,7 @@
 use crate::error::{MAX_LEN, check_range};
 use crate::key::{Key, Purpose};
 use crate::order::group_by;
-use crate::{Error, Order, Permutation, Result};
+use crate::{Error, Permutation, Result};
 
 /// How many batches a `Sum` packing keeps open for later samples to top up.
 const OPEN_BATCHES: usize = 8;
