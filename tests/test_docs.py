@@ -1,14 +1,10 @@
 """Every code block in the README and the docs runs, and prints what the page shows."""
 
-import inspect
 import re
 
 import pytest
 from support.pages import PAGES, blocks_of
 from support.processes import ROOT, job, logs, wait
-
-import shardeck
-from shardeck.integrations import accelerate, lightning, transformers
 
 # Set-up commands cannot run from inside the tests that they set up. These scripts run them.
 RUN_BY_CI = {
@@ -18,6 +14,7 @@ RUN_BY_CI = {
 }
 
 
+@pytest.mark.slow
 def test_python_and_console_blocks(tmp_path):
     with job(1, ["-m", "support.pages"], tmp_path) as ranks:
         assert wait(ranks), logs(tmp_path)
@@ -36,20 +33,3 @@ def test_shell_blocks_are_run_by_ci_and_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
-
-
-def test_the_public_names_are_these_and_have_docstrings():
-    modules = (shardeck, accelerate, lightning, transformers)
-    public = {name: getattr(module, name) for module in modules for name in module.__all__}
-    assert public.pop("__version__")
-    assert set(public) == {
-        *("Permutation", "backend", "gather", "verify", "DataLoader"),
-        *("DistributedSampler", "MixtureSampler", "WeightedSampler", "BlockShuffleSampler"),
-        *("DistributedBatchSampler", "TokenBatchSampler"),
-        *("prepare", "ElasticResume", "Trainer", "Seq2SeqTrainer", "TrainerMixin"),
-    }
-    for item in public.values():
-        assert item.__doc__, item
-        for cls in inspect.getmro(item) if inspect.isclass(item) else ():
-            members = vars(cls).items() if cls.__module__.startswith("shardeck") else ()
-            assert all(member.__doc__ for name, member in members if not name.startswith("_")), cls

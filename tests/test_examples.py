@@ -10,6 +10,8 @@ from support.processes import ROOT, job, logs, python, run_job
 
 import shardeck
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples"
 
 
@@ -20,8 +22,28 @@ def accuracy(output):
 
 def test_the_demo():
     output = python(EXAMPLES / "demo.py")
-    assert f"{shardeck.backend()} back end" in output
-    assert output.count("  ok  ") == 8
+    assert re.sub(r"\d+ ms", "? ms", output).splitlines() == [
+        f"shardeck {shardeck.__version__}, {shardeck.backend()} back end, 2 processes",
+        "Ten billion samples",
+        "  ok  each rank has 5e9 samples (first batch: ? ms)",
+        "  ok  the ranks' first 200,000 samples are all different",
+        "  ok  they are spread over the whole dataset",
+        "  ok  state from two ranks continues exactly on one",
+        "Handwritten digits",
+        "  ok  epoch 0 sees all 1,797 digits, plus 1 repeat",
+        "  ok  epoch 1 sees all 1,797 digits, plus 1 repeat",
+        "  ok  the two epochs have different orders",
+        "  ok  gather returns each digit once, in dataset order",
+    ]
+
+
+def test_the_demo_notices_a_wrong_stream(tmp_path):
+    # Python imports this at the start of every process, so the demo's ranks get the fault too.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import shardeck\nshardeck.DistributedSampler.load_state_dict = lambda *_: None\n"
+    )
+    with pytest.raises(AssertionError, match="not true: state from two ranks continues"):
+        python(EXAMPLES / "demo.py", path=str(tmp_path))
 
 
 def test_a_killed_run_resumed_on_three_processes_matches_an_unbroken_one(tmp_path):
@@ -80,6 +102,13 @@ def test_the_digit_examples(framework, tmp_path):
 
 
 def test_fine_tuning_a_pretrained_model(tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    model = "sentence-transformers/all-MiniLM-L6-v2"
+    try:
+        hf_hub_download(model, "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"{model} is not cached and cannot be downloaded: {type(error).__name__}")
     output = run_job(2, [EXAMPLES / "with_transformers.py"], tmp_path)
     correct, rows = accuracy(output)
     assert correct > 0.7

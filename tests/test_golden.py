@@ -3,9 +3,17 @@ import subprocess
 import sys
 
 import pytest
+from support import golden
 from support.processes import TESTS, environment
 
+RELEASED = json.loads((TESTS / "fixtures/golden.json").read_text())
 
+
+def test_the_orders_are_the_released_ones():
+    assert golden.pinned() == RELEASED
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["scalar", "portable", "avx2", "avx512"])
 def test_every_back_end_gives_the_released_orders(backend):
     code = "import runpy, shardeck; print(shardeck.backend()); "
@@ -17,4 +25,4 @@ def test_every_back_end_gives_the_released_orders(backend):
     assert done.returncode == 0, done.stderr
     used, vectors = done.stdout.split("\n", 1)
     assert used == backend
-    assert json.loads(vectors) == json.loads((TESTS / "fixtures/golden.json").read_text())
+    assert json.loads(vectors) == RELEASED

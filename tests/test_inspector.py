@@ -155,6 +155,7 @@ class MakesAFolder:
         return os.mkdir, ("made",)
 
 
+@pytest.mark.slow
 def test_a_torch_checkpoint_is_read_without_torch_or_running_its_code(ask, run, tmp_path):
     model = torch.nn.Linear(2, 2)
     torch.save(
@@ -163,8 +164,7 @@ def test_a_torch_checkpoint_is_read_without_torch_or_running_its_code(ask, run, 
     )
     code = f"import sys, {main.__module__} as c; c.main(); print('torch' in sys.modules)"
     output = python("-c", code, "plan", "--state", "run.pt", "-w8", "-b32", cwd=tmp_path)
-    assert "39,062,510" in output
-    assert output.endswith("False\n")
+    assert output == run("plan --state state.json -w 8 -b 32")[1] + "False\n"
     assert not (tmp_path / "made").exists()
     torch.save({"train": STATE, "test": STATE | {"epoch": 0}}, "two.pt")
     assert "['test', 'train']: choose one with --key" in run("plan --state two.pt -w 8 -b 32")[2]

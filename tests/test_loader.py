@@ -118,6 +118,7 @@ def test_batch_num_real_may_be_zero():
     assert counts == [[4, 2], [4, 2], [4, 0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("context", ["fork", "spawn", "forkserver"])
 def test_workers_do_not_run_the_state_ahead(context, persistent):
@@ -140,6 +141,7 @@ def test_workers_do_not_run_the_state_ahead(context, persistent):
         assert flatten(real_batches(loader)) == list(Permutation(40, 0, 1))
 
 
+@pytest.mark.slow
 def test_a_pass_whose_workers_were_taken_says_so():
     loader = DataLoader(range(40), 4, num_workers=1, persistent_workers=True)
     old = iter(loader)
@@ -155,7 +157,7 @@ def fail_on_five(rows):
     return rows
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_loop_may_carry_on_past_a_bad_batch(workers):
     loader = DataLoader(range(16), 4, collate_fn=fail_on_five, num_workers=workers)
     running = iter(loader)

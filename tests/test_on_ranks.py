@@ -8,6 +8,8 @@ import pytest
 import torch
 from support.processes import ROOT, TESTS, job, logs, wait
 
+pytestmark = pytest.mark.slow
+
 OLDEST_ACCELERATE = ROOT / "build/oldest-accelerate"
 
 # name: (module, processes)

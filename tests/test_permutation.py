@@ -123,6 +123,7 @@ def checksum(_=None):
     return int(Permutation(10**12)[:3_000_000].sum())
 
 
+@pytest.mark.slow
 def test_threads_change_nothing_and_survive_fork(monkeypatch):
     threaded = checksum()
     with multiprocessing.get_context("fork").Pool(1) as pool:
@@ -163,16 +164,19 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_ctrl_c_ends_a_fill_early():
     peak_kib = int(python("-c", INTERRUPTED, SHARDECK_BACKEND="scalar"))
     assert peak_kib < 1_000_000  # a finished fill would have touched 2 GB
 
 
+@pytest.mark.slow
 def test_importing_loads_no_torch():
     code = "import shardeck, sys; shardeck.Permutation(9)[:]; print('torch' in sys.modules)"
     assert python("-c", code).strip() == "False"
 
 
+@pytest.mark.slow
 def test_an_unknown_back_end_is_refused():
     env = environment(SHARDECK_BACKEND="mmx")
     done = subprocess.run([sys.executable, "-c", "import shardeck"], env=env, capture_output=True)

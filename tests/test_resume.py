@@ -82,7 +82,7 @@ def test_a_loaded_position_survives_a_peek(source):
 
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("position", [11, 12])
-def test_a_position_at_or_near_the_end_survives_a_peek(source, position):
+def test_set_epoch_returns_to_a_position_that_a_peek_went_past(source, position):
     make, read = SOURCES[source]
     stream = make()
     stream.load_state_dict(state_at(1, position))
@@ -92,6 +92,25 @@ def test_a_position_at_or_near_the_end_survives_a_peek(source, position):
         read(stream)
     stream.set_epoch(1)
     assert read(stream) == order(1, position)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize(("position", "expected"), [(6, order(1, 6)), (12, order(2))])
+def test_a_position_near_or_at_the_end_survives_a_peek(source, position, expected):
+    make, read = SOURCES[source]
+    stream = make()
+    stream.load_state_dict(state_at(1, position))
+    next(iter(stream))
+    assert read(stream) == expected
+
+
+@pytest.mark.filterwarnings("ignore:shardeck")
+def test_a_peek_that_takes_the_last_batch_ends_the_loaders_epoch():
+    """A loop that stops at `len(loader)` does just the same."""
+    loader = DataLoader(range(12), 5, shuffle=True, collate_fn=list)
+    loader.load_state_dict(state_at(1, 11))
+    assert next(iter(loader)) == order(1, 11)
+    assert flatten(loader) == order(2)
 
 
 def test_reading_a_loaders_sampler_does_not_move_the_loader():
@@ -168,6 +187,7 @@ def test_a_second_resume_in_one_epoch_is_exact():
     assert seen == order(0, n=50)
 
 
+@pytest.mark.slow
 def test_a_bare_sampler_takes_what_was_consumed():
     sampler = DistributedSampler(100, 2, 0)
     next(iter(torch.utils.data.DataLoader(range(100), 4, sampler=sampler, num_workers=2)))
@@ -248,7 +268,7 @@ def stateful_loader(batched, workers, n=SIZE, **topology):
 
 
 @pytest.mark.parametrize("batched", [False, True])
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("epoch", [None, 1, 2])
 @pytest.mark.parametrize("steps", [3, 14, None])
 def test_torchdata_resumes_exactly(batched, workers, epoch, steps):

@@ -1,106 +1,267 @@
-"""Random runs of a whole job's loaders, against a plain list."""
+"""Random runs of a whole job, against a plain list."""
 
 import json
 from itertools import islice
 
 import pytest
-from hypothesis import settings
+import torch.utils.data
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
-from support.streams import SAMPLERS, SIZE, by_step, chunks, global_order
+from support import twin
+from support.streams import LENGTHS, SAMPLERS, SIZE, by_step, flatten, global_order, real_batches
 
 import shardeck
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:shardeck. (epoch . keeps|epoch .. keeps|the epoch is empty)"
+    r"ignore:shardeck. (epoch \d+ (keeps|is being served again|was resumed)|the epoch is empty)"
 )
 
-shapes = st.tuples(st.integers(1, 4), st.integers(1, 9), st.sampled_from([0] * 7 + [1]))
+shapes = st.tuples(st.integers(1, 4), st.integers(1, 9))
+kinds = st.sampled_from(list(SAMPLERS))
+MAX_TOKENS, MIXTURE_EPOCH = 45, 71
 
 
 class Job(RuleBasedStateMachine):
-    @initialize(kind=st.sampled_from(list(SAMPLERS)), drop_last=st.booleans(), shape=shapes)
-    def start(self, kind, drop_last, shape):
-        self.kind, self.drop_last, self.size = kind, drop_last, len(global_order(kind))
+    """Loaders. A position counts samples, or with `tokens`, batches."""
+
+    workers = 0
+
+    @initialize(
+        kind=kinds | st.just("mixture"),
+        tokens=st.sampled_from([False, False, True]),
+        drop_last=st.booleans(),
+        shape=shapes,
+    )
+    def start(self, kind, tokens, drop_last, shape):
+        self.kind, self.tokens, self.drop_last = kind, tokens, drop_last
+        # The weights that the script names, and those that the run has really followed.
+        self.weights, self.followed = [1, 2], [(0, [1, 2])]
         self.checkpoints = []
         self.launch(*shape)
         # Where the next pass begins, and what a checkpoint would say.
         self.next, self.here = (0, 0), (0, 0)
         self.loaded = None
 
-    def launch(self, replicas, batch_size, workers):
-        self.global_batch = replicas * batch_size
-        samplers = [SAMPLERS[self.kind](num_replicas=replicas, rank=r) for r in range(replicas)]
-        options = {"num_workers": workers, "drop_last": self.drop_last, "collate_fn": list}
-        self.loaders = [
-            shardeck.DataLoader(range(SIZE), batch_size, sampler=s, **options) for s in samplers
-        ]
+    def sampler(self, **rest):
+        if self.kind == "mixture":
+            return shardeck.MixtureSampler([40, 13], self.weights, MIXTURE_EPOCH, **rest)
+        return SAMPLERS[self.kind](**rest)
 
-    def expected_steps(self):
-        epoch, start = self.next
-        steps = chunks(global_order(self.kind, epoch)[start:], self.global_batch)
-        return [step for step in steps if len(step) == self.global_batch or not self.drop_last]
+    def launch(self, replicas, batch_size):
+        self.per_step = replicas * (1 if self.tokens else batch_size)
+        self.batch_samplers = []
+        for rank in range(replicas):
+            sampler = self.sampler(num_replicas=replicas, rank=rank, drop_last=self.drop_last)
+            self.batch_samplers.append(
+                shardeck.TokenBatchSampler(sampler, LENGTHS, MAX_TOKENS)
+                if self.tokens
+                else shardeck.DistributedBatchSampler(sampler, batch_size)
+            )
+        self.streams = list(map(self.stream_over, self.batch_samplers))
+
+    def stream_over(self, batches):
+        options = {"num_workers": self.workers, "collate_fn": list}
+        return shardeck.DataLoader(range(SIZE), batch_sampler=batches, **options)
+
+    def units(self, epoch):
+        """The samples at each position."""
+        if self.kind == "mixture":
+            unbroken = shardeck.MixtureSampler([40, 13], self.followed, MIXTURE_EPOCH)
+            unbroken.set_epoch(epoch)
+            order = unbroken.indices().tolist()
+        else:
+            order = global_order(self.kind, epoch)
+        if not self.tokens:
+            return [[index] for index in order]
+        keyed_by = 0 if self.kind == "sequence" else epoch
+        return list(twin.token_batches(order, LENGTHS, MAX_TOKENS, "padded", 0, keyed_by))
+
+    def steps_from(self, epoch, start):
+        units, size = self.units(epoch), self.per_step
+        stop = len(units) - (size - 1 if self.drop_last else 0)
+        return [sorted(flatten(units[at : at + size])) for at in range(start, stop, size)]
+
+    def read_and_check(self, steps, expected):
+        shares = [[b[: s.batch_num_real] for b in islice(s, steps)] for s in self.streams]
+        assert len(set(map(len, shares))) == 1
+        assert by_step(shares) == expected[:steps]
 
     @rule(steps=st.none() | st.integers(1, 6))
     def iterate_or_break(self, steps):
-        expected, (epoch, start) = self.expected_steps(), self.next
-        assert {loader.remaining for loader in self.loaders} == {len(expected)}
-        shares = [
-            [b[: loader.batch_num_real] for b in islice(loader, steps)] for loader in self.loaders
-        ]
-        assert len(set(map(len, shares))) == 1
-        assert by_step(shares) == expected[:steps]
+        expected, (epoch, start) = self.steps_from(*self.next), self.next
+        assert {stream.remaining for stream in self.streams} == {len(expected)}
+        # Stopping on the only step that a load left would look like a peek.
+        steps = None if self.loaded and steps == len(expected) == 1 else steps
+        self.read_and_check(steps, expected)
         if steps is None or steps >= len(expected):
-            self.next, self.here, self.loaded = (epoch + 1, 0), (epoch, self.size), None
+            self.here, self.loaded = (epoch, len(self.units(epoch))), None
+            self.finish(epoch)
         else:
-            self.here = (epoch, start + steps * self.global_batch)
+            self.here = (epoch, start + steps * self.per_step)
             self.loaded = self.loaded if self.loaded and self.loaded[0] == epoch else None
 
-    @precondition(lambda self: len(self.expected_steps()) > 1 and not self.loaded_is_finished())
+    def finish(self, epoch):
+        self.next = (epoch + 1, 0)
+
+    @precondition(lambda self: len(self.steps_from(*self.next)) > 1)
+    @precondition(lambda self: not self.loaded_is_finished())
     @rule()
     def peek_on_one_rank(self):
-        next(iter(self.loaders[0]))
+        next(iter(self.streams[0]))
         self.here = None
         if self.loaded and self.loaded[0] != self.next[0]:
             self.loaded = None
 
     def loaded_is_finished(self):
-        return self.loaded is not None and self.loaded[1] == self.size
+        return self.loaded is not None and self.loaded[1] == len(self.units(self.loaded[0]))
 
     @rule(ahead=st.integers(0, 2))
     def set_epoch(self, ahead):
-        epoch = (
-            self.loaded[0]
-            if self.loaded_is_finished() and self.here == self.loaded
-            else self.next[0]
-        ) + ahead
-        for loader in self.loaders:
-            loader.set_epoch(epoch)
-        if self.loaded and self.loaded[0] == epoch:
-            self.next = self.loaded
-        else:
-            self.next = (epoch, 0)
-        if self.here and self.here[0] != epoch:
-            self.here = (epoch, 0)
+        is_at_loaded_end = self.loaded_is_finished() and self.here == self.loaded
+        epoch = (self.loaded if is_at_loaded_end else self.next)[0] + ahead
+        for stream in self.streams:
+            stream.set_epoch(epoch)
+        self.next = self.loaded if self.loaded and self.loaded[0] == epoch else (epoch, 0)
+        if self.here and (self.here[0] != epoch or self.here[1] == len(self.units(epoch))):
+            self.here = self.next
+
+    @rule(epoch=st.integers(0, 4), step=st.integers(0, 99))
+    def seek(self, epoch, step):
+        if steps := len(self.steps_from(epoch, 0)):
+            for stream, batches in zip(self.streams, self.batch_samplers, strict=True):
+                stream.set_epoch(epoch)
+                batches.seek(step % steps)
+            self.next = self.here = self.loaded = (epoch, step % steps * self.per_step)
 
     @precondition(lambda self: self.here is not None)
     @rule()
     def save(self):
-        states = [loader.state_dict() for loader in self.loaders]
+        states = [stream.state_dict() for stream in self.streams]
         assert all(state == states[0] for state in states)
         assert (states[0]["epoch"], states[0]["position"]) == self.here
-        self.checkpoints.append(json.dumps(states[0]))
+        self.checkpoints.append(json.dumps([states[0], self.weights, self.followed]))
 
     @precondition(lambda self: self.checkpoints)
-    @rule(shape=shapes, which=st.integers(0, 99))
-    def restart_from_a_checkpoint(self, shape, which):
-        state = json.loads(self.checkpoints[which % len(self.checkpoints)])
+    @rule(shape=shapes, which=st.integers(0, 99), weights=st.sampled_from([None, [5, 1], [0, 1]]))
+    def restart_from_a_checkpoint(self, shape, which, weights):
+        saved = json.loads(self.checkpoints[which % len(self.checkpoints)])
+        state, self.weights, self.followed = saved
+        remix = self.kind == "mixture" and weights not in (None, self.weights)
+        if remix:
+            # Token batches are shuffled within a window, which here is the whole epoch.
+            offset = MIXTURE_EPOCH if self.tokens and state["position"] else state["position"]
+            cut = state["epoch"] * MIXTURE_EPOCH + offset
+            past = [phase for phase in self.followed if phase[0] < cut]
+            self.weights, self.followed = weights, [*past, (cut, weights)]
         self.launch(*shape)
-        for loader in self.loaders:
-            loader.load_state_dict(state)
+        for stream in self.streams:
+            stream.load_state_dict(state, remix=remix)
         self.loaded = self.here = (state["epoch"], state["position"])
         self.next = (state["epoch"] + 1, 0) if self.loaded_is_finished() else self.loaded
 
 
-TestJob = Job.TestCase
-TestJob.settings = settings(max_examples=150, stateful_step_count=20)
+class JobWithWorkers(Job):
+    workers = 1
+
+
+class BareBatchSamplers(Job):
+    """Without a loader, only `set_epoch` leaves an epoch."""
+
+    def stream_over(self, batches):
+        return batches
+
+    def read_and_check(self, steps, expected):
+        is_whole = steps is None or steps >= len(expected)
+        shares = [list(stream if is_whole else islice(stream, steps)) for stream in self.streams]
+        assert {len(share) for share in shares} == {len(expected[:steps])}
+        got = by_step(shares)
+        if is_whole and got and not self.drop_last:
+            # Nothing here tells padding apart, which has fewer units than there are ranks.
+            last = got.pop()
+            for index in expected[-1]:
+                last.remove(index)
+            assert len(last) <= (len(shares) - 1) * (MAX_TOKENS if self.tokens else 1)
+            expected = expected[:-1]
+        assert got == expected[:steps]
+
+    def finish(self, epoch):
+        self.next = (epoch, 0)
+
+
+class BareSamplers(BareBatchSamplers):
+    """A step is one sample a rank."""
+
+    def launch(self, replicas, batch_size):
+        self.tokens = False
+        super().launch(replicas, 1)
+
+    def stream_over(self, batches):
+        return OneAtATime(batches.sampler)
+
+
+class OneAtATime:
+    def __init__(self, sampler):
+        self.sampler = sampler
+
+    def __getattr__(self, name):
+        return getattr(self.sampler, name)
+
+    def __iter__(self):
+        return ([index] for index in self.sampler)
+
+
+def case_of(machine, examples):
+    machine.TestCase.settings = settings(max_examples=examples, stateful_step_count=20)
+    return machine.TestCase
+
+
+TestJob = case_of(Job, 150)
+TestJobWithWorkers = pytest.mark.slow(case_of(JobWithWorkers, 12))
+TestBareBatchSamplers = case_of(BareBatchSamplers, 80)
+TestBareSamplers = case_of(BareSamplers, 80)
+
+
+def counted_by_a_wrapper(sampler, batch_size):
+    loader = shardeck.DataLoader(range(SIZE), batch_size, sampler=sampler, collate_fn=list)
+
+    def one_pass(count):
+        sampler.set_epoch(count)
+        return real_batches(loader)
+
+    return one_pass
+
+
+def counted_by_accelerate(sampler, batch_size):
+    from accelerate.data_loader import prepare_data_loader
+
+    stock = torch.utils.data.DataLoader(range(SIZE), batch_size, sampler=sampler, collate_fn=list)
+    place = {"num_processes": sampler.num_replicas, "process_index": sampler.rank}
+    loader = prepare_data_loader(stock, **place, even_batches=False)
+    return lambda count: [batch for batch in loader if batch]
+
+
+@pytest.mark.parametrize(
+    "host", [counted_by_a_wrapper, pytest.param(counted_by_accelerate, marks=pytest.mark.slow)]
+)
+@given(kinds, st.integers(0, 3), st.integers(0, 99), st.lists(st.tuples(shapes, st.integers(1, 3))))
+@settings(max_examples=60)
+def test_a_host_that_counts_from_zero_at_every_launch(host, kind, epoch, position, launches):
+    size = len(global_order(kind))
+    position = min(position, size)
+    state = SAMPLERS[kind]().state_dict() | {"epoch": epoch, "position": position}
+    for (replicas, batch_size), passes in launches:
+        samplers = [SAMPLERS[kind](num_replicas=replicas, rank=rank) for rank in range(replicas)]
+        ranks = [host(sampler, batch_size) for sampler in samplers]
+        for sampler in samplers:
+            sampler.load_state_dict(state)
+        for count in range(passes):
+            # To set the very epoch that a loaded state has finished gives an empty pass.
+            is_told = host is counted_by_a_wrapper and count == epoch == 0
+            if position == size and not is_told:
+                epoch, position = epoch + 1, 0
+            got = flatten(by_step([one_pass(count) for one_pass in ranks]))
+            assert sorted(got) == sorted(global_order(kind, epoch)[position:])
+            position = size
+        state = samplers[0].state_dict()
+        assert (state["epoch"], state["position"]) == (epoch, size)

@@ -9,7 +9,8 @@ from support.processes import TESTS
 from support.streams import LENGTHS, SAMPLERS
 
 import shardeck
-from shardeck._base.codec import VERSION
+
+VERSION = 1
 
 
 def sources():
@@ -34,8 +35,17 @@ def test_every_released_format_loads(version, name):
     source = SOURCES[name]()
     source.load_state_dict(saved["state"])
     if version == VERSION:
-        assert source.state_dict() == saved["state"]
+        assert json.dumps(source.state_dict()) == json.dumps(saved["state"])
     assert list(islice(source, 5)) == saved["next"]
+
+
+@pytest.mark.parametrize("name", [name for name in SOURCES if name != "remixed"])
+def test_a_run_saves_what_the_release_saved(name):
+    saved = json.loads((TESTS / "fixtures/state_v1.json").read_text())[name]["state"]
+    source = SOURCES[name]()
+    source.set_epoch(saved["epoch"])
+    list(islice(source, saved["position"]))
+    assert json.dumps(source.state_dict()) == json.dumps(saved)
 
 
 GOOD = shardeck.DistributedSampler(12).state_dict()

@@ -32,8 +32,7 @@ jobs:
       - name: Check that this platform gives the released orders
         shell: bash
         run: |
-          python -m pip install numpy
-          python -m pip install --no-deps dist/*.whl
+          python -m pip install dist/*.whl
           python tests/support/golden.py | diff --strip-trailing-cr - tests/fixtures/golden.json
       - uses: actions/upload-artifact@v4
         with:

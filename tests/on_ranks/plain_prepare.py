@@ -81,7 +81,7 @@ def check_token_batches():
     try:
         data_loader.BatchSamplerShard([[0]], 2, 0)
     except ValueError:  # older releases refuse batches of varying size by themselves
-        assert accelerate.__version__.split(".")[:2] != ["1", "16"]
+        assert tuple(map(int, accelerate.__version__.split(".")[:2])) < (1, 16)
     else:
         parts.token_batches_are_sharded_once(prepare)
 

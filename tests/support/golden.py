@@ -1,21 +1,15 @@
-"""Recomputes the golden vectors, without torch, and prints them as JSON.
+"""Recomputes the golden vectors through the public API alone, and prints them as JSON.
 
 `fixtures/golden.json` must never change: a released order is permanent.
 """
 
 import hashlib
 import json
+from itertools import islice
+
+import numpy as np
 
 import shardeck
-from shardeck._core import Budget
-from shardeck._orders.blocks import Blocks
-from shardeck._orders.mixture import Mixture
-from shardeck._orders.schedule import from_sizes
-from shardeck._orders.shuffle import Shuffle
-from shardeck._plans.tokens import TokenBatches
-from shardeck._orders.weighted import Weighted
-from shardeck._plans.passes import Layout, plan
-from shardeck._base.codec import Place
 
 # Both sides of each change in the round count, and of the 32-bit limits.
 SIZES = [
@@ -44,35 +38,62 @@ def pin(values):
     return f"{values[:4]} {hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]}"
 
 
-def vectors():
+def shuffles():
     for n in SIZES:
         for seed, epoch in KEYS:
             order = shardeck.Permutation(n, seed, epoch)
             yield f"shuffle {n} {seed} {epoch}", order[:1000].tolist() + order[-1000:].tolist()
+
+
+def token_batches(max_tokens, cost, shuffle=True):
+    lengths = [index * index % 499 for index in range(40_000)]
+    sampler = shardeck.DistributedSampler(40_000, shuffle=shuffle, seed=5)
+    return shardeck.TokenBatchSampler(sampler, lengths, max_tokens, cost=cost)
+
+
+def window_size(max_tokens):
+    """Batches are shuffled within a window, so the samples seen have no gap once it is over."""
+    lengths = np.full(2**22 + 10**4, max(max_tokens // 1000, 1))
+    in_sequence = shardeck.DistributedSampler(len(lengths), shuffle=False)
+    seen = reached = 0
+    for batch in shardeck.TokenBatchSampler(in_sequence, lengths, max_tokens):
+        seen, reached = seen + len(batch), max(reached, max(batch) + 1)
+        if seen == reached:
+            break
+    return seen
+
+
+def vectors():
+    yield from shuffles()
     weights = [(index * 37 % 101) / 7 for index in range(5000)]
     schedule = [(0, [1, 1, 0]), (2500, [0.2, 1e-3, 0.7])]
-    orders = {
-        "mixture": Mixture([10**10, 7, 5000], None, [0.7, 0.1, 0.2], 10**12, 5),
-        "mixture of many": Mixture([1000] * 5000, None, weights, 10**6, 5),
-        "mixture schedule": Mixture([100, 7, 5000], None, schedule, 1000, 5),
-        "with replacement": Weighted(weights, 10**12, True, 5),
-        "without replacement": Weighted(weights, 2000, False, 5),
-        "blocks": Blocks([index * 37 % 101 for index in range(300)], 4, 6, 5),
+    block_sizes = [index * 37 % 101 for index in range(300)]
+    samplers = {
+        "mixture": shardeck.MixtureSampler([10**10, 7, 5000], [0.7, 0.1, 0.2], 10**12, seed=5),
+        "mixture of many": shardeck.MixtureSampler([1000] * 5000, weights, 10**6, seed=5),
+        "mixture schedule": shardeck.MixtureSampler([100, 7, 5000], schedule, 1000, seed=5),
+        "with replacement": shardeck.WeightedSampler(weights, 10**12, True, seed=5),
+        "without replacement": shardeck.WeightedSampler(weights, 2000, False, seed=5),
+        "blocks": shardeck.BlockShuffleSampler(block_sizes, open_blocks=4, lanes=6, seed=5),
     }
-    lengths = [index * index % 499 for index in range(40_000)]
-    for cost in ("padded", "sum"):
-        orders[f"tokens {cost}"] = TokenBatches(Shuffle(40_000, True, 5), lengths, 1000, cost, None)
-    orders["tokens unshuffled"] = TokenBatches(
-        Shuffle(40_000, False, 5), lengths, 1000, "sum", None
-    )
-    orders["tokens wide"] = TokenBatches(Shuffle(40_000, True, 5), lengths, 18_000, "padded", None)
-    for name, order in orders.items():
-        batches = plan(order, Layout(1, 0), Place(2)).batches()
-        yield name, [batch for _, batch in zip(range(10_000), batches, strict=False)]
-    yield "token windows", [Budget(limit, True).window_len for limit in (1, 2**14 + 1, 2**40)]
+    streams = {name: shardeck.DistributedBatchSampler(s, 1) for name, s in samplers.items()} | {
+        "tokens padded": token_batches(1000, "padded"),
+        "tokens sum": token_batches(1000, "sum"),
+        "tokens unshuffled": token_batches(1000, "sum", shuffle=False),
+        "tokens wide": token_batches(18_000, "padded"),
+    }
+    for name, batches in streams.items():
+        batches.set_epoch(2)
+        yield name, list(islice(batches, 10_000))
+    yield "token windows", [window_size(limit) for limit in (1, 2**14 + 1, 2**40)]
     # A last bit of a weight reaches the mixture's order.
+    from_sizes = shardeck.MixtureSampler.weights_from_sizes
     yield "weights from sizes", [from_sizes([10**10, 7, 5000], heat) for heat in (1, 3.3)]
 
 
+def pinned():
+    return {name: pin(values) for name, values in vectors()}
+
+
 if __name__ == "__main__":
-    print(json.dumps({name: pin(values) for name, values in vectors()}, indent=1))
+    print(json.dumps(pinned(), indent=1))

@@ -1,0 +1,101 @@
+"""What was released stays as it was, and nothing becomes public by accident.
+
+`fixtures/api_released.json` never changes. A new name goes into `ADDED`.
+"""
+
+import inspect
+import json
+
+import pytest
+import torch.utils.data
+from support import api
+from support.processes import TESTS
+
+import shardeck
+
+RELEASED = json.loads((TESTS / "fixtures/api_released.json").read_text())
+
+# Exported since that release, one a line, as "shardeck.Name".
+ADDED = """
+""".split()  # noqa: SIM905
+
+either_part = pytest.mark.parametrize(
+    "modules",
+    [
+        pytest.param(api.CORE, id="core"),
+        pytest.param(api.INTEGRATIONS, id="integrations", marks=pytest.mark.slow),
+    ],
+)
+
+
+def within(modules, names):
+    return {name for name in names if (".integrations." in name) == (modules is api.INTEGRATIONS)}
+
+
+def takes_every_call(old, new):
+    """Whether only defaults, and arguments with defaults, were added."""
+    names = [parameter.partition("=")[0] for parameter in old]
+    kept = [p for p in new if p.partition("=")[0] in names]
+    in_turn = [p.partition("=")[0] for p in new if not p.startswith(("*, ", "**"))]
+    were_in_turn = [name for name in names if not name.startswith(("*, ", "**"))]
+    return (
+        in_turn[: len(were_in_turn)] == were_in_turn
+        and len(kept) == len(old)
+        and all(p in new for p in old if "=" in p)
+        and all("=" in p for p in new if p not in kept)
+    )
+
+
+@pytest.mark.parametrize(
+    ("new", "allowed"),
+    [
+        (["a", "b=1", "*, c=2"], True),
+        (["a=None", "b=1", "d=0", "*, e=0", "*, c=2"], True),
+        (["a", "b=2", "*, c=2"], False),
+        (["a", "b", "*, c=2"], False),
+        (["z", "b=1", "*, c=2"], False),
+        (["a", "d=0", "b=1", "*, c=2"], False),
+        (["a", "*, b=1", "*, c=2"], False),
+        (["a", "b=1", "*, c=2", "*, d"], False),
+        (["a", "b=1"], False),
+    ],
+)
+def test_which_changes_are_allowed(new, allowed):
+    assert takes_every_call(["a", "b=1", "*, c=2"], new) == allowed
+
+
+@either_part
+def test_released_names_and_signatures_still_hold(modules):
+    now, broken = dict(api.surface(modules)), {}
+    for name in within(modules, RELEASED):
+        old, new = RELEASED[name], now.get(name)
+        if isinstance(old, list) and isinstance(new, list):
+            holds = takes_every_call(old, new)
+        else:
+            holds = new == old or (old, new) == ("value", "settable")
+        if not holds:
+            broken[name] = (old, new)
+    assert broken == {}
+
+
+@either_part
+def test_only_the_listed_names_are_exported(modules):
+    released = {name for name in RELEASED if name.rpartition(".")[0] in modules}
+    assert set(dict(api.exported(modules))) == released | within(modules, ADDED)
+
+
+@either_part
+def test_everything_public_has_a_docstring(modules):
+    for name, item in api.exported(modules):
+        assert item.__doc__, name
+        for member, value in api.members(item).items() if inspect.isclass(item) else ():
+            assert value.__doc__ or member in api.PROTOCOLS, f"{name}.{member}"
+
+
+def test_released_classes_can_stand_in_for_torchs():
+    data = torch.utils.data
+    for name in ("Distributed", "Mixture", "Weighted", "BlockShuffle"):
+        assert issubclass(getattr(shardeck, f"{name}Sampler"), data.DistributedSampler)
+    assert issubclass(shardeck.DistributedBatchSampler, data.BatchSampler)
+    assert issubclass(shardeck.TokenBatchSampler, data.Sampler)
+    assert issubclass(shardeck.DataLoader, data.DataLoader)
