@@ -7,7 +7,7 @@ PIP := $(PY) -m pip install --quiet
 DONE := build/installed/$(subst /,-,$(abspath $(VENV)))
 OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1/p' pyproject.toml)
 
-.PHONY: demo test compare lint bench dist
+.PHONY: demo test hosts compare lint bench dist
 
 demo: $(DONE)/shardeck $(DONE)/demo
 	$(PY) examples/demo.py
@@ -15,6 +15,9 @@ demo: $(DONE)/shardeck $(DONE)/demo
 test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate
 	cargo test --quiet --package shardeck-core
 	$(PY) -m pytest $(ARGS)
+
+hosts: $(DONE)/shardeck $(DONE)/test $(DONE)/hosts build/hosts
+	$(PY) -m pytest tests/hosts $(ARGS)
 
 compare: $(DONE)/shardeck $(DONE)/test
 	$(PY) -m torch.distributed.run --nproc-per-node 2 examples/four_failures.py
@@ -60,3 +63,10 @@ $(DONE)/%: $(DONE)/pip pyproject.toml
 build/oldest-accelerate: $(DONE)/pip pyproject.toml
 	rm -rf $@
 	$(PIP) --no-deps --target $@ accelerate==$(OLDEST_ACCELERATE)
+
+# Kept out of the environment, since accelerate imports DeepSpeed wherever it finds it.
+build/hosts: pyproject.toml | $(DONE)/hosts
+	rm -rf $@ $@.partial
+	DS_ACCELERATOR=cpu DS_BUILD_OPS=0 $(PIP) --no-deps --no-build-isolation --target $@.partial \
+		--group host-libraries
+	mv $@.partial $@

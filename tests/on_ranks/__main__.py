@@ -12,7 +12,9 @@ import torch.distributed as dist
 
 
 def main(module_name, backend="gloo"):
-    module = importlib.import_module(f"on_ranks.{module_name}")
+    module = importlib.import_module(
+        module_name if "." in module_name else f"on_ranks.{module_name}"
+    )
     dist.init_process_group(backend, timeout=timedelta(seconds=90))
     for name, check in vars(module).items():
         if not name.startswith("check_") or os.getenv("ONLY", "") not in name:
