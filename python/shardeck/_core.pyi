@@ -3,6 +3,7 @@ from typing import TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 _Indices: TypeAlias = NDArray[np.int64]
 _Words: TypeAlias = NDArray[np.uint64]
@@ -12,14 +13,18 @@ __all__ = [
     "AliasTable",
     "Budget",
     "Deal",
+    "Grouping",
     "Mixture",
     "Order",
+    "Packer",
     "__version__",
     "backend",
     "block_total",
     "check_race",
     "digest",
     "sample_seeds",
+    "sources_at",
+    "values_at",
 ]
 __version__: str
 
@@ -77,15 +82,29 @@ class AliasTable:
     def parts(self) -> tuple[_Indices, int]: ...
     def draws(self, size: int, seed: int, epoch: int) -> Order: ...
 
-@final
-class Budget:
-    def __new__(cls, max_tokens: int, padded: bool) -> Budget: ...
+@disjoint_base
+class Packer:
     @property
     def window_len(self) -> int: ...
     def pack(
-        self, indices: _Indices, lengths: _Indices, seed: int, epoch: int, window: int
+        self, indices: _Indices, values: _Indices, seed: int, epoch: int, window: int
     ) -> tuple[_Indices, list[int]]: ...
+    def count(self, indices: _Indices, values: _Indices) -> int: ...
 
+@final
+class Budget(Packer):
+    def __new__(
+        cls, max_tokens: int, padded: bool, max_rows: int | None = None, alone: bool = False
+    ) -> Budget: ...
+
+@final
+class Grouping(Packer):
+    def __new__(
+        cls, sizes: int | Sequence[tuple[int, int]], shuffled: bool, drop_short: bool
+    ) -> Grouping: ...
+
+def values_at(values: object, indices: _Indices) -> _Indices | None: ...
+def sources_at(starts: _Words, indices: _Indices) -> _Indices: ...
 def backend() -> str: ...
 def block_total(sizes: _Words) -> int: ...
 def check_race(weights: _Weights, draws: int) -> None: ...

@@ -4,6 +4,7 @@ mod corpus;
 mod deal;
 mod mixture;
 mod order;
+mod packers;
 mod runtime;
 mod tables;
 
@@ -18,9 +19,11 @@ mod _core {
     #[pymodule_export]
     use crate::order::{Order, sample_seeds};
     #[pymodule_export]
+    use crate::packers::{Budget, Grouping, Packer, sources_at, values_at};
+    #[pymodule_export]
     use crate::runtime::backend;
     #[pymodule_export]
-    use crate::tables::{AliasTable, Budget, block_total, check_race, digest};
+    use crate::tables::{AliasTable, block_total, check_race, digest};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -43,7 +43,9 @@ impl Order {
         epoch: u64,
     ) -> PyResult<Self> {
         let (py, sizes) = (sizes.py(), sizes.as_slice()?);
-        Self::wrap(py.detach(|| BlockShuffle::new(sizes, open_blocks, lanes, seed, epoch)))
+        Self::wrap(Ok(detached(py, |poll| {
+            BlockShuffle::with_polls(sizes, open_blocks, lanes, seed, epoch, poll)
+        })?))
     }
 
     #[staticmethod]

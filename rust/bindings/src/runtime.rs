@@ -73,6 +73,15 @@ pub fn detached<T: Send>(
     outcome.map_err(|error| raised.unwrap_or_else(|| to_python(error)))
 }
 
+/// Runs `work` on `len` items, without the GIL if they are many.
+pub fn detached_if_long<T: Send>(
+    py: Python,
+    len: usize,
+    work: impl Send + FnOnce() -> Result<T, Error>,
+) -> PyResult<T> {
+    if len < DETACH_LEN { work() } else { py.detach(work) }.map_err(to_python)
+}
+
 /// A new array of `len` indices, written by `write(out, threads, poll)`.
 pub fn new_indices<'py>(
     py: Python<'py>,

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use crate::error::{MAX_LEN, check_range, reserve};
 use crate::key::{Key, Purpose};
 use crate::order::scan_for;
-use crate::weights::{count_positive, to_integers};
+use crate::pieces::{in_pieces, poll_at};
+use crate::weights::Weights;
 use crate::{Error, Order, Poll, Result};
 
 /// Columns of equal capacity, each holding part of its own sample's mass and part of one other's.
@@ -18,27 +19,35 @@ pub struct AliasTable {
 
 impl AliasTable {
     /// Builds the table in place, in one sweep over the light samples and one over the heavy.
-    pub fn new(weights: &[f64]) -> Result<Self> {
-        let positive = count_positive(weights)?;
-        let mut masses = to_integers(weights)?;
-        let capacity = fill_whole_columns(&mut masses, positive);
-        let is_light = light_bits(&masses, capacity)?;
+    pub fn new(weights: &[f64], poll: Poll) -> Result<Self> {
+        let weights = Weights::check(weights, poll)?;
+        let mut masses = weights.to_integers(poll)?;
+        let capacity = fill_whole_columns(&mut masses, weights.positive, poll)?;
+        let is_light = light_bits(&masses, capacity, poll)?;
         let (len, shift) = (masses.len(), alias_bits(masses.len()));
         let mut heavies = set_bits(is_light.iter().map(|word| !word)).take_while(|&at| at < len);
         // The masses average `capacity`, so a heavy sample is left for as long as one is needed.
         let mut next_heavy = || heavies.next().unwrap_or(0);
         let mut heavy = next_heavy();
         let mut left = masses[heavy];
+        let mut turn = 0;
         for light in set_bits(is_light.iter().copied()) {
+            turn += 1;
+            poll_at(turn, poll)?;
             left -= capacity - masses[light];
             masses[light] = masses[light] << shift | heavy as u64;
             while left < capacity {
+                turn += 1;
+                poll_at(turn, poll)?;
                 let next = next_heavy();
                 masses[heavy] = left << shift | next as u64;
                 (heavy, left) = (next, masses[next] - (capacity - left));
             }
         }
-        std::iter::once(heavy).chain(heavies).for_each(|full| masses[full] = capacity << shift);
+        for (turn, full) in std::iter::once(heavy).chain(heavies).enumerate() {
+            masses[full] = capacity << shift;
+            poll_at(turn, poll)?;
+        }
         Ok(Self { columns: masses, capacity })
     }
 
@@ -68,16 +77,19 @@ impl AliasTable {
 }
 
 /// Tops up the positive masses until their total divides evenly, and returns a column's share.
-fn fill_whole_columns(masses: &mut [u64], positive: u64) -> u64 {
-    let (total, len) = (masses.iter().sum::<u64>(), masses.len() as u64);
+fn fill_whole_columns(masses: &mut [u64], positive: u64, poll: Poll) -> Result<u64> {
+    let (mut total, len) = (0, masses.len() as u64);
+    in_pieces(masses.len(), poll, |piece| total += masses[piece].iter().sum::<u64>())?;
     let mut missing = total.next_multiple_of(len) - total;
     let each = missing.div_ceil(positive);
-    for mass in masses {
-        let gift = if *mass > 0 { each.min(missing) } else { 0 };
-        *mass += gift;
-        missing -= gift;
-    }
-    total.div_ceil(len)
+    in_pieces(masses.len(), poll, |piece| {
+        for mass in &mut masses[piece] {
+            let gift = if *mass > 0 { each.min(missing) } else { 0 };
+            *mass += gift;
+            missing -= gift;
+        }
+    })?;
+    Ok(total.div_ceil(len))
 }
 
 fn alias_bits(len: usize) -> u32 {
@@ -85,11 +97,11 @@ fn alias_bits(len: usize) -> u32 {
 }
 
 /// A bit for each mass below `capacity`. Walking bits spares the sweep a coin-flip branch.
-fn light_bits(masses: &[u64], capacity: u64) -> Result<Vec<u64>> {
+fn light_bits(masses: &[u64], capacity: u64, poll: Poll) -> Result<Vec<u64>> {
     let word =
         |chunk: &[u64]| chunk.iter().rfold(0, |word, &mass| word << 1 | u64::from(mass < capacity));
     let mut words = reserve(masses.len().div_ceil(64) as u64)?;
-    words.extend(masses.chunks(64).map(word));
+    in_pieces(masses.len(), poll, |piece| words.extend(masses[piece].chunks(64).map(word)))?;
     Ok(words)
 }
 
@@ -158,14 +170,16 @@ mod tests {
             mut weights in prop::collection::vec(prop_oneof![Just(0.0), Just(1.0), 0.0..9.0], 0..200),
         ) {
             weights.push(1.0);
-            let table = AliasTable::new(&weights).unwrap();
+            let poll: Poll = &mut || Ok(());
+            let table = AliasTable::new(&weights, poll).unwrap();
             let (shift, mut held) = (alias_bits(weights.len()), vec![0; weights.len()]);
             for (own, column) in table.columns.iter().enumerate() {
                 held[own] += column >> shift;
                 held[(column & ((1 << shift) - 1)) as usize] += table.capacity - (column >> shift);
             }
-            let mut masses = to_integers(&weights).unwrap();
-            fill_whole_columns(&mut masses, count_positive(&weights).unwrap());
+            let checked = Weights::check(&weights, poll).unwrap();
+            let mut masses = checked.to_integers(poll).unwrap();
+            fill_whole_columns(&mut masses, checked.positive, poll).unwrap();
             prop_assert!(held.iter().zip(&weights).all(|(&mass, &weight)| (mass > 0) == (weight > 0.0)));
             prop_assert_eq!(held, masses);
         }

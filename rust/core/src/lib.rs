@@ -17,31 +17,36 @@
 
 mod alias;
 mod backend;
+mod batches;
 mod blocks;
 pub mod corpus;
 mod deal;
 mod error;
 mod fill;
+mod groups;
 mod key;
 mod mixture;
 mod order;
 mod permutation;
+mod pieces;
 mod race;
 mod tokens;
 mod weights;
 
 pub use alias::{AliasDraws, AliasTable};
 pub use backend::Backend;
+pub use batches::{Batches, Packer, Samples, gather};
 pub use blocks::BlockShuffle;
 pub use deal::{Cut, Deal, Layout, Slots, Tail};
 pub use error::{Error, Poll, Result};
 pub use fill::{Positions, Progression, TASK_LEN, fill, index_at, replace};
+pub use groups::{Grouping, Sizes, replace_by_sources};
 pub use key::{digest, sample_seeds};
 pub use mixture::{Mixture, MixtureEpoch};
 pub use order::{Order, Sequential, replace_by_laps};
 pub use permutation::Permutation;
 pub use race::Race;
-pub use tokens::{Batches, Budget, Cost};
+pub use tokens::{Budget, Cost, TooLong};
 
 #[cfg(test)]
 fn seeded_cases() -> proptest::test_runner::Config {

@@ -7,7 +7,8 @@
 use crate::error::reserve;
 use crate::key::{Key, Purpose};
 use crate::order::scan_for;
-use crate::weights::{count_positive, mantissa_and_exponent};
+use crate::pieces::{in_pieces, poll_at, select_least, sort};
+use crate::weights::{Weights, mantissa_and_exponent};
 use crate::{Error, Order, Poll, Result};
 
 const FRACTION_BITS: u32 = 56;
@@ -51,8 +52,8 @@ pub struct Race {
 
 impl Race {
     /// Checks that `weights` can give `draws` distinct samples.
-    pub fn check(weights: &[f64], draws: u64) -> Result<()> {
-        let positive = count_positive(weights)?;
+    pub fn check(weights: &[f64], draws: u64, poll: Poll) -> Result<()> {
+        let positive = Weights::check(weights, poll)?.positive;
         if draws > positive {
             return Err(Error::Invalid(format!(
                 "epoch_size {draws} is more than the {positive} non-zero weights, \
@@ -63,7 +64,7 @@ impl Race {
     }
 
     pub fn new(weights: &[f64], draws: u64, seed: u64, epoch: u64, poll: Poll) -> Result<Self> {
-        Self::check(weights, draws)?;
+        Self::check(weights, draws, poll)?;
         let key = Key::new(Purpose::Race, seed).with(epoch);
         let (keep, room) = (draws as usize, (2 * draws + 1024).min(weights.len() as u64 + 1));
         let mut leaders: Vec<(i64, u64)> = reserve(room)?;
@@ -74,31 +75,21 @@ impl Race {
             if time < cutoff {
                 leaders.push((time, index));
                 if leaders.len() as u64 == room {
-                    cutoff = leaders.select_nth_unstable(keep).1.0;
+                    select_least(&mut leaders, keep, poll)?;
+                    cutoff = leaders[keep].0;
                     leaders.truncate(keep);
                 }
             }
-            if index % (1 << 16) == 0 {
-                poll()?;
-            }
+            poll_at(index as usize, poll)?;
         }
-        sort_with_polls(&mut leaders, poll)?;
+        select_least(&mut leaders, keep, poll)?;
+        sort(&mut leaders[..keep], poll)?;
         let mut winners = reserve(draws)?;
-        winners.extend(leaders[..keep].iter().map(|&(_, index)| index));
+        in_pieces(keep, poll, |piece| {
+            winners.extend(leaders[piece].iter().map(|leader| leader.1))
+        })?;
         Ok(Self { winners })
     }
-}
-
-/// Sorts by halves, so that a sort of billions still answers Ctrl-C.
-fn sort_with_polls(items: &mut [(i64, u64)], poll: Poll) -> Result<()> {
-    poll()?;
-    if items.len() <= 1 << 22 {
-        items.sort_unstable();
-        return Ok(());
-    }
-    let (earlier, _, later) = items.select_nth_unstable(items.len() / 2);
-    sort_with_polls(earlier, poll)?;
-    sort_with_polls(later, poll)
 }
 
 impl Order for Race {

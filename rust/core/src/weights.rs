@@ -1,23 +1,65 @@
 //! From floating-point weights to integers, with no floating-point arithmetic.
 
 use crate::error::reserve;
-use crate::{Error, Result};
+use crate::pieces::{in_pieces, poll_at};
+use crate::{Error, Poll, Result};
 
-/// Checks that weights are finite, not negative and not all zero, and counts the positive ones.
-pub(crate) fn count_positive(weights: &[f64]) -> Result<u64> {
-    let mut positive = 0;
-    for (at, &weight) in weights.iter().enumerate() {
-        if !(0.0..=f64::MAX).contains(&weight) {
-            let message = format!("weights[{at}] must be finite and not negative, got {weight:?}");
+/// Weights that are finite, not negative and not all zero.
+pub(crate) struct Weights<'a> {
+    values: &'a [f64],
+    /// The largest one's exponent.
+    top: u32,
+    /// How many are not zero.
+    pub positive: u64,
+}
+
+impl<'a> Weights<'a> {
+    pub fn check(values: &'a [f64], poll: Poll) -> Result<Self> {
+        let (mut positive, mut largest) = (0, 0);
+        for (at, &weight) in values.iter().enumerate() {
+            if !(0.0..=f64::MAX).contains(&weight) {
+                return Err(Error::Invalid(format!(
+                    "weights[{at}] must be finite and not negative, got {weight:?}"
+                )));
+            }
+            positive += u64::from(weight > 0.0);
+            largest = weight.abs().to_bits().max(largest);
+            poll_at(at, poll)?;
+        }
+        if positive == 0 {
+            let message = format!("weights must have a positive entry, got {} zeros", values.len());
             return Err(Error::Invalid(message));
         }
-        positive += u64::from(weight > 0.0);
+        Ok(Self { values, top: mantissa_and_exponent(f64::from_bits(largest)).1, positive })
     }
-    if positive == 0 {
-        let message = format!("weights must have a positive entry, got {} zeros", weights.len());
-        return Err(Error::Invalid(message));
+
+    /// Scales them by a power of two, to a total near 2**62. Positive ones stay positive.
+    pub fn to_integers(&self, poll: Poll) -> Result<Vec<u64>> {
+        let Self { values, top, .. } = *self;
+        let align = |&weight: &f64| {
+            let (mantissa, exponent) = mantissa_and_exponent(weight);
+            (mantissa << 11).unbounded_shr(top - exponent)
+        };
+        let mut total = 0u128;
+        in_pieces(values.len(), poll, |piece| {
+            total += values[piece].iter().map(|weight| u128::from(align(weight))).sum::<u128>();
+        })?;
+        let excess_bits = (u128::BITS - total.leading_zeros()).saturating_sub(62);
+        let scale = |weight: &f64| (align(weight) >> excess_bits).max(u64::from(*weight > 0.0));
+        let mut integers = reserve(values.len() as u64)?;
+        in_pieces(values.len(), poll, |piece| integers.extend(values[piece].iter().map(scale)))?;
+        Ok(integers)
     }
-    Ok(positive)
+}
+
+/// Checks a short list of weights, and counts the positive ones.
+pub(crate) fn count_positive(weights: &[f64]) -> Result<u64> {
+    Ok(Weights::check(weights, &mut || Ok(()))?.positive)
+}
+
+/// [`Weights::to_integers`] for a short list.
+pub(crate) fn to_integers(weights: &[f64]) -> Result<Vec<u64>> {
+    Weights::check(weights, &mut || Ok(()))?.to_integers(&mut || Ok(()))
 }
 
 /// `(m, e)` such that the weight is exactly m x 2**(e - 1075).
@@ -25,21 +67,6 @@ pub(crate) fn mantissa_and_exponent(weight: f64) -> (u64, u32) {
     let bits = weight.abs().to_bits();
     let exponent = (bits >> 52) as u32;
     (bits & ((1 << 52) - 1) | u64::from(exponent > 0) << 52, exponent.max(1))
-}
-
-/// Scales checked weights by a power of two, to a total near 2**62. Positive ones stay positive.
-pub(crate) fn to_integers(weights: &[f64]) -> Result<Vec<u64>> {
-    let largest = weights.iter().map(|weight| weight.abs().to_bits()).max().unwrap_or(0);
-    let (_, top) = mantissa_and_exponent(f64::from_bits(largest));
-    let align = |&weight: &f64| {
-        let (mantissa, exponent) = mantissa_and_exponent(weight);
-        (mantissa << 11).unbounded_shr(top - exponent)
-    };
-    let total: u128 = weights.iter().map(|weight| u128::from(align(weight))).sum();
-    let excess_bits = (u128::BITS - total.leading_zeros()).saturating_sub(62);
-    let mut integers = reserve(weights.len() as u64)?;
-    integers.extend(weights.iter().map(|w| (align(w) >> excess_bits).max(u64::from(*w > 0.0))));
-    Ok(integers)
 }
 
 #[cfg(test)]

@@ -1,0 +1,141 @@
+//! The packers of token batches and grouped batches.
+
+use numpy::{Element, PyArray1, PyArrayMethods, PyReadonlyArray1};
+use pyo3::prelude::*;
+use shardeck_core::{self as core, Cost, Samples, Sizes, TooLong};
+
+use crate::runtime::{Indices, copy_indices, detached_if_long, new_indices, to_python};
+
+/// Turns one window of an order into batches.
+#[pyclass(frozen, subclass, module = "shardeck._core")]
+pub struct Packer(Box<dyn core::Packer>);
+
+impl Packer {
+    fn wrap(
+        packer: core::Result<impl core::Packer + 'static>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        Ok(Self(Box::new(packer.map_err(to_python)?)).into())
+    }
+}
+
+fn samples<'a>(
+    indices: &'a PyReadonlyArray1<i64>,
+    values: &'a PyReadonlyArray1<i64>,
+) -> PyResult<Samples<'a>> {
+    Samples::new(bytemuck::cast_slice(indices.as_slice()?), values.as_slice()?).map_err(to_python)
+}
+
+#[pymethods]
+impl Packer {
+    #[getter]
+    fn window_len(&self) -> u64 {
+        self.0.window_len()
+    }
+
+    fn pack<'py>(
+        &self,
+        indices: PyReadonlyArray1<'py, i64>,
+        values: PyReadonlyArray1<'py, i64>,
+        seed: u64,
+        epoch: u64,
+        window: u64,
+    ) -> PyResult<(Indices<'py>, Vec<u64>)> {
+        let (py, len) = (indices.py(), indices.as_slice()?.len());
+        let samples = samples(&indices, &values)?;
+        let batches = detached_if_long(py, len, || self.0.pack(samples, seed, epoch, window))?;
+        Ok((copy_indices(py, &batches.indices)?, batches.bounds))
+    }
+
+    fn count(
+        &self,
+        indices: PyReadonlyArray1<i64>,
+        values: PyReadonlyArray1<i64>,
+    ) -> PyResult<u64> {
+        let samples = samples(&indices, &values)?;
+        detached_if_long(indices.py(), indices.as_slice()?.len(), || self.0.count(samples))
+    }
+}
+
+/// A limit on each batch's tokens and rows.
+#[pyclass(frozen, extends = Packer, module = "shardeck._core")]
+pub struct Budget;
+
+#[pymethods]
+impl Budget {
+    #[new]
+    #[pyo3(signature = (max_tokens, padded, max_rows = None, alone = false))]
+    fn new(
+        max_tokens: u64,
+        padded: bool,
+        max_rows: Option<u64>,
+        alone: bool,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let cost = if padded { Cost::Padded } else { Cost::Sum };
+        let too_long = if alone { TooLong::Alone } else { TooLong::Raise };
+        // Every row costs a token, so `max_tokens` rows are no limit.
+        let budget = core::Budget::new(max_tokens, max_rows.unwrap_or(max_tokens), cost, too_long);
+        Ok(Packer::wrap(budget)?.add_subclass(Self))
+    }
+}
+
+#[derive(FromPyObject)]
+enum GivenSizes {
+    Same(u64),
+    ByLabel(Vec<(i64, u64)>),
+}
+
+/// Batches of one group each.
+#[pyclass(frozen, extends = Packer, module = "shardeck._core")]
+pub struct Grouping;
+
+#[pymethods]
+impl Grouping {
+    #[new]
+    fn new(
+        sizes: GivenSizes,
+        shuffled: bool,
+        drop_short: bool,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let sizes = match sizes {
+            GivenSizes::Same(size) => Sizes::Same(size),
+            GivenSizes::ByLabel(pairs) => Sizes::ByLabel(pairs),
+        };
+        Ok(Packer::wrap(core::Grouping::new(sizes, shuffled, drop_short))?.add_subclass(Self))
+    }
+}
+
+/// The number of each index's source, given where the sources start.
+#[pyfunction]
+pub fn sources_at<'py>(
+    starts: PyReadonlyArray1<'py, u64>,
+    indices: PyReadonlyArray1<'py, i64>,
+) -> PyResult<Indices<'py>> {
+    let (py, starts, indices) = (indices.py(), starts.as_slice()?, indices.as_slice()?);
+    new_indices(py, indices.len() as u64, |out, _, _| {
+        out.copy_from_slice(bytemuck::cast_slice(indices));
+        core::replace_by_sources(starts, out)
+    })
+}
+
+/// `values[indices]` as int64, in half of numpy's time, or None unless `values` is a plain array.
+#[pyfunction]
+pub fn values_at<'py>(
+    values: &Bound<'py, PyAny>,
+    indices: PyReadonlyArray1<'py, i64>,
+) -> PyResult<Option<Indices<'py>>> {
+    let readers =
+        [read::<i64>, read::<i32>, read::<u32>, read::<i16>, read::<u16>, read::<i8>, read::<u8>];
+    let indices = bytemuck::cast_slice(indices.as_slice()?);
+    readers.into_iter().find_map(|reader| reader(values, indices)).transpose()
+}
+
+fn read<'py, T: Element + Copy + Into<i64>>(
+    values: &Bound<'py, PyAny>,
+    indices: &[u64],
+) -> Option<PyResult<Indices<'py>>> {
+    let array = values.cast::<PyArray1<T>>().ok()?.try_readonly().ok()?;
+    let (py, values) = (values.py(), array.as_slice().ok()?);
+    Some(new_indices(py, indices.len() as u64, |out, _, poll| {
+        core::gather(values, indices, bytemuck::cast_slice_mut(out), poll)
+    }))
+}
