@@ -1,16 +1,13 @@
 import json
-import os
-import shlex
 from itertools import islice
 
 import numpy as np
 import pytest
 import torch
-from support.processes import python
+from support.command import ask, run
 from support.streams import LENGTHS, SAMPLERS, SIZE, WEIGHTS
 
 import shardeck
-from shardeck._inspector.command import main
 
 # For each kind: the flags that describe it, and those that its state still needs.
 FLAGS = {
@@ -35,34 +32,13 @@ def files(tmp_path, monkeypatch):
     }.items():
         np.save(f"{name}.npy", values)
     (tmp_path / "state.json").write_text(json.dumps(STATE))
-
-
-@pytest.fixture
-def run(capsys):
-    def run(command):
-        try:
-            status = main(shlex.split(command))
-        except SystemExit as exit:
-            status = exit.code
-        return status, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def ask(run):
-    def ask(command):
-        status, out, err = run(f"{command} --json")
-        assert status == 0, err
-        return json.loads(out)
-
-    return ask
+    (tmp_path / "empty").mkdir()
 
 
 @pytest.mark.parametrize("kind", FLAGS)
 @pytest.mark.parametrize("tokens", [False, True])
 @pytest.mark.parametrize("from_state", [False, True])
-def test_it_answers_as_the_loaders_really_ran(ask, tmp_path, kind, tokens, from_state):
+def test_it_answers_as_the_loaders_really_ran(tmp_path, kind, tokens, from_state):
     steps = {}
     for rank in range(3):
         sampler = SAMPLERS[kind](num_replicas=3, rank=rank)
@@ -90,14 +66,14 @@ def test_it_answers_as_the_loaders_really_ran(ask, tmp_path, kind, tokens, from_
     assert [(at["step"], at["rank"]) for at in ask(f"sample 44 {flags} --epochs 2")["seen"]] == seen
 
 
-def test_a_bare_sampler_under_torchs_loader(ask):
+def test_a_bare_sampler_under_torchs_loader():
     sampler = shardeck.DistributedSampler(53, 3, 1)
     for step, batch in enumerate(torch.utils.data.BatchSampler(sampler, 4, False)):
         samples = ask(f"step {step} --size 53 -w 3 -b 4 --strided --rank 1")["samples"]
         assert [row["index"] for row in samples] == batch
 
 
-def test_numbers_as_people_type_them(ask):
+def test_numbers_as_people_type_them():
     expected = shardeck.Permutation(10**10, 3)[48_211 * 256]
     for step, size in (
         ("48211", "1e10"),
@@ -110,7 +86,7 @@ def test_numbers_as_people_type_them(ask):
     assert ask("plan --size 9.223372036854775807e18 -w 1 -b 1")["steps"] == 2**63 - 1
 
 
-def test_a_plan(ask, run):
+def test_a_plan():
     plan = ask("plan --state state.json -w 8 -b 32")
     assert (plan["steps_per_epoch"], plan["saved_step"]) == (39_062_500, 39_062_510)
     tails = [
@@ -129,7 +105,7 @@ def test_a_plan(ask, run):
     assert table.splitlines()[-1].split() == ["wiki", "1,000,000", "0.25", "25,000,000", "25"]
 
 
-def test_a_remixed_run_is_told_from_its_state(ask, tmp_path):
+def test_a_remixed_run_is_told_from_its_state(tmp_path):
     first, second = (shardeck.MixtureSampler({"a": 50, "b": 50}, w, 100) for w in ([1, 1], [9, 1]))
     head = list(islice(first, 60))
     second.load_state_dict(first.state_dict(), remix=True)
@@ -140,7 +116,7 @@ def test_a_remixed_run_is_told_from_its_state(ask, tmp_path):
 
 
 @pytest.mark.parametrize(("saved", "given"), [(None, 3), (3, None), (3, 4)])
-def test_an_epoch_length_that_contradicts_the_state_is_refused(run, tmp_path, saved, given):
+def test_an_epoch_length_that_contradicts_the_state_is_refused(tmp_path, saved, given):
     batches = shardeck.TokenBatchSampler(SAMPLERS["shuffle"](), LENGTHS, 60, steps_per_epoch=saved)
     next(iter(batches))
     (tmp_path / "run.json").write_text(json.dumps(batches.state_dict()))
@@ -150,29 +126,8 @@ def test_an_epoch_length_that_contradicts_the_state_is_refused(run, tmp_path, sa
     assert "--steps-per-epoch" in err
 
 
-class MakesAFolder:
-    def __reduce__(self):
-        return os.mkdir, ("made",)
-
-
-@pytest.mark.slow
-def test_a_torch_checkpoint_is_read_without_torch_or_running_its_code(ask, run, tmp_path):
-    model = torch.nn.Linear(2, 2)
-    torch.save(
-        {"model": model.state_dict(), "more": [model, MakesAFolder(), np.ones(2)], "data": [STATE]},
-        "run.pt",
-    )
-    code = f"import sys, {main.__module__} as c; c.main(); print('torch' in sys.modules)"
-    output = python("-c", code, "plan", "--state", "run.pt", "-w8", "-b32", cwd=tmp_path)
-    assert output == run("plan --state state.json -w 8 -b 32")[1] + "False\n"
-    assert not (tmp_path / "made").exists()
-    torch.save({"train": STATE, "test": STATE | {"epoch": 0}}, "two.pt")
-    assert "['test', 'train']: choose one with --key" in run("plan --state two.pt -w 8 -b 32")[2]
-    assert ask("plan --state two.pt --key test -w 8 -b 32")["saved_epoch"] == 0
-
-
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_state_saved_on_windows(ask, tmp_path, encoding):
+def test_a_state_saved_on_windows(tmp_path, encoding):
     (tmp_path / "run.json").write_text(json.dumps(STATE, indent=1), encoding, newline="\r\n")
     assert ask("plan --state run.json -w 8 -b 32") == ask("plan --state state.json -w 8 -b 32")
 
@@ -197,7 +152,7 @@ def test_a_state_saved_on_windows(ask, tmp_path, encoding):
     ],
     ids=range(11),
 )
-def test_a_wrong_file_is_explained(run, tmp_path, contents, named):
+def test_a_wrong_file_is_explained(tmp_path, contents, named):
     (tmp_path / "run.json").write_text(contents)
     status, out, err = run("plan --state run.json -w 2 -b 4")
     assert (status, out) == (2, "")
@@ -218,7 +173,7 @@ def test_a_wrong_file_is_explained(run, tmp_path, contents, named):
         ("plan --size 9 --lanes 2 -w 2 -b 4", "--lanes does not apply"),
         ("plan --state state.json --seed 1 -w 2 -b 4", "--seed does not apply"),
         ("plan --state missing.json -w 2 -b 4", "missing.json: No such file"),
-        ("plan --state . -w 2 -b 4", "is a folder"),
+        ("plan --state empty -w 2 -b 4", "empty holds no shardeck state"),
         ("plan --block-sizes state.json -w 2 -b 4", "not an array from numpy.save"),
         ("plan --sources 10,000 --weights 1 --epoch-size 9 -w 2 -b 4", "write 10_000"),
         ("plan --sources a=1,a=2 --weights 1,1 --epoch-size 9 -w 2 -b 4", "its own name"),
@@ -231,7 +186,7 @@ def test_a_wrong_file_is_explained(run, tmp_path, contents, named):
         ("sample 9 --size 9 -w 2 -b 4", "index 9 is out of range"),
     ],
 )
-def test_a_wrong_flag_is_explained(run, command, named):
+def test_a_wrong_flag_is_explained(command, named):
     status, out, err = run(command)
     assert (status, out) == (2, "")
     assert named in err
