@@ -6,23 +6,27 @@ import typing as _typing
 from shardeck._core import __version__, backend
 
 if _typing.TYPE_CHECKING:
+    from shardeck._corpus.corpus import Corpus
+    from shardeck._orders.permutation import Permutation
     from shardeck._torch.batch_samplers import DistributedBatchSampler, TokenBatchSampler
     from shardeck._torch.collectives.gather import gather
     from shardeck._torch.collectives.verify import verify
     from shardeck._torch.loader import DataLoader
-    from shardeck._orders.permutation import Permutation
     from shardeck._torch.samplers.blocks import BlockShuffleSampler
     from shardeck._torch.samplers.distributed import DistributedSampler
     from shardeck._torch.samplers.mixture import MixtureSampler
     from shardeck._torch.samplers.weighted import WeightedSampler
+    from shardeck._torch.sequences import Sequences
 
 __all__ = [
     "BlockShuffleSampler",
+    "Corpus",
     "DataLoader",
     "DistributedBatchSampler",
     "DistributedSampler",
     "MixtureSampler",
     "Permutation",
+    "Sequences",
     "TokenBatchSampler",
     "WeightedSampler",
     "__version__",
@@ -34,11 +38,13 @@ __all__ = [
 # Names load on first use, because importing torch takes seconds.
 _HOMES = {
     "BlockShuffleSampler": "_torch.samplers.blocks",
+    "Corpus": "_corpus.corpus",
     "DataLoader": "_torch.loader",
     "DistributedBatchSampler": "_torch.batch_samplers",
     "DistributedSampler": "_torch.samplers.distributed",
     "MixtureSampler": "_torch.samplers.mixture",
     "Permutation": "_orders.permutation",
+    "Sequences": "_torch.sequences",
     "TokenBatchSampler": "_torch.batch_samplers",
     "WeightedSampler": "_torch.samplers.weighted",
     "gather": "_torch.collectives.gather",

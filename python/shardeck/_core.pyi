@@ -12,16 +12,19 @@ _Weights: TypeAlias = NDArray[np.float64]
 __all__ = [
     "AliasTable",
     "Budget",
+    "Corpus",
     "Deal",
     "Grouping",
     "Mixture",
     "Order",
     "Packer",
+    "Sequences",
     "__version__",
     "backend",
     "block_total",
     "check_race",
     "digest",
+    "map_file",
     "sample_seeds",
     "sources_at",
     "values_at",
@@ -105,8 +108,47 @@ class Grouping(Packer):
 
 def values_at(values: object, indices: _Indices) -> _Indices | None: ...
 def sources_at(starts: _Words, indices: _Indices) -> _Indices: ...
+@final
+class Corpus:
+    def __new__(cls, parts: Sequence[object], indexed: bool) -> Corpus: ...
+    @property
+    def documents(self) -> int: ...
+    @property
+    def tokens(self) -> int: ...
+    def slice(self, start: int, stop: int) -> Corpus: ...
+    def locate(self, document: int) -> tuple[int, int, int]: ...
+    def lengths(self, documents: _Words) -> _Indices: ...
+    def fingerprint(self) -> int: ...
+
+@final
+class Sequences:
+    def __new__(
+        cls,
+        corpus: Corpus,
+        seq_len: int,
+        seed: int | None,
+        isolate_documents: bool,
+        eos: int | None,
+        bos: int | None,
+        excluded: _Words,
+    ) -> Sequences: ...
+    @property
+    def count(self) -> int: ...
+    def spans(self, index: int, lap: int) -> list[tuple[int, int, int]]: ...
+    def holding(self, document: int, lap: int) -> list[tuple[int, int]]: ...
+    def fill(
+        self,
+        draws: Sequence[tuple[int, int]],
+        inputs: _Indices,
+        targets: _Indices,
+        positions: _Indices,
+        unshifted: _Indices | None = None,
+        mask: NDArray[np.float32] | None = None,
+    ) -> None: ...
+
 def backend() -> str: ...
 def block_total(sizes: _Words) -> int: ...
 def check_race(weights: _Weights, draws: int) -> None: ...
 def digest(words: _Words) -> int: ...
 def sample_seeds(seed: int, epoch: int, positions: _Words, stream: int = 0) -> _Indices: ...
+def map_file(path: str) -> NDArray[np.uint8]: ...

@@ -1,1 +1,182 @@
-//! Token files, and the sequences that are cut from them.
+//! Documents of tokens, and the sequences that are cut from them.
+//!
+//! A [`Corpus`] joins [`Part`]s, which are token files or Arrow chunks, and reads their stored
+//! offsets in place. A tape lays its documents end to end for one lap, and [`Sequences`] cuts that
+//! into a model's inputs. Files may hold anything, so each offset is checked when it is used.
+
+mod integers;
+mod part;
+mod sequences;
+mod tape;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use bytes::Bytes;
+pub use integers::Integers;
+pub use part::Part;
+pub use sequences::{Labels, Marks, Row, Sequences};
+pub use tape::Span;
+
+use crate::error::{check_bound, check_range};
+use crate::{Error, Result, digest};
+
+/// Opening checks whole indexes up to this many entries in all, which takes about a millisecond.
+const CHECKED_ON_OPENING: u64 = 1 << 17;
+
+/// Parts end to end.
+struct Shelf {
+    parts: Vec<Part>,
+    /// The documents and the tokens before each part, and then in all.
+    before: Vec<(u64, u64)>,
+    /// The part that holds document `i << bucket_bits`, so that many parts cost no long search.
+    buckets: Vec<usize>,
+    bucket_bits: u32,
+}
+
+impl Shelf {
+    fn new(parts: Vec<Part>) -> Result<Self> {
+        let (mut before, mut budget) = (vec![(0, 0)], CHECKED_ON_OPENING);
+        let (mut documents, mut tokens) = (0, 0);
+        for part in &parts {
+            part.check_shape()?;
+            if let Some(left) = budget.checked_sub(part.documents().max(part.pieces)) {
+                budget = left;
+                (0..part.documents()).try_for_each(|document| part.check(document))?;
+            }
+            (documents, tokens) = (documents + part.documents(), tokens + part.tokens.len());
+            before.push((documents, tokens));
+        }
+        let bucket_bits = (documents / (parts.len() as u64).max(1)).max(1).ilog2();
+        let buckets = (0..=(documents >> bucket_bits) + 1)
+            .map(|bucket| before.partition_point(|&(first, _)| first <= bucket << bucket_bits) - 1)
+            .collect();
+        Ok(Self { parts, before, buckets, bucket_bits })
+    }
+
+    /// The part that holds a document, and the document's number there.
+    #[inline]
+    fn find(&self, document: u64) -> (usize, u64) {
+        let bucket = (document >> self.bucket_bits) as usize;
+        let (first, last) = (self.buckets[bucket], self.buckets[bucket + 1]);
+        let later = &self.before[first + 1..last + 1];
+        let part = first + later.partition_point(|&(start, _)| start <= document);
+        (part, document - self.before[part].0)
+    }
+}
+
+/// A run of documents. Clones and slices share their parts.
+#[derive(Clone)]
+pub struct Corpus {
+    shelf: Arc<Shelf>,
+    documents: Range<u64>,
+    tokens: Range<u64>,
+    /// Otherwise each part counts as one document, and real documents may straddle parts.
+    indexed: bool,
+}
+
+impl Corpus {
+    pub fn new(parts: Vec<Part>, indexed: bool) -> Result<Self> {
+        let shelf = Arc::new(Shelf::new(parts)?);
+        let (documents, tokens) = shelf.before[shelf.parts.len()];
+        Ok(Self { shelf, documents: 0..documents, tokens: 0..tokens, indexed })
+    }
+
+    pub fn documents(&self) -> u64 {
+        self.documents.end - self.documents.start
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.tokens.end - self.tokens.start
+    }
+
+    /// A range of documents or, where there is no index, of tokens.
+    pub fn slice(&self, start: u64, stop: u64) -> Result<Self> {
+        check_range("stop", stop, 0, if self.indexed { self.documents() } else { self.tokens() })?;
+        check_range("start", start, 0, stop)?;
+        let (documents, tokens) = if self.indexed {
+            (self.documents.start + start..self.documents.start + stop, self.extent(start..stop)?)
+        } else {
+            let parts_upto = |token| {
+                self.shelf.before.partition_point(|b| b.1 <= self.tokens.start + token) as u64
+            };
+            let first = parts_upto(start) - 1;
+            (first..if start < stop { parts_upto(stop - 1) } else { first }, start..stop)
+        };
+        let tokens = self.tokens.start + tokens.start..self.tokens.start + tokens.end;
+        Ok(Self { documents, tokens, ..self.clone() })
+    }
+
+    /// The tokens before a document, or all of them for the one past the last.
+    #[inline]
+    fn start(&self, document: u64) -> Result<u64> {
+        if document == 0 || document == self.documents() {
+            return Ok(if document == 0 { 0 } else { self.tokens() });
+        }
+        let (part, within) = self.shelf.find(self.documents.start + document);
+        let start = self.shelf.before[part].1 + self.shelf.parts[part].start(within)?;
+        if start < self.tokens.start || start > self.tokens.end {
+            return Err(self.shelf.parts[part].backwards(within));
+        }
+        Ok(start - self.tokens.start)
+    }
+
+    /// The tokens of a run of documents.
+    #[inline]
+    fn extent(&self, documents: Range<u64>) -> Result<Range<u64>> {
+        let (start, end) = (self.start(documents.start)?, self.start(documents.end)?);
+        if start <= end { Ok(start..end) } else { Err(self.backwards(documents)) }
+    }
+
+    /// Bisects a run of documents that ends before it starts, for one that does so too.
+    #[cold]
+    fn backwards(&self, Range { mut start, mut end }: Range<u64>) -> Error {
+        while end - start > 1 {
+            let middle = start.midpoint(end);
+            match (self.start(start), self.start(middle)) {
+                (Ok(first), Ok(second)) if first > second => end = middle,
+                (Ok(_), Ok(_)) => start = middle,
+                (Err(error), _) | (_, Err(error)) => return error,
+            }
+        }
+        let (part, within) = self.shelf.find(self.documents.start + start);
+        self.shelf.parts[part].backwards(within)
+    }
+
+    /// The part that holds a document, and its tokens there, once its offsets have been checked.
+    pub fn locate(&self, document: u64) -> Result<(usize, Range<u64>)> {
+        check_bound("document", document, self.documents())?;
+        let (part, within) = self.shelf.find(self.documents.start + document);
+        self.shelf.parts[part].check(within)?;
+        let Range { start, end } = self.extent(document..document + 1)?;
+        let start_in_part = self.tokens.start + start - self.shelf.before[part].1;
+        Ok((part, start_in_part..start_in_part + (end - start)))
+    }
+
+    /// A hash of the counts, and of evenly spread runs of offsets and of tokens. Saved state holds
+    /// it, so it never changes. It ignores formats, token types and how indexed files are divided.
+    pub fn fingerprint(&self) -> Result<u64> {
+        let mut words = vec![self.documents(), self.tokens(), u64::from(self.indexed)];
+        for document in spread(self.documents()) {
+            words.push(self.start(document)?);
+        }
+        let before = &self.shelf.before;
+        for token in spread(self.tokens()).map(|token| self.tokens.start + token) {
+            let at = before.partition_point(|&(_, first)| first <= token) - 1;
+            let (part, within) = (&self.shelf.parts[at], token - before[at].1);
+            let word = part.tokens.get(within) as u64;
+            let masked = part.loss.as_ref().is_some_and(|loss| loss[within as usize] == 0);
+            words.push(if masked { !word } else { word });
+        }
+        Ok(digest(words))
+    }
+}
+
+/// All of `0..len` if it is short, or else 64 runs of 64 from its start to its end.
+fn spread(len: u64) -> impl Iterator<Item = u64> {
+    const RUNS: u64 = 64;
+    const RUN: u64 = 64;
+    let gaps = u128::from(len.saturating_sub(RUNS * RUN));
+    (0..len.min(RUNS * RUN))
+        .map(move |at| at + (gaps * u128::from(at / RUN) / u128::from(RUNS - 1)) as u64)
+}

@@ -1,0 +1,119 @@
+"""The public face of a corpus."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardeck._base import checks
+from shardeck._corpus import megatron
+from shardeck._corpus.arrow import ArrowColumn
+from shardeck._corpus.contents import Contents
+from shardeck._corpus.files import Files
+from shardeck._corpus.parts import token_type
+
+_Path: TypeAlias = str | os.PathLike[str]
+
+
+class Corpus:
+    """Documents of tokens, read in place from memory-mapped files. It pickles as its paths.
+
+    Args:
+        paths: A file, a Megatron prefix, a folder, a glob, or a list of those.
+        format: "megatron", "datatrove", "llm.c", "npy" or "flat". By default it is detected.
+        dtype: The token type. Bare tokens need it; other files are checked against it.
+        eos: A token that ends each document, for files with no document index.
+        bos: A token that starts each document, likewise.
+    """
+
+    def __init__(
+        self,
+        paths: _Path | Iterable[_Path],
+        *,
+        format: str | None = None,
+        dtype: Any = None,
+        eos: int | None = None,
+        bos: int | None = None,
+    ) -> None:
+        self._contents = Contents(Files(paths, format, dtype), eos, bos)
+
+    @classmethod
+    def _holding(cls, contents: Contents) -> "Corpus":
+        corpus = cls.__new__(cls)
+        vars(corpus).update(_contents=contents)
+        return corpus
+
+    @classmethod
+    def from_arrow(cls, column: Any) -> "Corpus":
+        """The rows of an Arrow list column or of a `datasets.Dataset`'s column, without a copy."""
+        return cls._holding(Contents(ArrowColumn(column)))
+
+    @classmethod
+    def write(cls, prefix: _Path, documents: Iterable[Any], dtype: Any) -> "Corpus":
+        """Streams documents into Megatron's `prefix.bin` and `prefix.idx`, and opens them.
+
+        The files take those names only when both are whole.
+        """
+        if not isinstance(prefix, str | os.PathLike):
+            raise TypeError(f"prefix must be a path, got {checks.show(prefix)}")
+        path = os.path.expanduser(os.fsdecode(prefix))
+        if os.path.basename(path) in ("", ".", "..") or path.endswith((".bin", ".idx")):
+            raise ValueError(f"prefix must be a file's path without .bin or .idx, got {path!r}")
+        try:
+            documents = iter(documents)
+        except TypeError:
+            raise TypeError(f"documents must be iterable, got {checks.show(documents)}") from None
+        megatron.write(os.path.abspath(path), documents, token_type(dtype))
+        return cls(f"{path}.idx")
+
+    @property
+    def num_tokens(self) -> int:
+        """The tokens in all documents."""
+        return self._contents.core.tokens
+
+    def split(self, shares: str | Sequence[float]) -> list["Corpus"]:
+        """Contiguous parts in proportion to `shares`, such as "99,1", cut where Megatron cuts.
+
+        It counts documents, or tokens if the files have no document index.
+        """
+        fractions = _shares(shares)
+        cuts = [round(end * self._contents.units) for end in np.cumsum(fractions / fractions.sum())]
+        cuts = [0, *(min(cut, self._contents.units) for cut in cuts[:-1]), self._contents.units]
+        return [self._holding(self._contents.slice(start, stop)) for start, stop in pairwise(cuts)]
+
+    def __len__(self) -> int:
+        return self._contents.core.documents
+
+    def __getitem__(self, document: int) -> NDArray[Any]:
+        return self._contents.document(checks.subscript("document", document, len(self)))
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        return map(self._contents.document, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<Corpus of {len(self):,} documents, {self.num_tokens:,} tokens: {self._contents}>"
+
+
+def contents_of(corpus: Any) -> Contents:
+    if not isinstance(corpus, Corpus):
+        raise TypeError(f"corpus must be a shardeck.Corpus, got {checks.show(corpus)}")
+    return corpus._contents
+
+
+def _shares(shares: Any) -> NDArray[np.float64]:
+    numbers = shares
+    if isinstance(shares, str):
+        try:
+            numbers = [float(share) for share in re.split(r"\s*[,/]\s*|\s+", shares.strip())]
+        except ValueError:
+            raise ValueError(f"shares must be like '99,1', got {checks.show(shares)}") from None
+    fractions = checks.vector("shares", numbers, integers=False).astype(np.float64)
+    if not ((fractions >= 0).all() and 0 < sum(fractions.tolist()) < np.inf):
+        raise ValueError(
+            f"shares must be finite, not negative and not all 0, got {checks.show(shares)}"
+        )
+    return fractions

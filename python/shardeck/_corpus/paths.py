@@ -1,0 +1,81 @@
+"""From what a user types to a list of token files, the same on every machine."""
+
+import errno
+import glob
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from shardeck._base import checks
+
+# Each suffix that marks part of a corpus, and the suffix of the file that holds its tokens.
+_SUFFIXES = {
+    ".bin": ".bin",
+    ".idx": ".bin",
+    ".ds": ".ds",
+    ".ds.index": ".ds",
+    ".ds.loss": ".ds",
+    ".ds.metadata": ".ds",
+    ".npy": ".npy",
+}
+_FORMAT_OF_INDEX = {".idx": "megatron", ".ds.index": "datatrove"}
+
+
+def token_files(paths: Any, format: str | None) -> list[tuple[str, str | None]]:
+    """The absolute path of each file of tokens, with its format if that is known."""
+    files: dict[str, str | None] = {}
+    named = set()
+    for path in (path for pattern in _patterns(paths) for path in _expand(pattern, format)):
+        if (path := os.path.abspath(path)) in named:
+            raise ValueError(f"{path} is named twice, so its tokens would be read twice a lap")
+        named.add(path)
+        suffix = _suffix(path)
+        file = path.removesuffix(suffix) + _SUFFIXES.get(suffix, "")
+        files[file] = format or files.get(file) or _FORMAT_OF_INDEX.get(suffix)
+    return list(files.items())
+
+
+def _patterns(paths: Any) -> list[str]:
+    one = isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable)
+    try:
+        patterns = [os.fsdecode(path) for path in ([paths] if one else paths)]
+    except TypeError:
+        raise TypeError(
+            f"paths must be a path or a list of paths, got {checks.show(paths)}"
+        ) from None
+    if not patterns or not all(patterns):
+        raise ValueError(f"paths must not be empty, got {checks.show(paths)}")
+    # A set, or Path.glob's generator, comes in another order on another machine.
+    return patterns if isinstance(paths, Sequence) else sorted(patterns, key=os.fsencode)
+
+
+def _expand(pattern: str, format: str | None) -> list[str]:
+    path = os.path.expanduser(pattern)
+    # Megatron keeps its cache in a folder named as the prefix, so a prefix comes before a folder.
+    if not os.path.isfile(path) and os.path.exists(f"{path}.idx"):
+        return [f"{path}.idx"]
+    if os.path.isdir(path):
+        names = (name for name in os.listdir(path) if _suffix(name) and not name.startswith("."))
+        found = [os.path.join(path, name) for name in names]
+        cause = "this folder has no .bin, .ds or .npy file; for its subfolders, use a glob with **"
+    elif os.path.lexists(path):
+        return [path]
+    elif os.path.exists(f"{path}.bin"):
+        return [f"{path}.idx"]  # a prefix, whose index will be reported missing
+    elif glob.escape(path) != path:
+        matches = [match for match in glob.glob(path, recursive=True) if not os.path.isdir(match)]
+        found = [match for match in matches if format == "flat" or _suffix(match)]
+        cause = "this glob matches no file"
+        if matches:
+            cause += ' that ends in .bin, .ds or .npy; for bare tokens, pass format="flat"'
+    else:
+        found, cause = [], "no such file, folder or Megatron prefix"
+        if "://" in path:
+            cause += "; a corpus is mapped into memory, so it must be on a mounted file system"
+    if not found:
+        raise FileNotFoundError(errno.ENOENT, cause, pattern)
+    return sorted(found, key=os.fsencode)
+
+
+def _suffix(path: str) -> str:
+    return next((suffix for suffix in _SUFFIXES if path.endswith(suffix)), "")

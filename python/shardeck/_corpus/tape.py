@@ -1,0 +1,117 @@
+"""A corpus cut into sequences, lap by lap: all of `Sequences` that needs no torch."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardeck import _core
+from shardeck._base import checks
+from shardeck._corpus.corpus import Corpus, contents_of
+
+STYLES = ("plain", "transformers", "megatron")
+_MAX_LAP = 2**64 - 1
+
+
+class Tape:
+    def __init__(
+        self,
+        corpus: Corpus,
+        seq_len: int,
+        seed: int = 0,
+        shuffle: bool = True,
+        isolate_documents: bool = True,
+        exclude: Iterable[int] = (),
+    ) -> None:
+        contents = contents_of(corpus)
+        self.corpus = corpus
+        self.seq_len = checks.integer("seq_len", seq_len, 1)
+        self.seed = checks.seed(seed)
+        self.shuffle = checks.flag("shuffle", shuffle)
+        self._isolate = checks.flag("isolate_documents", isolate_documents)
+        self._excluded = _documents(exclude, len(corpus))
+        if corpus.num_tokens <= self.seq_len:
+            raise ValueError(
+                f"the corpus is shorter than one sequence: seq_len {self.seq_len:,} needs "
+                f"{self.seq_len + 1:,} tokens, and there are {corpus.num_tokens:,} in {contents}"
+            )
+        self._core = _core.Sequences(
+            contents.core,
+            self.seq_len,
+            self.seed % 2**64 if self.shuffle else None,
+            self._isolate,
+            contents.eos,
+            contents.bos,
+            self._excluded,
+        )
+        self._count = self._core.count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def describe(self) -> dict[str, Any]:
+        """What decides each sequence's tokens. It is part of the state format."""
+        return {
+            "documents": len(self.corpus),
+            "tokens": self.corpus.num_tokens,
+            "fingerprint": contents_of(self.corpus).fingerprint,
+            "seq_len": self.seq_len,
+            "seed": self.seed,
+            "shuffle": self.shuffle,
+        }
+
+    def spans(self, index: int, lap: int) -> list[tuple[int, int, int]]:
+        index = checks.subscript("index", index, self._count)
+        return self._core.spans(index, checks.integer("lap", lap, 0, _MAX_LAP))
+
+    def holding(self, document: int, lap: int) -> list[range]:
+        """The sequences of a lap whose spans name a document, as at most two ascending ranges."""
+        document = checks.subscript("document", document, len(self.corpus))
+        ranges = self._core.holding(document, checks.integer("lap", lap, 0, _MAX_LAP))
+        return [range(start, stop) for start, stop in ranges]
+
+    def arrays(
+        self, draws: Sequence[tuple[int, int]], style: str, *, stacked: bool = True
+    ) -> dict[str, NDArray[Any]]:
+        """A row for each (index, lap). Without `stacked`, the one draw's own arrays."""
+        shape = (len(draws), self.seq_len) if stacked else (self.seq_len,)
+        inputs, targets = np.empty(shape, np.int64), np.empty(shape, np.int64)
+        positions = np.empty(shape, np.int64)
+        if style == "plain":
+            self._core.fill(draws, inputs, targets, positions)
+            return {"input_ids": inputs, "targets": targets, "position_ids": positions}
+        if style == "megatron":
+            mask = np.empty(shape, np.float32)
+            self._core.fill(draws, inputs, targets, positions, None, mask)
+            return {
+                "tokens": inputs,
+                "labels": targets,
+                "loss_mask": mask,
+                "position_ids": positions,
+            }
+        # A model that is given shift_labels uses them as they are. If a collator drops them, it
+        # shifts the labels itself, and loses only the last target.
+        labels = np.empty(shape, np.int64)
+        self._core.fill(draws, inputs, targets, positions, labels)
+        return {
+            "input_ids": inputs,
+            "labels": labels,
+            "shift_labels": targets,
+            "position_ids": positions,
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = (self.seed, self.shuffle, self._isolate, self._excluded)
+        return Tape, (self.corpus, self.seq_len, *options)
+
+
+def _documents(exclude: Any, count: int) -> NDArray[np.uint64]:
+    if isinstance(exclude, str | bytes) or not isinstance(exclude, Iterable):
+        raise TypeError(f"exclude must be a list of documents, got {checks.show(exclude)}")
+    listed = exclude if hasattr(exclude, "__array__") else list(exclude)
+    documents = np.unique(checks.vector("exclude", listed, integers=True))
+    for document in (*documents[:1], *documents[-1:]):
+        if not 0 <= document < count:
+            raise ValueError(f"exclude has document {document}, but the corpus has {count:,}")
+    return documents.astype(np.uint64)

@@ -1,0 +1,95 @@
+"""A corpus as a dataset of training sequences."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch.utils.data import Dataset
+
+from shardeck._base import checks
+from shardeck._base.draws import LapReader, lap_of
+from shardeck._corpus.corpus import Corpus
+from shardeck._corpus.tape import STYLES, Tape
+
+_Item: TypeAlias = dict[str, torch.Tensor]
+
+
+class Sequences(Dataset[_Item], LapReader):
+    """Sequences of `seq_len` tokens, cut from a corpus's documents laid end to end.
+
+    Each lap lays the documents in another order and cuts them elsewhere. The lap comes with the
+    index, from `shardeck.DataLoader` or a shardeck sampler built on this dataset, or else is 0.
+
+    Args:
+        corpus: The documents.
+        seq_len: The length of each of an item's tensors.
+        seed: Chooses every lap's order and cuts. It must be the same on all ranks.
+        shuffle: If False, every lap has the files' own order and the same cuts.
+        isolate_documents: Restart positions at each document, and ignore a target that lies in the
+            next one.
+        style: "plain" gives `input_ids`, `targets` and `position_ids`. "transformers" and
+            "megatron" give what those models take.
+        exclude: Documents whose tokens are ignored as targets. It may change at a resume.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        seq_len: int,
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        isolate_documents: bool = True,
+        style: str = "plain",
+        exclude: Iterable[int] = (),
+    ) -> None:
+        if not isinstance(style, str) or style not in STYLES:
+            raise ValueError(f"style must be one of {STYLES}, got {checks.show(style)}")
+        self._style = style
+        self._tape = Tape(corpus, seq_len, seed, shuffle, isolate_documents, exclude)
+        self._count = len(self._tape)
+
+    @property
+    def corpus(self) -> Corpus:
+        """The documents that `spans` and `exclude` number."""
+        return self._tape.corpus
+
+    @property
+    def seq_len(self) -> int:
+        """The length of each of an item's tensors."""
+        return self._tape.seq_len
+
+    def spans(self, index: int, lap: int | None = None) -> list[tuple[int, int, int]]:
+        """Where a sequence's `seq_len + 1` tokens lie, as (document, start, stop).
+
+        The lap is by default the one in which a sampler drew `index`, or 0 for a plain int.
+        """
+        return self._tape.spans(index, lap_of(index) if lap is None else lap)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> _Item:
+        return self._fetch([index], stacked=False)
+
+    def __getitems__(self, indices: Sequence[int]) -> list[_Item]:
+        if type(self).__getitem__ is not Sequences.__getitem__:  # a subclass makes its own items
+            return [self[index] for index in indices]
+        batch = self._fetch(indices)
+        rows = zip(*(tensor.unbind() for tensor in batch.values()), strict=True)
+        return [dict(zip(batch, row, strict=True)) for row in rows]
+
+    def _fetch_batch(self, indices: Sequence[int]) -> _Item:
+        """What default collation would make of these items, built in one piece."""
+        return self._fetch(indices)
+
+    def _fetch(self, indices: Sequence[int], *, stacked: bool = True) -> _Item:
+        draws = [(checks.subscript("index", i, self._count), lap_of(i)) for i in indices]
+        arrays = self._tape.arrays(draws, self._style, stacked=stacked)
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+    def _describe(self) -> dict[str, Any]:
+        return self._tape.describe()
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} Sequences of {self.seq_len:,} tokens from {self.corpus!r}>"
