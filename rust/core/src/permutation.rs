@@ -73,8 +73,11 @@ impl Permutation {
 
     #[inline(always)]
     fn walk<const N: usize, L: Lanes>(&self, lanes: L, values: &mut [u64]) {
-        if self.encipher::<N, L>(lanes, values) {
-            self.walk_strays(values);
+        let mut suspects = self.encipher::<N, L>(lanes, values);
+        while suspects != 0 {
+            let vector = suspects.trailing_zeros() as usize;
+            self.walk_strays(&mut values[vector * L::WIDTH..][..L::WIDTH]);
+            suspects &= suspects - 1;
         }
     }
 
@@ -87,12 +90,12 @@ impl Permutation {
         }
     }
 
-    /// Enciphers `N` vectors' worth of values, and says whether any may have landed past the end.
+    /// Enciphers `N` vectors' worth of values, and gives a bit for each that may hold a stray.
     ///
     /// Each stage runs over all the vectors before the next starts. Left to itself, the compiler
     /// finishes one vector's chain of multiplies first, and the CPU waits on their latency.
     #[inline(always)]
-    fn encipher<const N: usize, L: Lanes>(&self, lanes: L, values: &mut [u64]) -> bool {
+    fn encipher<const N: usize, L: Lanes>(&self, lanes: L, values: &mut [u64]) -> u32 {
         let (bits, values) = (self.low_bits, &mut values[..N * L::WIDTH]);
         let (mask, radix) = (lanes.splat(u32::MAX >> (32 - bits)), lanes.splat(self.high_radix));
         let (mut low, mut high) = ([mask; N], [mask; N]);
@@ -133,7 +136,13 @@ impl Permutation {
             lanes.join(low[at], high[at], bits, &mut values[at * L::WIDTH..][..L::WIDTH]);
             highest = lanes.max(highest, high[at]);
         }
-        lanes.contains(highest, self.high_radix - 1)
+        let (last, mut suspects) = (self.high_radix - 1, 0);
+        if lanes.contains(highest, last) {
+            for (at, high) in high.into_iter().enumerate() {
+                suspects |= u32::from(lanes.contains(high, last)) << at;
+            }
+        }
+        suspects
     }
 }
 
