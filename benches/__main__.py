@@ -10,29 +10,30 @@ import torch
 
 import shardeck
 from benches import chart
-from benches.harness import cores, figure
+from benches.harness import cores
 
-GROUPS = ("shuffle", "loading", "orders", "tokens")
+GROUPS = ("shuffle", "loading", "orders", "tokens", "set_ups")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benches")
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; by default all")
     parser.add_argument("--chart", type=Path, help="draw the headline figures to this image")
+    parser.add_argument("--targets", action="store_true", help="say which targets are met")
     args = parser.parse_args()
     if unknown := set(args.groups) - set(GROUPS):
         parser.error(f"unknown group {min(unknown)!r}")
     torch.set_num_threads(1)
     print(f"{shardeck.backend()}, Python {platform.python_version()}, torch {torch.__version__}\n")
-    print("| measure | shardeck | peer | ratio | target |\n|---|---|---|---|---|")
+    header = ["measure", "shardeck", "peer", "ratio", "target"][: 5 if args.targets else 4]
+    print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     rows = []
     for group in args.groups or GROUPS:
         module = importlib.import_module(f"benches.{group}")
         gc.collect()
         with cores(1):
             for row in module.rows():
-                ours, peer = (f"{figure(value)} {row.unit}" for value in (row.ours, row.peer))
-                cells = (row.measure, ours, f"{row.peer_name}: {peer}", row.ratio, row.verdict)
+                cells = (*row.cells, row.verdict)[: len(header)]
                 print(f"| {' | '.join(cells)} |", flush=True)
                 rows.append(row)
     if args.chart:

@@ -8,14 +8,16 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 ALL_CORES = sorted(os.sched_getaffinity(0))
+_TIME_UNITS = ("ns", "µs", "ms", "s")
 
 
 class Row(NamedTuple):
     measure: str
     ours: float
+    #: With no `peer_name`, this is only a limit for `at_most`, and is not shown.
     peer: float
     unit: str
-    peer_name: str
+    peer_name: str = ""
     #: The least `peer / ours` that meets the target, if there is one.
     faster: float | None = None
     #: The most `ours / peer` that meets it.
@@ -24,17 +26,30 @@ class Row(NamedTuple):
     headline: str | None = None
 
     @property
+    def cells(self) -> tuple[str, ...]:
+        peer = f"{self.peer_name}: {figure(self.peer)} {self.unit}" if self.peer_name else ""
+        return self.measure, f"{figure(self.ours)} {self.unit}", peer, self.ratio
+
+    @property
     def ratio(self) -> str:
-        if self.at_most is None and self.unit != "%" and self.peer > self.ours:
-            return f"{figure(self.peer / self.ours)}x faster"
-        return f"{self.ours / self.peer:.2f}x"
+        """The larger figure over the smaller. Percentages are easier to compare as they are."""
+        smaller, larger = sorted((self.ours, self.peer))
+        if not self.peer_name or self.unit == "%" or smaller <= 0:
+            return ""
+        if larger < 1.05 * smaller:
+            return "the same"
+        is_time = self.unit.partition("/")[0] in _TIME_UNITS
+        less, more = ("faster", "as long") if is_time else ("less", "as much")
+        return f"{figure(larger / smaller)}x {less if self.ours < self.peer else more}"
 
     @property
     def verdict(self) -> str:
         if self.faster is not None:
-            met, target = self.peer / self.ours >= self.faster, f"{self.faster:g}x faster"
+            met, target = self.peer >= self.faster * self.ours, f"{self.faster:g}x faster"
         elif self.at_most is not None:
-            met, target = self.ours / self.peer <= self.at_most, f"at most {self.at_most:g}x"
+            limit = self.at_most * self.peer
+            most = f"{self.at_most:g}x" if self.peer_name else f"{figure(limit)} {self.unit}"
+            met, target = self.ours <= limit, f"at most {most}"
         else:
             return ""
         return f"{target}: {'met' if met else 'MISSED'}"
@@ -45,9 +60,12 @@ def figure(value: float) -> str:
 
 
 def seconds(*jobs: Callable[[], object], repeats: int = 5) -> list[float]:
-    """Each job's best time. They take turns, so that drift in the machine hits all alike."""
+    """Each job's best time. They take turns, so that drift in the machine hits all alike.
+
+    Each runs at least twice: a first run also pays for fresh memory and cold caches.
+    """
     best = [math.inf] * len(jobs)
-    for _ in range(repeats):
+    for _ in range(max(repeats, 2)):
         for at, job in enumerate(jobs):
             started = time.perf_counter()
             job()

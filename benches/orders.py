@@ -97,12 +97,16 @@ def blocks() -> Iterator[Row]:
     (start,) = seconds(
         lambda: next(iter(shardeck.BlockShuffleSampler(sizes, lanes=16, **topology)))
     )
-    yield Row("First index of a million blocks", start * 1e3, 1000, "ms", "a second", at_most=1)
+    yield Row("First index of a million blocks", start * 1e3, 1000, "ms", at_most=1)
     local = shardeck.BlockShuffleSampler(sizes, lanes=16, **topology)
     full = shardeck.DistributedSampler(int(sizes.sum()), **topology)
     times = seconds(lambda: local.indices(0, count), lambda: full.indices(0, count))
     yield Row(
-        "Block shuffle, bulk", *(t / count * 1e9 for t in times), "ns/index", "our full shuffle"
+        "Block shuffle, bulk",
+        *(t / count * 1e9 for t in times),
+        "ns/index",
+        "our full shuffle",
+        at_most=4,
     )
 
 

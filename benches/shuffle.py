@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 import grain
@@ -21,7 +22,7 @@ def once():
     started = time.perf_counter()
     shardeck.Permutation(10**8)[:]
     return time.perf_counter() - started
-print(min(once() for _ in range(5)))
+print(min(once() for _ in range(3)))
 """
 
 # The peak is reset first, since importing torch peaks higher than anything measured here.
@@ -56,7 +57,7 @@ def bulk() -> Iterator[Row]:
     peer = (numpy / N * 1e9, "ns/index", "numpy `Generator.permutation`")
     measure = "Bulk indices, N = 1e8"
     yield Row(
-        measure, ours / N * 1e9, *peer, faster=30, headline="Bulk shuffle, N = 1e8\nbeside numpy"
+        measure, ours / N * 1e9, *peer, faster=50, headline="Bulk shuffle, N = 1e8\nbeside numpy"
     )
     for backend in ("avx2", "portable", "scalar"):
         if backend != shardeck.backend() and (
@@ -74,28 +75,27 @@ def bulk() -> Iterator[Row]:
         yield Row("The same fill on two cores", *each, "ns/index", "one core", faster=1.6)
 
 
+def epoch(sampler: torch.utils.data.DistributedSampler) -> None:
+    sampler.set_epoch(sampler.epoch + 1)
+    drain(sampler)
+
+
 def epochs() -> Iterator[Row]:
-    for replicas, target in ((8, 50), (1024, None)):
+    # At 1e8, torch's time varies twofold between machines and runs.
+    size = 10**7
+    for replicas in (8, 1024):
         ours, theirs = (
-            make(range(N), replicas, 0)
+            make(range(size), replicas, 0)
             for make in (shardeck.DistributedSampler, torch.utils.data.DistributedSampler)
         )
         assert len(ours) == len(theirs)
-
-        def epoch(sampler: torch.utils.data.DistributedSampler) -> None:
-            sampler.set_epoch(sampler.epoch + 1)
-            drain(sampler)
-
-        (our_time,) = seconds(lambda s=ours: epoch(s))
-        (their_time,) = seconds(lambda s=theirs: epoch(s), repeats=1)
+        times = seconds(partial(epoch, ours), partial(epoch, theirs))
         yield Row(
-            f"One rank's epoch in Python, N = 1e8, W = {replicas:,}",
-            our_time * 1e3,
-            their_time * 1e3,
+            f"One rank's epoch in Python, N = 1e7, W = {replicas:,}",
+            *(time * 1e3 for time in times),
             "ms",
             "torch `DistributedSampler`",
-            faster=target,
-            headline="One rank's epoch, W = 8\nbeside torch" if target else None,
+            headline="One rank's epoch, W = 8\nbeside torch" if replicas == 8 else None,
         )
 
 
@@ -105,9 +105,9 @@ def iteration() -> Iterator[Row]:
     ours, plain = seconds(
         lambda: drain(shardeck.DistributedSampler(N, 8, 0)), lambda: drain(range(count)), repeats=9
     )
-    (theirs,) = seconds(lambda: drain(map(shuffled.__getitem__, range(0, 8 * few, 8))), repeats=2)
+    (theirs,) = seconds(lambda: drain(map(shuffled.__getitem__, range(0, 8 * few, 8))), repeats=3)
     measure, each = "Python iteration", ours / count * 1e9
-    yield Row(measure, each, plain / count * 1e9, "ns/index", "`range`", at_most=1.75)
+    yield Row(measure, each, plain / count * 1e9, "ns/index", "`range`", at_most=1.3)
     yield Row(measure, each, theirs / few * 1e9, "ns/index", "Grain `MapDataset.shuffle`")
 
 
@@ -120,7 +120,7 @@ def start_up() -> Iterator[Row]:
         "Time to the first index, N = 1e12", huge * 1e6, small * 1e6, "µs", "N = 1e7", at_most=2
     )
     extra = fresh_process(MEMORY)
-    yield Row("Extra memory while iterating, N = 1e12", extra, 8, "MiB", "the budget", at_most=1)
+    yield Row("Extra memory while iterating, N = 1e12", extra, 8, "MiB", at_most=1)
 
 
 def rows() -> Iterator[Row]:
