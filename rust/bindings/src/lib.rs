@@ -15,7 +15,7 @@ mod _core {
     #[pymodule_export]
     use crate::deal::Deal;
     #[pymodule_export]
-    use crate::mixture::Mixture;
+    use crate::mixture::{Mixture, relative_powers};
     #[pymodule_export]
     use crate::order::{Order, sample_seeds};
     #[pymodule_export]

@@ -1,19 +1,23 @@
 //! One Python class for every kind of order.
 
+use std::sync::Arc;
+
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
-use shardeck_core::{self as core, BlockShuffle, Permutation, Progression, Race, Sequential};
+use shardeck_core::{
+    self as core, BlockShuffle, Permutation, Progression, Race, Repeated, Sequential,
+};
 
 use crate::deal::Deal;
 use crate::runtime::{Indices, copy_indices, detached, new_indices, to_python};
 
 /// One epoch's map from positions to indices.
 #[pyclass(frozen, module = "shardeck._core")]
-pub struct Order(Box<dyn core::Order>);
+pub struct Order(pub Arc<dyn core::Order>);
 
 impl Order {
     pub fn wrap(order: core::Result<impl core::Order + 'static>) -> PyResult<Self> {
-        Ok(Self(Box::new(order.map_err(to_python)?)))
+        Ok(Self(Arc::new(order.map_err(to_python)?)))
     }
 }
 
@@ -51,7 +55,11 @@ impl Order {
     #[staticmethod]
     fn race(weights: PyReadonlyArray1<f64>, draws: u64, seed: u64, epoch: u64) -> PyResult<Self> {
         let (py, weights) = (weights.py(), weights.as_slice()?);
-        Ok(Self(Box::new(detached(py, |poll| Race::new(weights, draws, seed, epoch, poll))?)))
+        Ok(Self(Arc::new(detached(py, |poll| Race::new(weights, draws, seed, epoch, poll))?)))
+    }
+
+    fn repeated(&self, repeats: u64, size: u64) -> PyResult<Self> {
+        Self::wrap(Repeated::new(self.0.clone(), repeats, size))
     }
 
     fn at(&self, position: u64) -> PyResult<u64> {
@@ -97,9 +105,8 @@ impl Order {
         first: u64,
         count: u64,
     ) -> PyResult<Indices<'py>> {
-        let slots = deal.0.slots_from(first);
         new_indices(py, count, |out, threads, poll| {
-            core::fill(&*self.0, &slots, out, threads, poll)
+            core::fill_dealt(&*self.0, &deal.0, first, out, threads, poll)
         })
     }
 

@@ -24,6 +24,11 @@ pub fn to_python(error: Error) -> PyErr {
         Error::OutOfRange { .. } | Error::Invalid(_) => PyValueError::new_err(message),
         Error::OutOfBounds { .. } => PyIndexError::new_err(message),
         Error::OutOfMemory(_) => PyMemoryError::new_err(message),
+        Error::Dropped(_) => PyValueError::new_err(message),
+        Error::Caller(error) => match error.0.downcast_ref::<PyErr>() {
+            Some(raised) => Python::attach(|py| raised.clone_ref(py)),
+            None => PyValueError::new_err(message),
+        },
         Error::Interrupted => PyKeyboardInterrupt::new_err(message),
     }
 }

@@ -1,5 +1,7 @@
 //! Every way in which this crate can fail.
 
+use std::sync::Arc;
+
 /// A refusal, worded for the person who supplied the value.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -18,6 +20,25 @@ pub enum Error {
     /// The caller's [`Poll`] asked to stop.
     #[error("interrupted")]
     Interrupted,
+    /// A position before a remix holds a source that the remix dropped.
+    #[error(
+        "the run before the remix read source {0}, which was dropped: to read that part, or to \
+         remix token or grouped batches in mid-epoch, keep the source with a weight of 0"
+    )]
+    Dropped(String),
+    /// The caller's own code failed to build a lap.
+    #[error("{0:?}")]
+    Caller(CallerError),
+}
+
+/// An error of the caller's, on its way back to the caller.
+#[derive(Debug, Clone)]
+pub struct CallerError(pub Arc<dyn std::error::Error + Send + Sync>);
+
+impl PartialEq for CallerError {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

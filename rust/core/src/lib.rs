@@ -25,11 +25,14 @@ mod error;
 mod fill;
 mod groups;
 mod key;
+mod laps;
 mod mixture;
 mod order;
 mod permutation;
 mod pieces;
+mod powers;
 mod race;
+mod repeated;
 mod tokens;
 mod weights;
 
@@ -38,14 +41,17 @@ pub use backend::Backend;
 pub use batches::{Batches, Packer, Samples, gather};
 pub use blocks::BlockShuffle;
 pub use deal::{Cut, Deal, Layout, Slots, Tail};
-pub use error::{Error, Poll, Result};
+pub use error::{CallerError, Error, Poll, Result};
 pub use fill::{Positions, Progression, TASK_LEN, fill, index_at, replace};
 pub use groups::{Grouping, Sizes, replace_by_sources};
 pub use key::{digest, sample_seeds};
-pub use mixture::{Mixture, MixtureEpoch};
-pub use order::{Order, Sequential, replace_by_laps};
+pub use laps::{DroppedLaps, EpochLaps, Laps, ShuffledLaps};
+pub use mixture::{Mixture, MixtureEpoch, Source};
+pub use order::{Order, Sequential, fill_dealt, replace_by_laps};
 pub use permutation::Permutation;
+pub use powers::relative_powers;
 pub use race::Race;
+pub use repeated::Repeated;
 pub use tokens::{Budget, Cost, TooLong};
 
 #[cfg(test)]

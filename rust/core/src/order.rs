@@ -1,9 +1,10 @@
 //! What every kind of order has in common.
 
+use std::convert::Infallible;
 use std::ops::Range;
 
 use crate::error::{MAX_LEN, check_bound, check_range, reserve};
-use crate::{Error, Poll, Result};
+use crate::{Deal, Error, Poll, Result, fill, index_at};
 
 /// One epoch's global order: a pure function from position to dataset index.
 pub trait Order: Send + Sync {
@@ -60,6 +61,29 @@ impl Order for Sequential {
     }
 }
 
+/// [`fill`], for a rank's slots from `first` on.
+///
+/// Padding wraps to the epoch's start, where a source may since have been dropped. The epoch's last
+/// sample then pads instead.
+pub fn fill_dealt(
+    order: &dyn Order,
+    deal: &Deal,
+    first: u64,
+    out: &mut [u64],
+    threads: usize,
+    poll: Poll,
+) -> Result<()> {
+    let (slots, real) = (deal.slots_from(first), deal.real_slots().saturating_sub(first));
+    match fill(order, &slots, out, threads, poll) {
+        Err(Error::Dropped(_)) if real < out.len() as u64 => {
+            let (real, padding) = out.split_at_mut(real as usize);
+            padding.fill(index_at(order, order.size() - 1)?);
+            fill(order, &slots, real, threads, poll)
+        }
+        outcome => outcome,
+    }
+}
+
 /// Replaces each position in `values` by its lap, in an order that [`Order::has_laps`].
 pub fn replace_by_laps(order: &dyn Order, values: &mut [u64], poll: Poll) -> Result<()> {
     values.iter().try_for_each(|&position| check_bound("position", position, order.size()))?;
@@ -94,19 +118,41 @@ pub(crate) fn part_at(starts: &[u64], at: u64) -> usize {
 ///
 /// `find` gives a value's part and that part's span. `visit` gets the part, and the run with its
 /// values made relative to the span's start.
-pub(crate) fn for_each_run<Part>(
+pub(crate) fn try_for_each_run<Part, E>(
     mut values: &mut [u64],
+    find: impl Fn(u64) -> (Part, Range<u64>),
+    mut visit: impl FnMut(Part, &mut [u64]) -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
+    while let Some(&first) = values.first() {
+        let (part, span) = find(first);
+        let (run, rest) = values.split_at_mut(run_len(values, &span));
+        run.iter_mut().for_each(|value| *value -= span.start);
+        visit(part, run)?;
+        values = rest;
+    }
+    Ok(())
+}
+
+/// [`try_for_each_run`], for a `visit` that cannot fail.
+pub(crate) fn for_each_run<Part>(
+    values: &mut [u64],
     find: impl Fn(u64) -> (Part, Range<u64>),
     mut visit: impl FnMut(Part, &mut [u64]),
 ) {
-    while let Some(&first) = values.first() {
-        let (part, span) = find(first);
-        let len = values.iter().position(|value| !span.contains(value)).unwrap_or(values.len());
-        let (run, rest) = values.split_at_mut(len);
-        run.iter_mut().for_each(|value| *value -= span.start);
+    let Ok(()) = try_for_each_run::<_, Infallible>(values, find, |part, run| {
         visit(part, run);
-        values = rest;
-    }
+        Ok(())
+    });
+}
+
+/// How many of the leading values lie in `span`. Values must be below 2**63.
+fn run_len(values: &[u64], span: &Range<u64>) -> usize {
+    const BLOCK: usize = 16;
+    // Sign bits, because they vectorise on every CPU and comparisons of 64 bits do not.
+    let signs = |value: &u64| value.wrapping_sub(span.start) | (span.end - 1).wrapping_sub(*value);
+    let is_inside = |block: &&[u64]| block.iter().map(signs).fold(0, |a, b| a | b) >> 63 == 0;
+    let skipped = BLOCK * values.chunks_exact(BLOCK).take_while(is_inside).count();
+    skipped + values[skipped..].iter().take_while(|value| span.contains(value)).count()
 }
 
 /// [`Order::positions_of`] for orders that have no inverse: one pass over the epoch.

@@ -7,14 +7,13 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::split::{LIGHT, RouteKernel, Split};
-use crate::Backend;
+use super::split::Split;
 use crate::key::Key;
 
-struct Node {
-    split: Split,
-    light: usize,
-    heavy: usize,
+pub(super) struct Node {
+    pub split: Split,
+    pub light: usize,
+    pub heavy: usize,
 }
 
 /// Sources have the ids `0..sources`, and nodes the ids after those.
@@ -65,47 +64,12 @@ impl Tree {
         if id == node.light { light } else { total - light }
     }
 
-    /// Sorts positions to their sources. `visit` gets a source, its draw numbers, and the slots
-    /// of `positions` that they came from.
-    ///
-    /// Whole arrays descend together, so that each split vectorises and nothing mispredicts.
-    pub fn route(&self, positions: &mut [u64], mut visit: impl FnMut(usize, &mut [u64], &[u32])) {
-        let mut slots: Vec<u32> = (0..positions.len() as u32).collect();
-        let mut spare = (vec![0; positions.len()], vec![0; positions.len()]);
-        let mut pending = vec![(self.root, positions, &mut slots[..])];
-        while let Some((id, positions, slots)) = pending.pop() {
-            if positions.is_empty() {
-                continue;
-            }
-            let Some(node) = id.checked_sub(self.sources).map(|at| &self.nodes[at]) else {
-                visit(id, positions, slots);
-                continue;
-            };
-            Backend::active().run(RouteKernel(node.split, positions));
-            let heavies = heavy_first(positions, slots, &mut spare.0, &mut spare.1);
-            let (heavy, light) = positions.split_at_mut(heavies);
-            let (heavy_slots, light_slots) = slots.split_at_mut(heavies);
-            pending.extend([(node.heavy, heavy, heavy_slots), (node.light, light, light_slots)]);
-        }
+    pub fn root(&self) -> usize {
+        self.root
     }
-}
 
-/// A stable partition without branches, which also clears the marks. Returns the heavy count.
-fn heavy_first(
-    routed: &mut [u64],
-    slots: &mut [u32],
-    spare: &mut [u64],
-    spare_slots: &mut [u32],
-) -> usize {
-    let mut lights = 0;
-    for at in 0..routed.len() {
-        let (value, slot) = (routed[at], slots[at]);
-        (routed[at - lights], slots[at - lights]) = (value, slot);
-        (spare[lights], spare_slots[lights]) = (value & !LIGHT, slot);
-        lights += usize::from(value >= LIGHT);
+    /// The node with this id, unless it is a source's.
+    pub fn node(&self, id: usize) -> Option<&Node> {
+        id.checked_sub(self.sources).map(|at| &self.nodes[at])
     }
-    let heavies = routed.len() - lights;
-    routed[heavies..].copy_from_slice(&spare[..lights]);
-    slots[heavies..].copy_from_slice(&spare_slots[..lights]);
-    heavies
 }
