@@ -7,10 +7,13 @@ PIP := $(PY) -m pip install --quiet
 DONE := build/installed/$(subst /,-,$(abspath $(VENV)))
 OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1/p' pyproject.toml)
 
-.PHONY: demo test hosts compare lint bench dist
+.PHONY: demo quick test hosts compare lint bench dist
 
 demo: $(DONE)/shardeck $(DONE)/demo
 	$(PY) examples/demo.py
+
+quick: $(DONE)/shardeck $(DONE)/test
+	$(PY) -m pytest -m "not slow" $(ARGS)
 
 test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate
 	cargo test --quiet --package shardeck-core
@@ -27,6 +30,7 @@ lint: $(DONE)/shardeck $(DONE)/test $(DONE)/lint
 	PYO3_PYTHON=$(abspath $(PY)) cargo clippy --quiet --all-targets -- --deny warnings
 	$(PY) -m ruff format --check
 	$(PY) -m ruff check
+	$(VENV)/bin/lint-imports --no-cache
 	$(PY) -m mypy
 	$(PY) -m mypy.stubtest --mypy-config-file pyproject.toml shardeck._core
 

@@ -8,10 +8,11 @@ from shardeck._core import __version__, backend
 if _typing.TYPE_CHECKING:
     from shardeck._corpus.corpus import Corpus
     from shardeck._orders.permutation import Permutation
-    from shardeck._torch.batch_samplers import DistributedBatchSampler, TokenBatchSampler
+    from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
+    from shardeck._torch.batch_samplers.tokens import TokenBatchSampler
     from shardeck._torch.collectives.gather import gather
     from shardeck._torch.collectives.verify import verify
-    from shardeck._torch.loader import DataLoader
+    from shardeck._torch.loader.loader import DataLoader
     from shardeck._torch.samplers.blocks import BlockShuffleSampler
     from shardeck._torch.samplers.distributed import DistributedSampler
     from shardeck._torch.samplers.mixture import MixtureSampler
@@ -39,13 +40,13 @@ __all__ = [
 _HOMES = {
     "BlockShuffleSampler": "_torch.samplers.blocks",
     "Corpus": "_corpus.corpus",
-    "DataLoader": "_torch.loader",
-    "DistributedBatchSampler": "_torch.batch_samplers",
+    "DataLoader": "_torch.loader.loader",
+    "DistributedBatchSampler": "_torch.batch_samplers.fixed",
     "DistributedSampler": "_torch.samplers.distributed",
     "MixtureSampler": "_torch.samplers.mixture",
     "Permutation": "_orders.permutation",
     "Sequences": "_torch.sequences",
-    "TokenBatchSampler": "_torch.batch_samplers",
+    "TokenBatchSampler": "_torch.batch_samplers.tokens",
     "WeightedSampler": "_torch.samplers.weighted",
     "gather": "_torch.collectives.gather",
     "integrations": "integrations",

@@ -12,7 +12,7 @@ KEYS = ("version", "epoch", "position", "order")
 
 
 class Bookmark(NamedTuple):
-    """What token batches need, beside a position, to resume without recounting the epoch."""
+    """What windowed batches need, beside a position, to resume without recounting the epoch."""
 
     window: int
     first_batch: int
@@ -21,12 +21,14 @@ class Bookmark(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A point in a run. With a bookmark, the position counts token batches, not samples."""
+    """A point in a run."""
 
     epoch: int
     position: int = 0
     finished: bool = False
     bookmark: Bookmark | None = None
+    #: What a position other than 0 counts.
+    unit: str = "samples"
 
 
 def to_json(description: object) -> str:

@@ -1,26 +1,70 @@
-"""Taking the topology of Lightning's Trainer and Fabric, and noticing their wrappers."""
+"""Lightning's Trainer and Fabric."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
-from shardeck._hosts import callers
-from shardeck._torch.topology import Topology
+from shardeck._base.topology import Shard, Topology
+from shardeck._hosts import fit_loop
+from shardeck._hosts.fit_loop import TRAINER_LOOPS
+from shardeck._hosts.stack import NEAR, callers
+from shardeck._plans.layout import Layout
+from shardeck._run.host import Host
+from shardeck._run.reader import LoaderReader, Reader
 
-TRAINER_LOOPS = ("lightning.pytorch.loops", "pytorch_lightning.loops")
+PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
 _FABRIC = ("lightning.fabric", "lightning_fabric")
 
 
-def share_topology(topology: Topology) -> None:
-    """Gives a sampler the data-parallel topology of the Trainer that is running it."""
-    for frame in callers(*TRAINER_LOOPS):
-        if trainer := getattr(frame.f_locals.get("self"), "trainer", None):
-            return _adopt(topology, trainer.strategy)
+class Lightning(Host):
+    def shard(self, topology: Topology) -> Shard:
+        for frame in callers(*TRAINER_LOOPS):
+            if trainer := getattr(frame.f_locals.get("self"), "trainer", None):
+                _adopt(topology, trainer.strategy)
+                break
+        return topology.resolve()
+
+    def length(self, reader: Reader) -> int:
+        batching = reader.feed.batching
+        varies = batching.samples.shuffled and not batching.has_fixed_length
+        if varies and any(f.f_code.co_name == "setup_data" for f in callers(*TRAINER_LOOPS)):
+            raise ValueError(
+                "Lightning counts batches before it sets the epoch, but the number of shuffled "
+                f"{batching.noun} varies by epoch: pass steps_per_epoch to the batch sampler, or "
+                "for evaluation give its sampler shuffle=False"
+            )
+        return super().length(reader)
+
+    def set_epoch(self, reader: Reader, epoch: int) -> None:
+        frames = [frame.f_code.co_name for frame in callers(*_FABRIC, depth=NEAR)]
+        if frames[:2] == ["_set_sampler_epoch", "__iter__"]:  # Fabric's own count of passes
+            reader.stream.follow(id(reader), epoch)
+        else:
+            super().set_epoch(reader, epoch)
+
+    def note_iterator_load(self) -> None:
+        fit_loop.warn_of_foreign_resume()
+
+    def note_inspection(self, reader: LoaderReader) -> None:
+        # Fabric's topology can be seen only while it sets up a loader.
+        for frame in callers(*_FABRIC, depth=2):
+            if frame.f_code.co_name == "_requires_distributed_sampler":
+                return _adopt(reader.stream.topology, frame.f_locals["self"].strategy)
+
+    def before_pass(self, reader: LoaderReader) -> bool:
+        return fit_loop.follow(reader)
+
+    def untrained_steps(self, reader: LoaderReader) -> int:
+        return int(fit_loop.is_saving_mid_batch(reader))
+
+    def loading(self, reader: LoaderReader) -> AbstractContextManager[None]:
+        return fit_loop.loading(reader)
 
 
-def share_fabric_topology(topology: Topology) -> None:
-    """The same for Fabric, which can be seen only while it sets up a loader."""
-    for frame in callers(*_FABRIC, depth=4):
-        if frame.f_code.co_name == "_requires_distributed_sampler":
-            return _adopt(topology, frame.f_locals["self"].strategy)
+class Prediction(Lightning):
+    """`Trainer.predict`, which would return padding as predictions."""
+
+    def layout(self, reader: Reader) -> Layout:
+        return super().layout(reader).without_padding()
 
 
 def _adopt(topology: Topology, strategy: Any) -> None:
@@ -31,24 +75,8 @@ def _adopt(topology: Topology, strategy: Any) -> None:
         topology.adopt(parallel["num_replicas"], parallel["rank"], is_binding=True)
 
 
-def is_fabric_counting() -> bool:
-    """Whether a `set_epoch` comes from Fabric's own count of passes, not from the user."""
-    frames = [frame.f_code.co_name for frame in callers(*_FABRIC, depth=8)]
-    return frames[:2] == ["_set_sampler_epoch", "__iter__"]
-
-
 def unwrap_prediction_batches(batch_sampler: Any) -> Any:
     """The batch sampler inside the wrapper with which `Trainer.predict` records indices."""
     if type(batch_sampler).__name__ == "_IndexBatchSamplerWrapper":
-        return batch_sampler._batch_sampler
+        return batch_sampler._batch_sampler  # noqa: SLF001 (it has no public way in)
     return batch_sampler
-
-
-def refuse_varying_length() -> None:
-    """Raises if a Trainer is about to take this epoch's length for that of another."""
-    if any(frame.f_code.co_name == "setup_data" for frame in callers(*TRAINER_LOOPS)):
-        raise ValueError(
-            "Lightning counts batches before it sets the epoch, but the number of shuffled token "
-            "batches varies by epoch: pass steps_per_epoch to TokenBatchSampler, or for "
-            "evaluation give its sampler shuffle=False"
-        )

@@ -9,13 +9,12 @@ from pathlib import Path
 
 from shardeck import _core
 from shardeck._base import checks
+from shardeck._base.tables import format_cell, format_table
+from shardeck._base.topology import Shard
 from shardeck._inspector import numbers
 from shardeck._inspector.numbers import whole
-from shardeck._inspector.orders import order_from
+from shardeck._inspector.orders import ARRAYS, Flags, batching_from, flag
 from shardeck._inspector.questions import Answer, Run
-from shardeck._plans.tokens import TokenBatches
-from shardeck._plans.passes import Layout, tail_of
-from shardeck._base.tables import format_cell, format_table
 
 
 def _add_order_flags(parser: argparse.ArgumentParser) -> None:
@@ -37,9 +36,8 @@ def _add_order_flags(parser: argparse.ArgumentParser) -> None:
     add("--cost", choices=("padded", "sum"), help="default padded")
 
     add = parser.add_argument_group("arrays that a state does not hold, as .npy files").add_argument
-    add("--sample-weights", type=Path, metavar="FILE", help="a WeightedSampler's weights")
-    add("--block-sizes", type=Path, metavar="FILE", help="a BlockShuffleSampler's block sizes")
-    add("--lengths", type=Path, metavar="FILE", help="a TokenBatchSampler's lengths")
+    for name, summary in ARRAYS.items():
+        add(flag(name), type=Path, metavar="FILE", help=summary)
 
 
 def _add_job_flags(parser: argparse.ArgumentParser) -> None:
@@ -87,34 +85,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(args: argparse.Namespace) -> Run:
-    order, saved = order_from(args)
-    replicas = checks.integer("--world-size", args.world_size, 1)
-    tail = tail_of(drop_last=args.drop_last, pad=not args.no_pad, full_batches=args.full_batches)
-    if isinstance(order, TokenBatches):
-        if args.batch_size is not None or args.full_batches or args.strided:
-            raise ValueError(
-                "--batch-size, --full-batches and --strided do not apply to token batches"
-            )
-        if args.no_pad and order.steps_per_epoch is not None:
-            raise ValueError("--no-pad gives each sample once, so --steps-per-epoch cannot apply")
-        if saved and saved.bookmark:
-            _check_epoch_end(saved.bookmark.end, order.steps_per_epoch, replicas)
-        return Run(order, Layout(replicas, 0, 1, tail), saved)
-    if args.batch_size is None:
-        raise ValueError("steps depend on the batch size: pass --batch-size")
-    batch_size = checks.integer("--batch-size", args.batch_size, 1)
-    by_turns = order.by_turns or args.strided
-    return Run(order, Layout(replicas, 0, batch_size, tail, "turns" if by_turns else "runs"), saved)
-
-
-def _check_epoch_end(saved: int, steps_per_epoch: int | None, replicas: int) -> None:
-    if not saved and steps_per_epoch is not None:
-        raise ValueError("this run did not fix the length of its epochs: omit --steps-per-epoch")
-    if saved != (steps_per_epoch or 0) * replicas:
-        raise ValueError(
-            f"this run fixed its epochs at {saved:,} batches: pass --steps-per-epoch and "
-            "--world-size with that product"
-        )
+    flags = Flags(args)
+    batching, saved = batching_from(flags)
+    shard = Shard(checks.integer("--world-size", args.world_size, 1), 0)
+    layout = batching.layout(shard, drop_last=args.drop_last, pad=not args.no_pad)
+    batching.check_job(layout, saved, flags)
+    return Run(batching, layout._replace(cut="turns") if args.strided else layout, saved)
 
 
 def _answer(args: argparse.Namespace) -> Answer:

@@ -4,29 +4,37 @@ from argparse import Namespace
 from typing import Any
 
 from shardeck._base import codec
-from shardeck._base.checks import show
+from shardeck._base.codec import Place
+from shardeck._base.described import kinds_of
 from shardeck._inspector import files
 from shardeck._orders.base import Order
 from shardeck._orders.blocks import Blocks
 from shardeck._orders.mixture import Mixture
 from shardeck._orders.shuffle import Shuffle
-from shardeck._plans.tokens import TokenBatches
 from shardeck._orders.weighted import Weighted
-from shardeck._base.codec import Place
+from shardeck._plans.base import Batching
+from shardeck._plans.fixed import Fixed
+from shardeck._plans.tokens import TokenBatches
 
 _PARAMETERS = (
     *("size", "no_shuffle", "seed", "sources", "weights", "epoch_size"),
     *("no_replacement", "open_blocks", "lanes", "max_tokens", "cost"),
 )
-_ARRAYS = ("sample_weights", "block_sizes", "lengths")
+_BATCHINGS = kinds_of(Batching)  # type: ignore[type-abstract]
+#: Each array that some order or batching needs, with its help.
+ARRAYS = {
+    name: summary
+    for cls in (*kinds_of(Order).values(), *_BATCHINGS.values())  # type: ignore[type-abstract]
+    for name, summary in cls.arrays.items()
+}
 
 
-class _Flags:
+class Flags:
     """Hands out flags and remembers which, so that one given in vain is reported."""
 
     def __init__(self, args: Namespace) -> None:
         self._values = vars(args)
-        names = (*_PARAMETERS, *_ARRAYS, "steps_per_epoch", "key")
+        names = (*_PARAMETERS, *ARRAYS, "steps_per_epoch", "key")
         self._unused = {name for name in names if self._values[name] is not None}
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -35,36 +43,37 @@ class _Flags:
 
     def need(self, name: str, why: str) -> Any:
         if self.get(name) is None:
-            raise ValueError(f"{why}: pass {_flag(name)}")
-        return files.read_array(_flag(name), self.get(name)) if name in _ARRAYS else self.get(name)
+            raise ValueError(f"{why}: pass {flag(name)}")
+        return files.read_array(flag(name), self.get(name)) if name in ARRAYS else self.get(name)
 
     def check_all_used(self, why: str) -> None:
         if self._unused:
-            raise ValueError(f"{_flag(min(self._unused))} does not apply: {why}")
+            raise ValueError(f"{flag(min(self._unused))} does not apply: {why}")
 
 
-def _flag(name: str) -> str:
+def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def order_from(args: Namespace) -> tuple[Order | TokenBatches, Place | None]:
-    """The order, and the saved place if there is a state."""
-    flags = _Flags(args)
-    if args.state is None:
-        order = _from_flags(flags)
-        flags.check_all_used(f"the other flags describe a {order.describe()['kind']} order")
-        return order, None
-    place, saved = codec.read(files.read_state(args.state, flags.get("key")), files.MAX_BYTES)
+def batching_from(flags: Flags) -> tuple[Batching, Place | None]:
+    """The batching with its order, and the saved place if there is a state."""
+    if (path := flags.get("state")) is None:
+        batching = _from_flags(flags)
+        flags.check_all_used(f"the other flags describe a {batching.describe()['kind']} order")
+        return batching, None
+    place, saved = codec.read(files.read_state(path, flags.get("key")), files.MAX_BYTES)
     try:
-        order = _from_description(saved, flags)
+        kind = saved["kind"]
+        cls = _BATCHINGS.get(kind, Fixed) if isinstance(kind, str) else Fixed
+        batching = cls.from_description(saved, flags)
     except KeyError as error:
         raise ValueError(f"state's order is missing the field {error}") from None
     flags.check_all_used("the state describes the order")
     # This is also the check that the arrays are the run's own.
-    return order, order.restore(saved, place, remix=False)[1]
+    return batching, batching.restore(saved, place, remix=False)[1]
 
 
-def _from_flags(flags: _Flags) -> Order | TokenBatches:
+def _from_flags(flags: Flags) -> Batching:
     seed = flags.get("seed", 0)
     order: Order
     if (size := flags.get("size")) is not None:
@@ -85,34 +94,7 @@ def _from_flags(flags: _Flags) -> Order | TokenBatches:
             "describe the order with --state, --size, --sources, --sample-weights or --block-sizes"
         )
     if (max_tokens := flags.get("max_tokens")) is None:
-        return order
+        return Fixed.from_inputs(order, flags)
     lengths = flags.need("lengths", "token batches need each sample's length")
     cost, steps = flags.get("cost", "padded"), flags.get("steps_per_epoch")
     return TokenBatches(order, lengths, max_tokens, cost, steps)
-
-
-def _from_description(saved: Any, flags: _Flags) -> Order | TokenBatches:
-    if saved["kind"] != "tokens":
-        return _samples_from(saved, flags)
-    lengths = flags.need("lengths", _not_held("the samples' lengths"))
-    samples, steps = _samples_from(saved["samples"], flags), flags.get("steps_per_epoch")
-    return TokenBatches(samples, lengths, saved["max_tokens"], saved["cost"], steps)
-
-
-def _samples_from(saved: Any, flags: _Flags) -> Order:
-    kind = saved["kind"] if isinstance(saved, dict) else saved
-    if kind == "shuffle":
-        return Shuffle(saved["size"], saved["shuffle"], saved["seed"])
-    if kind == "mixture":
-        return Mixture.from_description(saved)
-    if kind == "weighted":
-        weights = flags.need("sample_weights", _not_held("the samples' weights"))
-        return Weighted(weights, saved["epoch_size"], saved["replacement"], saved["seed"])
-    if kind == "blocks":
-        sizes = flags.need("block_sizes", _not_held("the blocks' sizes"))
-        return Blocks(sizes, saved["open_blocks"], saved["lanes"], saved["seed"])
-    raise ValueError(f"state's order is of the unknown kind {show(kind)}")
-
-
-def _not_held(what: str) -> str:
-    return f"this order needs {what}, which a state does not hold; save them with numpy.save"

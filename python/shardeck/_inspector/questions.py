@@ -1,17 +1,12 @@
 """The inspector's answers, as data."""
 
-import bisect
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
-from shardeck._plans import passes as _passes
 from shardeck._base import checks
-from shardeck._orders.base import Order
-from shardeck._orders.mixture import Mixture
-from shardeck._plans.tokens import TokenBatches
-from shardeck._plans.passes import Layout, Pass, TokenPass
 from shardeck._base.codec import Place
+from shardeck._plans.base import Batching, Pass
+from shardeck._plans.layout import Layout
 
 Answer = dict[str, Any]
 
@@ -24,15 +19,14 @@ _MAX_SAMPLES_TO_PACK = 3 * 10**10
 class Run:
     """A whole run at one layout. Its steps count from 0 and go on across epochs."""
 
-    def __init__(self, order: Order | TokenBatches, layout: Layout, saved: Place | None) -> None:
-        self.order, self.layout, self.saved = order, layout, saved
-        self.samples = order.samples if isinstance(order, TokenBatches) else order
-        self._varies = isinstance(order, TokenBatches) and order.steps_per_epoch is None
+    def __init__(self, batching: Batching, layout: Layout, saved: Place | None) -> None:
+        self.batching, self.samples = batching, batching.samples
+        self.layout, self.saved = layout, saved
+        self._varies = not batching.has_fixed_length
         self._first_steps = [0]
 
     def _pass(self, epoch: int, rank: int = 0) -> Pass:
-        start = Place(self.samples.check_epoch(epoch))
-        return _passes.plan(self.order, self.layout._replace(rank=rank), start)
+        return self.batching.plan(self.layout._replace(rank=rank), Place(epoch))
 
     def _first_step(self, epoch: int) -> int:
         if not self._varies:
@@ -48,7 +42,7 @@ class Run:
         # An epoch has a fixed cost too, however few its samples.
         if epochs * max(self.samples.size, 10**5) > _MAX_SAMPLES_TO_PACK:
             raise ValueError(
-                f"token batches are counted by packing them, and {epochs:,} epochs of "
+                f"{self.batching.noun} are counted by packing them, and {epochs:,} epochs of "
                 f"{self.samples.size:,} samples would take too long"
             )
 
@@ -63,53 +57,33 @@ class Run:
             e for e in itertools.count() if self._pass(e).has_step(step - self._first_step(e))
         )
 
-    def _sources(self, indices: list[int]) -> Iterator[Answer]:
-        """For a mixture, each index's source and its row there."""
-        mixture = self.samples
-        if not isinstance(mixture, Mixture):
-            return itertools.repeat({})
-        starts = [0, *itertools.accumulate(mixture.sizes)]
-        names = mixture.source_names
-        owners = ((bisect.bisect_right(starts, index) - 1, index) for index in indices)
-        return ({"source": names[at], "source_index": index - starts[at]} for at, index in owners)
+    def _source(self, index: int) -> Answer:
+        found = self.samples.source_of(index)
+        return {} if found is None else {"source": found[0], "source_index": found[1]}
 
     def _epochs(self, given: int | None) -> int:
         default = self.saved.epoch + 1 if self.saved else 1
         return default if given is None else checks.integer("--epochs", given, 1)
 
-    def _tail(self, first: Pass) -> Answer:
-        layout = self.layout
-        if isinstance(first, TokenPass):
-            batches = first.windows.count()
-            surplus = 0 if layout.tail == "uneven" else first.steps * layout.replicas - batches
-            repeated, dropped = max(surplus, 0), max(-surplus, 0)
-            return {"batches": batches, "repeated_batches": repeated, "dropped_batches": dropped}
-        deal = layout.deal(self.samples.size)
-        return {
-            "batch_size": layout.batch_size,
-            "padding_per_epoch": deal.padding,
-            "dropped_per_epoch": deal.left_over if layout.tail == "drop" else 0,
-        }
-
     def plan(self, epochs: int | None) -> Answer:
         epochs, first = self._epochs(epochs), self._pass(0)
         answer: Answer = {
-            "order": self.order.describe()["kind"],
+            "order": self.batching.describe()["kind"],
             "seed": self.samples.seed,
             "samples_per_epoch": self.samples.size,
             "world_size": self.layout.replicas,
-            **self._tail(first),
+            **first.summary(),
             "steps_per_epoch": first.steps,
             "epochs": epochs,
             "steps": self._first_step(epochs),
         }
         if self.saved is not None:
             epoch, position = self.saved.epoch, self.saved.position
-            left = _passes.plan(self.order, self.layout, self.saved).steps
+            left = self.batching.plan(self.layout, self.saved).steps
             answer |= {"saved_epoch": epoch, "saved_position": position}
             answer["saved_step"] = self._first_step(epoch + 1) - left
-        if isinstance(self.samples, Mixture):
-            answer["sources"] = [use._asdict() for use in self.samples.usage(epochs)]
+        if usage := self.samples.usage(epochs):
+            answer["sources"] = [use._asdict() for use in usage]
         return answer
 
     def step(self, step: int, epoch: int | None, only_rank: int | None) -> Answer:
@@ -138,8 +112,7 @@ class Run:
                     {"rank": rank, "row": row, "index": i, "padding": row >= real}
                     for row, i in batch
                 ]
-        sources = self._sources([row["index"] for row in rows])
-        rows = [row | source for row, source in zip(rows, sources, strict=False)]
+        rows = [row | self._source(row["index"]) for row in rows]
         return {**self._when(epoch, step), "samples": rows}
 
     def _when(self, epoch: int, step: int) -> Answer:
@@ -155,7 +128,7 @@ class Run:
             for step, rank in self._pass(epoch).locate(index)
         ]
         span = {"first_epoch": searched[0], "last_epoch": searched[-1]}
-        return {"index": index, **next(self._sources([index])), **span, "seen": seen}
+        return {"index": index, **self._source(index), **span, "seen": seen}
 
 
 def _check_listable(count: int, what: str) -> None:

@@ -1,67 +1,17 @@
 """What every order provides to passes, samplers and saved state."""
 
-import copy
-from abc import ABC, abstractmethod
-from collections.abc import Collection
-from functools import cached_property
-from typing import Any, TypeVar
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardeck import _core
-from shardeck._base import checks, codec
-from shardeck._base.checks import show
+from shardeck._base import checks
+from shardeck._base.checks import Indices, show
 from shardeck._base.codec import Place
-
-_Self = TypeVar("_Self", bound="Described")
-
-
-class Described(ABC):
-    """Parameters that never change, which saved state can recognise."""
-
-    #: Attributes that are rebuilt on demand, and so are neither pickled nor copied.
-    _caches: tuple[str, ...] = ("json", "_latest")
-
-    @abstractmethod
-    def describe(self) -> dict[str, Any]:
-        """Everything that decides the values, as JSON data. It is part of the state format."""
-
-    @cached_property
-    def json(self) -> str:
-        return codec.to_json(self.describe())
-
-    def replace(self: _Self, **changes: Any) -> _Self:
-        changed = copy.copy(self)
-        vars(changed).update(changes)
-        return changed
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in self._caches}
-
-    def check_same(self, saved: dict[str, Any], but: Collection[str] = (), hint: str = "") -> None:
-        """Raises for the first field, other than those in `but`, in which `saved` differs."""
-        own = self.describe()
-        for field in {**own, **saved}:
-            if field not in saved:
-                raise ValueError(f"state's order is missing the field {field!r}")
-            if field not in own:
-                raise ValueError(f"state's order has the unknown field {show(field)}")
-            if field not in but and saved[field] != own[field]:
-                name, theirs, ours = _first_difference(field, saved[field], own[field])
-                raise ValueError(
-                    f"state belongs to another order: its {name} is {show(theirs)}, "
-                    f"but here it is {show(ours)}{hint}"
-                )
-
-
-def _first_difference(name: str, theirs: Any, ours: Any) -> tuple[str, Any, Any]:
-    """Looks inside lists, whose brief forms could otherwise print alike."""
-    if isinstance(theirs, list) and isinstance(ours, list) and len(theirs) == len(ours):
-        for at, (their_item, our_item) in enumerate(zip(theirs, ours, strict=True)):
-            if their_item != our_item:
-                return _first_difference(f"{name}[{at}]", their_item, our_item)
-    return name, theirs, ours
+from shardeck._base.described import Described, Inputs, kinds_of
 
 
 class Order(Described):
@@ -79,6 +29,11 @@ class Order(Described):
         self.dataset_size = dataset_size
         self.seed = checks.seed(seed)
 
+    @classmethod
+    @abstractmethod
+    def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Order":
+        """The order that `describe` gave `saved` for. A missing field may raise KeyError."""
+
     @property
     def seed_bits(self) -> int:
         return self.seed % 2**64
@@ -92,8 +47,24 @@ class Order(Described):
             latest = self._latest = (epoch, self._build(epoch))
         return latest[1]
 
+    def laps(self, epoch: int, positions: Indices) -> Indices:
+        """The lap over its source in which the sample at each position is drawn."""
+        laps = self.at(epoch).laps(positions.view(np.uint64))
+        return np.full(len(positions), epoch if self.shuffled else 0) if laps is None else laps
+
+    def source_of(self, index: int) -> tuple[str, int] | None:
+        """In an order over several sources, the name of an index's source and its row there."""
+        return None
+
+    def usage(self, epochs: Any) -> Sequence[Any]:
+        """For each source, a named tuple of what the first `epochs` epochs take from it."""
+        return ()
+
     def check_epoch(self, epoch: Any) -> int:
         return checks.integer("epoch", epoch)
+
+    def check_reach(self, epoch: int, stop: int) -> None:
+        """Raises if a pass may not go `stop` positions past an epoch's start. It may span epochs."""
 
     def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple["Order", Place]:
         """The order and place with which to continue a saved run. `self` is left as it is."""
@@ -109,6 +80,14 @@ class Order(Described):
             raise ValueError("remix=True is only for a MixtureSampler")
         self.check_same(saved)
         return self
+
+
+def order_from(saved: Any, inputs: Inputs) -> Order:
+    """The order of any kind that a description stands for."""
+    kind, kinds = saved["kind"] if isinstance(saved, dict) else saved, kinds_of(Order)  # type: ignore[type-abstract]
+    if not (isinstance(saved, dict) and isinstance(kind, str) and kind in kinds):
+        raise ValueError(f"state's order is of the unknown kind {show(kind)}")
+    return kinds[kind].from_description(saved, inputs)
 
 
 def digest(numbers: NDArray[Any]) -> str:

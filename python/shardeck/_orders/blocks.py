@@ -1,11 +1,13 @@
 """Every sample once an epoch, a few blocks at a time."""
 
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from shardeck import _core
 from shardeck._base import checks
+from shardeck._base.described import Inputs, not_held
 from shardeck._orders.base import Order, digest
 
 # The window table grows with the lanes, and no job has this many readers.
@@ -13,6 +15,8 @@ _MAX_LANES = 2**24
 
 
 class Blocks(Order):
+    kind = "blocks"
+    arrays = MappingProxyType({"block_sizes": "a BlockShuffleSampler's block sizes"})
     by_turns = True
 
     def __init__(self, block_sizes: Any, open_blocks: int, lanes: int, seed: int) -> None:
@@ -26,9 +30,14 @@ class Blocks(Order):
         total = _core.block_total(self.sizes)
         super().__init__(total, total, seed)
 
+    @classmethod
+    def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Blocks":
+        sizes = inputs.need("block_sizes", not_held("the blocks' sizes"))
+        return cls(sizes, saved["open_blocks"], saved["lanes"], saved["seed"])
+
     def describe(self) -> dict[str, Any]:
         return {
-            "kind": "blocks",
+            "kind": self.kind,
             "size": self.size,
             "blocks": len(self.sizes),
             "block_sizes_digest": digest(self.sizes),

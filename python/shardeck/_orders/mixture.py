@@ -1,5 +1,6 @@
 """A weighted blend of sources, and its reweighting in the middle of a run."""
 
+import bisect
 import itertools
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import MAX_SIZE, show
+from shardeck._base.described import Inputs
 from shardeck._orders import schedule
 from shardeck._orders.base import Order
 from shardeck._orders.schedule import Schedule
@@ -22,8 +24,9 @@ class SourceUse(NamedTuple):
 
 
 class Mixture(Order):
+    kind = "mixture"
     covers_dataset = False
-    _caches = (*Order._caches, "_blend")
+    _caches = ("json", "_latest", "_blend", "_starts")
 
     def __init__(
         self,
@@ -48,7 +51,7 @@ class Mixture(Order):
         self.remixed: Schedule | None = None
 
     @classmethod
-    def from_description(cls, saved: dict[str, Any]) -> "Mixture":
+    def from_description(cls, saved: dict[str, Any], inputs: Inputs | None = None) -> "Mixture":
         try:
             sizes = [checks.integer("a source's size", size) for size in saved["sizes"]]
             names = saved["names"]
@@ -65,7 +68,7 @@ class Mixture(Order):
 
     def describe(self) -> dict[str, Any]:
         return {
-            "kind": "mixture",
+            "kind": self.kind,
             "epoch_size": self.size,
             "seed": self.seed,
             "sizes": self.sizes,
@@ -88,6 +91,14 @@ class Mixture(Order):
 
     def _build(self, epoch: int) -> _core.Order:
         return self._blend.epoch(epoch, self.size)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *itertools.accumulate(self.sizes)]
+
+    def source_of(self, index: int) -> tuple[str, int]:
+        at = bisect.bisect_right(self._starts, index) - 1
+        return self.names[at] if self.names else str(at), index - self._starts[at]
 
     def check_epoch(self, epoch: Any) -> int:
         return checks.integer("epoch", epoch, 0, MAX_SIZE // self.size - 1)

@@ -4,17 +4,24 @@ from typing import Any
 
 from shardeck import _core
 from shardeck._base import checks
+from shardeck._base.described import Inputs
 from shardeck._orders.base import Order
 
 
 class Shuffle(Order):
+    kind = "shuffle"
+
     def __init__(self, size: int, shuffle: bool, seed: int) -> None:
         size = checks.integer("size", size)
         super().__init__(size, size, seed)
         self.shuffled = checks.flag("shuffle", shuffle, may_be_none=True)
 
+    @classmethod
+    def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Shuffle":
+        return cls(saved["size"], saved["shuffle"], saved["seed"])
+
     def describe(self) -> dict[str, Any]:
-        return {"kind": "shuffle", "size": self.size, "shuffle": self.shuffled, "seed": self.seed}
+        return {"kind": self.kind, "size": self.size, "shuffle": self.shuffled, "seed": self.seed}
 
     def _build(self, epoch: int) -> _core.Order:
         if self.shuffled:

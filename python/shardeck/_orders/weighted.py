@@ -1,6 +1,7 @@
 """Draws by per-sample weight, with or without replacement."""
 
 import copyreg
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,13 @@ from numpy.typing import NDArray
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import Indices
+from shardeck._base.described import Inputs, not_held
 from shardeck._orders.base import Order, digest
 
 
 class Weighted(Order):
+    kind = "weighted"
+    arrays = MappingProxyType({"sample_weights": "a WeightedSampler's weights"})
     covers_dataset = False
 
     def __init__(self, weights: Any, epoch_size: int, replacement: bool, seed: int) -> None:
@@ -29,9 +33,14 @@ class Weighted(Order):
             _core.check_race(values, self.size)
         self._digest = digest(values)
 
+    @classmethod
+    def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Weighted":
+        weights = inputs.need("sample_weights", not_held("the samples' weights"))
+        return cls(weights, saved["epoch_size"], saved["replacement"], saved["seed"])
+
     def describe(self) -> dict[str, Any]:
         return {
-            "kind": "weighted",
+            "kind": self.kind,
             "epoch_size": self.size,
             "samples": self.dataset_size,
             "weights_digest": self._digest,

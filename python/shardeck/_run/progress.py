@@ -1,12 +1,13 @@
 """How much of a pass has been handed out."""
 
-from array import array
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, MutableSequence, Sequence
+from typing import Any, TypeVar
 
-from shardeck._base.checks import MAX_SIZE, Indices
-from shardeck._plans.passes import Pass
+from shardeck._base.checks import MAX_SIZE
 from shardeck._base.codec import Place
+from shardeck._plans.base import Pass
+
+_Item = TypeVar("_Item")
 
 
 class Progress:
@@ -20,25 +21,23 @@ class Progress:
         self.exhausted = False
         #: Whether its iterator can still go on.
         self.is_open = True
-        self._chunk: Iterator[int] | None = None
+        self._chunk: Iterator[Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is a snapshot, since the iterator stays behind."""
         stopped = {"steps": self.taken, "is_open": False, "interrupted": None, "_chunk": None}
         return vars(self) | stopped
 
-    def hand_out(self, indices: Indices) -> Iterator[int]:
-        """An iterator over single samples that runs no Python, yet can tell how far it is."""
-        chunk = array("q")
-        chunk.frombytes(indices.data.cast("B"))
+    def hand_out(self, chunk: MutableSequence[_Item]) -> Iterator[_Item]:
+        """An iterator over a chunk of steps that runs no Python, yet tells how far it is."""
         self.steps += len(chunk)
         self._chunk = iter(chunk)
         return self._chunk
 
-    def _unread(self) -> tuple["array[int]", int]:
+    def _unread(self) -> tuple[MutableSequence[Any], int]:
         reduced: Any = self._chunk.__reduce__() if self._chunk else ()
-        if len(reduced) < 3:  # a spent iterator has let go of its array
-            return array("q"), 0
+        if len(reduced) < 3:  # a spent iterator has let go of its chunk
+            return [], 0
         _, (chunk,), read = reduced
         return chunk, len(chunk) - read
 
@@ -52,7 +51,7 @@ class Progress:
         """Notes that the iterator is gone. Returns the pass that it was a peek in, or itself."""
         outer, self.interrupted, self.is_open = self.interrupted, None, False
         # An open pass that is behind this one is itself an old peek, which someone has kept.
-        is_peek = outer and outer.is_open and not self.exhausted and outer._rows >= self._rows
+        is_peek = outer and outer.is_open and not self.exhausted and outer.rows >= self.rows
         return outer if outer and is_peek else self
 
     @property
@@ -60,7 +59,7 @@ class Progress:
         return self.steps - self._unread()[1]
 
     @property
-    def _rows(self) -> int:
+    def rows(self) -> int:
         return self.taken * self.plan.layout.batch_size
 
     @property

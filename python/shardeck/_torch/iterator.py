@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from shardeck._hosts import fit_loop
+from shardeck._run.host import host_of, reader_of
 from shardeck._run.progress import Progress
 from shardeck._torch.source import Source
 
 
 class _Failure(Iterator[Any]):
-    """Raises for ever. Were the feed to raise, a later `next` would look like the epoch's end."""
+    """Raises for ever. Were the supply to raise, a later `next` would look like the epoch's end."""
 
     def __init__(self, error: BaseException) -> None:
         self._error = error
@@ -19,35 +19,34 @@ class _Failure(Iterator[Any]):
         raise self._error
 
 
-class _Feed:
+class _Supply:
     """Supplies the iterator's runs. It does not point back, so neither waits for the collector."""
 
     def __init__(self, source: Source) -> None:
-        self.source = source
+        self.source, self.reader = source, reader_of(source)
         self.progress: Progress | None = None
         self.was_loaded = self.is_spent = False
 
     def runs(self) -> Iterator[Iterable[Any]]:
-        cursors = self.source._root._cursors
+        reader, stream = self.reader, self.reader.stream
         try:
             while self.progress is None:
-                if self.was_loaded and cursors.own.upcoming().finished:
-                    # torchdata throws this iterator away for a new one, which must be empty too.
+                if self.was_loaded and reader.cursor.upcoming().finished:
+                    # A resuming loader throws this iterator away for a new one, which is empty too.
                     return
-                progress, runs = self.source._open()
+                progress, runs = host_of(self.source).open(reader)
                 self.progress = progress
                 try:
                     for run in runs:
-                        if cursors.own.current is not progress:
-                            cursors.own.reclaim(progress)
+                        stream.reclaim(progress, by_loader=False)
                         yield run
                         if self.progress is None:
                             break
                     else:
                         progress.exhausted = True
-                        cursors.own.reclaim(progress)
+                        stream.reclaim(progress, by_loader=False)
                 finally:
-                    cursors.close(progress)
+                    stream.close(progress)
         except (Exception, KeyboardInterrupt) as error:
             self.is_spent = True
             yield _Failure(error)
@@ -61,28 +60,28 @@ class PassIterator(itertools.chain[Any]):
     It inherits `next` from `itertools.chain`, so no Python runs between two samples.
     """
 
-    _feed: _Feed
+    _supply: _Supply
+
+    @classmethod
+    def over(cls, source: Source) -> "PassIterator":
+        supply = _Supply(source)
+        iterator = cls.from_iterable(supply.runs())
+        assert isinstance(iterator, cls)
+        vars(iterator).update(_supply=supply)
+        return iterator
 
     def state_dict(self) -> dict[str, Any]:
         """The position after what this iterator has yielded."""
-        source, progress = self._feed.source, self._feed.progress
-        return source._write(progress.place if progress else source._root._cursors.own.upcoming())
+        reader, progress = self._supply.reader, self._supply.progress
+        return reader.feed.write(progress.place if progress else reader.cursor.upcoming())
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Loads the state into the sampler, and continues from there."""
-        feed = self._feed
-        if feed.is_spent:
+        supply = self._supply
+        if supply.is_spent:
             raise RuntimeError("this iterator has ended: load the state into a new one")
-        fit_loop.warn_of_foreign_resume()
-        feed.source.load_state_dict(state_dict, remix=remix)
-        if feed.progress is not None:
-            feed.progress.take_back_chunk()
-        feed.progress, feed.was_loaded = None, True
-
-
-def iterate(source: Source) -> PassIterator:
-    feed = _Feed(source)
-    iterator = PassIterator.from_iterable(feed.runs())
-    assert isinstance(iterator, PassIterator)
-    iterator._feed = feed
-    return iterator
+        host_of(supply.source).note_iterator_load()
+        supply.source.load_state_dict(state_dict, remix=remix)
+        if supply.progress is not None:
+            supply.progress.take_back_chunk()
+        supply.progress, supply.was_loaded = None, True

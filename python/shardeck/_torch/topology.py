@@ -3,13 +3,15 @@
 import copy
 import math
 import os
-from typing import Any
+from typing import Any, cast
 
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
 from shardeck._base import checks
 from shardeck._base.checks import show
+from shardeck._base.topology import Shard
+from shardeck._run.host import Hosted, reader_of
 
 _MODEL_PARALLEL_NAMES = {
     *("tp", "cp", "sp", "pp", "tensor", "context", "sequence", "pipeline", "model"),
@@ -49,10 +51,9 @@ class Topology:
         self._used: tuple[int, int] | None = None
         self._adopted: tuple[int, int] | None = None
 
-    def resolve(self) -> tuple[int, int]:
-        """(num_replicas, rank)."""
+    def resolve(self) -> Shard:
         if known := self._fixed or self._adopted:
-            return known
+            return Shard(*known)
         if self._used is None:
             self._used = self._from_default_group()
         elif default_group() is not None and (now := self._from_default_group()) != self._used:
@@ -60,7 +61,7 @@ class Topology:
                 f"the topology changed from {_words(self._used)} to {_words(now)} after this "
                 "sampler was first used: call init_process_group before using it, len() included"
             )
-        return self._used
+        return Shard(*self._used)
 
     def _from_default_group(self) -> tuple[int, int]:
         world, launched = default_group(), os.environ.get("WORLD_SIZE", "").strip()
@@ -89,7 +90,7 @@ class Topology:
             self._adopted = (replicas, rank)
         elif (
             is_binding
-            and has_peers(replicas)
+            and self.has_peers(replicas)
             and (own := self.resolve()) not in ((1, 0), (replicas, rank))
         ):
             raise ValueError(
@@ -97,6 +98,9 @@ class Topology:
                 f"{_words((replicas, rank))}, so model-parallel peers would get different batches: "
                 "leave out num_replicas, rank and group"
             )
+
+    def has_peers(self, replicas: int) -> bool:
+        return replicas < (default_group() or (1, 0))[0]
 
     def process_groups(self) -> list[Any]:
         """Groups that, gathered over in turn, reach a holder of every shard."""
@@ -113,6 +117,10 @@ class Topology:
         return twin
 
 
+def topology_of(hosted: Hosted) -> Topology:
+    return cast(Topology, reader_of(hosted).stream.topology)
+
+
 def process_groups(group: Any) -> list[Any]:
     """Groups that, gathered over in turn, reach all of a group or mesh; by default, of the job."""
     if group is None:
@@ -121,11 +129,6 @@ def process_groups(group: Any) -> list[Any]:
         return list(group.get_all_groups())
     _place_in(group)
     return [group]
-
-
-def has_peers(replicas: int) -> bool:
-    """Whether several processes share each of so many data-parallel ranks."""
-    return replicas < (default_group() or (1, 0))[0]
 
 
 def _words(topology: tuple[int, int]) -> str:

@@ -6,7 +6,7 @@ import torch.utils.data
 from accelerate import Accelerator
 
 from shardeck._base import checks
-from shardeck._torch.loader import DataLoader
+from shardeck._torch.loader.loader import DataLoader
 from shardeck.integrations import _prepared
 
 __all__ = ["prepare"]
@@ -29,7 +29,9 @@ def prepare(
     checkpoint = checks.flag("checkpoint", checkpoint)
     if isinstance(loader, _prepared.PreparedLoader):
         return loader
-    prepared = _prepared.PreparedLoader._build(accelerator, loader, _prepared.batches_of(loader))
+    batches = _prepared.batches_of(loader)
+    host = _prepared.Prepared(accelerator, loader.dataset)
+    prepared = _prepared.build(_prepared.PreparedLoader, host, loader, batches)
     returned: object = accelerator.prepare_data_loader(prepared)
     if returned is not prepared:
         raise RuntimeError("this version of accelerate does not leave a prepared loader alone")

@@ -4,7 +4,8 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from shardeck._torch.loader import DataLoader
+from shardeck._run.host import layout_of, reader_of
+from shardeck._torch.loader.loader import DataLoader
 
 __all__ = ["ElasticResume"]
 
@@ -43,7 +44,7 @@ class ElasticResume(Callback):
         if fit_loop.epoch_loop.batch_progress.is_last_batch and counts.processed == counts.ready:
             done = int(trainer.num_training_batches)
         else:
-            done = loader._steps_done()
+            done = reader_of(loader).steps_done(layout_of(loader))
         shift = done - counts.processed
         for name, count in counts.state_dict().items():
             setattr(counts, name, count + shift)

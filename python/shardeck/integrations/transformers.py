@@ -1,20 +1,21 @@
 """shardeck under Hugging Face transformers."""
 
-import functools
 import math
 from typing import TYPE_CHECKING, Any
 
 import torch.utils.data
 import transformers
 
-from shardeck._torch.batch_samplers import BatchSource, DistributedBatchSampler, TokenBatchSampler
 from shardeck._base.checks import show
-from shardeck._torch.loader import DataLoader
+from shardeck._base.codec import Place
+from shardeck._run.host import layout_of, reader_of
+from shardeck._torch.batch_samplers.base import BatchSource
+from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
+from shardeck._torch.loader.loader import DataLoader
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
-from shardeck._base.codec import Place
-from shardeck.integrations._evaluation import EvaluationLoader
-from shardeck.integrations._prepared import PreparedLoader
+from shardeck.integrations._evaluation import Evaluating, EvaluationLoader, RealRows
+from shardeck.integrations._prepared import Prepared, PreparedLoader, build, forget
 
 __all__ = ["Seq2SeqTrainer", "Trainer", "TrainerMixin"]
 
@@ -55,7 +56,7 @@ class TrainerMixin(_Base):
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         dataset: Any = self.train_dataset if train_dataset is None else train_dataset
         if self._train_sampler is not None:
-            return self._train_sampler._root
+            return _sampler_of(self._train_sampler)
         args = self.args
         if args.train_sampling_strategy not in ("random", "sequential"):
             raise ValueError(
@@ -72,8 +73,7 @@ class TrainerMixin(_Base):
 
     def _settings_of(self, stock_loader: Any) -> Any:
         """The Trainer's own loader is built only for its dataset, collator and workers."""
-        prepared = self.accelerator._dataloaders
-        prepared[:] = [loader for loader in prepared if loader is not stock_loader]
+        forget(self.accelerator, stock_loader)
         if isinstance(stock_loader.dataset, torch.utils.data.IterableDataset):
             raise TypeError("shardeck needs a map-style dataset, got an IterableDataset")
         return stock_loader
@@ -85,8 +85,10 @@ class TrainerMixin(_Base):
         if not isinstance(batches, BatchSource):
             sampler = _check_train_sampler(self._get_train_sampler(stock.dataset))
             drop_last = self.args.dataloader_drop_last
-            batches = DistributedBatchSampler(sampler._root, self._train_batch_size, drop_last)
-        return PreparedLoader._build(self.accelerator, stock, batches)
+            batches = DistributedBatchSampler(
+                _sampler_of(sampler), self._train_batch_size, drop_last
+            )
+        return build(PreparedLoader, Prepared(self.accelerator, stock.dataset), stock, batches)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """The loader itself: it was put in its place when training began."""
@@ -110,16 +112,15 @@ class TrainerMixin(_Base):
     def _evaluation_loader(self, stock: Any) -> EvaluationLoader:
         sampler = DistributedSampler(self._settings_of(stock).dataset, shuffle=False)
         batches = DistributedBatchSampler(sampler, self.args.eval_batch_size)
-        loader = EvaluationLoader._build(self.accelerator, stock, batches)
-        loader._omits_padding = False
-        return loader
+        return build(EvaluationLoader, Evaluating(self.accelerator, stock.dataset), stock, batches)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         """The Trainer's loop, over each row once, with the loss that one process would report."""
         if not isinstance(dataloader, EvaluationLoader):
             return super().evaluation_loop(dataloader, *args, **kwargs)
-        self.gather_function = functools.partial(
-            dataloader._gather_real_rows,
+        self.gather_function = RealRows(  # type: ignore[assignment]
+            dataloader,
+            self.accelerator,
             as_objects=self.args.eval_use_gather_object,
             loss_repeats=self.args.eval_batch_size,
         )
@@ -150,15 +151,19 @@ class Seq2SeqTrainer(TrainerMixin, transformers.Seq2SeqTrainer):
     """transformers' `Seq2SeqTrainer` with `TrainerMixin`."""
 
 
+def _sampler_of(source: Sampler | BatchSource) -> Sampler:
+    return source.sampler if isinstance(source, BatchSource) else source
+
+
 def _check_train_sampler(sampler: object) -> Sampler | BatchSource:
     if not isinstance(sampler, Sampler | BatchSource):
         raise TypeError(f"train_sampler must be a shardeck sampler, got {show(sampler)}")
-    if not sampler._root.pad:
+    if not _sampler_of(sampler).pad:
         raise ValueError("train_sampler has pad=False, so ranks would take unequally many steps")
-    if isinstance(sampler, TokenBatchSampler) and sampler._dealt_order.steps_per_epoch is None:
+    if not (batching := reader_of(sampler).feed.batching).has_fixed_length:
         raise ValueError(
-            "the Trainer takes every epoch to be as long as the first, but the number of token "
-            "batches varies: pass steps_per_epoch to TokenBatchSampler"
+            "the Trainer takes every epoch to be as long as the first, but the number of "
+            f"{batching.noun} varies: pass steps_per_epoch to {type(sampler).__name__}"
         )
     return sampler
 
@@ -178,13 +183,14 @@ class _KeepPosition(transformers.TrainerCallback):
         accumulation = args.gradient_accumulation_steps
         epoch, updates = divmod(state.global_step, max(math.ceil(len(loader) / accumulation), 1))
         escape = "or set ignore_data_skip=True to start the epoch over"
+        reader, layout = reader_of(loader), layout_of(loader)
         if not state.global_step:
-            if loader._cursor.resuming not in (None, Place(0)) or loader._steps_done():
+            if reader.cursor.resuming not in (None, Place(0)) or reader.steps_done(layout):
                 raise ValueError(
                     "train_sampler holds a loaded or sought position, but training starts at "
                     "step 0: pass resume_from_checkpoint, or build a new sampler"
                 )
-            loader.sampler._cursors.seek(Place(0))
+            reader.stream.seek(Place(0))
         elif _STATE_KEY in state.stateful_callbacks:
             loader.load_state_dict(state.stateful_callbacks[_STATE_KEY])
         else:
@@ -192,7 +198,7 @@ class _KeepPosition(transformers.TrainerCallback):
                 "this checkpoint was not saved by a shardeck Trainer, so its data order is "
                 f"another: resume it with the Trainer that saved it, {escape}"
             )
-        data = (loader._upcoming().start.epoch, loader._steps_done())
+        data = (reader.upcoming(layout).start.epoch, reader.steps_done(layout))
         if data != (epoch, updates * accumulation):
             raise ValueError(
                 f"the Trainer resumes at epoch {epoch}, batch {updates * accumulation}, but the "

@@ -7,11 +7,13 @@ import torch
 
 from shardeck._base import checks
 from shardeck._base.checks import Indices
+from shardeck._plans.base import Pass, Rows
+from shardeck._run.host import reader_of
+from shardeck._run.progress import last_whole
 from shardeck._torch.collectives import columns
 from shardeck._torch.collectives.columns import Column, Header
 from shardeck._torch.collectives.reports import Report, agreed_reports, report_on, source_of
-from shardeck._plans.passes import Pass, Rows
-from shardeck._run.progress import last_whole
+from shardeck._torch.topology import topology_of
 
 
 class _Offer(NamedTuple):
@@ -36,8 +38,9 @@ def gather(values: Any, source: Any, *, with_indices: bool = False, pad_value: f
             the whole dataset once needs this: a dropped tail, a resume, a mixture or weights.
         pad_value: What fills rows that are shorter, in a trailing dimension, than another rank's.
     """
-    stream, _ = source_of(source)
-    recent = stream._recent or stream._root._recent
+    hosted = source_of(source)
+    feed = reader_of(hosted).feed
+    recent = feed.recent or (feed.root or feed).recent
     progress, own = last_whole(recent), dict[str, Column]()
 
     def report() -> Report:
@@ -56,7 +59,7 @@ def gather(values: Any, source: Any, *, with_indices: bool = False, pad_value: f
             pad_value=float(pad_value),
         )
 
-    groups = stream._root._topology.process_groups()
+    groups = topology_of(hosted).process_groups()
     reports = agreed_reports("gather", report, groups)
     assert progress is not None
     offers = _one_offer_a_shard(reports)

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 from shardeck._base import codec
 from shardeck._base.checks import show
+from shardeck._hosts.find import unwrap_hosted
+from shardeck._plans.base import Pass
+from shardeck._run.host import Hosted
 from shardeck._torch.collectives.exchange import all_objects, name_ranks
-from shardeck._run.cursor import Cursor
-from shardeck._torch.loader import DataLoader
-from shardeck._plans.passes import Pass
-from shardeck._torch.source import Source
 from shardeck._torch.topology import default_group
 
 
@@ -24,29 +23,23 @@ class Report(NamedTuple):
     process: int = 0
 
 
-def source_of(given: Any) -> tuple[Source, Cursor]:
-    """The sampler or batch sampler behind a loader of any make, and the cursor that it follows."""
-    link = getattr(given, "_dataloader", given)  # Fabric's wrapper
-    if isinstance(link, DataLoader):
-        return link._batches, link._cursor
-    for _ in range(8):
-        if isinstance(link, Source):
-            return link, link._root._cursors.own
-        inner = getattr(link, "batch_sampler", None)
-        link = getattr(link, "sampler", None) if inner is None else inner
-    raise TypeError(
-        f"source must be a shardeck sampler, batch sampler or loader, got {show(given)}"
-    )
+def source_of(given: Any) -> Hosted:
+    """Our loader, batch sampler or sampler behind a loader of any make."""
+    if (source := unwrap_hosted(given)) is None:
+        raise TypeError(
+            f"source must be a shardeck sampler, batch sampler or loader, got {show(given)}"
+        )
+    return source
 
 
 def report_on(plan: Pass, payload: Any = None, **fields: object) -> Report:
-    layout, order = plan.layout, plan.samples.describe() | plan.order.describe()
+    layout, order = plan.layout, plan.samples.describe() | plan.batching.describe()
     shown = {f"the order's {name}": _fingerprint(value) for name, value in order.items()}
     fields |= {
         "num_replicas": layout.replicas,
         "batch_size": layout.batch_size,
         "the last step's handling (drop_last, pad or full_batches)": layout.tail,
-        "steps_per_epoch": getattr(plan.order, "steps_per_epoch", None),
+        **plan.batching.agreed_on(thorough=False),
     }
     shown |= {name: show(value) for name, value in fields.items()}
     return Report(shown, layout.replicas, layout.rank, payload)

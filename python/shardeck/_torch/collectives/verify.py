@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from shardeck._run.host import layout_of, reader_of
 from shardeck._torch.collectives.reports import Report, agreed_reports, report_on, source_of
-from shardeck._plans.tokens import TokenBatches
 from shardeck._torch.topology import process_groups
 
 
@@ -19,13 +19,11 @@ def verify(source: Any, *, group: Any = None) -> None:
     """
 
     def report() -> Report:
-        stream, cursor = source_of(source)
-        plan = stream._plan(stream._layout(), cursor.upcoming())
-        state = stream._save(cursor)
+        hosted = source_of(source)
+        reader = reader_of(hosted)
+        plan, state = reader.upcoming(layout_of(hosted)), reader.feed.write(reader.place())
         fields = {"epoch": state["epoch"], "position": state["position"]}
         fields |= {"the next pass's epoch": plan.start.epoch, "its start": plan.start.position}
-        if isinstance(plan.order, TokenBatches):
-            fields["the digest of lengths"] = plan.order.thorough_digest()
-        return report_on(plan, None, **fields)
+        return report_on(plan, None, **fields, **plan.batching.agreed_on(thorough=True))
 
     agreed_reports("verify", report, process_groups(group))

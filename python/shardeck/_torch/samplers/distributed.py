@@ -38,14 +38,13 @@ class DistributedSampler(Sampler):
         group: Any = None,
     ) -> None:
         order = Shuffle(checks.size_of("dataset", dataset), shuffle, seed)
-        super().__init__(order, num_replicas, rank, drop_last, pad, group)
-        self.dataset = dataset
+        super().__init__(order, num_replicas, rank, drop_last, pad, group, dataset)
 
     @property
     def shuffle(self) -> bool:
         """Whether the order changes from epoch to epoch."""
-        return self._order.shuffled
+        return self._stream.order.shuffled
 
     @shuffle.setter
     def shuffle(self, shuffle: bool) -> None:
-        self._change_order(shuffled=checks.flag("shuffle", shuffle))
+        self._stream.change_order(shuffled=checks.flag("shuffle", shuffle))

@@ -1,16 +1,18 @@
 """The sampler for a weighted blend of datasets."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Set
-from typing import Any
+from typing import Any, cast
 
 from torch.utils.data import ConcatDataset
 
 from shardeck._base import checks
 from shardeck._base.checks import show
+from shardeck._base.tables import format_table
 from shardeck._orders import schedule
 from shardeck._orders.mixture import Mixture, SourceUse
-from shardeck._torch.samplers.base import Sampler, check_size
-from shardeck._base.tables import format_table
+from shardeck._run.datasets import Part
+from shardeck._torch.samplers.base import Sampler
 
 
 class MixtureSampler(Sampler):
@@ -25,8 +27,6 @@ class MixtureSampler(Sampler):
 
     The other arguments are `DistributedSampler`'s.
     """
-
-    _order: Mixture
 
     def __init__(
         self,
@@ -43,10 +43,18 @@ class MixtureSampler(Sampler):
     ) -> None:
         parts, sizes, names = _unpack(sources)
         order = Mixture(sizes, names, weights, epoch_size, seed)
-        super().__init__(order, num_replicas, rank, drop_last, pad, group)
-        self._datasets = {at: part for at, part in enumerate(parts) if hasattr(part, "__len__")}
-        if isinstance(sources, ConcatDataset):
-            self.dataset = sources
+        firsts = itertools.accumulate(sizes, initial=0)
+        datasets = [
+            Part(schedule.label(names, at), part, first, size)
+            for at, (part, first, size) in enumerate(zip(parts, firsts, sizes, strict=False))
+            if hasattr(part, "__len__")
+        ]
+        whole = sources if isinstance(sources, ConcatDataset) else None
+        super().__init__(order, num_replicas, rank, drop_last, pad, group, whole, datasets)
+
+    @property
+    def _order(self) -> Mixture:
+        return cast(Mixture, self._stream.order)
 
     @staticmethod
     def weights_from_sizes(
@@ -63,11 +71,6 @@ class MixtureSampler(Sampler):
     def summary(self, epochs: int = 1) -> str:
         """A table of each source's size, weight, draws and laps over the first `epochs` epochs."""
         return format_table(SourceUse._fields, self._order.usage(epochs))
-
-    def _check_data_unchanged(self) -> None:
-        super()._check_data_unchanged()
-        for at, dataset in self._datasets.items():
-            check_size(schedule.label(self._order.names, at), dataset, self._order.sizes[at])
 
 
 def _unpack(sources: Any) -> tuple[list[Any], list[int], list[str] | None]:

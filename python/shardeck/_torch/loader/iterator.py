@@ -1,26 +1,30 @@
 """The loader's iterator."""
 
-from __future__ import annotations
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
-
-from shardeck._hosts import fit_loop
 from shardeck._run.progress import Progress
+from shardeck._run.reader import LoaderReader
 
-if TYPE_CHECKING:
-    from shardeck._torch.loader import DataLoader
+
+class _Loader(Protocol):
+    def __len__(self) -> int: ...
+    def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None: ...
 
 
 class LoaderIterator(Iterator[Any]):
-    """Starts at the first `next`, because Lightning calls `iter` before `set_epoch`.
+    """Starts at the first `next`, because a host may call `iter` before `set_epoch`.
 
     It is not a generator, since a loop may catch a bad sample's error and carry on.
     """
 
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        self._loader = loader
-        self._cursors = loader._batches.sampler._cursors
+    def __init__(
+        self,
+        loader: _Loader,
+        reader: LoaderReader,
+        begin: Callable[[], tuple[Progress, Iterator[Any]] | None],
+    ) -> None:
+        self._loader, self._reader, self._begin = loader, reader, begin
         self._progress: Progress | None = None
         self._batches: Iterator[Any] = iter(())
         # Batches that torch has moved past, the failed ones included.
@@ -30,8 +34,8 @@ class LoaderIterator(Iterator[Any]):
         return len(self._loader)
 
     def __next__(self) -> Any:
-        progress, (own, loaders) = self._progress, self._cursors
-        if progress is None or not own.current is loaders.current is progress:
+        progress = self._progress
+        if progress is None or not self._reader.stream.is_at(progress):
             progress = self._take_over()
         try:
             batch = next(self._batches)
@@ -46,22 +50,20 @@ class LoaderIterator(Iterator[Any]):
         return batch
 
     def _take_over(self) -> Progress:
-        loader, progress = self._loader, self._progress
+        reader, progress = self._reader, self._progress
         if progress is None:
-            if fit_loop.has_counted_all(loader):
+            if (begun := self._begin()) is None:
                 raise StopIteration
-            self._passed = 0
-            progress, self._batches = loader._begin()
-            self._progress = progress
+            progress, self._batches = begun
+            self._progress, self._passed = progress, 0
         elif not progress.exhausted:
             if not progress.is_open:
                 raise RuntimeError(
                     "a newer pass over this loader has taken its persistent workers, "
                     "so this one cannot continue"
                 )
-            for cursor in self._cursors:
-                cursor.reclaim(progress)
-            loader._progress = progress
+            reader.stream.reclaim(progress, by_loader=True)
+            reader.progress = progress
         return progress
 
     def _end(self, progress: Progress) -> None:
@@ -73,17 +75,17 @@ class LoaderIterator(Iterator[Any]):
     def _close(self) -> None:
         self._batches = iter(())
         if self._progress is not None:
-            speaker = self._cursors.close(self._progress)
-            if self._loader._progress is self._progress:
-                self._loader._progress = speaker
+            self._reader.close(self._progress)
 
     def __del__(self) -> None:
         self._close()
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that this iterator yielded."""
-        place = self._progress.place if self._progress else self._cursors.loaders.upcoming()
-        return self._loader._batches._write(place)
+        cursor = self._reader.stream.cursor(of_loaders=True)
+        return self._reader.feed.write(
+            self._progress.place if self._progress else cursor.upcoming()
+        )
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Loads the state into the loader, and continues from there."""

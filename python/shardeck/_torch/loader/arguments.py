@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 from torch.utils.data import IterableDataset, SequentialSampler
 
 from shardeck._base import checks
-from shardeck._torch.batch_samplers import BatchSource, DistributedBatchSampler, refuse_own_iteration
 from shardeck._base.checks import show, warn
+from shardeck._run.host import reader_of
+from shardeck._torch.batch_samplers.base import BatchSource
+from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
+from shardeck._torch.source import refuse_own_iteration
+from shardeck._torch.topology import topology_of
 
 
 class Sharding(NamedTuple):
@@ -21,7 +25,7 @@ class Sharding(NamedTuple):
 
     @classmethod
     def of(cls, sampler: Sampler) -> "Sharding":
-        topology = sampler._topology
+        topology = topology_of(sampler)
         return cls(sampler.seed, topology.num_replicas, topology.rank, topology.group)
 
     def check_agrees_with(self, sampler: Sampler) -> None:
@@ -76,14 +80,13 @@ def _check_batch_sampler(
     if not isinstance(batches, BatchSource):
         raise TypeError(f"batch_sampler must be a shardeck batch sampler, got {show(batches)}")
     refuse_own_iteration(batches, BatchSource)
+    batching = reader_of(batches).feed.batching
     # Values that agree are let through, for frameworks that rebuild a loader from its attributes.
     conflicts = {
-        f"batch_size={show(batch_size)}": batch_size
-        not in (1, getattr(batches, "batch_size", None)),
+        f"batch_size={show(batch_size)}": batch_size not in (1, batching.batch_size),
         "shuffle=True": shuffle and not batches.sampler.shuffle,
         f"sampler={show(sampler)}": sampler is not None and sampler is not batches.sampler,
-        "drop_last=True": drop_last
-        and not getattr(batches, "drop_last", batches.sampler.drop_last),
+        "drop_last=True": drop_last and not (batching.drop_last or batches.sampler.drop_last),
     }
     for argument in (argument for argument, conflict in conflicts.items() if conflict):
         raise ValueError(f"{argument} conflicts with batch_sampler, which already decides that")
@@ -94,7 +97,10 @@ def _check_fits(sampler: Sampler, dataset: Any, sharding: Sharding) -> None:
     if not hasattr(dataset, "__getitem__") and not hasattr(dataset, "__getitems__"):
         raise TypeError(f"dataset must support indexing, got {show(dataset)}")
     if hasattr(dataset, "__len__"):
-        covered, size = sampler._order.dataset_size, checks.size_of("dataset", dataset)
+        covered, size = (
+            reader_of(sampler).stream.order.dataset_size,
+            checks.size_of("dataset", dataset),
+        )
         message = f"the sampler covers {covered} samples, but the dataset has {size}"
         if covered > size:
             raise ValueError(message)

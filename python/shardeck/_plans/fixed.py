@@ -1,0 +1,147 @@
+"""Batches of one size. A bare sampler is dealt as batches of one."""
+
+from typing import Any
+
+from shardeck import _core
+from shardeck._base import checks
+from shardeck._base.checks import Indices
+from shardeck._base.codec import Place
+from shardeck._base.described import Inputs
+from shardeck._base.topology import Shard
+from shardeck._orders.base import Order, order_from
+from shardeck._plans.base import Batching, Origin, Pass, Rows, chunk_len
+from shardeck._plans.layout import Layout, tail_of
+
+
+class Fixed(Batching):
+    """It adds nothing to its order's description, so that a state loads under any batch size."""
+
+    batch_size: int
+    _padding_last = False
+
+    def __init__(
+        self, samples: Order, batch_size: int, drop_last: bool = False, full_batches: bool = False
+    ) -> None:
+        super().__init__(samples)
+        self.batch_size, self.drop_last, self.full_batches = batch_size, drop_last, full_batches
+
+    @classmethod
+    def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Fixed":
+        return cls.from_inputs(order_from(saved, inputs), inputs)
+
+    @classmethod
+    def from_inputs(cls, samples: Order, inputs: Inputs) -> "Fixed":
+        size = inputs.need("batch_size", "steps depend on the batch size")
+        full_batches = inputs.get("full_batches", False)
+        return cls(samples, checks.integer("--batch-size", size, 1), full_batches=full_batches)
+
+    def describe(self) -> dict[str, Any]:
+        return self.samples.describe()
+
+    @property
+    def json(self) -> str:
+        return self.samples.json
+
+    def share(self, parts: int, option: str) -> int:
+        if self.batch_size % parts:
+            raise ValueError(
+                f"{option}=True cannot split batch_size={self.batch_size} among {parts} processes"
+            )
+        return self.batch_size // parts
+
+    def with_padding_last(self) -> "Fixed":
+        return self.replace(_padding_last=True)
+
+    def layout(self, shard: Shard, *, drop_last: bool, pad: bool) -> Layout:
+        drop_last = drop_last or self.drop_last
+        tail = tail_of(drop_last=drop_last, pad=pad, full_batches=self.full_batches)
+        layout = Layout(*shard, self.batch_size, tail, "turns" if self.samples.by_turns else "runs")
+        return layout.with_padding_last() if self._padding_last else layout
+
+    def _plan(self, layout: Layout, start: Place) -> "FixedPass":
+        return FixedPass(self, layout, start)
+
+    def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple["Fixed", Place]:
+        samples, place = self.samples.restore(saved, place, remix)
+        return self.over(samples), place
+
+
+class Single(Fixed):
+    """A sampler's own batching."""
+
+    yields_batches = False
+
+    def __init__(self, samples: Order) -> None:
+        super().__init__(samples, 1)
+
+
+class FixedPass(Pass):
+    def __init__(self, batching: Fixed, layout: Layout, start: Place) -> None:
+        super().__init__(batching, layout, start)
+        self.deal = layout.deal(self.samples.size, start.position)
+
+    @property
+    def steps(self) -> int:
+        return self.deal.steps
+
+    def indices(self, first: int, count: int) -> Indices:
+        """Up to `count` of this rank's samples, from slot `first` on."""
+        return self._dealt(self.samples.at(self.start.epoch), first, count)
+
+    def _positions(self, first: int, count: int) -> Indices:
+        return self._dealt(_core.Order.sequential(self.samples.size), first, count)
+
+    def _dealt(self, order: _core.Order, first: int, count: int) -> Indices:
+        return order.dealt(self.deal, first, min(count, self.deal.slots - first))
+
+    def batch(self, step: int) -> list[int]:
+        size = self.layout.batch_size
+        batch: list[int] = self.indices(step * size, size).tolist()
+        return batch
+
+    def flat_chunk(self, step: int) -> Indices:
+        size = self.layout.batch_size
+        return self.indices(step * size, chunk_len(step * size, size))
+
+    def chunk(self, step: int) -> list[Indices]:
+        rows, size = self.flat_chunk(step), self.layout.batch_size
+        if len(rows) < size:
+            return [rows]
+        return list(rows[: len(rows) - len(rows) % size].reshape(-1, size))
+
+    def origins(self, step: int) -> list[Origin]:
+        size = self.layout.batch_size
+        return [Origin(self.start.epoch, self._positions(step * size, size))]
+
+    def real_rows(self, step: int) -> int:
+        return self.deal.real_rows(step)
+
+    def rows_before_padding(self) -> int:
+        return self.deal.left_over if self.deal.padding else 0
+
+    def rows(self) -> Rows:
+        real = self.deal.real_slots
+        return Rows(self._positions(0, real), self.indices(0, real), self.deal.slots)
+
+    def place_after(self, steps: int) -> Place:
+        position = self.deal.position_after(steps)
+        return Place(self.start.epoch, position, finished=position == self.samples.size)
+
+    def steps_for(self, consumed_samples: Any, handed_out: int) -> int:
+        size = self.layout.batch_size
+        most = min(handed_out * size, self.deal.slots)
+        consumed = checks.integer("consumed_samples", consumed_samples, 0, most)
+        if consumed % size and consumed != self.deal.slots:
+            raise ValueError(f"consumed_samples must be whole batches of {size}, got {consumed}")
+        return -(-consumed // size)
+
+    def locate(self, index: int) -> list[tuple[int, int]]:
+        positions = self.samples.at(self.start.epoch).positions_of(index).tolist()
+        return sorted({seen for position in positions for seen in self.deal.locate(position)})
+
+    def summary(self) -> dict[str, int]:
+        return {
+            "batch_size": self.layout.batch_size,
+            "padding_per_epoch": self.deal.padding,
+            "dropped_per_epoch": self.deal.left_over if self.layout.tail == "drop" else 0,
+        }

@@ -1,0 +1,197 @@
+"""Batches that are packed a window at a time, whatever the ranks, and then dealt whole."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from shardeck import _core
+from shardeck._base import checks
+from shardeck._base.checks import MAX_SIZE, Indices, show
+from shardeck._base.codec import Bookmark, Place
+from shardeck._base.described import Inputs
+from shardeck._orders.base import Order
+from shardeck._plans.base import POSITIONS, Batching, Origin, Pass, Rows
+from shardeck._plans.layout import Layout
+from shardeck._plans.windows import Packer, Windows
+
+
+class Windowed(Batching, Packer):
+    """Its positions count batches. A subclass packs, and describes its order as `samples`."""
+
+    _latest: Windows | None = None
+
+    def __init__(self, samples: Order, steps_per_epoch: int | None) -> None:
+        super().__init__(samples)
+        if steps_per_epoch is not None:
+            steps_per_epoch = checks.integer("steps_per_epoch", steps_per_epoch, 1)
+            if samples.size == 0:
+                raise ValueError(f"steps_per_epoch is {steps_per_epoch}, but there are no samples")
+        self.steps_per_epoch = steps_per_epoch
+
+    @property
+    def has_fixed_length(self) -> bool:
+        return self.steps_per_epoch is not None
+
+    def agreed_on(self, *, thorough: bool) -> dict[str, object]:
+        return {"steps_per_epoch": self.steps_per_epoch}
+
+    def _plan(self, layout: Layout, start: Place) -> "WindowedPass":
+        return WindowedPass(self, layout, start)
+
+    def windows(self, place: Place) -> Windows:
+        if place.bookmark is not None:
+            # Not shared: a bookmark comes from outside, and must not colour other counts.
+            return Windows(self, place.epoch, place.bookmark)
+        if self._latest is None or self._latest.epoch != place.epoch:
+            # Over a copy, which has no cache: a cycle would keep the windows until a collection.
+            self._latest = Windows(self.replace(), place.epoch)
+        return self._latest
+
+    @abstractmethod
+    def _check_same_packing(self, saved: dict[str, Any], remix: bool) -> None:
+        """Raises if a field of `saved` other than `samples` differs."""
+
+    def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple[Batching, Place]:
+        self._check_same_packing(saved, remix)
+        if not isinstance(saved["samples"], dict):
+            raise ValueError(f"state's order is damaged: samples is {show(saved['samples'])}")
+        size, bookmark = self.samples.size, place.bookmark or Bookmark(0, 0, 0, 0)
+        if not bookmark.window <= bookmark.first_batch <= bookmark.window * self.window_len <= size:
+            raise ValueError(f"state's bookmark {list(bookmark)} does not fit this order")
+        checks.integer("state's position", place.position, 0, bookmark.end or size)
+        # A window's batches are shuffled, so new weights must wait for the next window.
+        cut = min((bookmark.window + 1) * self.window_len, size) if place.position else 0
+        restored = self.over(self.samples.continuing(saved["samples"], place.epoch, cut, remix))
+        if not place.position:
+            return restored, Place(place.epoch)
+        if place.bookmark is None:
+            raise ValueError(f"state's position is {place.position}, but its order has no bookmark")
+        windows = restored.windows(place)
+        if windows.digest(bookmark.window) != bookmark.digest:
+            raise ValueError(
+                "state belongs to another order: its bookmark does not match these "
+                + " and ".join(self.arrays)
+            )
+        end = bookmark.end or windows.count(place.position + 1)
+        checks.integer("state's position", place.position, 0, end)
+        return restored, place._replace(finished=place.position == end, unit=self.unit)
+
+    def check_job(self, layout: Layout, saved: Place | None, inputs: Inputs) -> None:
+        if (
+            inputs.get("batch_size") is not None
+            or inputs.get("full_batches")
+            or inputs.get("strided")
+        ):
+            raise ValueError(
+                f"--batch-size, --full-batches and --strided do not apply to {self.noun}"
+            )
+        steps = self.steps_per_epoch
+        if layout.tail == "uneven" and steps is not None:
+            raise ValueError("--no-pad gives each sample once, so --steps-per-epoch cannot apply")
+        if not (saved and saved.bookmark):
+            return
+        if not (end := saved.bookmark.end) and steps is not None:
+            raise ValueError(
+                "this run did not fix the length of its epochs: omit --steps-per-epoch"
+            )
+        if end != (steps or 0) * layout.replicas:
+            raise ValueError(
+                f"this run fixed its epochs at {end:,} batches: pass --steps-per-epoch and "
+                "--world-size with that product"
+            )
+
+
+class WindowedPass(Pass):
+    """Deals whole batches as a sampler deals samples, without first counting them all."""
+
+    def __init__(self, batching: Windowed, layout: Layout, start: Place) -> None:
+        super().__init__(batching, layout, start)
+        self.windows = batching.windows(start)
+        # A resumed epoch keeps its saved end, whatever the new number of ranks.
+        saved_end = start.bookmark.end if start.bookmark else 0
+        self._end = saved_end or (batching.steps_per_epoch or 0) * layout.replicas
+        checks.integer("steps_per_epoch x num_replicas", self._end)
+        self._end = self._end and max(self._end, start.position)
+
+    def _size(self, steps: int) -> int:
+        """The epoch's batches, or a lower bound that is as good for the first `steps` steps."""
+        horizon = self.start.position + steps * self.layout.replicas + 1
+        return self._end or self.windows.count(min(horizon, MAX_SIZE))
+
+    def _deal(self, steps: int) -> _core.Deal:
+        return self.layout.deal(self._size(steps), self.start.position)
+
+    def _number(self, step: int) -> tuple[int, bool]:
+        """The number of this rank's batch at a step, and whether it is not a repeat."""
+        deal = self._deal(step + 1)
+        (position,) = POSITIONS.dealt(deal, step, 1).tolist()
+        batches = self.windows.count(position + 1)
+        return position % batches, position < batches and deal.real_rows(step) > 0
+
+    @property
+    def steps(self) -> int:
+        return self._deal(MAX_SIZE).steps
+
+    def has_step(self, step: int) -> bool:
+        return step < self._deal(step + 1).steps
+
+    def batch(self, step: int) -> list[int]:
+        batch: list[int] = self.windows.batch(self._number(step)[0]).tolist()
+        return batch
+
+    def chunk(self, step: int) -> list[Indices]:
+        number, is_real = self._number(step)
+        window, numbers = self.windows.holding(number), [number]
+        if is_real:  # Later steps that end inside this window need no more counting.
+            end = min(window.end, self._end or MAX_SIZE)
+            inside = self.layout._replace(tail="drop").deal(end, self.start.position)
+            numbers += POSITIONS.dealt(inside, step + 1, max(inside.steps - step - 1, 0)).tolist()
+        return window.batches(numbers)
+
+    def origins(self, step: int) -> list[Origin]:
+        return [Origin(self.start.epoch, self.windows.positions(self._number(step)[0]))]
+
+    def real_rows(self, step: int) -> int:
+        number, is_real = self._number(step)
+        return len(self.windows.batch(number)) if is_real else 0
+
+    def rows_before_padding(self) -> int:
+        size, replicas = self._size(MAX_SIZE), self.layout.replicas
+        last_step = self.start.position + (self.steps - 1) * replicas
+        real = range(last_step, self.windows.count(size))
+        if not self.steps or self.layout.tail != "pad" or len(real) >= replicas:
+            return 0
+        return sum(len(self.windows.batch(number)) for number in real)
+
+    def rows(self) -> Rows:
+        positions, indices, with_padding = [], [], 0
+        for step, batch in enumerate(self.batches()):
+            number, is_real = self._number(step)
+            with_padding += len(batch)
+            if is_real:
+                positions += [number] * len(batch)
+                indices += batch
+        return Rows(np.array(positions, np.int64), np.array(indices, np.int64), with_padding)
+
+    def place_after(self, steps: int) -> Place:
+        position = self._deal(steps + 1).position_after(steps)
+        if not position:
+            return Place(self.start.epoch)
+        first, window = self.windows.start_of(self.windows.count(position) - 1)
+        finished = position == self._size(steps + 1)
+        bookmark = Bookmark(window, first, self._end, self.windows.digest(window))
+        return Place(self.start.epoch, position, finished, bookmark, self.batching.unit)
+
+    def locate(self, index: int) -> list[tuple[int, int]]:
+        size, deal = self._size(MAX_SIZE), self._deal(MAX_SIZE)
+        batches = self.windows.count(size)
+        numbers = self.windows.batches_with(index)
+        positions = (position for number in numbers for position in range(number, size, batches))
+        return sorted({seen for position in positions for seen in deal.locate(position)})
+
+    def summary(self) -> dict[str, int]:
+        batches, layout = self.windows.count(), self.layout
+        surplus = 0 if layout.tail == "uneven" else self.steps * layout.replicas - batches
+        repeated, dropped = max(surplus, 0), max(-surplus, 0)
+        return {"batches": batches, "repeated_batches": repeated, "dropped_batches": dropped}

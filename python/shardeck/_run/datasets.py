@@ -1,0 +1,35 @@
+"""The datasets that a stream's indices point into, as far as it has been shown them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from shardeck._base import checks
+
+
+class Part(NamedTuple):
+    """A dataset, or only its size, and the indices that the order has for it."""
+
+    name: str
+    dataset: Any
+    first: int
+    size: int
+
+
+class Datasets(NamedTuple):
+    #: All indices' dataset.
+    whole: Part
+    #: The datasets of an order's sources.
+    parts: Sequence[Part] = ()
+
+    @classmethod
+    def of(cls, dataset: Any, size: int, parts: Sequence[Part] = ()) -> "Datasets":
+        return cls(Part("dataset", dataset, 0, size), parts)
+
+    def check_unchanged(self) -> None:
+        """Raises if the data no longer has the size that the order was built for."""
+        for name, dataset, _, expected in (self.whole, *self.parts):
+            if (size := checks.size_of(name, dataset)) != expected:
+                raise ValueError(
+                    f"the length of {name} has changed from {expected} to {size}: "
+                    "build a new sampler"
+                )

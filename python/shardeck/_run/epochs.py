@@ -1,0 +1,72 @@
+"""Epoch policies: which epoch follows a pass, and whose `set_epoch` counts."""
+
+from typing import NamedTuple
+
+from shardeck._run.progress import Progress
+
+
+class Request(NamedTuple):
+    epoch: int
+    #: Whether it was made of a loader, and not of the sampler inside it.
+    on_loader: bool
+
+
+class Manual:
+    """A sampler's: the epoch changes only on request."""
+
+    #: Whether a finished pass is followed by the next epoch.
+    moves_on = False
+
+    def next_epoch(self, epoch: int, latest: Progress | None) -> int:
+        """The epoch after `latest`, a pass over `epoch`, when nobody asks for one."""
+        return epoch + (self.moves_on and latest is not None and latest.finished)
+
+    def ignores(self, request: Request, *, is_behind_load: bool, is_behind_next: bool) -> bool:
+        return False
+
+    def note_request(self, *, was_ignored: bool) -> None:
+        """A pass has begun with a request on file."""
+
+    def note_start(self) -> None:
+        """A pass has begun, or the place of the next was chosen."""
+
+    def note_load(self) -> None: ...
+
+
+class Automatic(Manual):
+    """A loader's. It ignores a wrapper that sets its sampler's epoch from 0 after a resume."""
+
+    moves_on = True
+    _wrapper_lags = False
+
+    def ignores(self, request: Request, *, is_behind_load: bool, is_behind_next: bool) -> bool:
+        return not request.on_loader and (is_behind_load or (self._wrapper_lags and is_behind_next))
+
+    def note_request(self, *, was_ignored: bool) -> None:
+        self._wrapper_lags = was_ignored
+
+    def note_load(self) -> None:
+        self._wrapper_lags = False
+
+
+class Counted(Manual):
+    """Follows a host's own count of passes. That starts at 0 after a resume, so it only nudges."""
+
+    def __init__(self, owner: int, count: int) -> None:
+        #: (owner, count): now, and at the latest pass.
+        self.counter = (owner, count)
+        self._used: tuple[int, int] | None = None
+
+    def next_epoch(self, epoch: int, latest: Progress | None) -> int:
+        finished = latest is not None and latest.finished
+        # A host may not count an empty pass.
+        was_empty = latest is not None and finished and not latest.steps
+        if self.counter == self._used and not was_empty:
+            return epoch
+        (owner, count), (last_owner, last_count) = self.counter, self._used or (0, 0)
+        # A jump is the user's set_epoch on a wrapper that did not pass it on.
+        jumped = owner == last_owner and count not in (last_count, last_count + 1)
+        return count if jumped else max(epoch + finished, count)
+
+    def note_start(self) -> None:
+        self._used = self.counter

@@ -1,0 +1,81 @@
+"""All that a training framework may change about a stream."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from shardeck._base.topology import Shard, Topology
+from shardeck._plans.base import Pass
+from shardeck._plans.layout import Layout
+from shardeck._run.progress import Progress
+from shardeck._run.reader import LoaderReader, Reader
+
+
+class Host:
+    """The default, which changes nothing."""
+
+    def shard(self, topology: Topology) -> Shard:
+        return topology.resolve()
+
+    def layout(self, reader: Reader) -> Layout:
+        return reader.feed.layout(self.shard(reader.stream.topology))
+
+    def length(self, reader: Reader) -> int:
+        return reader.whole_epoch(self.layout(reader)).steps
+
+    # With a sampler or batch sampler
+
+    def set_epoch(self, reader: Reader, epoch: int) -> None:
+        """The call may be the host's own count of passes, and not the user's choice."""
+        reader.set_epoch(epoch)
+
+    def open(self, reader: Reader) -> tuple[Progress, Iterator[Iterable[Any]]]:
+        """Begins a pass, and gives its items a few at a time."""
+        progress = reader.begin(self.layout(reader))
+        return progress, reader.runs(progress)
+
+    def note_iterator_load(self) -> None:
+        """Another make of loader is resuming through the sampler's iterator."""
+
+    # With a loader
+
+    def note_inspection(self, reader: LoaderReader) -> None:
+        """The loader's sampler is being read, which is how a host starts to take a loader over."""
+
+    def before_pass(self, reader: LoaderReader) -> bool:
+        """Puts the loader where the host is, or raises. False means that no pass is due."""
+        return True
+
+    def batches(self, plan: Pass, batches: Iterator[list[int]]) -> Iterator[list[int]]:
+        """What to fetch at each of a pass's steps."""
+        return batches
+
+    def untrained_steps(self, reader: LoaderReader) -> int:
+        """How many batches that the loop has received a state saved now must leave out."""
+        return 0
+
+    def loading(self, reader: LoaderReader) -> AbstractContextManager[None]:
+        """Entered around a load."""
+        return nullcontext()
+
+
+class Hosted:
+    """A sampler, batch sampler or loader: torch's interface to a reader, under some host."""
+
+    _reader: Reader
+
+    def _host(self) -> Host:
+        return Host()
+
+
+# These two are the only ways in, since a public attribute would be permanent.
+def reader_of(hosted: Hosted) -> Reader:
+    return hosted._reader  # noqa: SLF001
+
+
+def host_of(hosted: Hosted) -> Host:
+    return hosted._host()  # noqa: SLF001
+
+
+def layout_of(hosted: Hosted) -> Layout:
+    return host_of(hosted).layout(reader_of(hosted))

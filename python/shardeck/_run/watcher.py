@@ -1,0 +1,47 @@
+"""Warnings of passes that are legal, but are probably not what the loop means."""
+
+from shardeck._base.checks import warn
+from shardeck._plans.base import Pass
+from shardeck._run.cursor import Cursor
+
+# One restart is a peek at a batch. More is a loop that leaves early.
+_RESTARTS_BEFORE_WARNING = 2
+
+
+class Watcher:
+    """Looks at a cursor before each pass, and never moves it."""
+
+    def __init__(self) -> None:
+        self._era: object = None
+        self._restarts = 0
+        self._warned = False
+
+    def before_pass(self, cursor: Cursor, plan: Pass) -> None:
+        layout, start = plan.layout, plan.start
+        if layout.tail == "drop" and not start.position and not plan.has_step(0):
+            warn(
+                f"the epoch is empty: with drop_last=True, {plan.samples.size} samples do not "
+                f"fill one step on {layout.replicas} ranks"
+            )
+        again = cursor.current is not None and start.epoch == cursor.start.epoch
+        is_restart = again and not cursor.finished and cursor.requested is None
+        earlier = self._restarts if cursor.era is self._era else 0
+        self._era, self._restarts = cursor.era, earlier + 1 if is_restart else 0
+        if again and plan.samples.shuffled:
+            self._warn_of_repeat(cursor, plan)
+
+    def _warn_of_repeat(self, cursor: Cursor, plan: Pass) -> None:
+        advice = "Call set_epoch before each epoch to get a new one."
+        was_resumed = cursor.start == cursor.loaded and plan.start[:2] < cursor.start[:2]
+        if cursor.finished and cursor.requested is None:
+            problem = "is being served again"
+        elif self._restarts >= _RESTARTS_BEFORE_WARNING:
+            problem = "keeps being abandoned and restarted"
+        elif was_resumed and not cursor.policy.moves_on:
+            problem = "was resumed and read to its end, and now starts over"
+            advice = "Workers that prefetch can do that in a peek: use shardeck.DataLoader."
+        else:
+            return
+        if not self._warned:
+            self._warned = True
+            warn(f"epoch {plan.start.epoch} {problem}, in the same order. {advice}")

@@ -1,0 +1,1 @@
+"""One thin torch batch sampler for each way to batch."""

@@ -1,0 +1,77 @@
+"""What all batch samplers share: they are random-access lists of one rank's batches."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from shardeck._base import checks
+from shardeck._base.checks import show
+from shardeck._orders.base import Order
+from shardeck._plans.base import Batching, Pass
+from shardeck._run.feed import Feed
+from shardeck._run.host import layout_of, reader_of
+from shardeck._run.reader import Reader
+from shardeck._torch.iterator import PassIterator
+from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.source import Source, refuse_own_iteration
+
+_Self = TypeVar("_Self", bound="BatchSource")
+
+
+class BatchSource(Source):
+    """A sampler's stream, in batches."""
+
+    sampler: Sampler
+    _settings: tuple[str, ...] = ("sampler",)
+
+    def _read(self, sampler: Sampler, batching: Batching) -> None:
+        """A subclass's constructor ends with this."""
+        root = reader_of(sampler).feed
+        vars(self).update(sampler=sampler, _reader=Reader(Feed(root.stream, batching, root)))
+
+    def _apply(self, name: str, value: Any) -> None:
+        self._read(value, self._reader.feed.batching.over(order_of(value)))
+
+    def __copy__(self: _Self) -> _Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        BatchSource._read(twin, self.sampler, self._reader.feed.batching)
+        return twin
+
+    def __iter__(self) -> Iterator[list[int]]:
+        lent = self._reader.feed.lent
+        return PassIterator.over(self) if lent is None else lent
+
+    def __getitem__(self, step: int) -> list[int]:
+        """This rank's batch at a step of the whole epoch."""
+        plan, step = self._whole_epoch(), checks.whole("step", step)
+        if step < 0 or not plan.has_step(min(step, checks.MAX_SIZE)):
+            step = checks.subscript("step", step, plan.steps)
+        return plan.batch(step)
+
+    def seek(self, step: int) -> None:
+        """Starts the next pass at a step of the whole epoch."""
+        layout, step = layout_of(self), checks.whole("step", step)
+        # With pad=False the first rank takes the most steps, and all must accept the same ones.
+        plan = self._reader.whole_epoch(layout._replace(rank=0))
+        if step < 0 or (step and not plan.has_step(min(step - 1, checks.MAX_SIZE))):
+            raise IndexError(f"step {show(step)} is out of range for {plan.steps} steps")
+        self._reader.stream.seek(plan.place_after(step))
+
+    def locate(self, index: int) -> list[tuple[int, int]]:
+        """The `(step, rank)` pairs that see a sample in this epoch, as padding too."""
+        size = self._reader.stream.order.dataset_size
+        return self._whole_epoch().locate(checks.subscript("index", index, size, from_end=False))
+
+    def _whole_epoch(self) -> Pass:
+        return self._reader.whole_epoch(layout_of(self))
+
+
+def order_of(sampler: object) -> Order:
+    """The order of a sampler that can be batched."""
+    if not isinstance(sampler, Sampler):
+        raise TypeError(
+            f"sampler must be a shardeck sampler, got {show(sampler)}. If a framework put it "
+            "there, use shardeck.DataLoader, which frameworks leave alone"
+        )
+    refuse_own_iteration(sampler, Sampler)
+    return reader_of(sampler).stream.order
