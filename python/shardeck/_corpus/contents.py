@@ -49,6 +49,15 @@ class Contents:
         part, start, stop = self.core.locate(number)
         return self.parts[part].tokens[start:stop].astype(self.dtype, copy=False)
 
+    def expect_random_reads(self) -> None:
+        """Reading ahead of a shuffled document fetches a hundred pages that nobody wants.
+
+        Indexes are left alone: they are small, and every page of them is soon needed.
+        """
+        for part in self.parts:
+            _core.expect_random_reads(part.tokens)
+            _core.expect_random_reads(part.loss)
+
     @cached_property
     def fingerprint(self) -> str:
         return f"{self.core.fingerprint():016x}"

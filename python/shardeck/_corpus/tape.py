@@ -46,6 +46,8 @@ class Tape:
             self._excluded,
         )
         self._count = self._core.count
+        if self.shuffle:
+            contents.expect_random_reads()
 
     def __len__(self) -> int:
         return self._count

@@ -70,26 +70,27 @@ class Sequences(Dataset[_Item], LapReader):
         return self._count
 
     def __getitem__(self, index: int) -> _Item:
-        return self._fetch([index], stacked=False)
+        draw = checks.subscript("index", index, self._count), lap_of(index)
+        return _tensors(self._tape.arrays([draw], self._style, stacked=False))
 
     def __getitems__(self, indices: Sequence[int]) -> list[_Item]:
         if type(self).__getitem__ is not Sequences.__getitem__:  # a subclass makes its own items
             return [self[index] for index in indices]
-        batch = self._fetch(indices)
+        batch = self._fetch_batch(indices)
         rows = zip(*(tensor.unbind() for tensor in batch.values()), strict=True)
         return [dict(zip(batch, row, strict=True)) for row in rows]
 
     def _fetch_batch(self, indices: Sequence[int]) -> _Item:
         """What default collation would make of these items, built in one piece."""
-        return self._fetch(indices)
-
-    def _fetch(self, indices: Sequence[int], *, stacked: bool = True) -> _Item:
         draws = [(checks.subscript("index", i, self._count), lap_of(i)) for i in indices]
-        arrays = self._tape.arrays(draws, self._style, stacked=stacked)
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return _tensors(self._tape.arrays(draws, self._style))
 
     def _describe(self) -> dict[str, Any]:
         return self._tape.describe()
 
     def __repr__(self) -> str:
         return f"<{len(self):,} Sequences of {self.seq_len:,} tokens from {self.corpus!r}>"
+
+
+def _tensors(arrays: dict[str, Any]) -> _Item:
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -13,6 +13,7 @@ use memory::{bytes_of, integers_of};
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Corpus>()?;
     module.add_class::<Sequences>()?;
+    module.add_function(wrap_pyfunction!(memory::expect_random_reads, module)?)?;
     module.add_function(wrap_pyfunction!(memory::map_file, module)?)
 }
 

@@ -6,6 +6,7 @@
 
 mod integers;
 mod part;
+mod row;
 mod sequences;
 mod tape;
 
@@ -15,7 +16,8 @@ use std::sync::Arc;
 pub use bytes::Bytes;
 pub use integers::Integers;
 pub use part::Part;
-pub use sequences::{Labels, Marks, Row, Sequences};
+pub use row::{Labels, Marks, Row};
+pub use sequences::Sequences;
 pub use tape::Span;
 
 use crate::error::{check_bound, check_range};
@@ -55,8 +57,11 @@ impl Shelf {
     }
 
     /// The part that holds a document, and the document's number there.
-    #[inline]
+    #[inline(always)]
     fn find(&self, document: u64) -> (usize, u64) {
+        if self.parts.len() == 1 {
+            return (0, document);
+        }
         let bucket = (document >> self.bucket_bits) as usize;
         let (first, last) = (self.buckets[bucket], self.buckets[bucket + 1]);
         let later = &self.before[first + 1..last + 1];
@@ -108,21 +113,35 @@ impl Corpus {
     }
 
     /// The tokens before a document, or all of them for the one past the last.
-    #[inline]
+    #[inline(always)]
     fn start(&self, document: u64) -> Result<u64> {
         if document == 0 || document == self.documents() {
             return Ok(if document == 0 { 0 } else { self.tokens() });
         }
-        let (part, within) = self.shelf.find(self.documents.start + document);
-        let start = self.shelf.before[part].1 + self.shelf.parts[part].start(within)?;
-        if start < self.tokens.start || start > self.tokens.end {
-            return Err(self.shelf.parts[part].backwards(within));
+        let (at, within) = self.shelf.find(self.documents.start + document);
+        let part = &self.shelf.parts[at];
+        match part.start(within).map(|start| self.shelf.before[at].1 + start) {
+            Some(start) if (self.tokens.start..=self.tokens.end).contains(&start) => {
+                Ok(start - self.tokens.start)
+            }
+            _ => Err(part.outside(within)),
         }
-        Ok(start - self.tokens.start)
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, document: u64) {
+        let (part, within) = self.shelf.find(self.documents.start + document);
+        self.shelf.parts[part].prefetch(within);
+    }
+
+    /// Prepares for [`Corpus::locate`].
+    fn prefetch_length(&self, document: u64) {
+        let (part, within) = self.shelf.find(self.documents.start + document);
+        self.shelf.parts[part].lengths.iter().for_each(|lengths| lengths.prefetch(within));
     }
 
     /// The tokens of a run of documents.
-    #[inline]
+    #[inline(always)]
     fn extent(&self, documents: Range<u64>) -> Result<Range<u64>> {
         let (start, end) = (self.start(documents.start)?, self.start(documents.end)?);
         if start <= end { Ok(start..end) } else { Err(self.backwards(documents)) }

@@ -32,6 +32,21 @@ pub fn map_file(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyArray1<u8
     Ok(array)
 }
 
+/// Stops the system from reading ahead in the file that an array views, if `map_file` mapped it.
+#[pyfunction]
+pub fn expect_random_reads(array: Bound<'_, PyAny>) -> PyResult<()> {
+    let mut owner = array;
+    while owner.is_instance_of::<PyUntypedArray>() {
+        owner = owner.getattr("base")?;
+    }
+    #[cfg(unix)]
+    if let Ok(mapping) = owner.cast::<Mapping>() {
+        // It is only advice: where it is refused, reads still work.
+        let _ = mapping.get().0.advise(memmap2::Advice::Random);
+    }
+    Ok(())
+}
+
 struct Borrowed {
     _array: Py<PyUntypedArray>,
     address: usize,

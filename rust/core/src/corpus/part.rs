@@ -44,16 +44,27 @@ impl Part {
         if fits { Ok(()) } else { Err(self.damaged("its documents do not cover its tokens")) }
     }
 
-    /// The tokens before a document.
+    /// The tokens before a document, unless its offset is damaged.
     #[inline(always)]
-    pub(super) fn start(&self, document: u64) -> Result<u64> {
-        let start = self.first_piece(document).and_then(|piece| self.piece_start(piece));
-        start.ok_or_else(|| self.outside(document))
+    pub(super) fn start(&self, document: u64) -> Option<u64> {
+        self.piece_start(self.first_piece(document)?)
+    }
+
+    /// Prepares for [`Part::start`], on the guess that each document is one piece.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, document: u64) {
+        self.ends.prefetch(document.wrapping_sub(1));
+        if let Some(groups) = &self.groups {
+            groups.prefetch(document);
+        }
     }
 
     #[inline(always)]
     fn first_piece(&self, document: u64) -> Option<u64> {
-        let piece = self.groups.as_ref().map_or(document, |groups| groups.get(document) as u64);
+        let piece = match &self.groups {
+            Some(groups) => groups.get(document) as u64,
+            None => document,
+        };
         (piece <= self.pieces).then_some(piece)
     }
 
@@ -72,7 +83,7 @@ impl Part {
     pub(super) fn check(&self, document: u64) -> Result<()> {
         let mut start = 0;
         for near in document.saturating_sub(1)..=(document + 2).min(self.documents()) {
-            let next = self.start(near)?;
+            let next = self.start(near).ok_or_else(|| self.outside(near))?;
             if next < start {
                 return Err(self.backwards(near - 1));
             }
@@ -100,7 +111,7 @@ impl Part {
     }
 
     #[cold]
-    fn outside(&self, document: u64) -> Error {
+    pub(super) fn outside(&self, document: u64) -> Error {
         let cause = "is not that of a token: it is out of range, misaligned or goes backwards";
         self.damaged(&format!("the offset of document {document} {cause}"))
     }

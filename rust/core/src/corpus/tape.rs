@@ -5,6 +5,7 @@
 //! stored offsets, and a search finds the row that holds a place. It costs O(m log log n) on most
 //! corpora and O(m log n) at worst. `docs/orders.md` is the specification.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::Corpus;
@@ -18,6 +19,8 @@ const MIN_STRANDS: u128 = 32;
 const MAX_STRANDS: u128 = 4096;
 /// After these, every other probe bisects.
 const FREE_PROBES: u32 = 8;
+/// The offsets of rows this close mostly share their cache lines.
+const NEAR_ROWS: u64 = 2;
 
 /// Tokens `start..stop` of a document.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,25 +45,25 @@ impl Strand {
 
     fn document(&self, row: u64) -> u64 {
         let document = self.pivot + row;
-        if document < self.documents.end { document } else { document - self.len() }
+        document - select_unpredictable(document < self.documents.end, 0, self.len())
     }
 
     /// For a row up to the strand's length.
-    #[inline]
+    #[inline(always)]
     fn tokens_before(&self, row: u64, corpus: &Corpus) -> Result<u64> {
+        // Whether a strand has wrapped is a coin toss, so nothing here branches on it.
         let wrapped = self.pivot + row > self.documents.end;
-        let (documents, tokens, earlier) = if wrapped {
-            let earlier = self.tokens.end - self.pivot_token;
-            (self.documents.start..self.pivot, self.tokens.start..self.pivot_token, earlier)
-        } else {
-            (self.pivot..self.documents.end, self.pivot_token..self.tokens.end, 0)
-        };
-        let document = self.pivot + row - if wrapped { self.len() } else { 0 };
-        match corpus.start(document)? {
-            start if start < tokens.start => Err(corpus.backwards(documents.start..document)),
-            start if start > tokens.end => Err(corpus.backwards(document..documents.end)),
-            start => Ok(earlier + start - tokens.start),
+        let document = self.pivot + row - select_unpredictable(wrapped, self.len(), 0);
+        let lowest = select_unpredictable(wrapped, self.tokens.start, self.pivot_token);
+        let highest = select_unpredictable(wrapped, self.pivot_token, self.tokens.end);
+        let earlier = select_unpredictable(wrapped, self.tokens.end - self.pivot_token, 0);
+        let start = corpus.start(document)?;
+        if (lowest..=highest).contains(&start) {
+            return Ok(earlier + (start - lowest));
         }
+        let Range { start: first, end } = self.documents;
+        let (first, end) = if wrapped { (first, self.pivot) } else { (self.pivot, end) };
+        Err(corpus.backwards(if start < lowest { first..document } else { document..end }))
     }
 }
 
@@ -104,7 +107,11 @@ impl<'a> Tape<'a> {
 
     /// For a row that exists.
     fn tokens_before(&self, row: u64) -> Result<u64> {
-        self.strands.iter().map(|strand| strand.tokens_before(row, self.corpus)).sum()
+        let mut tokens = 0;
+        for strand in &self.strands {
+            tokens += strand.tokens_before(row, self.corpus)?;
+        }
+        Ok(tokens)
     }
 
     /// Replaces `documents` with a row's.
@@ -131,6 +138,9 @@ impl<'a> Tape<'a> {
             let bisect = !guess.is_finite() || (probes >= FREE_PROBES && probes % 2 == 0);
             let row = if bisect { low.0.midpoint(high.0) } else { guess as u64 };
             let row = row.clamp(low.0 + 1, high.0 - 1);
+            if probes == 0 || row.abs_diff(newer.0) > NEAR_ROWS {
+                self.strands.iter().for_each(|strand| self.corpus.prefetch(strand.document(row)));
+            }
             (older, newer) = (newer, (row, self.tokens_before(row)?));
             *(if newer.1 <= token { &mut low } else { &mut high }) = newer;
             probes += 1;
@@ -153,6 +163,7 @@ impl<'a> Tape<'a> {
                 let after = before + (extent.end - extent.start);
                 if token < after {
                     let (start, taken) = (token - before, left.min(after - token));
+                    self.corpus.prefetch_length(document);
                     spans.push(Span { document, start, stop: start + taken });
                     (token, left) = (token + taken, left - taken);
                     if left == 0 {
