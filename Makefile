@@ -34,9 +34,7 @@ lint: $(DONE)/shardeck $(DONE)/test $(DONE)/lint
 	$(PY) -m mypy
 	$(PY) -m mypy.stubtest --mypy-config-file pyproject.toml shardeck._core
 
-# Only megatron-core's compiled helper is used, so its dependencies are left out.
 bench: $(DONE)/shardeck $(DONE)/bench
-	$(PIP) --no-deps megatron-core
 	$(PY) -m benches.pictures docs/images/orders.png
 	$(PY) -m benches --chart docs/images/speed.png $(ARGS)
 

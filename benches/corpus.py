@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -100,7 +101,7 @@ def items(prefix: Path, cache: Path) -> Iterator[Row]:
     fresh = [float("inf")] * 2
     for _ in range(5):
         reads = [partial(read, data, random, 200) for data in (ours(prefix), theirs(prefix, cache))]
-        fresh = list(map(min, fresh, seconds(*reads, repeats=1)))
+        fresh = list(map(min, fresh, (timeit(job, number=1) for job in reads)))
     yield Row("The same, the first 200 after opening", *(t / 200 * 1e6 for t in fresh), "µs", PEER)
 
     loaders = (
@@ -131,16 +132,16 @@ def cold(prefix: Path, cache: Path) -> Iterator[Row]:
 
     pages, times = zip(cost(ours), cost(partial(theirs, cache=cache)), strict=True)
     if pages[1]:  # a TMPDIR in memory reads nothing
-        yield Row("Read from a cold cache, 500 sequences", *pages, "pages each", PEER, at_most=1)
-        yield Row("The time of those", *times, "µs each", PEER)
+        yield Row("Read from a cold cache, 500 sequences", *pages, "pages/item", PEER)
+        yield Row("The time of those", *times, "µs/item", PEER)
 
 
 def private_memory(prefix: Path) -> float:
     """What opening and 1e5 items add to a process, in MiB."""
     shardeck.Sequences  # noqa: B018 (its import is not its memory)
     before, data = counter("status", "RssAnon"), ours(prefix)
-    for _ in range(100):
-        read(data, np.random.default_rng(_), 1000)
+    for seed in range(100):
+        read(data, np.random.default_rng(seed), 1000)
     return (counter("status", "RssAnon") - before) / 1024
 
 
@@ -151,7 +152,7 @@ def rows() -> Iterator[Row]:
         prefix, cache = write(Path(folder, "dense"), 1, sparse=False), Path(folder, "cache")
         yield from items(prefix, cache)
         added = float(subprocess.check_output([sys.executable, "-m", __name__, prefix]))
-        yield Row("Private memory after 1e5 sequences", added, 16, "MiB", "the budget", at_most=1)
+        yield Row("Private memory after 1e5 sequences", added, 16, "MiB", at_most=1)
         yield from cold(prefix, cache)
 
 

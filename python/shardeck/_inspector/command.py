@@ -11,7 +11,7 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.tables import format_cell, format_table
 from shardeck._base.topology import Shard
-from shardeck._inspector import numbers
+from shardeck._inspector import corpus, numbers
 from shardeck._inspector.numbers import whole
 from shardeck._inspector.orders import ARRAYS, Flags, batching_from, flag
 from shardeck._inspector.questions import Answer, Run
@@ -81,6 +81,10 @@ def _parser() -> argparse.ArgumentParser:
     span = sample.add_mutually_exclusive_group()
     span.add_argument("--epoch", type=whole, help="search this epoch only")
     span.add_argument("--epochs", type=whole, metavar="N", help=epochs_help)
+
+    about = corpus.SUMMARY
+    files = commands.add_parser("corpus", help=about, description=about, allow_abbrev=False)
+    corpus.add_arguments(files)
     return parser
 
 
@@ -94,6 +98,8 @@ def _run(args: argparse.Namespace) -> Run:
 
 
 def _answer(args: argparse.Namespace) -> Answer:
+    if args.command == "corpus":
+        return corpus.answer(args)
     run = _run(args)
     if args.command == "plan":
         return run.plan(args.epochs)
@@ -122,11 +128,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         answer = _answer(args)
         print(json.dumps(answer) if args.json else _for_people(answer), flush=True)
-    except (ValueError, TypeError, IndexError, MemoryError) as error:
-        print(f"shardeck: error: {error}", file=sys.stderr)
-        return 2
     except BrokenPipeError:  # as under `| head`; Python would complain again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ValueError, TypeError, IndexError, MemoryError, OSError) as error:
+        print(f"shardeck: error: {error}", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         return 130
     return 0
