@@ -19,7 +19,7 @@ test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate
 	cargo test --quiet --package shardeck-core
 	$(PY) -m pytest $(ARGS)
 
-hosts: $(DONE)/shardeck $(DONE)/test $(DONE)/hosts build/hosts
+hosts: $(DONE)/shardeck $(DONE)/test $(DONE)/hosts build/hosts build/old-transformers
 	$(PY) -m pytest tests/hosts $(ARGS)
 
 compare: $(DONE)/shardeck $(DONE)/test
@@ -72,3 +72,7 @@ build/hosts: pyproject.toml | $(DONE)/hosts
 	DS_ACCELERATOR=cpu DS_BUILD_OPS=0 $(PIP) --no-deps --no-build-isolation --target $@.partial \
 		--group host-libraries
 	mv $@.partial $@
+
+build/old-transformers: $(DONE)/pip pyproject.toml
+	rm -rf $@
+	$(PIP) --no-deps --target $@ --group old-transformers

@@ -21,10 +21,12 @@ JOBS = {
             "plain_prepare",
             "prepare_helper",
             "hf_trainer",
+            "hf_evaluation",
             "lightning_runs",
         )
         for size in (2, 3)
     },
+    "hf_subclasses-2": ("hf_subclasses", 2),
     "plain_prepare-1": ("plain_prepare", 1),
     "lightning_resumes-1": ("lightning_resumes", 1),
     "meshes-4": ("meshes", 4),

@@ -9,6 +9,7 @@ import torch.distributed as dist
 import transformers
 import trl
 from on_ranks.common import assert_stream, everyone, steps_of
+from on_ranks.hf_parts import llama
 from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 from sentence_transformers.sentence_transformer.modules import StaticEmbedding
 from support.streams import SAMPLERS, SIZE, flatten, global_order
@@ -27,7 +28,7 @@ OPTIONS = {
     "disable_tqdm": True,
     "logging_strategy": "no",
     "save_strategy": "no",
-    "gradient_checkpointing": False,
+    "activation_checkpointing": False,
     "per_device_train_batch_size": 4,
     "per_device_eval_batch_size": 4,
     "num_train_epochs": 1,
@@ -40,13 +41,6 @@ def word_level():
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "<pad>"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     return words
-
-
-def language_model():
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
-    config = transformers.LlamaConfig(vocab_size=len(WORDS), num_hidden_layers=1, **sizes)
-    return transformers.LlamaForCausalLM(config)
 
 
 def table(size=SIZE, **columns):
@@ -62,7 +56,7 @@ def build(cls, arguments, **rest):
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=word_level(), pad_token="<pad>", eos_token="<eos>"
     )
-    return cls(language_model(), args=arguments, processing_class=tokenizer, **rest)
+    return cls(llama(len(WORDS)), args=arguments, processing_class=tokenizer, **rest)
 
 
 def train(trainer, rows_of, resume=None):
@@ -101,7 +95,7 @@ def check_sft_evaluates_each_row_once():
     trainer, rows = sft(), table(13, text="w{0} w1 w{0} w2")
     ids = torch.tensor([[row, 1, row, 2, SIZE + 1] for row in range(13)])
     with torch.no_grad():
-        model = language_model().eval()
+        model = llama(len(WORDS)).eval()
         alone = model(input_ids=ids, labels=ids).loss.item()
     assert trainer.evaluate(rows)["eval_loss"] == pytest.approx(alone, rel=1e-5)
 
@@ -120,7 +114,7 @@ def check_dpo_trains_and_evaluates_rows_that_do_not_fill_the_ranks():
     trainer = build(
         mixed(trl.DPOTrainer),
         trl.DPOConfig("dpo", **OPTIONS, learning_rate=0.1, eval_strategy="epoch"),
-        ref_model=language_model(),
+        ref_model=llama(len(WORDS)),
         train_dataset=table(**texts),
         eval_dataset=sets,
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from shardeck._hosts import transformers
 from shardeck._hosts.accelerate_wrapper import HELPER, Wrapper, foreign, kind_of
 from shardeck._hosts.stack import NEAR, callers
 from shardeck._run.host import Host, Hosted, reader_of
@@ -33,6 +34,8 @@ class PlainPrepare(Host):
         return super().open(reader) if wrapper is None else wrapper.open()
 
     def note_inspection(self, reader: LoaderReader) -> None:
+        if is_skipping_batches():
+            transformers.note_skipping(reader)
         for frame in callers("accelerate", depth=2):
             if frame.f_code.co_name == "prepare_data_loader":
                 # A mesh with one data replica leaves no trace on the loader that comes out.

@@ -1,26 +1,25 @@
 """shardeck under Hugging Face transformers."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
-import torch.utils.data
 import transformers
+from accelerate import DistributedType
 
-from shardeck._base.checks import show
-from shardeck._base.codec import Place
-from shardeck._run.host import layout_of, reader_of
+from shardeck._base import checks
+from shardeck._run.host import reader_of
 from shardeck._torch.batch_samplers.base import BatchSource
 from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
 from shardeck._torch.loader.loader import DataLoader
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
-from shardeck.integrations._evaluation import Evaluating, EvaluationLoader, RealRows
 from shardeck.integrations._prepared import Prepared, PreparedLoader, build, forget
+from shardeck.integrations._transformers import inherited, internals, ulysses
+from shardeck.integrations._transformers.choice import Choice, check_source, sampler_of
+from shardeck.integrations._transformers.evaluation import EvaluationLoader, RealRows
+from shardeck.integrations._transformers.position import Position, Restore, layers
+from shardeck.integrations._transformers.whole_batches import WholeBatches
 
 __all__ = ["Seq2SeqTrainer", "Trainer", "TrainerMixin"]
-
-# Under "stateful_callbacks" in trainer_state.json, so it is written together with `global_step`.
-_STATE_KEY = "shardeck"
 
 if TYPE_CHECKING:
     _Base = transformers.Trainer
@@ -32,77 +31,147 @@ class TrainerMixin(_Base):
     """Gives a `Trainer` subclass shardeck's loaders. List it first among the bases.
 
     Training resumes by seeking, on any number of processes with the same global batch size.
-    Evaluation and prediction count each row once, in dataset order.
+    Evaluation and prediction count each row once, in dataset order. A class that makes batches in
+    a way of its own is refused.
 
     Args:
         train_sampler: Any shardeck sampler or batch sampler. By default, a `DistributedSampler`
             seeded by `data_seed`, or else `seed`. The other arguments are the Trainer's.
     """
 
+    #: While evaluating: whether only the loss is wanted.
+    _wants_loss_only: bool | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if internals.stock_trainer(cls) in cls.__mro__[: cls.__mro__.index(TrainerMixin)]:
+            raise TypeError(
+                f"{cls.__name__} has TrainerMixin after the Trainer, where it would do nothing: "
+                "list TrainerMixin first"
+            )
+
     def __init__(
         self, *args: Any, train_sampler: Sampler | BatchSource | None = None, **kwargs: Any
     ) -> None:
-        if not hasattr(super(), "get_resumed_dataloader"):
-            raise TypeError(
-                "TrainerMixin must come before a Trainer of transformers 5.27 or newer among a "
-                f"class's bases; this is {transformers.__version__}, with {type(self).__bases__}"
-            )
+        if (stock := internals.stock_trainer(type(self))) is None:
+            raise TypeError(f"TrainerMixin needs a Trainer after it, got {type(self).__bases__}")
+        internals.check(stock)
         if train_sampler is not None:
-            _check_train_sampler(train_sampler)
-        self._train_sampler = train_sampler
+            check_source(train_sampler)
+        self._train_sampler, self._position = train_sampler, Position()
         super().__init__(*args, **kwargs)
-        self.add_callback(_KeepPosition())
+        self.add_callback(Restore(self._position))
+
+    def _classes_beneath(self) -> tuple[type, ...]:
+        classes = type(self).__mro__
+        return classes[classes.index(TrainerMixin) + 1 :]
+
+    def _is_stock(self, method: str) -> bool:
+        definer = internals.definer(self._classes_beneath(), method)
+        return definer is internals.stock_trainer(type(self))
+
+    def _choice(self) -> Choice:
+        base = self._classes_beneath()[0]
+        owner = type(self) if base.__module__.startswith("transformers.") else base
+        return Choice(self._train_sampler, self.args, owner.__name__)
+
+    def _read(self, stock_loader: Any) -> inherited.Inherited:
+        """The base class's loader is built only to be read, and for its collator and workers."""
+        if self.accelerator.distributed_type == DistributedType.XLA:
+            raise ValueError("shardeck's Trainer does not run on XLA: use the stock Trainer")
+        forget(self.accelerator, stock_loader)
+        return inherited.read(stock_loader, self._choice().owner)
+
+    # Training
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         dataset: Any = self.train_dataset if train_dataset is None else train_dataset
-        if self._train_sampler is not None:
-            return _sampler_of(self._train_sampler)
-        args = self.args
-        if args.train_sampling_strategy not in ("random", "sequential"):
-            raise ValueError(
-                f"train_sampling_strategy={args.train_sampling_strategy!r} cannot be resumed by "
-                "seeking: pass train_sampler=shardeck.TokenBatchSampler(...) instead"
-            )
-        seed = args.seed if args.data_seed is None else args.data_seed
-        return DistributedSampler(
-            dataset, shuffle=args.train_sampling_strategy == "random", seed=seed
-        )
-
-    def _get_eval_sampler(self, eval_dataset: Any) -> None:
-        """None, since the Trainer's own may group rows by length."""
-
-    def _settings_of(self, stock_loader: Any) -> Any:
-        """The Trainer's own loader is built only for its dataset, collator and workers."""
-        forget(self.accelerator, stock_loader)
-        if isinstance(stock_loader.dataset, torch.utils.data.IterableDataset):
-            raise TypeError("shardeck needs a map-style dataset, got an IterableDataset")
-        return stock_loader
+        if self._is_stock("_get_train_sampler"):
+            return self._choice().sampler(dataset)
+        return self._choice().in_place_of(super()._get_train_sampler(dataset), dataset)
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         """The training loader."""
-        stock = self._settings_of(super().get_train_dataloader())
-        batches = self._train_sampler
-        if not isinstance(batches, BatchSource):
-            sampler = _check_train_sampler(self._get_train_sampler(stock.dataset))
-            drop_last = self.args.dataloader_drop_last
-            batches = DistributedBatchSampler(
-                _sampler_of(sampler), self._train_batch_size, drop_last
-            )
+        stock, choice, given = super().get_train_dataloader(), self._choice(), self._train_sampler
+        theirs = self._read(stock)
+        sampler = choice.in_place_of(theirs.sampler, stock.dataset)
+        is_overridden = (
+            internals.definer(type(self).__mro__, "_get_train_sampler") is not TrainerMixin
+        )
+        if sampler is not theirs.sampler:
+            if self.accelerator.num_processes > 1 and not inherited.is_sharded(
+                stock, theirs.sampler
+            ):
+                checks.warn(
+                    f"{choice.owner} has every process read its whole dataset, and TrainerMixin "
+                    "shards it: if each has data of its own, give a sampler num_replicas=1"
+                )
+            if is_overridden:  # and a base that builds its own loader has not asked
+                sampler = choice.in_place_of(self._get_train_sampler(stock.dataset), stock.dataset)
+        if given is not None and sampler is not sampler_of(given) and not is_overridden:
+            choice.refuse_both(f"has its own {type(sampler).__name__}")
+        is_shared = ulysses.is_on(self.accelerator)
+        batches = choice.batches(theirs, sampler, self._train_batch_size, full_batches=is_shared)
+        check_source(batches)
+        choice.check_rows_stay(batches)
+        if is_shared:
+            ulysses.check_batching(reader_of(batches).feed.batching)
         return build(PreparedLoader, Prepared(self.accelerator, stock.dataset), stock, batches)
+
+    def _prepare_for_training(
+        self, max_steps: int, train_dataloader: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        model, batches = super()._prepare_for_training(max_steps, train_dataloader, *args, **kwargs)
+        loader = self._loader_inside(train_dataloader)
+        if loader is not None and batches is not train_dataloader:
+            if not ulysses.is_on(self.accelerator):
+                raise RuntimeError(internals.unexpected(f"it trains on a {type(batches).__name__}"))
+            turns = self.get_sp_size()
+            batches = ulysses.SharedBatches(self.accelerator, model, train_dataloader, turns)
+            self.callback_handler.train_dataloader = batches
+        self._position.follow(loader, batches)
+        others = [other for other in self.callback_handler.callbacks if other is not self._position]
+        self.callback_handler.callbacks[:] = [self._position, *others]
+        return model, batches
+
+    def _loader_inside(self, batches: Any) -> PreparedLoader | None:
+        """Our loader, if a class above the mixin trains on it or on a wrapper of equal length."""
+        found, name = list(layers(batches)), type(self).__name__
+        loader = next((layer for layer in found if isinstance(layer, PreparedLoader)), None)
+        if loader is None:
+            if self._train_sampler is not None and all(self._train_sampler is not x for x in found):
+                raise TypeError(f"{name} makes a loader that ignores train_sampler: leave that out")
+        elif not hasattr(batches, "__len__") or len(batches) != len(loader):
+            checks.warn(
+                f"{name} trains on a {type(batches).__name__} of another length than shardeck's "
+                "loader, so checkpoints will hold no position"
+            )
+            return None
+        return loader
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """The loader itself: it was put in its place when training began."""
-        if isinstance(dataloader, PreparedLoader):
+        if isinstance(dataloader, ulysses.SharedBatches):
+            dataloader.resume(num_batches)
+        if isinstance(dataloader, PreparedLoader) or self._position.loader is not None:
             return dataloader
         return super().get_resumed_dataloader(dataloader, num_batches)
+
+    # Evaluation
+
+    def _get_eval_sampler(self, eval_dataset: Any) -> Any:
+        """None in place of the Trainer's own, which may group rows by length."""
+        return (
+            None if self._is_stock("_get_eval_sampler") else super()._get_eval_sampler(eval_dataset)
+        )
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader[Any]:
         """The evaluation loader."""
         stock = super().get_eval_dataloader(eval_dataset)
         # With persistent workers the Trainer hands back the same loader, and so must we.
-        if "_shardeck_loader" not in vars(stock):
-            vars(stock)["_shardeck_loader"] = self._evaluation_loader(stock)
-        loader: DataLoader[Any] = vars(stock)["_shardeck_loader"]
+        loader = getattr(stock, "__dict__", {}).get("_shardeck_loader")
+        if loader is None:
+            loader = vars(stock)["_shardeck_loader"] = self._evaluation_loader(stock)
         return loader
 
     def get_test_dataloader(self, test_dataset: Any) -> DataLoader[Any]:
@@ -110,37 +179,60 @@ class TrainerMixin(_Base):
         return self._evaluation_loader(super().get_test_dataloader(test_dataset))
 
     def _evaluation_loader(self, stock: Any) -> EvaluationLoader:
-        sampler = DistributedSampler(self._settings_of(stock).dataset, shuffle=False)
-        batches = DistributedBatchSampler(sampler, self.args.eval_batch_size)
-        return build(EvaluationLoader, Evaluating(self.accelerator, stock.dataset), stock, batches)
+        theirs, owner = self._read(stock), self._choice().owner
+        if theirs.batches is not None and not isinstance(theirs.batches, DistributedBatchSampler):
+            inherited.refuse(owner, type(theirs.batches).__name__)
+        is_plain = isinstance(theirs.sampler, DistributedSampler)
+        if not is_plain and not inherited.follows_strategy(theirs.sampler, self.args):
+            inherited.shuffles(theirs.sampler, stock.dataset, owner)  # for its refusals
+        ulysses.check_evaluation(self.accelerator)
+        sampler = DistributedSampler(stock.dataset, shuffle=False)
+        batches = DistributedBatchSampler(sampler, theirs.batch_size)
+        feed = reader_of(batches).feed
+        feed.batching = WholeBatches(feed.stream.order, theirs.batch_size)
+        return build(EvaluationLoader, Prepared(self.accelerator, stock.dataset), stock, batches)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         """The Trainer's loop, over each row once, with the loss that one process would report."""
         if not isinstance(dataloader, EvaluationLoader):
             return super().evaluation_loop(dataloader, *args, **kwargs)
-        self.gather_function = RealRows(  # type: ignore[assignment]
-            dataloader,
-            self.accelerator,
-            as_objects=self.args.eval_use_gather_object,
-            loss_repeats=self.args.eval_batch_size,
-        )
-        # Averaged across devices, a batch's loss would depend on the other ranks' padding.
-        averaged, self.args.average_tokens_across_devices = (
-            self.args.average_tokens_across_devices,
-            False,
-        )
-        self._is_evaluating = averaged
+        gather = RealRows(dataloader, self.accelerator, self.args, is_sliced=self.get_cp_size() > 1)
+        usual_gather, self.gather_function = self.gather_function, gather
+        loss_only = kwargs.get("prediction_loss_only") or self.args.prediction_loss_only
+        averaged, self._wants_loss_only = self.args.average_tokens_across_devices, bool(loss_only)
+        # Averaged across devices, a batch's loss would depend on the other ranks' batches.
+        self.args.average_tokens_across_devices = False
         try:
-            return super().evaluation_loop(dataloader, *args, **kwargs)
+            output = super().evaluation_loop(dataloader, *args, **kwargs)
         finally:
-            self.args.average_tokens_across_devices, self._is_evaluating = averaged, False
+            self.gather_function, self._wants_loss_only = usual_gather, None
+            self.args.average_tokens_across_devices = averaged
+        if gather.was_bypassed(output):
+            if self._is_stock("evaluation_loop"):
+                raise RuntimeError(internals.unexpected("it evaluates without gather_function"))
+            checks.warn(
+                f"{self._choice().owner} evaluates without gather_function, so rows that fill up "
+                "the last steps may count twice: gather with that, or with gather_for_metrics"
+            )
+        return output
 
     def _get_num_items_in_batch(self, *args: Any, **kwargs: Any) -> Any:
         count = super()._get_num_items_in_batch(*args, **kwargs)
-        # The Trainer divides out the tensor-parallel peers, which an unaveraged count never had.
-        if count is not None and getattr(self, "_is_evaluating", False):
-            return count * self.get_tp_size()
-        return count
+        if self._wants_loss_only is None:
+            return count
+        if self.get_cp_size() > 1 and not self._wants_loss_only:
+            raise ValueError(
+                "under context parallelism a process predicts only a slice of each sequence: "
+                "set prediction_loss_only=True, or evaluate without it"
+            )
+        if self.get_cp_size() > 1 and count is None:
+            raise ValueError(
+                "under context parallelism the slices' losses can be joined only for a model "
+                "that takes num_items_in_batch: evaluate without it"
+            )
+        # The Trainer divides out all peers, which an unaveraged count never had. Context-parallel
+        # ones stay divided out, so that the mean of their losses is the batch's.
+        return count if count is None else count * self.get_tp_size() * self.get_sp_size()
 
 
 class Trainer(TrainerMixin, transformers.Trainer):
@@ -149,60 +241,3 @@ class Trainer(TrainerMixin, transformers.Trainer):
 
 class Seq2SeqTrainer(TrainerMixin, transformers.Seq2SeqTrainer):
     """transformers' `Seq2SeqTrainer` with `TrainerMixin`."""
-
-
-def _sampler_of(source: Sampler | BatchSource) -> Sampler:
-    return source.sampler if isinstance(source, BatchSource) else source
-
-
-def _check_train_sampler(sampler: object) -> Sampler | BatchSource:
-    if not isinstance(sampler, Sampler | BatchSource):
-        raise TypeError(f"train_sampler must be a shardeck sampler, got {show(sampler)}")
-    if not _sampler_of(sampler).pad:
-        raise ValueError("train_sampler has pad=False, so ranks would take unequally many steps")
-    if not (batching := reader_of(sampler).feed.batching).has_fixed_length:
-        raise ValueError(
-            "the Trainer takes every epoch to be as long as the first, but the number of "
-            f"{batching.noun} varies: pass steps_per_epoch to {type(sampler).__name__}"
-        )
-    return sampler
-
-
-class _KeepPosition(transformers.TrainerCallback):
-    """Records the loader's state after each optimizer step, and restores it on resume."""
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if isinstance(loader := kwargs["train_dataloader"], PreparedLoader):
-            state.stateful_callbacks[_STATE_KEY] = loader.state_dict()
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        loader = kwargs["train_dataloader"]
-        if not isinstance(loader, PreparedLoader) or args.ignore_data_skip:
-            return
-        # The Trainer works out its place from `global_step` alone.
-        accumulation = args.gradient_accumulation_steps
-        epoch, updates = divmod(state.global_step, max(math.ceil(len(loader) / accumulation), 1))
-        escape = "or set ignore_data_skip=True to start the epoch over"
-        reader, layout = reader_of(loader), layout_of(loader)
-        if not state.global_step:
-            if reader.cursor.resuming not in (None, Place(0)) or reader.steps_done(layout):
-                raise ValueError(
-                    "train_sampler holds a loaded or sought position, but training starts at "
-                    "step 0: pass resume_from_checkpoint, or build a new sampler"
-                )
-            reader.stream.seek(Place(0))
-        elif _STATE_KEY in state.stateful_callbacks:
-            loader.load_state_dict(state.stateful_callbacks[_STATE_KEY])
-        else:
-            raise ValueError(
-                "this checkpoint was not saved by a shardeck Trainer, so its data order is "
-                f"another: resume it with the Trainer that saved it, {escape}"
-            )
-        data = (reader.upcoming(layout).start.epoch, reader.steps_done(layout))
-        if data != (epoch, updates * accumulation):
-            raise ValueError(
-                f"the Trainer resumes at epoch {epoch}, batch {updates * accumulation}, but the "
-                f"data at epoch {data[0]}, batch {data[1]}: keep the global batch size (processes "
-                f"x batch size x accumulation) as it was, and under drop_last or with token "
-                f"batches the accumulation too, {escape}"
-            )

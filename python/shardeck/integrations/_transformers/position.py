@@ -1,0 +1,118 @@
+"""Keeps the loader's position in the Trainer's checkpoints."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import transformers
+
+from shardeck._base.codec import Place
+from shardeck._run.host import layout_of, reader_of
+from shardeck.integrations._prepared import PreparedLoader
+
+# Under "stateful_callbacks" in trainer_state.json, so they are written with `global_step`.
+_STATE_KEY, _SHARED_STEP_KEY = "shardeck", "shardeck_shared_step"
+_ESCAPE = "or set ignore_data_skip=True to start the epoch over"
+
+
+def layers(batches: Any) -> Iterator[Any]:
+    """An iterable, and all that it wraps: loaders, batch samplers, samplers."""
+    found, seen = [batches], {id(batches)}
+    for layer in found:
+        yield layer
+        for value in getattr(layer, "__dict__", {}).values():
+            if hasattr(type(value), "__iter__") and id(value) not in seen:
+                seen.add(id(value))
+                found.append(value)
+
+
+class Position(transformers.TrainerCallback):
+    """Records the position after each update. It runs before the callbacks that might save."""
+
+    def __init__(self) -> None:
+        self.follow(None, None)
+
+    def follow(self, loader: PreparedLoader | None, batches: Any) -> None:
+        """The Trainer is about to iterate `batches`, which is `loader` or wraps it."""
+        self.loader, self._batches = loader, batches
+        self._epoch = self._trained = self._resumed_inside = 0
+        #: How many of the Trainer's batches each of the loader's becomes.
+        self._turns = len(batches) // len(loader) if loader else 1
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self.loader is not None:
+            self.loader.set_epoch(self._epoch)  # A wrapper may not pass the Trainer's on.
+        self._epoch += 1
+        self._trained, self._resumed_inside = self._resumed_inside, 0
+
+    def on_substep_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._trained += 1
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._trained += 1
+        if self.loader is None:
+            return
+        saved = state.stateful_callbacks
+        if self._batches is self.loader:
+            saved[_STATE_KEY] = self.loader.state_dict()
+        else:  # A wrapper may read ahead.
+            steps = self._trained // self._turns
+            saved[_STATE_KEY] = self.loader.state_dict(consumed_batches=steps)
+        saved.pop(_SHARED_STEP_KEY, None)
+        if self._trained % self._turns:
+            saved[_SHARED_STEP_KEY] = self._shape(self.loader)
+
+    def restore(self, args: Any, state: Any) -> None:
+        """Puts the loader where the Trainer is, which goes by `global_step` alone."""
+        if (loader := self.loader) is None:
+            return
+        reader, saved = reader_of(loader), state.stateful_callbacks
+        accumulation = args.gradient_accumulation_steps
+        per_epoch = max(math.ceil(len(self._batches) / accumulation), 1)
+        self._epoch, updates = divmod(state.global_step, per_epoch)
+        if args.ignore_data_skip:
+            return
+        if not state.global_step:
+            if reader.cursor.resuming not in (None, Place(0)) or reader.steps_done(
+                layout_of(loader)
+            ):
+                raise ValueError(
+                    "train_sampler holds a loaded or sought position, but training starts at "
+                    "step 0: pass resume_from_checkpoint, or build a new sampler"
+                )
+            reader.stream.seek(Place(0))
+        elif _STATE_KEY in saved:
+            loader.load_state_dict(saved[_STATE_KEY])
+        else:
+            raise ValueError(
+                "this checkpoint was not saved by a shardeck Trainer, so its data order is "
+                f"another: resume it with the Trainer that saved it, {_ESCAPE}"
+            )
+        steps, self._resumed_inside = divmod(updates * accumulation, self._turns)
+        if saved.get(_SHARED_STEP_KEY) != (self._shape(loader) if self._resumed_inside else None):
+            raise ValueError(
+                "this resume falls inside a step that Ulysses shares among processes: keep the "
+                f"processes, batch size and sp_size as they were, {_ESCAPE}"
+            )
+        epoch, done = reader.cursor.upcoming().epoch, reader.steps_done(layout_of(loader))
+        if (epoch, done) != (self._epoch, steps):
+            raise ValueError(
+                f"the Trainer resumes at epoch {self._epoch}, batch {steps}, but the data at epoch "
+                f"{epoch}, batch {done}: keep the global batch size (processes x batch size x "
+                "accumulation) as it was, and under drop_last or with token batches the "
+                f"accumulation too, {_ESCAPE}"
+            )
+
+    def _shape(self, loader: PreparedLoader) -> dict[str, int]:
+        layout = layout_of(loader)
+        return {"replicas": layout.replicas, "batch_size": layout.batch_size, "turns": self._turns}
+
+
+class Restore(transformers.TrainerCallback):
+    """Runs after the user's callbacks, which may peek at the loader or remix its state."""
+
+    def __init__(self, position: Position) -> None:
+        self._position = position
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._position.restore(args, state)
