@@ -1,9 +1,10 @@
-"""Token batches, beside transformers' LengthGroupedSampler."""
+"""Token batches and grouped batches."""
 
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
+import datasets
 import numpy as np
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
@@ -55,13 +56,67 @@ def speed() -> Iterator[Row]:
             headline="Token batches\nbeside transformers" if cost == "padded" else None,
         )
 
-    def run(replicas: int) -> None:
-        drain(islice(batches("padded", replicas), 40_960 // replicas))
 
-    many, few = seconds(partial(run, 512), partial(run, 8))
-    yield Row("A step of token batches, W = 512", many / 80 * 1e6, few / 5120 * 1e6, "µs", "W = 8")
+def steps() -> Iterator[Row]:
+    """At W = 256 a rank takes a batch from every window, and so packs them all."""
+    lengths = np.tile(LENGTHS, 2)
+
+    def run(cost: str, replicas: int) -> None:
+        sampler = shardeck.DistributedSampler(len(lengths), replicas, replicas // 2)
+        source = shardeck.TokenBatchSampler(sampler, lengths, BUDGET, cost=cost)
+        drain(islice(source, 4 * 16_384 // replicas))
+
+    for cost in ("padded", "sum"):
+        times = seconds(partial(run, cost, 16_384), partial(run, cost, 256), repeats=9)
+        yield Row(
+            f'A step of token batches, W = 16,384, `"{cost}"`',
+            *(time / 4 * 1e3 for time in times),
+            "ms",
+            "packing every window that it passes",
+            faster=3,
+        )
+
+
+def counts() -> Iterator[Row]:
+    first = batches("padded", 8)
+    first.seek(len(first) // 2)
+    loader = shardeck.DataLoader(range(N), batch_sampler=batches("padded", 8))
+    loader.load_state_dict(first.state_dict())
+    fresh, again, truth = seconds(
+        lambda: len(batches("padded", 8)), lambda: loader.remaining, lambda: bool(loader)
+    )
+    yield Row("`len` of token batches", fresh / N * 1e9, 0, "ns/sample")
+    for measure, time in (("A second `remaining`", again), ("`bool(loader)`", truth)):
+        yield Row(f"{measure}, after a resume", time * 1e6, fresh * 1e6, "µs", "`len`, N = 2e6")
+
+
+def groups() -> Iterator[Row]:
+    shares = np.random.default_rng(0).dirichlet(np.full(30, 2.0))
+    labels = np.random.default_rng(0).choice(30, N, p=shares).astype(np.int32)
+
+    def grouped() -> shardeck.GroupedBatchSampler:
+        return shardeck.GroupedBatchSampler(shardeck.DistributedSampler(N, 1, 0), labels, 32)
+
+    times = seconds(lambda: drain(grouped()), lambda: drain(batches("padded")), repeats=9)
+    measure, each = "Grouped batches, 30 groups, B = 32", (time / N * 1e9 for time in times)
+    yield Row(measure, *each, "ns/sample", "our token batches", at_most=1)
+    short = 100 * np.mean([len(batch) < 32 for batch in grouped()])
+    yield Row("Short batches among those", short, 2, "%", at_most=1)
+
+
+def columns() -> Iterator[Row]:
+    count, few = 300_000, 10_000
+    dataset = datasets.Dataset.from_dict({"length": LENGTHS[:count]}).shuffle(seed=0)
+    sampler = shardeck.DistributedSampler(count)
+    ours, by_rows = seconds(
+        lambda: shardeck.TokenBatchSampler(sampler, dataset["length"], BUDGET),
+        lambda: list(islice(dataset["length"], few)),
+        repeats=3,
+    )
+    measure = "Lengths from a shuffled `datasets` column of 300,000"
+    yield Row(measure, ours / count * 1e9, by_rows / few * 1e9, "ns/row", "iterating it")
 
 
 def rows() -> Iterator[Row]:
-    yield from speed()
-    yield from quality()
+    for part in (speed, steps, counts, groups, columns, quality):
+        yield from part()

@@ -18,6 +18,7 @@ RELEASED = json.loads((TESTS / "fixtures/api_released.json").read_text())
 # Exported since that release, one a line, as "shardeck.Name".
 ADDED = """
 shardeck.Corpus shardeck.Sequences
+shardeck.GroupedBatchSampler
 """.split()  # noqa: SIM905
 
 either_part = pytest.mark.parametrize(

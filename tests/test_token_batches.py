@@ -1,9 +1,12 @@
-from itertools import islice
+import hashlib
+import json
+from itertools import count, islice
 
 import numpy as np
 import pytest
 import torch
 from scipy import stats
+from support import twin
 from support.streams import flatten, real_batches
 
 from shardeck import DataLoader, DistributedSampler, TokenBatchSampler, gather
@@ -177,9 +180,71 @@ def test_batches_and_samples_are_not_confused():
         ([1, 1], {}, "2 entries, for 3 samples"),
         ([1, 2.5, 1], {}, r"lengths\[1\].*2.5"),
         ([1, 1, 1], {"cost": "max"}, "cost .*'max'"),
+        ([1, 1, 1], {"max_rows": 0}, "max_rows .*0"),
+        ([1, 1, 1], {"too_long": "skip"}, "too_long .*'skip'"),
+        ([1, -1, 99], {"too_long": "alone"}, r"lengths\[1\].*-1"),
         ([1, 1, 1], {"steps_per_epoch": 0}, "steps_per_epoch .*0"),
     ],
 )
 def test_bad_input_is_named(lengths, options, named):
     with pytest.raises((ValueError, TypeError), match=named):
         list(TokenBatchSampler(DistributedSampler(3), lengths, 10, **options))
+
+
+@pytest.mark.parametrize("cost", ["padded", "sum"])
+@pytest.mark.parametrize(("max_tokens", "max_rows"), [(600, 5), (600, None), (2**40, 7)])
+def test_rows_are_limited_and_a_sample_over_the_budget_stands_alone(cost, max_tokens, max_rows):
+    lengths = LENGTHS[:3000].astype(np.int64) * (max_tokens // 600)
+    sampler, options = DistributedSampler(3000), {"max_rows": max_rows, "too_long": "alone"}
+    source = TokenBatchSampler(sampler, lengths, max_tokens, cost=cost, **options)
+    counted, found, order = len(source), list(source), sampler.indices().tolist()
+    assert found == list(twin.token_batches(order, lengths, max_tokens, cost, 0, 0, max_rows or N))
+    assert counted == len(found)
+    assert max(map(len, found)) == max_rows or not max_rows
+    assert {len(batch) for batch in found if lengths[batch].max() > max_tokens} == {1}
+
+
+@pytest.mark.parametrize(
+    ("cost", "pinned"), [("padded", "48c13e45da85b93b"), ("sum", "9abae05104f08aea")]
+)
+def test_limited_batches_and_their_state_never_change(cost, pinned):
+    lengths, options = np.arange(40_000) ** 2 % 499, {"max_rows": 3, "too_long": "alone"}
+    source = TokenBatchSampler(DistributedSampler(40_000), lengths, 450, cost=cost, **options)
+    found = json.dumps([list(source), source.state_dict()])
+    assert hashlib.sha256(found.encode()).hexdigest()[:16] == pinned
+
+
+def test_too_long_may_change_at_a_resume_and_max_rows_may_not():
+    first, lenient = batches(), batches(too_long="alone")
+    first.seek(900)
+    lenient.load_state_dict(first.state_dict())
+    first.load_state_dict(lenient.state_dict())
+    assert list(lenient) == list(first) == ALL[900:]
+    with pytest.raises(ValueError, match="max_rows is None, but here it is 9"):
+        batches(max_rows=9).load_state_dict(first.state_dict())
+    with pytest.raises(ValueError, match="max_rows is 9, but here it is None"):
+        first.load_state_dict(batches(max_rows=9).state_dict())
+
+
+def test_no_window_is_counted_twice():
+    lengths, first = LENGTHS.copy(), batches(3)
+    first.seek(130)
+    loader = DataLoader(range(N), batch_sampler=batches(3, lengths=lengths))
+    loader.load_state_dict(first.state_dict())
+    assert loader
+    lengths[first.sampler.indices()[-1]] = -1  # in the last window, which only a count reads
+    assert loader
+    assert loader.batch_sampler
+    lengths[:] = LENGTHS
+    left = loader.remaining
+    lengths[:] = -1
+    assert loader.remaining == left == len(first) - 130
+    assert not batches(lengths=LENGTHS[:0])
+
+
+def test_a_long_count_warns_before_it_is_done(monkeypatch):
+    monkeypatch.setattr("time.monotonic", count(step=0.1).__next__)
+    endless = batches(lengths=np.broadcast_to(np.int16(128), 10**12))
+    with pytest.raises(UserWarning, match=r"will take about 6,103,5\d\d s.*steps_per_epoch"):
+        len(endless)
+    assert len(endless[128 * 100]) == 128

@@ -9,6 +9,7 @@ if _typing.TYPE_CHECKING:
     from shardeck._corpus.corpus import Corpus
     from shardeck._orders.permutation import Permutation
     from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
+    from shardeck._torch.batch_samplers.groups import GroupedBatchSampler
     from shardeck._torch.batch_samplers.tokens import TokenBatchSampler
     from shardeck._torch.collectives.gather import gather
     from shardeck._torch.collectives.verify import verify
@@ -25,6 +26,7 @@ __all__ = [
     "DataLoader",
     "DistributedBatchSampler",
     "DistributedSampler",
+    "GroupedBatchSampler",
     "MixtureSampler",
     "Permutation",
     "Sequences",
@@ -43,6 +45,7 @@ _HOMES = {
     "DataLoader": "_torch.loader.loader",
     "DistributedBatchSampler": "_torch.batch_samplers.fixed",
     "DistributedSampler": "_torch.samplers.distributed",
+    "GroupedBatchSampler": "_torch.batch_samplers.groups",
     "MixtureSampler": "_torch.samplers.mixture",
     "Permutation": "_orders.permutation",
     "Sequences": "_torch.sequences",

@@ -163,19 +163,21 @@ def blocks(sizes, open_blocks, lanes, seed, epoch):
     return out
 
 
-def token_batches(order, lengths, max_tokens, cost, seed, epoch):
+def token_batches(order, lengths, max_tokens, cost, seed, epoch, max_rows=math.inf):
+    lengths = [min(int(length), max_tokens) for length in lengths]
     size = min(max(max_tokens, 2**14), 2**22)
     for window, start in enumerate(range(0, len(order), size)):
         samples, batches, room = order[start : start + size], [], []
         if cost == "padded":
             samples.sort(key=lambda index: -lengths[index])
             while samples:
-                rows = max_tokens // max(lengths[samples[0]], 1)
+                rows = min(max_tokens // max(lengths[samples[0]], 1), max_rows)
                 batches.append(samples[:rows])
                 del samples[:rows]
         for index in samples:
             length, recent = max(lengths[index], 1), range(len(batches))[-8:]
-            at = next((at for at in recent if room[at] >= length), len(batches))
+            fits = (at for at in recent if room[at] >= length and len(batches[at]) < max_rows)
+            at = next(fits, len(batches))
             if at == len(batches):
                 batches.append([])
                 room.append(max_tokens)

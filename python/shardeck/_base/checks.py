@@ -10,7 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from shardeck._base import arrow, mapped
+
 MAX_SIZE = 2**63 - 1
+# How many numbers numpy converts between two chances for Ctrl-C.
+_PIECE = 2**19
 
 Indices: TypeAlias = NDArray[np.int64]
 
@@ -86,8 +90,11 @@ def size_of(name: str, dataset: Any) -> int:
     raise TypeError(f"{name} must have a length or be an integer, got {show(dataset)}")
 
 
-def array(name: str, values: Any, *, integers: bool) -> NDArray[Any]:
-    """A numpy view of numbers. Arrays, memory maps and CPU tensors are not copied or read."""
+def array(name: str, values: Any, *, integers: bool, hint: str = "") -> NDArray[Any]:
+    """A numpy view of numbers. Arrays, memory maps and CPU tensors are not copied or read.
+
+    `hint` ends the error for floats where integers are wanted.
+    """
     if getattr(values, "mask", None) is not None and isinstance(values, np.ndarray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored: call its filled()")
     if hasattr(values, "detach"):
@@ -95,32 +102,71 @@ def array(name: str, values: Any, *, integers: bool) -> NDArray[Any]:
         if values.is_floating_point() and values.element_size() < 4:
             values = values.float()  # numpy has no bfloat16
     try:
-        numbers = np.asarray(values)
+        numbers = _as_array(values)
     except ValueError as error:
         raise ValueError(f"{name} must be a regular array, got {show(values)}") from error
     if numbers.size == 0:
         return numbers.astype(np.int64)
     if numbers.dtype.kind in ("iu" if integers else "biuf"):
         return numbers
-    if isinstance(values, list | tuple):
+    if isinstance(values, list | tuple) or (numbers.dtype == object and numbers.ndim == 1):
         for at, value in enumerate(values):  # to name the culprit
-            if integers:
-                integer(f"{name}[{at}]", value, -MAX_SIZE)
-            elif not isinstance(value, float | int | np.number):
-                raise TypeError(f"{name}[{at}] must be a number, got {show(value)}")
-            elif isinstance(value, int) and abs(value) > sys.float_info.max:
-                raise ValueError(f"{name}[{at}] is too large for a float: {show(value)}")
+            _check_number(f"{name}[{at}]", value, integers, hint)
         return np.array(values, dtype=np.int64 if integers else np.float64)
-    raise TypeError(f"{name} must hold {'integers' if integers else 'numbers'}, got {show(values)}")
+    is_float = numbers.dtype.kind == "f"
+    if is_float and numbers.ndim == 1:
+        # A null among integers is what turns a pandas column into floats.
+        for at in np.flatnonzero(np.isnan(numbers))[:1]:
+            _check_number(f"{name}[{at}]", numbers[at], integers, hint)
+    wanted = "integers" if integers else "numbers"
+    raise TypeError(f"{name} must hold {wanted}, got {show(values)}{hint if is_float else ''}")
 
 
-def vector(name: str, values: Any, *, integers: bool) -> NDArray[Any]:
-    numbers = array(name, values, integers=integers)
+def _check_number(name: str, value: Any, integers: bool, hint: str) -> None:
+    if integers and isinstance(value, float | np.floating):
+        advice = ": fill or drop that row" if np.isnan(value) else hint
+        raise TypeError(f"{name} must be an integer, got {value}{advice}")
+    if integers:
+        integer(name, value, -MAX_SIZE)
+    elif not isinstance(value, float | int | np.number):
+        raise TypeError(f"{name} must be a number, got {show(value)}")
+    elif isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise ValueError(f"{name} is too large for a float: {show(value)}")
+
+
+def _as_array(values: Any) -> NDArray[Any]:
+    if not isinstance(values, list | tuple | range) or len(values) <= _PIECE:
+        return np.asarray(values)
+    starts = range(0, len(values), _PIECE)
+    pieces = [np.asarray(values[at : at + _PIECE]) for at in starts]
+    if len({(piece.dtype, piece.shape[1:]) for piece in pieces}) > 1:
+        return np.concatenate(pieces)
+    joined = np.empty((len(values), *pieces[0].shape[1:]), pieces[0].dtype)
+    for at, piece in zip(starts, pieces, strict=True):
+        joined[at : at + _PIECE] = piece
+    return joined
+
+
+def vector(name: str, values: Any, *, integers: bool, hint: str = "") -> NDArray[Any]:
+    """An `array` of one dimension, which may also be an Arrow or `datasets` column."""
+    column = arrow.column(name, values)
+    numbers = array(name, column.numbers() if column else values, integers=integers, hint=hint)
     if numbers.ndim != 1:
         raise ValueError(f"{name} must have one dimension, got shape {numbers.shape}")
-    return numbers
+    shareable: NDArray[Any] = mapped.by_reference(numbers)
+    return shareable
+
+
+def copied(numbers: NDArray[Any], dtype: type[np.generic]) -> NDArray[Any]:
+    """`numbers.astype(dtype)` in C order, made so that Ctrl-C can stop it."""
+    copy = np.empty(numbers.shape, dtype)
+    for at in range(0, len(numbers), _PIECE):
+        copy[at : at + _PIECE] = numbers[at : at + _PIECE]
+    return copy
 
 
 def native(numbers: NDArray[Any], dtype: type[np.generic]) -> NDArray[Any]:
     """The numbers in the memory layout that Rust reads, copied only if need be."""
+    if numbers.size > _PIECE and not (numbers.dtype == dtype and numbers.flags.c_contiguous):
+        return copied(numbers, dtype)
     return np.require(numbers, dtype, ["C_CONTIGUOUS", "ALIGNED"])

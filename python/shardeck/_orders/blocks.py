@@ -24,7 +24,7 @@ class Blocks(Order):
         if sizes.size and sizes.min() < 0:
             at = int(np.argmax(sizes < 0))
             raise ValueError(f"block_sizes[{at}] must not be negative, got {sizes[at]}")
-        self.sizes = sizes.astype(np.uint64)
+        self.sizes = checks.copied(sizes, np.uint64)
         self.open_blocks = checks.integer("open_blocks", open_blocks, 1)
         self.lanes = checks.integer("lanes", lanes, 1, _MAX_LANES)
         total = _core.block_total(self.sizes)

@@ -11,15 +11,17 @@ from shardeck._base.checks import MAX_SIZE, Indices, show
 from shardeck._base.codec import Bookmark, Place
 from shardeck._base.described import Inputs
 from shardeck._orders.base import Order
+from shardeck._plans import per_sample
 from shardeck._plans.base import POSITIONS, Batching, Origin, Pass, Rows
 from shardeck._plans.layout import Layout
-from shardeck._plans.windows import Packer, Windows
+from shardeck._plans.windows import Contents, Packing, Windows
 
 
-class Windowed(Batching, Packer):
+class Windowed(Batching, Packing):
     """Its positions count batches. A subclass packs, and describes its order as `samples`."""
 
-    _latest: Windows | None = None
+    #: The latest epoch's windows, numbered from its start and from the latest bookmark.
+    _latest: tuple[Windows, Windows] | None = None
 
     def __init__(self, samples: Order, steps_per_epoch: int | None) -> None:
         super().__init__(samples)
@@ -29,6 +31,13 @@ class Windowed(Batching, Packer):
                 raise ValueError(f"steps_per_epoch is {steps_per_epoch}, but there are no samples")
         self.steps_per_epoch = steps_per_epoch
 
+    def check_padding(self, pad: bool) -> None:
+        if self.steps_per_epoch is not None and not pad:
+            raise ValueError(
+                "pad=False gives each sample exactly once, so "
+                f"steps_per_epoch={self.steps_per_epoch} cannot apply"
+            )
+
     @property
     def has_fixed_length(self) -> bool:
         return self.steps_per_epoch is not None
@@ -36,39 +45,49 @@ class Windowed(Batching, Packer):
     def agreed_on(self, *, thorough: bool) -> dict[str, object]:
         return {"steps_per_epoch": self.steps_per_epoch}
 
-    def _plan(self, layout: Layout, start: Place) -> "WindowedPass":
+    def _plan(self, layout: Layout, start: Place) -> Pass:
         return WindowedPass(self, layout, start)
 
     def windows(self, place: Place) -> Windows:
-        if place.bookmark is not None:
-            # Not shared: a bookmark comes from outside, and must not colour other counts.
-            return Windows(self, place.epoch, place.bookmark)
-        if self._latest is None or self._latest.epoch != place.epoch:
+        if self._latest is None or self._latest[0].contents.epoch != place.epoch:
             # Over a copy, which has no cache: a cycle would keep the windows until a collection.
-            self._latest = Windows(self.replace(), place.epoch)
-        return self._latest
+            whole = Windows(Contents(self.replace(), place.epoch))
+            self._latest = (whole, whole)
+        whole, resumed = self._latest
+        if place.bookmark is None:
+            return whole
+        # Numbered apart: a bookmark comes from outside, and must not colour other counts.
+        if resumed.bookmark != place.bookmark:
+            resumed = Windows(whole.contents, place.bookmark)
+            self._latest = (whole, resumed)
+        return resumed
+
+    def digest(self, indices: Indices) -> int:
+        return per_sample.fingerprint(self.values(indices))
 
     @abstractmethod
-    def _check_same_packing(self, saved: dict[str, Any], remix: bool) -> None:
+    def _check_same_packing(self, saved: dict[str, Any], is_remixed: bool) -> None:
         """Raises if a field of `saved` other than `samples` differs."""
 
     def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple[Batching, Place]:
-        self._check_same_packing(saved, remix)
+        # A framework loads without `remix`, after the script has loaded with it.
+        self._check_same_packing(saved, remix or getattr(self.samples, "remixed", None) is not None)
         if not isinstance(saved["samples"], dict):
             raise ValueError(f"state's order is damaged: samples is {show(saved['samples'])}")
         size, bookmark = self.samples.size, place.bookmark or Bookmark(0, 0, 0, 0)
-        if not bookmark.window <= bookmark.first_batch <= bookmark.window * self.window_len <= size:
+        window_len = self.packer.window_len
+        if not bookmark.window <= bookmark.first_batch <= bookmark.window * window_len <= size:
             raise ValueError(f"state's bookmark {list(bookmark)} does not fit this order")
         checks.integer("state's position", place.position, 0, bookmark.end or size)
-        # A window's batches are shuffled, so new weights must wait for the next window.
-        cut = min((bookmark.window + 1) * self.window_len, size) if place.position else 0
+        # A window is packed as a whole, so new weights must wait for the next window.
+        cut = min((bookmark.window + 1) * window_len, size) if place.position else 0
         restored = self.over(self.samples.continuing(saved["samples"], place.epoch, cut, remix))
         if not place.position:
             return restored, Place(place.epoch)
         if place.bookmark is None:
             raise ValueError(f"state's position is {place.position}, but its order has no bookmark")
         windows = restored.windows(place)
-        if windows.digest(bookmark.window) != bookmark.digest:
+        if windows.contents.digest(bookmark.window) != bookmark.digest:
             raise ValueError(
                 "state belongs to another order: its bookmark does not match these "
                 + " and ".join(self.arrays)
@@ -127,6 +146,8 @@ class WindowedPass(Pass):
         deal = self._deal(step + 1)
         (position,) = POSITIONS.dealt(deal, step, 1).tolist()
         batches = self.windows.count(position + 1)
+        if not batches:
+            raise ValueError("steps_per_epoch is set, but with drop_last=True there are no batches")
         return position % batches, position < batches and deal.real_rows(step) > 0
 
     @property
@@ -137,8 +158,11 @@ class WindowedPass(Pass):
         return step < self._deal(step + 1).steps
 
     def batch(self, step: int) -> list[int]:
-        batch: list[int] = self.windows.batch(self._number(step)[0]).tolist()
+        batch: list[int] = self.indices(step).tolist()
         return batch
+
+    def indices(self, step: int) -> Indices:
+        return self.windows.batch(self._number(step)[0])
 
     def chunk(self, step: int) -> list[Indices]:
         number, is_real = self._number(step)
@@ -180,7 +204,7 @@ class WindowedPass(Pass):
             return Place(self.start.epoch)
         first, window = self.windows.start_of(self.windows.count(position) - 1)
         finished = position == self._size(steps + 1)
-        bookmark = Bookmark(window, first, self._end, self.windows.digest(window))
+        bookmark = Bookmark(window, first, self._end, self.windows.contents.digest(window))
         return Place(self.start.epoch, position, finished, bookmark, self.batching.unit)
 
     def locate(self, index: int) -> list[tuple[int, int]]:

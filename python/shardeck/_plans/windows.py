@@ -1,30 +1,35 @@
 """One epoch's batches by number, packed a window of samples at a time."""
 
 import bisect
+import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from shardeck._base.checks import MAX_SIZE, Indices
+from shardeck import _core
+from shardeck._base.checks import MAX_SIZE, Indices, warn
 from shardeck._base.codec import Bookmark
 from shardeck._orders.base import Order
 
+# Packed windows are kept for a loop that lags behind its workers: this many samples, or four.
+_KEPT_SAMPLES = 2**19
+# A count that has taken this many seconds, and needs as many more, says so.
+_PATIENCE = 0.5
+# With fewer samples left than this, a slow count is only a busy machine.
+_LONG_COUNT = 2**22
 
-class Packer(Protocol):
+
+class Packing(Protocol):
     samples: Order
+    #: Whether short batches are left out, so that a window can have none.
+    drop_last: bool
 
     @property
-    def window_len(self) -> int:
-        """The samples in a window."""
+    def packer(self) -> _core.Packer: ...
 
-    def pack(
-        self, labels: Indices, indices: Indices, epoch: int, window: int
-    ) -> tuple[Indices, list[int]]:
-        """Batches a window's samples: their labels, batch after batch, and the batches' bounds.
-
-        The labels are the indices themselves, or else positions. They decide nothing.
-        """
+    def values(self, indices: Indices) -> Indices:
+        """What the packer needs to know of each of these samples."""
 
     def digest(self, indices: Indices) -> int:
         """A 63-bit fingerprint of all that decides how these samples are packed."""
@@ -46,82 +51,143 @@ class Window(NamedTuple):
         return [rows[bounds[n - first] : bounds[n - first + 1]] for n in numbers]
 
 
-class Windows:
-    """A window is packed when first needed, and a few are kept."""
+class Contents:
+    """What each of an epoch's windows holds. No window is counted twice."""
 
-    def __init__(self, packer: Packer, epoch: int, bookmark: Bookmark | None = None) -> None:
-        self.epoch = epoch
-        self._packer, self._samples, self._window_len = packer, packer.samples, packer.window_len
-        self._total = -(-self._samples.size // self._window_len)
+    def __init__(self, packing: Packing, epoch: int) -> None:
+        self.packing, self.samples, self.epoch = packing, packing.samples, epoch
+        self._packer = packing.packer
+        self.window_len = self._packer.window_len
+        self.total = -(-self.samples.size // self.window_len)
+        self._counts: dict[int, int] = {}
+        self._packed: dict[tuple[int, bool], tuple[Indices, list[int]]] = {}
+        self._digests: dict[int, int] = {}
+
+    def count(self, window: int, *, by_packing: bool) -> int:
+        """A window's batches. Counting them takes a third of the time of packing them."""
+        if by_packing and window not in self._counts:
+            self.packed(window)
+        elif window not in self._counts:
+            indices = self._indices(window)
+            self._note_count(window, self._packer.count(indices, self.packing.values(indices)))
+        return self._counts[window]
+
+    def packed(self, window: int, *, as_positions: bool = False) -> tuple[Indices, list[int]]:
+        """A window's samples, or their positions, batch after batch; and the batches' bounds."""
+        if (window, as_positions) not in self._packed:
+            rows = indices = self._indices(window)
+            if as_positions:
+                rows = np.arange(len(indices), dtype=np.int64) + window * self.window_len
+            key = (self.samples.seed_bits, self.epoch if self.samples.shuffled else 0, window)
+            rows, bounds = self._packer.pack(rows, self.packing.values(indices), *key)
+            self._note_count(window, len(bounds) - 1)
+            if len(self._packed) >= max(_KEPT_SAMPLES // self.window_len, 4):
+                del self._packed[next(iter(self._packed))]
+            self._packed[window, as_positions] = rows, bounds
+        return self._packed[window, as_positions]
+
+    def digest(self, window: int) -> int:
+        if window not in self._digests:
+            self._digests = {window: self.packing.digest(self._indices(window))}
+        return self._digests[window]
+
+    def may_be_empty(self, window: int) -> bool:
+        return self.packing.drop_last and window == self.total - 1
+
+    def _note_count(self, window: int, count: int) -> None:
+        if not count and not self.may_be_empty(window):
+            raise ValueError(
+                f"drop_last=True would drop {self.window_len:,} samples in a row, among which no "
+                "batch is full: use fewer groups, or drop_last=False"
+            )
+        self._counts[window] = count
+
+    def _indices(self, window: int) -> Indices:
+        samples, start = self.samples, window * self.window_len
+        return samples.at(self.epoch).slice(start, 1, min(self.window_len, samples.size - start))
+
+
+class Windows:
+    """Numbers the batches, from the epoch's start and from a bookmark, as far as it is asked."""
+
+    def __init__(self, contents: Contents, bookmark: Bookmark | None = None) -> None:
+        self.contents, self.bookmark = contents, bookmark
         # (first batch, window), ascending, for each window whose first batch is known.
         self._starts = [(0, 0)]
         if bookmark is not None and bookmark.window:
             self._starts.append((bookmark.first_batch, bookmark.window))
-        self._packed: dict[tuple[int, bool], Window] = {}
-        self._digests: dict[int, int] = {}
+        # The batches in the latest window counted, or the most that there can be.
+        self._usual = contents.window_len
 
     def count(self, limit: int = MAX_SIZE) -> int:
         """How many batches there are, counting no further than `limit`."""
         if limit <= self._starts[-1][0]:
             return limit
         first, window = self._walk(len(self._starts) - 1, limit - 1)
-        return first if window == self._total else limit
+        return first if window == self.contents.total else limit
 
     def start_of(self, batch: int) -> tuple[int, int]:
         """(first batch, window) for the window that holds an existing batch."""
         return self._walk(bisect.bisect_left(self._starts, (batch + 1,)) - 1, batch)
 
-    def holding(self, batch: int) -> Window:
-        return self._pack(*self.start_of(batch))
+    def holding(self, batch: int, *, as_positions: bool = False) -> Window:
+        first, window = self.start_of(batch)
+        return Window(first, *self.contents.packed(window, as_positions=as_positions))
 
     def batch(self, number: int) -> Indices:
         return self.holding(number).batches([number])[0]
 
     def positions(self, number: int) -> Indices:
         """Where a batch's samples stand in the order."""
-        return self._pack(*self.start_of(number), as_positions=True).batches([number])[0]
-
-    def digest(self, window: int) -> int:
-        if window not in self._digests:
-            self._digests = {window: self._packer.digest(self._indices(window))}
-        return self._digests[window]
+        return self.holding(number, as_positions=True).batches([number])[0]
 
     def batches_with(self, index: int) -> Iterator[int]:
         """The number of each batch that holds a sample."""
-        positions = self._samples.at(self.epoch).positions_of(index)
-        first = 0
-        for wanted in np.unique(positions // self._window_len).tolist():
+        contents, first = self.contents, 0
+        positions = contents.samples.at(contents.epoch).positions_of(index)
+        for wanted in np.unique(positions // contents.window_len).tolist():
             while (start := self.start_of(first))[1] < wanted:
-                first = self._pack(*start).end
-            window = self._pack(*start)
-            rows = np.flatnonzero(window.rows == index)
-            yield from (np.searchsorted(window.bounds, rows, "right") - 1 + window.first).tolist()
+                first = start[0] + contents.count(start[1], by_packing=False)
+            rows, bounds = contents.packed(wanted)
+            found = np.searchsorted(bounds, np.flatnonzero(rows == index), "right")
+            yield from (found - 1 + start[0]).tolist()
 
     def _walk(self, at: int, batch: int) -> tuple[int, int]:
-        starts = self._starts
+        starts, contents, wait = self._starts, self.contents, None
         while True:
             first, window = starts[at]
-            # A window has at least one batch, so its first needs no packing to be found.
-            if window == self._total or batch == first:
+            # A window's first batch needs no count to be found.
+            if window == contents.total or (batch == first and not contents.may_be_empty(window)):
                 return first, window
             if at + 1 == len(starts) or starts[at + 1][1] != window + 1:
-                starts.insert(at + 1, (self._pack(first, window).end, window + 1))
+                # A rank that is reading on from window to window will want this one's batches.
+                is_next = wait is None and batch - first < self._usual
+                wait = wait or _Wait(first, window)
+                self._usual = contents.count(window, by_packing=is_next)
+                starts.insert(at + 1, (first + self._usual, window + 1))
+                wait.warn_if_long(*starts[at + 1], batch, contents)
             if batch < starts[at + 1][0]:
                 return first, window
             at += 1
 
-    def _indices(self, window: int) -> Indices:
-        samples, start = self._samples, window * self._window_len
-        return samples.at(self.epoch).slice(start, 1, min(self._window_len, samples.size - start))
 
-    def _pack(self, first: int, window: int, *, as_positions: bool = False) -> Window:
-        if (window, as_positions) not in self._packed:
-            labels = indices = self._indices(window)
-            if as_positions:
-                labels = np.arange(len(indices), dtype=np.int64) + window * self._window_len
-            epoch = self.epoch if self._samples.shuffled else 0
-            batches = self._packer.pack(labels, indices, epoch, window)
-            if len(self._packed) == 4:
-                del self._packed[next(iter(self._packed))]
-            self._packed[window, as_positions] = Window(first, *batches)
-        return self._packed[window, as_positions]
+class _Wait:
+    """Times a count. A progress bar starts one unasked, and the run would seem to hang."""
+
+    def __init__(self, first: int, window: int) -> None:
+        self._first, self._window, self._began = first, window, time.monotonic()
+        self._has_warned = False
+
+    def warn_if_long(self, first: int, window: int, goal: int, contents: Contents) -> None:
+        spent = time.monotonic() - self._began
+        if spent < _PATIENCE or self._has_warned:
+            return
+        done = window - self._window
+        left = min(contents.total - window, (goal - first) * done // max(first - self._first, 1))
+        if spent * left / done >= _PATIENCE and left * contents.window_len >= _LONG_COUNT:
+            self._has_warned = True
+            warn(
+                f"counting the batches in {left * contents.window_len:,} more samples will take "
+                f"about {spent * left / done:,.0f} s. If len() asked for that, as a progress bar "
+                "does, give the bar iter(loader), or give the batch sampler steps_per_epoch"
+            )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shardeck._base import checks
+from shardeck._base import checks, mapped
 
 
 class Part(NamedTuple):
@@ -13,6 +13,9 @@ class Part(NamedTuple):
     dataset: Any
     first: int
     size: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Part, (self.name, mapped.by_reference(self.dataset), self.first, self.size)
 
 
 class Datasets(NamedTuple):

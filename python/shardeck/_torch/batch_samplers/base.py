@@ -41,6 +41,10 @@ class BatchSource(Source):
         lent = self._reader.feed.lent
         return PassIterator.over(self) if lent is None else lent
 
+    def __bool__(self) -> bool:
+        # Python would ask for the length, which can take a pass over the data.
+        return self._whole_epoch().has_step(0)
+
     def __getitem__(self, step: int) -> list[int]:
         """This rank's batch at a step of the whole epoch."""
         plan, step = self._whole_epoch(), checks.whole("step", step)

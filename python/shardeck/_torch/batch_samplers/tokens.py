@@ -17,11 +17,13 @@ class TokenBatchSampler(BatchSource, torch.utils.data.Sampler[list[int]]):
 
     Args:
         sampler: Any shardeck sampler. It supplies the order, the topology and the tail flags.
-        lengths: Each sample's tokens, as an array or memory map. They are read when needed.
+        lengths: Each sample's tokens, as an array, memory map, list or `datasets` column.
         max_tokens: The most that one rank's batch may cost.
         cost: "padded" is longest x rows. "sum" is total tokens, for packed sequences.
         steps_per_epoch: Fixes `len()`, by cutting the epoch short or repeating its first batches.
             Without it, `len()` takes a pass over the lengths and varies by epoch.
+        max_rows: The most samples in a batch.
+        too_long: "alone" gives a sample that is over the budget a batch to itself.
     """
 
     # It has no `batch_size`: frameworks take that attribute to mean that they can rebuild it.
@@ -33,11 +35,11 @@ class TokenBatchSampler(BatchSource, torch.utils.data.Sampler[list[int]]):
         *,
         cost: Literal["padded", "sum"] = "padded",
         steps_per_epoch: int | None = None,
+        max_rows: int | None = None,
+        too_long: Literal["raise", "alone"] = "raise",
     ) -> None:
-        batching = TokenBatches(order_of(sampler), lengths, max_tokens, cost, steps_per_epoch)
-        if steps_per_epoch is not None and not sampler.pad:
-            raise ValueError(
-                f"pad=False gives each sample exactly once, so steps_per_epoch={steps_per_epoch} "
-                "cannot apply"
-            )
+        batching = TokenBatches(
+            order_of(sampler), lengths, max_tokens, cost, steps_per_epoch, max_rows, too_long
+        )
+        batching.check_padding(sampler.pad)
         self._read(sampler, batching)

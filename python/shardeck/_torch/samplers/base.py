@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 import torch.utils.data
 
-from shardeck._base import checks
+from shardeck._base import checks, mapped
 from shardeck._base.checks import Indices
 from shardeck._orders.base import Order
 from shardeck._plans.fixed import FixedPass, Single
@@ -122,6 +122,9 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
         vars(twin).update(vars(self))
         Sampler._read(twin, self._stream.snapshot())
         return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: mapped.by_reference(value) for name, value in vars(self).items()}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self._stream.order.size} samples, epoch {self.epoch}>"

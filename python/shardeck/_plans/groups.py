@@ -1,0 +1,155 @@
+"""Batches that hold one group each."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from shardeck import _core
+from shardeck._base import checks
+from shardeck._base.checks import Indices, show
+from shardeck._base.codec import Place
+from shardeck._base.described import Inputs, not_held
+from shardeck._base.topology import Shard
+from shardeck._orders.base import Order, order_from
+from shardeck._plans import per_sample
+from shardeck._plans.base import Pass
+from shardeck._plans.labels import Label, labels_of
+from shardeck._plans.layout import Layout
+from shardeck._plans.split import SplitPass
+from shardeck._plans.windowed import Windowed
+
+Sizes = int | dict[Label, int]
+
+
+class GroupedBatches(Windowed):
+    kind = "groups"
+    noun = unit = "grouped batches"
+    arrays = MappingProxyType({"groups": "a GroupedBatchSampler's groups"})
+
+    def __init__(
+        self,
+        samples: Order,
+        groups: Any,
+        sizes: Any,
+        steps_per_epoch: int | None,
+        *,
+        is_global: bool,
+        drop_last: bool,
+    ) -> None:
+        super().__init__(samples, steps_per_epoch)
+        #: Whether a batch is a whole step, which the ranks split.
+        self.is_global, self.drop_last = is_global, drop_last
+        self.labels = labels_of(groups, samples)
+        self.sizes = self._checked(sizes)
+        self._coded_sizes = (
+            self.labels.coded(self._argument, self.sizes)
+            if isinstance(self.sizes, dict)
+            else self.sizes
+        )
+
+    @property
+    def _argument(self) -> str:
+        return "global_batch_size" if self.is_global else "batch_size"
+
+    def _checked(self, sizes: Any) -> Sizes:
+        name = self._argument
+        if not hasattr(sizes, "items"):
+            return checks.integer(name, sizes, 1)
+        if not len(sizes):
+            raise ValueError(f"{name} has no groups: {show(sizes)}")
+        keyed = ((self.labels.checked(name, label), size) for label, size in sizes.items())
+        return {key: checks.integer(f"{name}[{key!r}]", size, 1) for key, size in keyed}
+
+    @classmethod
+    def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "GroupedBatches":
+        groups = saved["groups"]
+        if groups != "source":
+            groups = inputs.need("groups", not_held("the samples' groups"))
+        is_global = saved["batch_size"] is None
+        return cls(
+            order_from(saved["samples"], inputs),
+            groups,
+            _read_sizes(saved["global_batch_size" if is_global else "batch_size"]),
+            inputs.get("steps_per_epoch"),
+            is_global=is_global,
+            drop_last=checks.flag("state's drop_last", saved["drop_last"]),
+        )
+
+    def describe(self) -> dict[str, Any]:
+        sizes = self.sizes
+        return {
+            "kind": self.kind,
+            "batch_size": None,
+            "global_batch_size": None,
+            self._argument: sizes if isinstance(sizes, int) else sorted(map(list, sizes.items())),
+            "drop_last": self.drop_last,
+            **self.labels.describe(),
+            "samples": self.samples.describe(),
+        }
+
+    def _check_same_packing(self, saved: dict[str, Any], is_remixed: bool) -> None:
+        own = self
+        if is_remixed:
+            own = own.replace(labels=self.labels.before_remix(saved.get("groups")))
+            theirs, ours = _read_sizes(saved.get(self._argument)), self.sizes
+            # Groups may come and go, but the largest size sets the windows' length.
+            if isinstance(theirs, dict) and isinstance(ours, dict):
+                kept = {label: ours.get(label, size) for label, size in theirs.items()}
+                if max(kept.values(), default=0) == max(ours.values()):
+                    own = own.replace(sizes=kept)
+        own.check_same(saved, but=("samples",))
+
+    def agreed_on(self, *, thorough: bool) -> dict[str, object]:
+        fields = super().agreed_on(thorough=thorough)
+        if thorough:
+            fields["the digest of groups"] = self.labels.thorough_digest()
+        return fields
+
+    @property
+    def packer(self) -> _core.Packer:
+        return _core.Grouping(self._coded_sizes, self.samples.shuffled, self.drop_last)
+
+    def values(self, indices: Indices) -> Indices:
+        return self.labels.codes_at(indices)
+
+    def digest(self, indices: Indices) -> int:
+        return per_sample.fingerprint(self.labels.meaning(self.values(indices)))
+
+    def layout(self, shard: Shard, *, drop_last: bool, pad: bool) -> Layout:
+        if drop_last and not self.drop_last:
+            raise ValueError(
+                "drop_last=True would drop short batches, but these grouped batches were built "
+                "without it: set it on the sampler first"
+            )
+        return super().layout(shard, drop_last=self.drop_last, pad=pad)
+
+    def _plan(self, layout: Layout, start: Place) -> Pass:
+        if not self.is_global:
+            return super()._plan(layout, start)
+        if layout.tail == "uneven" and layout.replicas > 1:
+            raise ValueError(
+                "global_batch_size needs padding, or a short step could leave a rank with no "
+                "samples: with pad=False, or to predict, pass batch_size instead"
+            )
+        sizes: Mapping[Any, int] = (
+            self.sizes if isinstance(self.sizes, dict) else {None: self.sizes}
+        )
+        for label, size in sizes.items():
+            if size % layout.replicas:
+                name = "global_batch_size" + ("" if label is None else f"[{label!r}]")
+                raise ValueError(f"{name} is {size}, which {layout.replicas} ranks do not divide")
+        return SplitPass(self, layout, start)
+
+    def check_job(self, layout: Layout, saved: Place | None, inputs: Inputs) -> None:
+        super().check_job(layout._replace(replicas=1) if self.is_global else layout, saved, inputs)
+
+
+def _read_sizes(saved: Any) -> Any:
+    """Sizes as `describe` wrote them, as a constructor takes them."""
+    if not isinstance(saved, list):
+        return saved
+    for pair in saved:
+        kinds = list(map(type, pair)) if isinstance(pair, list) else None
+        if kinds not in ([int, int], [str, int]) or type(pair[0]) is not type(saved[0][0]):
+            raise ValueError(f"state's order is damaged: its batch sizes are {show(saved)}")
+    return dict(saved)
