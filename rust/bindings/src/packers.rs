@@ -4,7 +4,7 @@ use numpy::{Element, PyArray1, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
 use shardeck_core::{self as core, Cost, Samples, Sizes, TooLong};
 
-use crate::runtime::{Indices, copy_indices, detached_if_long, new_indices, to_python};
+use crate::runtime::{Indices, detached_if_long, new_indices, to_python};
 
 /// Turns one window of an order into batches.
 #[pyclass(frozen, subclass, module = "shardeck._core")]
@@ -43,7 +43,9 @@ impl Packer {
         let (py, len) = (indices.py(), indices.as_slice()?.len());
         let samples = samples(&indices, &values)?;
         let batches = detached_if_long(py, len, || self.0.pack(samples, seed, epoch, window))?;
-        Ok((copy_indices(py, &batches.indices)?, batches.bounds))
+        let rows = batches.indices.into_iter().map(|index| index as i64).collect();
+        // The array takes over the memory, which was allocated already.
+        Ok((PyArray1::from_vec(py, rows), batches.bounds))
     }
 
     fn count(

@@ -84,6 +84,16 @@ impl Backend {
     }
 }
 
+/// Starts to bring an address into the cache, on CPUs for which stable Rust can.
+#[inline(always)]
+pub(crate) fn prefetch<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has it, and it accesses nothing, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 fn detected() -> Vec<Isa> {
     let found = [x86::Avx2::detect().map(Isa::Avx2), x86::Avx512::detect().map(Isa::Avx512)];

@@ -1,5 +1,6 @@
 //! What every way of packing a window of an order into batches has in common.
 
+use crate::backend::prefetch;
 use crate::error::{check_bound, check_range};
 use crate::{Poll, Result};
 
@@ -20,11 +21,11 @@ impl<'a> Samples<'a> {
     }
 
     /// Batches from lists of slots in this window.
-    pub(crate) fn batches<'b>(self, lists: impl Iterator<Item = &'b [usize]>) -> Batches {
+    pub(crate) fn batches(self, lists: impl Iterator<Item: Iterator<Item = usize>>) -> Batches {
         let mut indices = Vec::with_capacity(self.indices.len());
         let mut bounds = vec![0];
         for slots in lists {
-            indices.extend(slots.iter().map(|&slot| self.indices[slot]));
+            indices.extend(slots.map(|slot| self.indices[slot]));
             bounds.push(indices.len() as u64);
         }
         Batches { indices, bounds }
@@ -49,6 +50,9 @@ pub trait Packer: Send + Sync {
     fn count(&self, samples: Samples) -> Result<u64>;
 }
 
+/// Enough loads in flight to cover a trip to memory.
+const PREFETCH_AHEAD: usize = 64;
+
 /// Writes the value at each index.
 pub fn gather<T: Copy + Into<i64>>(
     values: &[T],
@@ -58,7 +62,10 @@ pub fn gather<T: Copy + Into<i64>>(
 ) -> Result<()> {
     // Few between polls, since each read of a memory map may go to the disk.
     for (indices, out) in indices.chunks(2048).zip(out.chunks_mut(2048)) {
-        for (&index, value) in indices.iter().zip(out) {
+        for (at, (&index, value)) in indices.iter().zip(out).enumerate() {
+            if let Some(&later) = indices.get(at + PREFETCH_AHEAD) {
+                prefetch(values.as_ptr().wrapping_add(later as usize));
+            }
             check_bound("index", index, values.len() as u64)?;
             *value = values[index as usize].into();
         }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::error::{MAX_LEN, check_range};
 use crate::key::{Key, Purpose};
-use crate::order::{group_by, part_at};
+use crate::order::part_at;
 use crate::{Batches, Error, Packer, Result, Samples};
 
 /// A group has at most one short batch in a window, so 80 groups leave 2% of them short.
@@ -21,6 +21,13 @@ pub enum Sizes {
     Same(u64),
     /// (label, size)
     ByLabel(Vec<(i64, u64)>),
+}
+
+/// One group's samples in a window.
+struct Group {
+    label: i64,
+    size: usize,
+    slots: Vec<u32>,
 }
 
 pub struct Grouping {
@@ -45,23 +52,23 @@ impl Grouping {
         Ok(Self { sizes, window_len, shuffled, drop_short })
     }
 
-    /// Numbers the groups as they first appear, so that the labels' values decide nothing. Gives
-    /// each sample's number to `visit`, and returns each group's batch size.
-    #[inline(always)]
-    fn number(&self, samples: Samples, mut visit: impl FnMut(usize)) -> Result<Vec<usize>> {
-        let (mut numbers, mut sizes) = (FxHashMap::default(), Vec::new());
-        for (&index, &label) in samples.indices.iter().zip(samples.values) {
-            let number = match numbers.get(&label) {
-                Some(&number) => number,
-                None => {
-                    numbers.insert(label, sizes.len());
-                    sizes.push(self.size_of(index, label)?);
-                    sizes.len() - 1
+    /// The window's groups as they first appear, so that the labels' values decide nothing.
+    fn groups(&self, samples: Samples) -> Result<Vec<Group>> {
+        let (mut numbers, mut groups) = (FxHashMap::default(), Vec::new());
+        // The group last seen for each low byte of a label, which is quicker than the map.
+        let mut guesses = [usize::MAX; 256];
+        for (slot, &label) in (0..).zip(samples.values) {
+            let guess = &mut guesses[usize::from(label as u8)];
+            if groups.get(*guess).is_none_or(|group: &Group| group.label != label) {
+                *guess = *numbers.entry(label).or_insert(groups.len());
+                if *guess == groups.len() {
+                    let size = self.size_of(samples.indices[slot as usize], label)?;
+                    groups.push(Group { label, size, slots: Vec::new() });
                 }
-            };
-            visit(number);
+            }
+            groups[*guess].slots.push(slot);
         }
-        Ok(sizes)
+        Ok(groups)
     }
 
     #[cold]
@@ -81,13 +88,8 @@ impl Grouping {
     }
 
     /// Adds one group's batches, each beside the slot at which it stands.
-    fn cut<'a>(
-        &self,
-        mut slots: &'a [usize],
-        size: usize,
-        key: Key,
-        batches: &mut Vec<(usize, &'a [usize])>,
-    ) {
+    fn cut<'a>(&self, group: &'a Group, key: Key, batches: &mut Vec<(u32, &'a [u32])>) {
+        let (mut slots, size) = (&group.slots[..], group.size);
         let (count, left_over) = (slots.len().div_ceil(size) as u64, slots.len() % size);
         // Were it always the last, every window would end in a run of short batches.
         let short = if self.shuffled { key.below(count) } else { count - 1 };
@@ -109,30 +111,23 @@ impl Packer for Grouping {
     }
 
     fn pack(&self, samples: Samples, seed: u64, epoch: u64, window: u64) -> Result<Batches> {
-        let mut numbers = Vec::with_capacity(samples.indices.len());
-        let sizes = self.number(samples, |number| numbers.push(number))?;
-        let (slots, ends) = group_by(numbers, sizes.len());
+        let (groups, mut batches) = (self.groups(samples)?, Vec::new());
         let key = Key::new(Purpose::GroupedBatches, seed).with(epoch).with(window);
-        let (mut batches, mut start) = (Vec::new(), 0);
-        for (number, (end, size)) in (0..).zip(ends.into_iter().zip(sizes)) {
-            self.cut(&slots[start..end], size, key.with(number), &mut batches);
-            start = end;
+        for (number, group) in (0..).zip(&groups) {
+            self.cut(group, key.with(number), &mut batches);
         }
-        batches.sort_unstable_by_key(|&(slot, _)| slot);
-        Ok(samples.batches(batches.into_iter().map(|(_, slots)| slots)))
+        // Each group's are in order already, and the stable sort only merges such runs.
+        batches.sort_by_key(|&(slot, _)| slot);
+        let lists = batches.into_iter().map(|(_, slots)| slots.iter().map(|&slot| slot as usize));
+        Ok(samples.batches(lists))
     }
 
     fn count(&self, samples: Samples) -> Result<u64> {
-        let mut members: Vec<usize> = Vec::new();
-        let sizes = self.number(samples, |number| match members.get_mut(number) {
-            Some(count) => *count += 1,
-            None => members.push(1),
-        })?;
-        let batches = |(members, size): (usize, usize)| match self.drop_short {
-            true => (members / size) as u64,
-            false => members.div_ceil(size) as u64,
+        let batches = |group: &Group| match self.drop_short {
+            true => group.slots.len() / group.size,
+            false => group.slots.len().div_ceil(group.size),
         };
-        Ok(members.into_iter().zip(sizes).map(batches).sum())
+        Ok(self.groups(samples)?.iter().map(batches).sum::<usize>() as u64)
     }
 }
 

@@ -183,7 +183,8 @@ impl Packer for Budget {
         let mut shuffled: Vec<u64> = (0..ends.len() as u64).collect();
         Permutation::keyed(ends.len() as u64, key).map(&mut shuffled);
         Ok(samples.batches(shuffled.into_iter().map(|batch| batch as usize).map(|batch| {
-            &slots[batch.checked_sub(1).map_or(0, |previous| ends[previous])..ends[batch]]
+            let start = batch.checked_sub(1).map_or(0, |previous| ends[previous]);
+            slots[start..ends[batch]].iter().copied()
         })))
     }
 
