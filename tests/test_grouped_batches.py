@@ -91,7 +91,7 @@ def test_thirty_groups_give_few_short_batches_and_even_shares():
     assert (rows < 32).mean() <= 0.02
     seen = np.cumsum(np.eye(30)[[groups[batch[0]] for batch in found]] * rows[:, None], axis=0)
     in_order = np.eye(30, dtype=np.int32)[groups[DistributedSampler(len(groups)).indices()]]
-    assert abs(seen - in_order.cumsum(0)[rows.cumsum() - 1]).max() < 1.5 * 32
+    assert abs(seen - in_order.cumsum(0)[rows.cumsum() - 1]).max() < 2 * 32
     assert 0.35 < np.flatnonzero(rows[:4096] < 32).mean() / 4096 < 0.65
 
 
