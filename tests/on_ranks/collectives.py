@@ -124,6 +124,105 @@ def check_one_ranks_mistake_in_gather_raises_on_all():
             gather(mistake if dist.get_rank() == 1 else rows, sampler)
 
 
+def drop_two(rows):
+    return torch.tensor([row for row in rows if row != 2], dtype=torch.int64)
+
+
+def check_a_dropped_sample_is_not_taken_for_absent_padding():
+    # Sample 2 is the last rank's, which also has the one row of padding.
+    size, batch_size = 6 * world() - 1, 2 if world() == 2 else 1
+    loader = DataLoader(range(size), batch_size, collate_fn=drop_two)
+    rows = torch.cat(list(loader))
+    with pytest.raises(ValueError, match=r"held 5 rows of the 6 .* indices="):
+        gather(rows, loader)
+    kept = [index for index in range(size) if index != 2]
+    assert gather(rows * 2, loader, indices=rows).tolist() == [2 * index for index in kept]
+    indices, text = gather(list(map(str, rows.tolist())), loader, indices=rows, with_indices=True)
+    assert indices.tolist() == list(map(int, text)) == kept
+    # Under torch's loader, only the values give it away.
+    rows = torch.cat([drop_two(batch) for batch in loader.batch_sampler])
+    with pytest.warns(UserWarning, match="equals that of sample 0, which its padding repeats"):
+        gather(rows, loader.batch_sampler)
+
+
+def check_padding_may_be_left_out_under_any_collation():
+    size = 6 * world() - 1
+    for collate in (list, torch.tensor, lambda rows: torch.tensor([rows])):
+        loader = DataLoader(range(size), 2, collate_fn=collate)
+        real = [torch.as_tensor(batch).flatten()[: loader.batch_num_real] for batch in loader]
+        for modulus in (size, 2, 1):
+            expected = [index % modulus for index in range(size)]
+            assert gather(torch.cat(real) % modulus, loader).tolist() == expected
+
+
+def check_rows_that_name_their_samples_may_come_in_any_order():
+    for kind, make in SAMPLERS.items():
+        for stream in (make(), shardeck.TokenBatchSampler(make(), LENGTHS, 60)):
+            got = [np.atleast_1d(item) for item in stream]
+            rows = np.concatenate(got)
+            expected = [i for i in gather(rows.tolist(), stream, with_indices=True)[1] if i % 3]
+            named = np.sort(rows[rows % 3 > 0])[::-1]
+            indices, values = gather(-named, stream, indices=named.tolist(), with_indices=True)
+            assert indices.tolist() == (-values).tolist() == expected, kind
+    sampler = DistributedSampler(12, shuffle=False)
+    rows = list(sampler)
+    own = rows[::-1] if dist.get_rank() else []
+    assert gather(own, sampler, indices=own) == [i for i in range(12) if i % world()]
+    mistakes = {
+        "names sample 0, not in this rank's pass$": [0, *rows[1:]],
+        "sample 1, not in this rank's pass that often": [1] * len(rows),
+        "rows, but indices has 1": [1],
+        "must be an integer, got 0.5": [0.5] * len(rows),
+    }
+    for message, mistake in mistakes.items():
+        with pytest.raises(ValueError, match=f"rank 1: .*{message}"):
+            gather(rows, sampler, indices=mistake if dist.get_rank() == 1 else rows)
+
+
+def check_gather_keeps_a_mask():
+    for size in (11, 1):
+        sampler = DistributedSampler(size, pad=False)
+        rows = np.array(list(sampler))
+        got = gather({"a": np.ma.masked_where(rows % 3 == 0, rows)} if len(rows) else [], sampler)
+        assert got["a"].tolist() == [row if row % 3 else None for row in range(size)]
+    sampler = DistributedSampler(world(), shuffle=False)
+    ragged = np.ma.ones((1, next(iter(sampler)) + 1))
+    assert gather(ragged, sampler, pad_value=0)[0].tolist() == [1] + [None] * (world() - 1)
+
+
+def check_gather_refuses_padding_that_the_dtype_would_change():
+    sampler = DistributedSampler(world())
+    list(sampler)
+    for dtype, value in ((torch.uint8, -100), (torch.bool, -100), (torch.int64, 0.5)):
+        assert gather(torch.ones(1, 2, dtype=dtype), sampler, pad_value=value).all()
+        with pytest.raises(ValueError, match=f"{dtype} cannot hold pad_value={value}"):
+            gather(torch.ones(1, dist.get_rank() + 1, dtype=dtype), sampler, pad_value=value)
+
+
+def check_gather_in_many_rounds():
+    def results(rows):
+        wide = torch.stack([rows, -rows]).T
+        return rows.to(torch.uint16), wide * 1j, rows.tolist(), wide[:, :0], (rows % 3 == 0).numpy()
+
+    size = 100_003
+    sampler = DistributedSampler(size)
+    values = results(torch.tensor(list(sampler)))
+    for got, rows in (
+        (gather(values, sampler), torch.arange(size)),
+        (gather(values, sampler, with_indices=True)[1], shardeck.Permutation(size)[:]),
+    ):
+        for column, expected in zip(got, results(torch.as_tensor(rows)), strict=True):
+            assert np.array_equal(column, expected)
+
+
+def check_a_listed_row_travels_without_its_batch():
+    sampler = DistributedSampler(40)
+    rows = gather(list(torch.tensor(list(sampler))), sampler)
+    assert [(int(row), row.untyped_storage().nbytes()) for row in rows] == [
+        (index, 8) for index in range(40)
+    ]
+
+
 def check_verify_passes_when_ranks_agree():
     for make in SAMPLERS.values():
         loader = DataLoader(range(SIZE), 4, sampler=make())

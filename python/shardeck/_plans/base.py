@@ -26,11 +26,12 @@ POSITIONS = _core.Order.sequential(MAX_SIZE)
 
 
 class Rows(NamedTuple):
-    """A pass's real rows, and how many rows it has with its padding."""
+    """Consecutive rows of a pass: real ones, and then padding."""
 
-    positions: Indices
+    #: A stable sort by these puts all ranks' real rows in the order of the pass.
+    keys: Indices
     indices: Indices
-    with_padding: int
+    padding: Indices
 
 
 class Origin(NamedTuple):
@@ -168,8 +169,11 @@ class Pass(ABC):
     def rows_before_padding(self) -> int:
         """All ranks' real rows in the last step if it has padding, else 0."""
 
-    @abstractmethod
-    def rows(self) -> Rows: ...
+    def row_runs(self) -> Iterator[Rows]:
+        """All of this rank's rows."""
+        for step, batch in enumerate(chain.from_iterable(self._chunks())):
+            real, key = self.real_rows(step), step * self.layout.replicas + self.layout.rank
+            yield Rows(np.full(real, key), batch[:real], batch[real:])
 
     @abstractmethod
     def place_after(self, steps: int) -> Place:

@@ -1,5 +1,6 @@
 """Batches of one size. A bare sampler is dealt as batches of one."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from shardeck import _core
@@ -11,6 +12,8 @@ from shardeck._base.topology import Shard
 from shardeck._orders.base import Order, order_from
 from shardeck._plans.base import Batching, Origin, Pass, Rows, chunk_len
 from shardeck._plans.layout import Layout, tail_of
+
+_RUN = 2**15
 
 
 class Fixed(Batching):
@@ -119,9 +122,10 @@ class FixedPass(Pass):
     def rows_before_padding(self) -> int:
         return self.deal.left_over if self.deal.padding else 0
 
-    def rows(self) -> Rows:
-        real = self.deal.real_slots
-        return Rows(self._positions(0, real), self.indices(0, real), self.deal.slots)
+    def row_runs(self) -> Iterator[Rows]:
+        for first in range(0, self.deal.slots, _RUN):
+            rows, real = self.indices(first, _RUN), max(self.deal.real_slots - first, 0)
+            yield Rows(self._positions(first, _RUN)[:real], rows[:real], rows[real:])
 
     def place_after(self, steps: int) -> Place:
         position = self.deal.position_after(steps)

@@ -5,7 +5,7 @@ import numpy as np
 from shardeck import _core
 from shardeck._base.checks import Indices
 from shardeck._base.codec import Place
-from shardeck._plans.base import POSITIONS, Origin, Pass, Rows
+from shardeck._plans.base import POSITIONS, Origin, Pass
 from shardeck._plans.layout import Layout
 from shardeck._plans.windowed import Windowed, WindowedPass
 
@@ -67,10 +67,3 @@ class SplitPass(Pass):
 
     def summary(self) -> dict[str, int]:
         return self._whole.summary()
-
-    def rows(self) -> Rows:
-        """Padding does not come last here, so it is for the caller to leave out."""
-        real = [batch[: self.real_rows(step)] for step, batch in enumerate(self.batches())]
-        keys = np.arange(len(real)) * self.layout.replicas + self.layout.rank
-        indices = np.array([index for batch in real for index in batch], np.int64)
-        return Rows(keys.repeat(list(map(len, real))), indices, len(indices))

@@ -3,8 +3,6 @@
 from abc import abstractmethod
 from typing import Any
 
-import numpy as np
-
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import MAX_SIZE, Indices, show
@@ -12,7 +10,7 @@ from shardeck._base.codec import Bookmark, Place
 from shardeck._base.described import Inputs
 from shardeck._orders.base import Order
 from shardeck._plans import per_sample
-from shardeck._plans.base import POSITIONS, Batching, Origin, Pass, Rows
+from shardeck._plans.base import POSITIONS, Batching, Origin, Pass
 from shardeck._plans.layout import Layout
 from shardeck._plans.windows import Contents, Packing, Windows
 
@@ -187,16 +185,6 @@ class WindowedPass(Pass):
         if not self.steps or self.layout.tail != "pad" or len(real) >= replicas:
             return 0
         return sum(len(self.windows.batch(number)) for number in real)
-
-    def rows(self) -> Rows:
-        positions, indices, with_padding = [], [], 0
-        for step, batch in enumerate(self.batches()):
-            number, is_real = self._number(step)
-            with_padding += len(batch)
-            if is_real:
-                positions += [number] * len(batch)
-                indices += batch
-        return Rows(np.array(positions, np.int64), np.array(indices, np.int64), with_padding)
 
     def place_after(self, steps: int) -> Place:
         position = self._deal(steps + 1).position_after(steps)

@@ -21,12 +21,18 @@ class Progress:
         self.exhausted = False
         #: Whether its iterator can still go on.
         self.is_open = True
+        #: The rows that a loader's own `collate_fn` returned: in all, and the most in one batch.
+        self.collated = self.most_collated = 0
         self._chunk: Iterator[Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is a snapshot, since the iterator stays behind."""
         stopped = {"steps": self.taken, "is_open": False, "interrupted": None, "_chunk": None}
         return vars(self) | stopped
+
+    def note_collated(self, rows: int) -> None:
+        self.collated += rows
+        self.most_collated = max(self.most_collated, rows)
 
     def hand_out(self, chunk: MutableSequence[_Item]) -> Iterator[_Item]:
         """An iterator over a chunk of steps that runs no Python, yet tells how far it is."""

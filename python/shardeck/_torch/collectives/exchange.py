@@ -30,9 +30,9 @@ def all_bytes(data: torch.Tensor, groups: Sequence[Any], device_type: str) -> to
         chosen = device_type if device_type in usable else usable[0]
         if stacked.device.type != chosen:
             stacked = stacked.to(chosen)
-        parts = [torch.empty_like(stacked) for _ in range(group.size())]
-        dist.all_gather(parts, stacked, group=group)
-        stacked = torch.cat(parts)
+        parts = stacked.new_empty((group.size(), *stacked.shape))
+        dist.all_gather(list(parts), stacked, group=group)
+        stacked = parts.flatten(0, 1)
     return stacked
 
 

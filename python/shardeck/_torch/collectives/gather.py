@@ -6,25 +6,45 @@ import numpy as np
 import torch
 
 from shardeck._base import checks
-from shardeck._base.checks import Indices
-from shardeck._plans.base import Pass, Rows
+from shardeck._base.checks import Indices, warn
+from shardeck._plans.base import Pass
 from shardeck._run.host import reader_of
 from shardeck._run.progress import last_whole
 from shardeck._torch.collectives import columns
+from shardeck._torch.collectives.assembly import Party, assemble, joined
 from shardeck._torch.collectives.columns import Column, Header
-from shardeck._torch.collectives.reports import Report, agreed_reports, report_on, source_of
+from shardeck._torch.collectives.reports import (
+    Report,
+    agreed_reports,
+    own_process,
+    report_on,
+    source_of,
+)
+from shardeck._torch.collectives.share import NAME_THE_ROWS, Share
 from shardeck._torch.topology import topology_of
+
+# Two equal rows mean something only if so many others are all different.
+_FEWEST_WITNESSES, _MOST_WITNESSES = 8, 256
 
 
 class _Offer(NamedTuple):
-    """One process's real rows, as far as the others need to know them."""
+    """One process's `Share`, as far as the others need to know it."""
 
-    rows: Rows
+    count: int  # type: ignore[assignment]
+    real: int
+    doubt: tuple[int, int] | None
     headers: dict[str, Header]
     nesting: Any
 
 
-def gather(values: Any, source: Any, *, with_indices: bool = False, pad_value: float = 0) -> Any:
+def gather(
+    values: Any,
+    source: Any,
+    *,
+    with_indices: bool = False,
+    pad_value: float = 0,
+    indices: Any = None,
+) -> Any:
     """Joins every rank's results for one pass: a row a sample, in dataset order, on every rank.
 
     Padding and model-parallel peers' copies are left out, and tensors stay on their device. It is
@@ -37,24 +57,25 @@ def gather(values: Any, source: Any, *, with_indices: bool = False, pad_value: f
         with_indices: Return `(indices, rows)` in the order of the pass instead. A pass that is not
             the whole dataset once needs this: a dropped tail, a resume, a mixture or weights.
         pad_value: What fills rows that are shorter, in a trailing dimension, than another rank's.
+        indices: The dataset index of each row of `values`, where samples were dropped or
+            reordered on the way. A sample that no row names is left out of the result.
     """
     hosted = source_of(source)
     feed = reader_of(hosted).feed
     recent = feed.recent or (feed.root or feed).recent
-    progress, own = last_whole(recent), dict[str, Column]()
+    progress, shares = last_whole(recent), list[Share]()
 
     def report() -> Report:
         if progress is None:
             done = "read to its end" if recent else "iterated"
             raise ValueError(f"source has not been {done} on this process")
-        plan, rows = progress.plan, progress.plan.rows()
-        own.update(_real_rows(values, rows))
-        headers = {name: columns.header_of(column) for name, column in own.items()}
+        shares.append(share := Share(progress, values, indices))
+        headers = {name: columns.header_of(column) for name, column in share.columns.items()}
         return report_on(
-            plan,
-            _Offer(rows, headers, _plain(values)),
-            epoch=plan.start.epoch,
-            position=plan.start.position,
+            progress.plan,
+            _Offer(share.count, share.real, share.doubt, headers, _plain(values)),
+            epoch=progress.plan.start.epoch,
+            position=progress.plan.start.position,
             with_indices=checks.flag("with_indices", with_indices),
             pad_value=float(pad_value),
         )
@@ -62,43 +83,35 @@ def gather(values: Any, source: Any, *, with_indices: bool = False, pad_value: f
     groups = topology_of(hosted).process_groups()
     reports = agreed_reports("gather", report, groups)
     assert progress is not None
-    offers = _one_offer_a_shard(reports)
-    model = next((offer for offer in offers if offer), reports[0].payload)
+    (share,), plan, offers = shares, progress.plan, _one_offer_a_shard(reports)
+    senders = {at: offer for at, offer in offers.items() if offer.count} or {0: offers[0]}
+    model = next(iter(senders.values()))
     _check_alike(reports, model)
+    counts = [offers[at].count if at in offers else 0 for at in range(len(reports))]
+    party = Party(groups, counts, [report.process for report in reports].index(own_process()))
+    if not with_indices:
+        _check_whole_dataset(plan, sum(offer.real for offer in offers.values()))
 
-    wanted = [offer.rows for offer in offers if offer] or [model.rows]
-    indices = np.concatenate([rows.indices for rows in wanted])
-    if with_indices:
-        sequence = np.argsort(np.concatenate([rows.positions for rows in wanted]), kind="stable")
-    else:
-        sequence = np.argsort(indices)
-        _check_whole_dataset(progress.plan, indices[sequence])
-    joined = {
-        name: columns.concatenate(
-            own.get(name),
-            [offer.headers[name] if offer else None for offer in offers],
-            header,
-            torch.from_numpy(sequence),
-            groups,
-            pad_value,
-        )
-        for name, header in model.headers.items()
+    # Where every sample is there, its index is its place, and nothing need be sorted.
+    places, found = share.runs("indices"), None
+    if with_indices or sum(counts) < plan.samples.size:
+        own, found = _sorted_places(party, share, "keys" if with_indices else "indices")
+        places = iter([own])
+    headers = {
+        name: {at: offer.headers[name] for at, offer in senders.items()} for name in model.headers
     }
-    result = columns.rebuild(values if own.keys() == joined.keys() else model.nesting, joined)
-    return (torch.from_numpy(indices[sequence]), result) if with_indices else result
-
-
-def _real_rows(values: Any, rows: Rows) -> dict[str, Column]:
-    real, found = len(rows.indices), dict(columns.find_columns(values))
-    if real and not found:
-        raise ValueError(f"values holds nothing, but this rank's pass had {real} samples")
-    for name, column in found.items():
-        if len(column) not in (real, rows.with_padding):
-            padded = f", or {rows.with_padding} with padding" if rows.with_padding > real else ""
-            raise ValueError(
-                f"{name} has {len(column)} rows, but this rank's pass had {real} samples{padded}"
+    whole = assemble(party, share.columns, headers, places, pad_value)
+    if whole is None:
+        raise _not_whole("ranks with different lengths packed the same samples")
+    for at, offer in senders.items():
+        if offer.doubt is not None and _is_repeat(whole, sum(counts), offer.doubt, found):
+            warn(
+                f"gather: rank {reports[at].process} passed no padding, yet its last row equals "
+                f"that of sample {offer.doubt[1]}, which its padding repeats. {NAME_THE_ROWS}"
             )
-    return {name: column[:real] for name, column in found.items()}
+    is_own = share.columns.keys() == whole.keys()
+    result = columns.rebuild(values if is_own else model.nesting, whole)
+    return (torch.from_numpy(found), result) if with_indices else result
 
 
 def _plain(values: Any) -> Any:
@@ -108,21 +121,16 @@ def _plain(values: Any) -> Any:
     return tuple(map(_plain, values)) if isinstance(values, tuple) else None
 
 
-def _one_offer_a_shard(reports: list[Report]) -> list[_Offer | None]:
-    """For each process its offer, or None if it has no real rows or a peer has the same."""
-    first_holders = {report.shard: report for report in reversed(reports)}
-    return [
-        report.payload
-        if first_holders[report.shard] is report and len(report.payload.rows.indices)
-        else None
-        for report in reports
-    ]
+def _one_offer_a_shard(reports: list[Report]) -> dict[int, _Offer]:
+    """By their place among the reports, and without those of model-parallel peers."""
+    first_holders = {report.shard: at for at, report in reversed(list(enumerate(reports)))}
+    return {at: reports[at].payload for at in sorted(first_holders.values())}
 
 
 def _check_alike(reports: list[Report], model: _Offer) -> None:
     """Ranks with no real rows may pass anything empty, since they never saw a result's shape."""
     expected = {name: header.describe() for name, header in model.headers.items()}
-    for report in (report for report in reports if len(report.payload.rows.indices)):
+    for report in (report for report in reports if report.payload.count):
         found = {name: header.describe() for name, header in report.payload.headers.items()}
         for name in (name for name in expected | found if found.get(name) != expected.get(name)):
             raise ValueError(
@@ -131,17 +139,45 @@ def _check_alike(reports: list[Report], model: _Offer) -> None:
             )
 
 
-def _check_whole_dataset(plan: Pass, ascending: Indices) -> None:
+def _check_whole_dataset(plan: Pass, rows: int) -> None:
     if not plan.samples.covers_dataset:
-        reason = "its sampler draws by weight"
-    elif plan.start.position:
-        reason = f"it resumed at position {plan.start.position}"
-    elif (repeats := ascending[1:][np.diff(ascending) == 0]).size:
-        reason = f"ranks with different lengths both packed sample {repeats[0]}"
-    elif len(ascending) != plan.samples.size:
-        reason = f"it dropped {plan.samples.size - len(ascending)} samples"
-    else:
-        return
-    raise ValueError(
+        raise _not_whole("its sampler draws by weight, or repeats")
+    if plan.start.position:
+        raise _not_whole(f"it resumed at position {plan.start.position}")
+    if rows < plan.samples.size:
+        raise _not_whole(f"it dropped {plan.samples.size - rows} samples")
+    if rows > plan.samples.size:
+        raise _not_whole(f"it had {rows} rows for {plan.samples.size} samples")
+
+
+def _not_whole(reason: str) -> ValueError:
+    return ValueError(
         f"gather: the pass was not the whole dataset once, as {reason}: pass with_indices=True"
     )
+
+
+def _sorted_places(party: Party, share: Share, field: str) -> tuple[Indices, Indices]:
+    """This rank's places among all rows sorted by `field`, and the sample at every place."""
+    sequence = np.argsort(joined(party, share.runs(field)), kind="stable")
+    found = joined(party, share.runs("indices"))[sequence]
+    places = np.empty_like(sequence)
+    places[sequence] = np.arange(len(sequence))
+    first = sum(party.counts[: party.own])
+    return places[first : first + party.counts[party.own]], found
+
+
+def _is_repeat(
+    whole: dict[str, Column], size: int, samples: tuple[int, int], found: Indices | None
+) -> bool:
+    """Whether two samples have equal rows, where other samples do not."""
+
+    def row(place: int) -> tuple[bytes, ...]:
+        return tuple(columns.row_as_bytes(column, place) for column in whole.values())
+
+    if found is not None and (samples[1] not in found or len(np.unique(found)) < size):
+        return False  # samples that are drawn twice have equal rows anyway
+    last, repeated = (s if found is None else int(np.argmax(found == s)) for s in samples)
+    if size < _FEWEST_WITNESSES or last == repeated or row(last) != row(repeated):
+        return False
+    witnesses = {*range(min(size, _MOST_WITNESSES)), repeated} - {last}
+    return len({hash(row(place)) for place in witnesses}) == len(witnesses)

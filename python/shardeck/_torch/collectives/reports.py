@@ -55,9 +55,13 @@ def _fingerprint(value: object) -> str:
     )
 
 
+def own_process() -> int:
+    return (default_group() or (1, 0))[1]
+
+
 def agreed_reports(name: str, make: Callable[[], Report], groups: Sequence[Any]) -> list[Report]:
     """Every process's report. All raise if one fails, they disagree, or a shard has no reader."""
-    process = (default_group() or (1, 0))[1]
+    process = own_process()
     own: Report | tuple[int, str]
     fault = None
     try:

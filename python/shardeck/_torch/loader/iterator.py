@@ -3,11 +3,16 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+from torch.utils.data import default_collate
+
 from shardeck._run.progress import Progress
 from shardeck._run.reader import LoaderReader
+from shardeck._torch.loader.rows import rows_in
 
 
 class _Loader(Protocol):
+    collate_fn: Any
+
     def __len__(self) -> int: ...
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None: ...
 
@@ -47,6 +52,8 @@ class LoaderIterator(Iterator[Any]):
             self._passed = getattr(self._batches, "_rcvd_idx", self._passed + 1)
             raise
         progress.steps = self._passed = self._passed + 1
+        if self._loader.collate_fn is not default_collate:
+            progress.note_collated(rows_in(batch))
         return batch
 
     def _take_over(self) -> Progress:

@@ -1,0 +1,65 @@
+"""`gather`'s peak memory, on two real processes."""
+
+import ctypes
+import re
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+import shardeck
+from benches.harness import Row
+
+RANKS = 2
+# name: (samples, the shape of one's result, with_indices)
+CASES = {
+    "1e7 floats": (10**7, (), False),
+    "1e7 floats, with indices": (10**7, (), True),
+    "1e5 rows of 256 floats": (10**5, (256,), False),
+}
+
+
+def status(field: str) -> int:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
+
+
+def measure(size: int, shape: tuple[int, ...], with_indices: bool) -> tuple[int, int]:
+    """How far the process grows during the call, its result included, and the result's bytes."""
+    sampler = shardeck.DistributedSampler(size)
+    deque(sampler, 0)
+    values = torch.ones(len(sampler), *shape)
+    ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be used again, unseen
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = status("VmRSS")
+    result = shardeck.gather(values, sampler, with_indices=with_indices)
+    return status("VmHWM") - before, sum(t.nbytes for t in (result if with_indices else [result]))
+
+
+def rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "benches.evaluation", Path(folder, "store").as_uri()]
+        ranks = [
+            subprocess.Popen([*command, str(rank)], stdout=subprocess.PIPE) for rank in range(RANKS)
+        ]
+        try:
+            reports = [rank.communicate(timeout=300)[0].splitlines() for rank in ranks]
+        finally:
+            for rank in ranks:
+                rank.kill()
+    for name, *lines in zip(CASES, *reports, strict=True):
+        peak, result = max([int(number) / 1e6 for number in line.split()] for line in lines)
+        yield Row(f"Peak memory of `gather`, {name}", peak, result, "MB", "its result", at_most=4)
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo", sys.argv[1], world_size=RANKS, rank=int(sys.argv[2]))
+    measure(100, (), True)  # loads the code
+    for case in CASES.values():
+        print(*measure(*case))
+    dist.barrier()
+    dist.destroy_process_group()

@@ -1,0 +1,108 @@
+"""Which of a rank's rows stand for which samples of its pass."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from shardeck._base import checks
+from shardeck._base.checks import Indices
+from shardeck._run.progress import Progress
+from shardeck._torch.collectives import columns
+from shardeck._torch.collectives.columns import Column
+
+NAME_THE_ROWS = "If samples were dropped or reordered, pass each row's sample as indices="
+_NONE = np.empty(0, np.int64)
+
+
+class Share:
+    """One rank's results, without their padding."""
+
+    def __init__(self, progress: Progress, values: Any, indices: Any) -> None:
+        self._plan = progress.plan
+        #: The pass's real rows, which `indices` may make more than `count`.
+        self.real = 0
+        #: If the padding seems left out: the samples of the last real row and of the last padding.
+        self.doubt: tuple[int, int] | None = None
+        self._padding: list[Indices] = []
+        self._rows, self._last_real, self._last_padding = 0, 0, 0
+        self._count_rows()
+        found = dict(columns.find_columns(values))
+        #: Which of the pass's real rows are there.
+        self._present: slice | Indices = slice(None)
+        if indices is None:
+            self.count = self.real
+            self.columns = {
+                name: self._by_count(name, column, progress) for name, column in found.items()
+            }
+        else:
+            self._present, rows = self._match(indices, found)
+            self.count = len(rows)
+            self.columns = {name: columns.take(column, rows) for name, column in found.items()}
+        if self.count and not found:
+            raise ValueError(f"values holds nothing, but this rank's pass had {self.real} samples")
+
+    def _count_rows(self) -> None:
+        for _, indices, padding in self._plan.row_runs():
+            self.real += len(indices)
+            self._rows += len(indices) + len(padding)
+            if len(indices):
+                self._last_real = int(indices[-1])
+            if len(padding):
+                self._last_padding = int(padding[-1])
+                self._padding.append(np.arange(self._rows - len(padding), self._rows))
+
+    def _by_count(self, name: str, column: Column, progress: Progress) -> Column:
+        real, rows = self.real, self._rows
+        if len(column) == real == rows:
+            return column
+        if len(column) == rows:
+            if self._padding[0][0] == real:  # a view will do
+                return column[:real]
+            return columns.take(column, np.delete(np.arange(rows), np.concatenate(self._padding)))
+        if len(column) != real:
+            padded = f", or {rows} with padding" if rows > real else ""
+            raise ValueError(
+                f"{name} has {len(column)} rows, but this rank's pass had {real} samples{padded}. "
+                + NAME_THE_ROWS
+            )
+        # A collation may also pack a batch into one row, or put time first.
+        most, size = progress.most_collated, self._plan.batching.batch_size
+        counts_samples = most > 1 if size is None else most == size
+        if real and progress.collated == real and counts_samples:
+            raise ValueError(
+                f"the loader's batches held {real} rows of the {rows} that it asked for, so a lost "
+                f"row cannot be told from padding that was left out. {NAME_THE_ROWS}"
+            )
+        self.doubt = (self._last_real, self._last_padding) if real else None
+        return column
+
+    def _match(self, indices: Any, found: dict[str, Column]) -> tuple[Indices, Indices]:
+        """The real rows of the pass that were named, and the rows of the values that name them."""
+        indices = indices.cpu() if isinstance(indices, torch.Tensor) else indices
+        named = checks.vector("indices", indices, integers=True).astype(np.int64, copy=False)
+        for name, column in found.items():
+            if len(column) != len(named):
+                raise ValueError(f"{name} has {len(column)} rows, but indices has {len(named)}")
+        dealt = np.concatenate([_NONE, *(run.indices for run in self._plan.row_runs())])
+        slots, rows = np.argsort(dealt, kind="stable"), np.argsort(named, kind="stable")
+        dealt, named = dealt[slots], named[rows]
+        # A sample's k-th row is its k-th draw.
+        at = np.searchsorted(dealt, named) + np.arange(len(named)) - np.searchsorted(named, named)
+        is_real = at < np.searchsorted(dealt, named, "right")
+        padding = np.concatenate([_NONE, *(run.padding for run in self._plan.row_runs())])
+        for stray, count in zip(*np.unique(named[~is_real], return_counts=True), strict=True):
+            if count > np.count_nonzero(padding == stray):
+                often = " that often" if stray in dealt or stray in padding else ""
+                raise ValueError(f"indices names sample {stray}, not in this rank's pass{often}")
+        slots, rows = slots[at[is_real]], rows[is_real]
+        in_turn = np.argsort(slots)
+        return slots[in_turn], rows[in_turn]
+
+    def runs(self, field: str) -> Iterator[Indices]:
+        """A field of the pass's `Rows`, in runs, for the rows of `columns`."""
+        runs = (getattr(run, field) for run in self._plan.row_runs())
+        if isinstance(self._present, slice):
+            return runs
+        return iter([np.concatenate([_NONE, *runs])[self._present]])
