@@ -11,7 +11,7 @@ import torch.distributed as dist
 from support.streams import LENGTHS, SAMPLERS, SIZE, flatten, global_order
 
 import shardeck
-from on_ranks.common import world
+from on_ranks.common import everyone, world
 from shardeck import DataLoader, DistributedBatchSampler, DistributedSampler, gather, verify
 
 Pair = namedtuple("Pair", "first second")
@@ -177,6 +177,17 @@ def check_rows_that_name_their_samples_may_come_in_any_order():
     for message, mistake in mistakes.items():
         with pytest.raises(ValueError, match=f"rank 1: .*{message}"):
             gather(rows, sampler, indices=mistake if dist.get_rank() == 1 else rows)
+
+
+def check_padding_in_the_middle_of_a_pass():
+    groups = np.arange(SIZE) % 5
+    batches = shardeck.GroupedBatchSampler(DistributedSampler(SIZE), groups, global_batch_size=6)
+    loader = DataLoader(range(SIZE), batch_sampler=batches)
+    steps = [(batch, loader.batch_num_real) for batch in loader]
+    assert any(everyone(any(len(batch) > real for batch, real in steps[:-1])))
+    padded, real = torch.cat([b for b, _ in steps]), torch.cat([b[:real] for b, real in steps])
+    for rows, indices in ((padded, None), (real, None), (padded, padded)):
+        assert gather(rows, loader, indices=indices).tolist() == list(range(SIZE))
 
 
 def check_gather_keeps_a_mask():
