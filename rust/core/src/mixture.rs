@@ -10,7 +10,7 @@ use std::sync::Arc;
 use self::tree::Tree;
 use crate::error::{MAX_LEN, check_bound, check_range, reserve};
 use crate::key::{Key, Purpose};
-use crate::order::{part_at, try_for_each_run};
+use crate::order::{for_each_run, part_at};
 use crate::weights::{count_positive, to_integers};
 use crate::{Error, Laps, Order, Poll, Result};
 
@@ -29,7 +29,7 @@ impl Source {
     ) -> Result<()> {
         let len = self.laps.lap_len();
         let find_lap = |draw| (draw / len, draw - draw % len..draw - draw % len + len);
-        try_for_each_run(draws, find_lap, visit)
+        for_each_run(draws, find_lap, visit)
     }
 }
 
@@ -143,7 +143,7 @@ impl MixtureEpoch {
             (&phases[at], phase_starts[at]..*phase_starts.get(at + 1).unwrap_or(&MAX_LEN))
         };
         positions.iter_mut().for_each(|position| *position += self.span.start);
-        try_for_each_run(positions, find_phase, |phase, positions| {
+        for_each_run(positions, find_phase, |phase, positions| {
             route::route(&phase.tree, positions, |source, draws| {
                 let drawn_before = phase.drawn_before[source];
                 draws.iter_mut().for_each(|draw| *draw += drawn_before);

@@ -1,6 +1,5 @@
 //! What every kind of order has in common.
 
-use std::convert::Infallible;
 use std::ops::Range;
 
 use crate::error::{MAX_LEN, check_bound, check_range, reserve};
@@ -118,11 +117,11 @@ pub(crate) fn part_at(starts: &[u64], at: u64) -> usize {
 ///
 /// `find` gives a value's part and that part's span. `visit` gets the part, and the run with its
 /// values made relative to the span's start.
-pub(crate) fn try_for_each_run<Part, E>(
+pub(crate) fn for_each_run<Part>(
     mut values: &mut [u64],
     find: impl Fn(u64) -> (Part, Range<u64>),
-    mut visit: impl FnMut(Part, &mut [u64]) -> std::result::Result<(), E>,
-) -> std::result::Result<(), E> {
+    mut visit: impl FnMut(Part, &mut [u64]) -> Result<()>,
+) -> Result<()> {
     while let Some(&first) = values.first() {
         let (part, span) = find(first);
         let (run, rest) = values.split_at_mut(run_len(values, &span));
@@ -131,18 +130,6 @@ pub(crate) fn try_for_each_run<Part, E>(
         values = rest;
     }
     Ok(())
-}
-
-/// [`try_for_each_run`], for a `visit` that cannot fail.
-pub(crate) fn for_each_run<Part>(
-    values: &mut [u64],
-    find: impl Fn(u64) -> (Part, Range<u64>),
-    mut visit: impl FnMut(Part, &mut [u64]),
-) {
-    let Ok(()) = try_for_each_run::<_, Infallible>(values, find, |part, run| {
-        visit(part, run);
-        Ok(())
-    });
 }
 
 /// How many of the leading values lie in `span`. Values must be below 2**63.
