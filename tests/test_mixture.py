@@ -126,7 +126,6 @@ def test_a_remixed_run_resumes_exactly(remix_again):
         (MixtureSampler([5, 8, 1], [1, 1, 1], 10), r"sizes\[1\] is 9"),
         (MixtureSampler([5], [1], 10), "sizes"),
         (MixtureSampler({"a": 5, "b": 9}, [1, 2], 10), "names"),
-        (MixtureSampler([5, 9], [1, 2], 11), "epoch_size"),
         (MixtureSampler([5, 9], [1, 2], 10, seed=1), "seed"),
     ],
 )

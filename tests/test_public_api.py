@@ -19,6 +19,7 @@ RELEASED = json.loads((TESTS / "fixtures/api_released.json").read_text())
 ADDED = """
 shardeck.Corpus shardeck.Sequences
 shardeck.GroupedBatchSampler
+shardeck.RepeatedSampler
 """.split()  # noqa: SIM905
 
 either_part = pytest.mark.parametrize(

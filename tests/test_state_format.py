@@ -23,15 +23,27 @@ def sources():
         ),
     )
     yield "remixed", lambda: shardeck.MixtureSampler({"a": 40, "b": 13}, [2, 1], 100)
+    yield (
+        "reordered",
+        lambda: shardeck.MixtureSampler({"new": 5, "kept": SAMPLERS["mixture"]()}, [1, 2], 100),
+    )
 
 
 SOURCES = dict(sources())
+REMIXES = ("remixed", "reordered")
+
+
+def fixture(name, version=VERSION):
+    """A file never changes, so kinds of order that came later have files of their own."""
+    files = (TESTS / "fixtures").glob(f"state_v{version}*.json")
+    (saved,) = (entries[name] for f in files if name in (entries := json.loads(f.read_text())))
+    return saved
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 @pytest.mark.parametrize("name", SOURCES)
 def test_every_released_format_loads(version, name):
-    saved = json.loads((TESTS / f"fixtures/state_v{version}.json").read_text())[name]
+    saved = fixture(name, version)
     source = SOURCES[name]()
     source.load_state_dict(saved["state"])
     if version == VERSION:
@@ -39,9 +51,9 @@ def test_every_released_format_loads(version, name):
     assert list(islice(source, 5)) == saved["next"]
 
 
-@pytest.mark.parametrize("name", [name for name in SOURCES if name != "remixed"])
+@pytest.mark.parametrize("name", [name for name in SOURCES if name not in REMIXES])
 def test_a_run_saves_what_the_release_saved(name):
-    saved = json.loads((TESTS / "fixtures/state_v1.json").read_text())[name]["state"]
+    saved = fixture(name)["state"]
     source = SOURCES[name]()
     source.set_epoch(saved["epoch"])
     list(islice(source, saved["position"]))
@@ -67,7 +79,6 @@ GOOD = shardeck.DistributedSampler(12).state_dict()
         (GOOD | {"position": -1}, ValueError, "position .*-1"),
         (GOOD | {"epoch": 1.0}, TypeError, "epoch .*1.0"),
         (GOOD | {"order": "[" * 500_000}, ValueError, "order is damaged"),
-        (GOOD | {"order": " " * 10**7}, ValueError, "order is too long"),
         (GOOD | {"order": '{"size":' + "9" * 10**5 + "}"}, ValueError, "order is damaged"),
         (GOOD | {"order": "[]"}, ValueError, "JSON object"),
         (GOOD | {"order": None}, TypeError, "order .*None"),
@@ -81,6 +92,11 @@ def test_bad_state_is_refused_by_name(state, error, named):
     with pytest.raises(error, match=named):
         sampler.load_state_dict(state)
     assert list(sampler) == shardeck.Permutation(12, 0, 2)[5:].tolist()
+
+
+def test_an_order_beyond_the_limit_is_not_parsed():
+    with pytest.raises(ValueError, match=r"order is too long.*over 2..28"):
+        shardeck.DistributedSampler(12).load_state_dict(GOOD | {"order": " " * (2**28 + 1)})
 
 
 def nested(depth):
@@ -146,12 +162,12 @@ def damaged_states(state, rng):
 @pytest.mark.filterwarnings("ignore:shardeck")
 @pytest.mark.parametrize("name", SOURCES)
 def test_fuzzed_state_is_refused_cleanly_or_works(name):
-    state = json.loads((TESTS / f"fixtures/state_v{VERSION}.json").read_text())[name]["state"]
+    state = fixture(name)["state"]
     rng, source, refusals = random.Random(name), SOURCES[name](), []
     for damaged in damaged_states(state, rng):
         before = source.state_dict()
         try:
-            source.load_state_dict(damaged, remix=name == "remixed" and rng.random() < 0.5)
+            source.load_state_dict(damaged, remix=name in REMIXES and rng.random() < 0.5)
         except (TypeError, ValueError) as error:
             refusals.append(str(error))
             assert source.state_dict() == before

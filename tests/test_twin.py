@@ -35,6 +35,30 @@ def test_mixture(weights, cut, epoch_size, seed, epoch):
     assert at_epoch(sampler, epoch).indices(0, 50).tolist() == expected
 
 
+@given(st.lists(st.integers(1, 9), min_size=3, max_size=3), seeds, epochs)
+def test_nested_mixture(weights, seed, epoch):
+    inner = shardeck.MixtureSampler([4, 7], [9, 1], 5, seed=1)
+    blocks = shardeck.BlockShuffleSampler([3, 0, 4, 2], open_blocks=2, seed=2)
+    own = {
+        0: (5, lambda lap, at: twin.mixture([4, 7], [(0, [9, 1])], 5, 1, lap, at)),
+        2: (9, lambda lap, at: twin.blocks([3, 0, 4, 2], 2, 1, 2, lap)[at]),
+    }
+    sampler = shardeck.MixtureSampler([inner, 6, blocks], weights, 30, seed=seed)
+    expected = [
+        twin.mixture([11, 6, 9], [(0, weights)], 30, seed, epoch, p, own) for p in range(30)
+    ]
+    assert list(at_epoch(sampler, epoch)) == expected
+
+
+@given(st.integers(1, 40), st.integers(1, 5), st.none() | st.integers(1, 200), seeds, epochs)
+def test_repeated(n, repeats, cut, seed, epoch):
+    epoch_size = cut and min(cut, n * repeats)
+    inner = shardeck.DistributedSampler(n, seed=seed)
+    sampler = shardeck.RepeatedSampler(inner, repeats, epoch_size=epoch_size)
+    order = [twin.shuffle(n, seed, epoch, position) for position in range(n)]
+    assert list(at_epoch(sampler, epoch)) == twin.repeated(order, repeats, epoch_size)
+
+
 @given(weight_lists, seeds, epochs)
 def test_weighted(weights, seed, epoch):
     sampler = shardeck.WeightedSampler(weights, 300, seed=seed)

@@ -17,6 +17,7 @@ if _typing.TYPE_CHECKING:
     from shardeck._torch.samplers.blocks import BlockShuffleSampler
     from shardeck._torch.samplers.distributed import DistributedSampler
     from shardeck._torch.samplers.mixture import MixtureSampler
+    from shardeck._torch.samplers.repeated import RepeatedSampler
     from shardeck._torch.samplers.weighted import WeightedSampler
     from shardeck._torch.sequences import Sequences
 
@@ -29,6 +30,7 @@ __all__ = [
     "GroupedBatchSampler",
     "MixtureSampler",
     "Permutation",
+    "RepeatedSampler",
     "Sequences",
     "TokenBatchSampler",
     "WeightedSampler",
@@ -48,6 +50,7 @@ _HOMES = {
     "GroupedBatchSampler": "_torch.batch_samplers.groups",
     "MixtureSampler": "_torch.samplers.mixture",
     "Permutation": "_orders.permutation",
+    "RepeatedSampler": "_torch.samplers.repeated",
     "Sequences": "_torch.sequences",
     "TokenBatchSampler": "_torch.batch_samplers.tokens",
     "WeightedSampler": "_torch.samplers.weighted",

@@ -17,6 +17,19 @@ SAMPLERS = {
     "blocks": lambda **rest: shardeck.BlockShuffleSampler(
         [9, 0, 14, 3, 20, 7], open_blocks=2, lanes=6, **rest
     ),
+    "nested": lambda **rest: shardeck.MixtureSampler(
+        {
+            "inner": shardeck.MixtureSampler([9, 11], [1, 2]),
+            "blocks": shardeck.BlockShuffleSampler([7, 6, 8], open_blocks=2),
+            "plain": 12,
+        },
+        [3, 2, 2],
+        67,
+        **rest,
+    ),
+    "repeated": lambda **rest: shardeck.RepeatedSampler(
+        shardeck.DistributedSampler(SIZE, **rest), 3, epoch_size=79
+    ),
 }
 ALONE = {"num_replicas": 1, "rank": 0}
 

@@ -81,7 +81,9 @@ def phase_counts(weights, k, t):
     return [counts.get(source, 0) for source in range(len(weights))]
 
 
-def mixture(sizes, schedule, epoch_size, seed, epoch, position):
+def mixture_draw(schedule, seed, position):
+    """The source at an absolute position, and its draw number."""
+
     def draws(t):
         ends = [start for start, _ in schedule[1:]] + [t]
         phases = [
@@ -90,10 +92,23 @@ def mixture(sizes, schedule, epoch_size, seed, epoch, position):
         ]
         return [sum(column) for column in zip(*phases, strict=True)]
 
-    before, after = (draws(epoch * epoch_size + position + step) for step in (0, 1))
-    (source,) = (at for at in range(len(sizes)) if after[at] != before[at])
-    lap, row = divmod(before[source], sizes[source])
+    before, after = draws(position), draws(position + 1)
+    (source,) = (at for at in range(len(before)) if after[at] != before[at])
+    return source, before[source]
+
+
+def mixture(sizes, schedule, epoch_size, seed, epoch, position, own=()):
+    """`own` gives some sources' lap sizes, and their functions from (lap, position) to row."""
+    source, draw = mixture_draw(schedule, seed, epoch * epoch_size + position)
+    if source in own:
+        lap_size, row_at = own[source]
+        return sum(sizes[:source]) + row_at(*divmod(draw, lap_size))
+    lap, row = divmod(draw, sizes[source])
     return sum(sizes[:source]) + permute(sizes[source], key(3, seed, source, lap), row)
+
+
+def repeated(order, repeats, epoch_size=None):
+    return [index for index in order for _ in range(repeats)][:epoch_size]
 
 
 def alias_draws(weights, seed, epoch, positions):

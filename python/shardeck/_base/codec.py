@@ -9,6 +9,8 @@ from shardeck._base.checks import show
 
 VERSION = 1
 KEYS = ("version", "epoch", "position", "order")
+#: Room for ten million weights, but not for a state that takes minutes to parse.
+MAX_ORDER_LENGTH = 2**28
 
 
 class Bookmark(NamedTuple):
@@ -42,7 +44,7 @@ def write(place: Place, order_json: str) -> dict[str, Any]:
     return dict(zip(KEYS, (VERSION, place.epoch, place.position, order_json), strict=True))
 
 
-def read(state: object, max_order_length: int) -> tuple[Place, dict[str, Any]]:
+def read(state: object) -> tuple[Place, dict[str, Any]]:
     """A state's place and its order's description. Whether they fit an order is not checked."""
     if not isinstance(state, Mapping):
         raise TypeError(f"state must be a dict from state_dict(), got {show(state)}")
@@ -60,15 +62,15 @@ def read(state: object, max_order_length: int) -> tuple[Place, dict[str, Any]]:
             raise ValueError(f"state has the unknown key {show(key)}")
     epoch = checks.integer("state's epoch", state["epoch"])
     position = checks.integer("state's position", state["position"])
-    description = _read_order(state["order"], max_order_length)
+    description = _read_order(state["order"])
     return Place(epoch, position, bookmark=_pop_bookmark(description)), description
 
 
-def _read_order(text: object, max_length: int) -> dict[str, Any]:
+def _read_order(text: object) -> dict[str, Any]:
     if not isinstance(text, str):
         raise TypeError(f"state's order must be a JSON string, got {show(text)}")
-    if len(text) > max_length:
-        raise ValueError(f"state's order is too long: {len(text)} characters, over {max_length}")
+    if len(text) > MAX_ORDER_LENGTH:
+        raise ValueError(f"state's order is too long: {len(text)} characters, over 2**28")
     try:
         description = json.loads(text)
     except (ValueError, RecursionError) as error:

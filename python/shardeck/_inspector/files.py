@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from shardeck._base import codec
 from shardeck._inspector import pickles, sharded
-from shardeck._inspector.pickles import MAX_BYTES as MAX_BYTES
 
 States = dict[str, dict[str, Any]]
 

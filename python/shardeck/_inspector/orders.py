@@ -61,7 +61,7 @@ def batching_from(flags: Flags) -> tuple[Batching, Place | None]:
         batching = _from_flags(flags)
         flags.check_all_used(f"the other flags describe a {batching.describe()['kind']} order")
         return batching, None
-    place, saved = codec.read(files.read_state(path, flags.get("key")), files.MAX_BYTES)
+    place, saved = codec.read(files.read_state(path, flags.get("key")))
     try:
         kind = saved["kind"]
         cls = _BATCHINGS.get(kind, Fixed) if isinstance(kind, str) else Fixed

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,13 @@ from shardeck._base.codec import Place
 from shardeck._base.described import Described, Inputs, kinds_of
 
 
+class Sources(NamedTuple):
+    """The parts that an order draws on, as they lie in its dataset."""
+
+    sizes: list[int]
+    names: list[str] | None
+
+
 class Order(Described):
     """A family of orders of samples, one for each epoch."""
 
@@ -22,6 +29,8 @@ class Order(Described):
     covers_dataset = True
     #: Whether ranks must take turns within a step, instead of a run each.
     by_turns = False
+    #: Whether a load has cut the saved run into epochs of another size.
+    renumbered = False
     _latest: tuple[int, _core.Order] | None = None
 
     def __init__(self, size: int, dataset_size: int, seed: int) -> None:
@@ -52,6 +61,10 @@ class Order(Described):
         laps = self.at(epoch).laps(positions.view(np.uint64))
         return np.full(len(positions), epoch if self.shuffled else 0) if laps is None else laps
 
+    @property
+    def sources(self) -> Sources | None:
+        return None
+
     def source_of(self, index: int) -> tuple[str, int] | None:
         """In an order over several sources, the name of an index's source and its row there."""
         return None
@@ -64,7 +77,7 @@ class Order(Described):
         return checks.integer("epoch", epoch)
 
     def check_reach(self, epoch: int, stop: int) -> None:
-        """Raises if a pass may not go `stop` positions past an epoch's start. It may span epochs."""
+        """Raises if a pass may not go `stop` positions, even epochs, past an epoch's start."""
 
     def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple["Order", Place]:
         """The order and place with which to continue a saved run. `self` is left as it is."""
@@ -75,7 +88,7 @@ class Order(Described):
         return order, place._replace(finished=0 < place.position == self.size)
 
     def continuing(self, saved: dict[str, Any], epoch: int, position: int, remix: bool) -> "Order":
-        """The order that carries on the saved one from a position."""
+        """The order that carries on the saved one from a position, which may span epochs."""
         if remix:
             raise ValueError("remix=True is only for a MixtureSampler")
         self.check_same(saved)

@@ -17,6 +17,13 @@ class Part(NamedTuple):
     def __reduce__(self) -> tuple[Any, ...]:
         return Part, (self.name, mapped.by_reference(self.dataset), self.first, self.size)
 
+    def check_unchanged(self) -> None:
+        if (size := checks.size_of(self.name, self.dataset)) != self.size:
+            raise ValueError(
+                f"the length of {self.name} has changed from {self.size} to {size}: "
+                "build a new sampler"
+            )
+
 
 class Datasets(NamedTuple):
     #: All indices' dataset.
@@ -30,9 +37,9 @@ class Datasets(NamedTuple):
 
     def check_unchanged(self) -> None:
         """Raises if the data no longer has the size that the order was built for."""
-        for name, dataset, _, expected in (self.whole, *self.parts):
-            if (size := checks.size_of(name, dataset)) != expected:
-                raise ValueError(
-                    f"the length of {name} has changed from {expected} to {size}: "
-                    "build a new sampler"
-                )
+        self.whole.check_unchanged()
+
+    def check_parts_unchanged(self) -> None:
+        """The same for each source. That is too slow for every `len`, so a pass does it."""
+        for part in self.parts:
+            part.check_unchanged()

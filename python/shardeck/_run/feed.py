@@ -50,7 +50,6 @@ class Feed:
         return self.batching.write(place)
 
     def load(self, state: object, remix: bool) -> None:
-        # Room for a long history of remixes, but not for a state that takes minutes to parse.
-        place, saved = codec.read(state, 2**20 + 1024 * len(self.batching.json))
+        place, saved = codec.read(state)
         self._batching, place = self.batching.restore(saved, place, checks.flag("remix", remix))
         self.stream.load(self._batching.samples, place)

@@ -74,6 +74,7 @@ class Stream:
 
     def begin(self, plan: Pass, *, by_loader: bool, leads: bool) -> Progress:
         """Starts a pass. If a loader's `leads`, the sampler's cursor follows it."""
+        self.datasets.check_parts_unchanged()
         plan.check()
         cursor = self._cursors[by_loader]
         self._watchers[by_loader].before_pass(cursor, plan)

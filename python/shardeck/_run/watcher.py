@@ -23,6 +23,12 @@ class Watcher:
                 f"the epoch is empty: with drop_last=True, {plan.samples.size} samples do not "
                 f"fill one step on {layout.replicas} ranks"
             )
+        loaded = cursor.resuming
+        if plan.samples.renumbered and loaded and start.epoch > loaded.epoch + loaded.finished:
+            warn(
+                f"under this epoch_size the loaded state stands in epoch {loaded.epoch}, so epoch "
+                f"{start.epoch} skips data: start the epoch loop at the sampler's `epoch`"
+            )
         again = cursor.current is not None and start.epoch == cursor.start.epoch
         is_restart = again and not cursor.finished and cursor.requested is None
         earlier = self._restarts if cursor.era is self._era else 0

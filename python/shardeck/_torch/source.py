@@ -46,7 +46,7 @@ class Source(Hosted):
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Makes the next pass continue a saved one. State of another order is refused.
 
-        With `remix=True`, a mixture may have other weights, and more sources, than were saved.
+        With `remix=True`, a mixture may have other weights and sources than were saved.
         """
         self._reader.feed.load(state_dict, remix)
 

@@ -9,6 +9,7 @@ from shardeck._base.checks import show, warn
 from shardeck._run.host import reader_of
 from shardeck._torch.batch_samplers.base import BatchSource
 from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
+from shardeck._torch.loader.sources import check_sources
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
 from shardeck._torch.source import refuse_own_iteration
@@ -96,6 +97,7 @@ def _check_fits(sampler: Sampler, dataset: Any, sharding: Sharding) -> None:
     sharding.check_agrees_with(sampler)
     if not hasattr(dataset, "__getitem__") and not hasattr(dataset, "__getitems__"):
         raise TypeError(f"dataset must support indexing, got {show(dataset)}")
+    check_sources(reader_of(sampler).stream, dataset)
     if hasattr(dataset, "__len__"):
         covered, size = (
             reader_of(sampler).stream.order.dataset_size,

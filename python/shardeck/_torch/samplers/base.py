@@ -12,7 +12,7 @@ from shardeck._plans.fixed import FixedPass, Single
 from shardeck._plans.layout import tail_of
 from shardeck._run.datasets import Datasets, Part
 from shardeck._run.feed import Feed
-from shardeck._run.host import layout_of
+from shardeck._run.host import layout_of, reader_of
 from shardeck._run.reader import Reader
 from shardeck._run.stream import Stream
 from shardeck._torch.iterator import PassIterator
@@ -131,3 +131,17 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
 
     def _whole_pass(self) -> FixedPass:
         return cast(FixedPass, self._reader.whole_epoch(layout_of(self)))
+
+
+def stream_of(name: str, sampler: Any) -> Stream:
+    """The stream of a sampler whose order is to become part of another."""
+    if not isinstance(sampler, Sampler):
+        raise TypeError(
+            f"{name} must be a shardeck sampler, got {checks.show(sampler)}: its order could be "
+            "neither sharded nor resumed"
+        )
+    if type(sampler).__iter__ is not Sampler.__iter__:
+        raise TypeError(
+            f"{name}, a {type(sampler).__name__}, overrides __iter__, which would be ignored"
+        )
+    return reader_of(sampler).stream

@@ -1,18 +1,24 @@
 """The sampler for a weighted blend of datasets."""
 
+import bisect
 import itertools
-from collections.abc import Iterable, Mapping, Set
-from typing import Any, cast
+from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Any, NamedTuple, cast
 
+import numpy as np
+import torch.utils.data
 from torch.utils.data import ConcatDataset
 
 from shardeck._base import checks
-from shardeck._base.checks import show
+from shardeck._base.checks import MAX_SIZE, show
 from shardeck._base.tables import format_table
 from shardeck._orders import schedule
+from shardeck._orders.labels import label, labelled
 from shardeck._orders.mixture import Mixture, SourceUse
 from shardeck._run.datasets import Part
-from shardeck._torch.samplers.base import Sampler
+from shardeck._run.stream import Stream
+from shardeck._torch.concat import concat
+from shardeck._torch.samplers.base import Sampler, stream_of
 
 
 class MixtureSampler(Sampler):
@@ -20,10 +26,14 @@ class MixtureSampler(Sampler):
 
     Args:
         sources: A `ConcatDataset`, a sequence of datasets or sizes, or a dict of them by name.
-            Indices point into their concatenation.
+            Indices point into their concatenation. A source may also be a shardeck sampler, whose
+            epochs are then its laps.
         weights: One for each source, as a sequence or a dict by name; or a schedule, a list of
             `(position, weights)` from position 0, where position = epoch x `epoch_size` + offset.
-        epoch_size: Draws in an epoch, over all ranks together.
+        epoch_size: Draws in an epoch, over all ranks together. By default, a lap of each source
+            added up. It only cuts one endless stream, so it may change at a resume.
+        max_laps: How often a source may be read: one number, or one for each source. A pass that
+            would go further is refused before its first batch.
 
     The other arguments are `DistributedSampler`'s.
     """
@@ -32,8 +42,9 @@ class MixtureSampler(Sampler):
         self,
         sources: Any,
         weights: Any,
-        epoch_size: int,
+        epoch_size: int | None = None,
         *,
+        max_laps: Any = None,
         num_replicas: int | None = None,
         rank: int | None = None,
         seed: int = 0,
@@ -41,16 +52,13 @@ class MixtureSampler(Sampler):
         pad: bool = True,
         group: Any = None,
     ) -> None:
-        parts, sizes, names = _unpack(sources)
-        order = Mixture(sizes, names, weights, epoch_size, seed)
-        firsts = itertools.accumulate(sizes, initial=0)
-        datasets = [
-            Part(schedule.label(names, at), part, first, size)
-            for at, (part, first, size) in enumerate(zip(parts, firsts, sizes, strict=False))
-            if hasattr(part, "__len__")
-        ]
-        whole = sources if isinstance(sources, ConcatDataset) else None
-        super().__init__(order, num_replicas, rank, drop_last, pad, group, whole, datasets)
+        given = _unpack(sources)
+        orders = {place: stream.order for place, stream in given.streams.items()}
+        order = Mixture(
+            given.sizes, given.names, weights, epoch_size, seed, orders, max_laps, given.labels
+        )
+        whole = sources if isinstance(sources, ConcatDataset) and not orders else None
+        super().__init__(order, num_replicas, rank, drop_last, pad, group, whole, [*given.parts()])
 
     @property
     def _order(self) -> Mixture:
@@ -64,28 +72,115 @@ class MixtureSampler(Sampler):
 
         A temperature of 1 reads every source equally often, and higher ones favour small sources.
         """
-        _, sizes, names = _unpack(sources)
-        weights = schedule.from_sizes(sizes, temperature)
-        return weights if names is None else dict(zip(names, weights, strict=True))
+        given = _unpack(sources)
+        for place, stream in given.streams.items():
+            given.sizes[place] = stream.order.size
+        weights = schedule.from_sizes(given.sizes, temperature)
+        return weights if given.names is None else dict(zip(given.names, weights, strict=True))
+
+    def concat(self, source_key: str | None = None) -> ConcatDataset[Any]:
+        """The sources as the one dataset that this sampler's indices point into.
+
+        With a `source_key`, each item, which must be a dict, gets its source's number under it.
+        """
+        if source_key is not None and not isinstance(source_key, str):
+            raise TypeError(f"source_key must be a string or None, got {show(source_key)}")
+        sizes, names = self._order.sources
+        ends = list(itertools.accumulate(sizes))
+        pieces: list[list[Any]] = [[] for _ in sizes]
+        for part in self._stream.datasets.parts:
+            if part.size:
+                pieces[bisect.bisect_right(ends, part.first)].append(part.dataset)
+        self._stream.datasets.check_parts_unchanged()
+        for place, (own, size) in enumerate(zip(pieces, sizes, strict=True)):
+            if sum(map(len, own)) != size:
+                raise TypeError(
+                    f"{label(names, place)} has a size but no dataset: pass the dataset in its "
+                    "place, or set a sampler's `dataset` before it becomes a source"
+                )
+        datasets = [concat(own) if len(own) > 1 else own[0] if own else () for own in pieces]
+        return concat(datasets, source_key)
+
+    def source_of(self, index: int) -> tuple[str | int, int]:
+        """An index's source, by name or else by number, and its row there."""
+        order = self._order
+        name, row = order.source_of(checks.subscript("index", index, order.dataset_size))
+        return self._key(name), row
+
+    def consumed(self) -> dict[str | int, int]:
+        """Each source's draws over all ranks, by name or else by number, up to where state stands.
+
+        Sources that a remix has dropped come last.
+        """
+        place = self._reader.place()
+        if place.bookmark is not None:
+            raise ValueError(
+                f"consumed() needs a position in samples, but this one counts {place.unit}"
+            )
+        draws = self._order.draws_before(place.epoch * self._order.size + place.position)
+        return {self._key(name): count for name, count in draws.items()}
 
     def summary(self, epochs: int = 1) -> str:
         """A table of each source's size, weight, draws and laps over the first `epochs` epochs."""
         return format_table(SourceUse._fields, self._order.usage(epochs))
 
+    def _key(self, name: str) -> str | int:
+        return int(name) if self._order.names is None else name
 
-def _unpack(sources: Any) -> tuple[list[Any], list[int], list[str] | None]:
-    names = None
+
+class _Given(NamedTuple):
+    sources: list[Any]
+    sizes: list[int]
+    names: list[str] | None
+    #: A container's own labels, such as a Series has. They match weights, but state lacks them.
+    labels: list[Any] | None
+    #: Of the sources that are samplers, by place.
+    streams: dict[int, Stream]
+
+    def parts(self) -> Iterator[Part]:
+        """The datasets that are known, which do not overlap."""
+        firsts = itertools.accumulate(self.sizes, initial=0)
+        for place, (source, first) in enumerate(zip(self.sources, firsts, strict=False)):
+            if place in self.streams:
+                name, datasets = label(self.names, place), self.streams[place].datasets
+                if _is_dataset(datasets.whole.dataset):
+                    yield datasets.whole._replace(name=name, first=first)
+                    continue
+                for part in datasets.parts:
+                    yield part._replace(name=f"{part.name} of {name}", first=first + part.first)
+            elif _is_dataset(source):
+                yield Part(label(self.names, place), source, first, self.sizes[place])
+
+
+def _is_dataset(source: Any) -> bool:
+    return hasattr(source, "__len__") and getattr(source, "ndim", 1) != 0
+
+
+def _unpack(sources: Any) -> _Given:
+    names = labels = None
     if isinstance(sources, ConcatDataset):
         sources = sources.datasets
     elif isinstance(sources, Mapping):
         names, sources = list(sources), list(sources.values())
         for name in (name for name in names if not isinstance(name, str)):
             raise TypeError(f"a source's name must be a string, got {show(name)}")
+    elif (pairs := labelled(sources)) is not None:
+        labels, sources = [key for key, _ in pairs], [source for _, source in pairs]
+    elif isinstance(sources, np.ndarray) and sources.ndim == 1:
+        sources = sources.tolist()
     # A set is refused because its order, and so the indices, can differ between ranks.
     if not isinstance(sources, Iterable) or isinstance(sources, str | bytes | Set):
         raise TypeError(
             f"sources must be a ConcatDataset, a sequence or a dict, got {show(sources)}"
         )
-    parts = list(sources)
-    sizes = [checks.size_of(schedule.label(names, at), part) for at, part in enumerate(parts)]
-    return parts, sizes, names
+    listed = list(sources)
+    given = _Given(listed, list(listed), names, labels, {})
+    for place, source in enumerate(listed):
+        if type(source) is int and 0 <= source <= MAX_SIZE:
+            continue
+        if isinstance(source, torch.utils.data.Sampler | torch.utils.data.DataLoader):
+            stream = given.streams[place] = stream_of(label(names, place), source)
+            given.sizes[place] = stream.order.dataset_size
+        else:
+            given.sizes[place] = checks.size_of(label(names, place), source)
+    return given

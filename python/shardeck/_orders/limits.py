@@ -1,0 +1,42 @@
+"""How often a mixture may read each source."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from shardeck._base import checks
+from shardeck._base.checks import show
+from shardeck._orders import labels
+
+
+class Limit(NamedTuple):
+    place: int
+    laps: float
+    draws: int
+
+
+def parse_limits(max_laps: Any, sizes: Sequence[int], names: Sequence[Any] | None) -> list[Limit]:
+    """From one number or one for each source, where None is no limit."""
+    if max_laps is None:
+        return []
+    given = labels.match("max_laps", max_laps, names, len(sizes), default=None)
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if not isinstance(given, list | tuple):
+        given = [given] * len(sizes)
+    if len(given) != len(sizes):
+        raise ValueError(f"max_laps has {len(given)} entries, for {len(sizes)} sources")
+    limits = []
+    for place, (value, size) in enumerate(zip(given, sizes, strict=True)):
+        if value is None:
+            continue
+        name = f"max_laps of {labels.label(names, place)}"
+        if isinstance(value, bool | str) or not hasattr(value, "__float__"):
+            raise TypeError(f"{name} must be a number or None, got {show(value)}")
+        laps = float(checks.vector(name, [value], integers=False)[0])
+        if not laps >= 0:
+            raise ValueError(f"{name} must not be negative, got {show(value)}")
+        if laps < math.inf:
+            # Through its digits, so that 0.3 of 10 samples is 3.
+            limits.append(Limit(place, laps, int(Fraction(repr(laps)) * size)))
+    return limits

@@ -1,0 +1,46 @@
+"""The check that a loader's dataset lays a mixture's sources out as its sampler does."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils.data import ConcatDataset
+
+from shardeck._base.checks import show
+from shardeck._run.stream import Stream
+
+_ADVICE = "build the loader on the sampler's concat()"
+
+
+def check_sources(stream: Stream, dataset: Any) -> None:
+    """Raises if a `ConcatDataset` has the sources in another order. It may cut them otherwise."""
+    sources = stream.order.sources
+    if sources is None or not isinstance(dataset, ConcatDataset):
+        return
+    firsts: dict[int, set[int]] = {}
+    for part, first in _nested_parts(dataset, 0):
+        firsts.setdefault(id(part), set()).add(first)
+    for name, part, first, size in stream.datasets.parts:
+        found = firsts.get(id(part), ()) if size else ()
+        if found and first not in found:
+            raise ValueError(
+                f"{name} starts at index {first} in the sampler, but at {min(found)} in the "
+                f"ConcatDataset: {_ADVICE}"
+            )
+    expected = [size for size in sources.sizes if size]
+    leaves = (p for p, _ in _nested_parts(dataset, 0) if not isinstance(p, ConcatDataset))
+    for parts in (dataset.datasets, leaves):
+        sizes = [size for size in map(len, parts) if size]  # type: ignore[arg-type]
+        if sizes == expected:
+            return
+        if sorted(sizes) == sorted(expected):
+            raise ValueError(
+                f"the ConcatDataset's parts have the sizes {show(sizes)}, but the sampler's "
+                f"sources are in another order, {show(expected)}: {_ADVICE}"
+            )
+
+
+def _nested_parts(dataset: ConcatDataset[Any], start: int) -> Iterator[tuple[Any, int]]:
+    for part, offset in zip(dataset.datasets, [0, *dataset.cumulative_sizes], strict=False):
+        yield part, start + offset
+        if isinstance(part, ConcatDataset):
+            yield from _nested_parts(part, start + offset)
