@@ -18,6 +18,7 @@ from shardeck import (
     DataLoader,
     DistributedBatchSampler,
     DistributedSampler,
+    GroupedBatchSampler,
     MixtureSampler,
     TokenBatchSampler,
 )
@@ -173,18 +174,21 @@ def test_an_epoch_loop_that_kept_the_old_number_is_warned_of():
         list(sampler)
 
 
-def test_token_batches_follow_a_reordering_and_refuse_a_drop_in_mid_epoch():
+@pytest.mark.parametrize("batching", ["tokens", "groups", "source"])
+def test_packed_batches_follow_a_reordering_and_refuse_a_drop_in_mid_epoch(batching):
     def batches(names):
         sampler = MixtureSampler(dict.fromkeys(names, 10**5), [1] * len(names), 50_000)
-        return TokenBatchSampler(sampler, np.full(10**5 * len(names), 10), 1000)
+        values = np.repeat([{"a": 10, "b": 20}[name] for name in names], 10**5)
+        if batching == "tokens":
+            return TokenBatchSampler(sampler, values, 1000)
+        return GroupedBatchSampler(sampler, values if batching == "groups" else "source", 64)
 
     first, second = batches("ab"), batches("ba")
     list(islice(first, 200))
     second.load_state_dict(saved(first), remix=True)
-    assert [(index + 10**5) % (2 * 10**5) for index in flatten(second)] == flatten(
-        list(batches("ab"))[200:]
-    )
-    list(islice(first, 200))
+    second.load_state_dict(saved(first))
+    swapped = [(index + 10**5) % (2 * 10**5) for index in flatten(second)]
+    assert swapped == flatten(list(batches("ab"))[200:])
     with pytest.raises(ValueError, match=r"source 'b', which was dropped.*weight of 0"):
         batches("a").load_state_dict(saved(first), remix=True)
 

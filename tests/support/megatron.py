@@ -29,5 +29,7 @@ def gpt_datasets(prefix, seq_len, cache, *, eod=0, isolate=True, split="100,0,0"
         reset_attention_mask=False,
         create_attention_mask=False,
     )
-    builder = BlendedMegatronDatasetBuilder(gpt_dataset.GPTDataset, [None] * 3, lambda: True, config)
+    builder = BlendedMegatronDatasetBuilder(
+        gpt_dataset.GPTDataset, [None] * 3, lambda: True, config
+    )
     return builder.build()

@@ -65,6 +65,15 @@ class Order(Described):
     def sources(self) -> Sources | None:
         return None
 
+    @property
+    def is_remix(self) -> bool:
+        """Whether it carries on a run whose weights or sources may have been others."""
+        return False
+
+    def rearranges(self, saved: Any) -> bool:
+        """Whether a saved order's indices meant other samples, so that arrays will differ."""
+        return False
+
     def source_of(self, index: int) -> tuple[str, int] | None:
         """In an order over several sources, the name of an index's source and its row there."""
         return None

@@ -136,7 +136,7 @@ class Mixture(Order):
         saved_fresh, past, described = _read(saved)
         history = past
         if self._fresh != saved_fresh and (self._fresh != past or self.names != saved_fresh.names):
-            if not (remix or self._is_remix or self.history != self._fresh):
+            if not (remix or self.is_remix):
                 self._check_fields(saved, but=("remixed",), hint=_REMIX_HINT)
             history = past.remixed(self._fresh, cut)
             # Frameworks load without `remix`, so a state that this order has remixed loads again.
@@ -153,6 +153,14 @@ class Mixture(Order):
         }
         is_same = all(getattr(self, name) == value for name, value in changes.items())
         return self if is_same else self.replace(**changes)
+
+    @property
+    def is_remix(self) -> bool:
+        return self._is_remix or self.history != self._fresh
+
+    def rearranges(self, saved: Any) -> bool:
+        names = saved.get("names") if isinstance(saved, dict) else None
+        return isinstance(names, list) and names != (self.names or [])[: len(names)]
 
     def _check_fields(self, saved: dict[str, Any], but: Sequence[str], hint: str = "") -> None:
         optional = ("history", "orders")

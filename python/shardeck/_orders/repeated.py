@@ -51,6 +51,13 @@ class Repeated(Order):
     def sources(self) -> Sources | None:
         return self.samples.sources
 
+    @property
+    def is_remix(self) -> bool:
+        return self.samples.is_remix
+
+    def rearranges(self, saved: Any) -> bool:
+        return isinstance(saved, dict) and self.samples.rearranges(saved.get("samples"))
+
     def source_of(self, index: int) -> tuple[str, int] | None:
         return self.samples.source_of(index)
 

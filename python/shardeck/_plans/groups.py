@@ -97,7 +97,9 @@ class GroupedBatches(Windowed):
                 kept = {label: ours.get(label, size) for label, size in theirs.items()}
                 if max(kept.values(), default=0) == max(ours.values()):
                     own = own.replace(sizes=kept)
-        own.check_same(saved, but=("samples",))
+        moved = is_remixed and self.samples.rearranges(saved.get("samples"))
+        moved = moved and "source" not in (saved.get("groups"), self.labels.describe()["groups"])
+        own.check_same(saved, but=("samples", *(("groups", "groups_digest") if moved else ())))
 
     def agreed_on(self, *, thorough: bool) -> dict[str, object]:
         fields = super().agreed_on(thorough=thorough)

@@ -16,7 +16,6 @@ from shardeck import _core
 from shardeck._base import arrow, checks
 from shardeck._base.checks import Indices, show
 from shardeck._orders.base import Order
-from shardeck._orders.mixture import Mixture
 from shardeck._plans import per_sample
 
 Label = int | str
@@ -118,9 +117,9 @@ def labels_of(groups: Any, samples: Order) -> Labels:
         return labels
     if groups != "source":
         raise ValueError(f"groups must be each sample's label, or 'source', got {show(groups)}")
-    if not isinstance(samples, Mixture):
+    if samples.sources is None:
         raise ValueError("groups='source' needs a MixtureSampler: pass each sample's label instead")
-    return _Sources(samples.sizes, samples.names)
+    return _Sources(*samples.sources)
 
 
 def _read(groups: Any) -> _Column:

@@ -75,7 +75,8 @@ class TokenBatches(Windowed):
         lengths = self.lengths[:counted] if is_remixed and type(counted) is int else self.lengths
         # `too_long` may change, since it moves no batch of a run that has not raised.
         own = self.replace(lengths=lengths, too_long=theirs["too_long"])
-        own.check_same(saved, but=("samples",))
+        moved = is_remixed and self.samples.rearranges(saved.get("samples"))
+        own.check_same(saved, but=("samples", *(("lengths", "lengths_digest") if moved else ())))
 
     def agreed_on(self, *, thorough: bool) -> dict[str, object]:
         fields = super().agreed_on(thorough=thorough)

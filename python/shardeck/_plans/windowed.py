@@ -69,7 +69,7 @@ class Windowed(Batching, Packing):
 
     def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple[Batching, Place]:
         # A framework loads without `remix`, after the script has loaded with it.
-        self._check_same_packing(saved, remix or getattr(self.samples, "remixed", None) is not None)
+        self._check_same_packing(saved, remix or self.samples.is_remix)
         if not isinstance(saved["samples"], dict):
             raise ValueError(f"state's order is damaged: samples is {show(saved['samples'])}")
         size, bookmark = self.samples.size, place.bookmark or Bookmark(0, 0, 0, 0)
