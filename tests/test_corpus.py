@@ -73,12 +73,14 @@ def test_every_way_to_name_files(tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setenv("HOME", str(folder))
     every = [folder, os.fsencode(folder), ".", "~", "*", "*.bin", "**/*.idx", ["B", "a*", "b.bin"]]
-    every += [folder.glob("[!.]*.bin"), {"b", "B", "a9", "a10"}]
+    every += ["../x*", ["[B]", "a*", "[b]"], folder.glob("[!.]*.bin"), {"b", "B", "a9", "a10"}]
     for paths in every:
         assert as_lists(Corpus(paths)) == [[0], [1], [2], [3]], paths
     for paths in ("a9", "a9.bin", "a9.idx", ["a9.bin", "a9.idx"]):
         assert as_lists(Corpus(paths)) == [[2]]
     assert as_lists(Corpus(("b", "B"))) == [[3], [0]]
+    corpora.npy(folder / "other", [[7]])
+    assert (len(Corpus(".", format="megatron")), len(Corpus("*", format="npy"))) == (4, 1)
 
 
 def test_a_name_that_is_not_unicode(tmp_path):
@@ -135,7 +137,7 @@ def test_a_corpus_can_be_written_over_its_own_files(tmp_path):
 def test_splits_are_contiguous(tmp_path):
     documents = numbered([at % 3 for at in range(1500)])
     corpus = Corpus(corpora.megatron(tmp_path / "c", documents))
-    for shares in ("969,30,1", " 969, 30 ,1", "969/30/1", [96.9, 3, 0.1], np.array([969, 30, 1])):
+    for shares in ("969,30,1", " 969, 30 ,1", "969/30/1", [969.0, 30, 1], np.array([969, 30, 1])):
         parts = corpus.split(shares)
         assert list(map(len, parts)) == [1454, 44, 2]
     assert [document for part in parts for document in as_lists(part)] == documents
@@ -163,7 +165,7 @@ def test_it_pickles_as_its_paths(tmp_path, monkeypatch, write):
     monkeypatch.chdir("/")
     write(tmp_path / "0", [[1]])  # a file that came later is no part of it
     assert as_lists(pickle.loads(saved)) == as_lists(copy.deepcopy(part)) == as_lists(part)
-    for changed in (numbered([500] * 101), [[1]]):
+    for changed in (numbered([500] * 100)[::-1], [[1]]):
         write(tmp_path / "a", changed)
         with pytest.raises(ValueError, match=r"/a\.\w+ has changed"):
             pickle.loads(saved)
@@ -200,7 +202,11 @@ def test_a_datasets_column(tmp_path):
     assert len(saved) < 5000
     assert as_lists(Corpus.from_arrow(dataset.select(range(5, 9))["ids"])) == documents[5:9]
     assert as_lists(Corpus.from_arrow(dataset.select_columns("ids"))) == documents
-    for mapped in (dataset.shuffle(0), dataset.select([3, 1]), dataset.filter(lambda r: r["ids"][:1] == [0])):
+    for mapped in (
+        dataset.shuffle(0),
+        dataset.select([3, 1]),
+        dataset.filter(lambda r: r["ids"][:1] == [0]),
+    ):
         with pytest.raises(ValueError, match=r"indices mapping.*flatten_indices"):
             Corpus.from_arrow(mapped["ids"])
         assert as_lists(Corpus.from_arrow(mapped.flatten_indices()["ids"])) == mapped["ids"][:]

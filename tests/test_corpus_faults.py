@@ -222,7 +222,9 @@ def read_everything(corpus, rng):
                 index = rng.randrange(len(tape))
                 spans = tape.spans(index, 0)
                 tokens = np.concatenate([part[d][start:stop] for d, start, stop in spans])
-                assert tape.arrays([(index, 0)], "plain")["input_ids"].tolist() == [tokens[:9].tolist()]
+                assert tape.arrays([(index, 0)], "plain")["input_ids"].tolist() == [
+                    tokens[:9].tolist()
+                ]
                 assert any(index in run for run in tape.holding(spans[0][0], 0))
 
 

@@ -56,7 +56,10 @@ def test_the_tape_trains_as_well_as_a_full_shuffle_of_documents(tmp_path):
         model = Tiny()
         optimizer = torch.optim.Adam(model.parameters(), 0.03)
         loader = shardeck.DataLoader(
-            data, 8, sampler=shardeck.DistributedSampler(data, shuffle=shuffle, seed=seed), drop_last=True
+            data,
+            8,
+            sampler=shardeck.DistributedSampler(data, shuffle=shuffle, seed=seed),
+            drop_last=True,
         )
         for step, batch in enumerate(loader):
             optimizer.param_groups[0]["lr"] = 0.03 * (1 - step / len(loader))
@@ -67,7 +70,9 @@ def test_the_tape_trains_as_well_as_a_full_shuffle_of_documents(tmp_path):
 
     documents = by_topic(4800, 1)
     stored = written("sorted", documents)
-    held_out = default_collate(list(sequences(written("valid", by_topic(1200, 2), 0), shuffle=False)))
+    held_out = default_collate(
+        list(sequences(written("valid", by_topic(1200, 2), 0), shuffle=False))
+    )
     # Read in its own order too, where no shuffle of sequences can hide a poor tape.
     for shuffle in (True, False):
         ours, full, unmixed = (
@@ -78,7 +83,6 @@ def test_the_tape_trains_as_well_as_a_full_shuffle_of_documents(tmp_path):
                 lambda seed: sequences(stored, shuffle=False),
             )
         )
-        print(shuffle, ours, full, unmixed)
         assert abs(ours.mean() - full.mean()) < 0.005
         assert unmixed.mean() > full.mean() + 0.05
 
@@ -96,14 +100,18 @@ def test_transformers_shifts_once(tmp_path, family, isolate):
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     corpus = Corpus.write(tmp_path / "c", by_topic(48, 0), "uint8")
     plain, batch = (
-        default_collate(list(islice(Sequences(corpus, 32, isolate_documents=isolate, style=style), 4)))
+        default_collate(
+            list(islice(Sequences(corpus, 32, isolate_documents=isolate, style=style), 4))
+        )
         for style in ("plain", "transformers")
     )
     output = model(**batch)
     logits, targets = output.logits.transpose(1, 2), plain["targets"]
     torch.testing.assert_close(output.loss, cross_entropy(logits, targets))
     del batch["shift_labels"]  # as Trainer's remove_unused_columns does
-    torch.testing.assert_close(model(**batch).loss, cross_entropy(logits[..., :-1], targets[:, :-1]))
+    torch.testing.assert_close(
+        model(**batch).loss, cross_entropy(logits[..., :-1], targets[:, :-1])
+    )
 
     # Restarted positions keep attention inside a document.
     batch["input_ids"][:, 0] = (batch["input_ids"][:, 0] + 1) % VOCABULARY

@@ -1,7 +1,10 @@
 """The tape, against its plain-Python twin and against what it promises."""
 
+import hashlib
+import json
 from collections import Counter
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -136,3 +139,21 @@ def test_cuts_and_the_tail_move_even_in_one_document(tmp_path):
         for at in range(start, stop)
     }
     assert len(read) == 10_000
+
+
+GOLDEN = json.loads((Path(__file__).parent / "fixtures" / "golden_tape.json").read_text())
+
+
+@pytest.mark.parametrize("case", GOLDEN, ids=lambda case: case["name"])
+def test_golden_values(tmp_path, case):
+    """These never change: saved runs depend on the spans, and saved state on the description."""
+    lengths = [(7 * d * d + 3 * d + 20) % 23 for d in range(case["documents"])]
+    if case["indexed"]:
+        corpus = corpus_of(tmp_path, lengths)
+    else:
+        corpus = corpus_of(tmp_path, lengths, range(1, len(lengths)), [corpora.npy])
+    data = shardeck.Sequences(corpus, **case["options"])
+    lap = [data.spans(index, case["lap"]) for index in range(len(data))]
+    assert json.loads(json.dumps(lap[0][:3])) == case["first spans"]
+    assert hashlib.sha256(json.dumps(lap).encode()).hexdigest()[:16] == case["all spans"]
+    assert data._describe() == case["description"]

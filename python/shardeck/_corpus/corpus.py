@@ -44,7 +44,7 @@ class Corpus:
     @classmethod
     def _holding(cls, contents: Contents) -> "Corpus":
         corpus = cls.__new__(cls)
-        vars(corpus).update(_contents=contents)
+        corpus._contents = contents
         return corpus
 
     @classmethod

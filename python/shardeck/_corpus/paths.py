@@ -18,6 +18,7 @@ _SUFFIXES = {
     ".ds.metadata": ".ds",
     ".npy": ".npy",
 }
+_SUFFIX_OF_FORMAT = {"megatron": ".bin", "datatrove": ".ds", "llm.c": ".bin", "npy": ".npy"}
 _FORMAT_OF_INDEX = {".idx": "megatron", ".ds.index": "datatrove"}
 
 
@@ -54,20 +55,21 @@ def _expand(pattern: str, format: str | None) -> list[str]:
     # Megatron keeps its cache in a folder named as the prefix, so a prefix comes before a folder.
     if not os.path.isfile(path) and os.path.exists(f"{path}.idx"):
         return [f"{path}.idx"]
+    wanted = [_SUFFIX_OF_FORMAT[format]] if format in _SUFFIX_OF_FORMAT else [".bin", ".ds", ".npy"]
     if os.path.isdir(path):
-        names = (name for name in os.listdir(path) if _suffix(name) and not name.startswith("."))
-        found = [os.path.join(path, name) for name in names]
-        cause = "this folder has no .bin, .ds or .npy file; for its subfolders, use a glob with **"
+        files = [os.path.join(path, name) for name in os.listdir(path) if not name.startswith(".")]
+        found = [file for file in files if _SUFFIXES.get(_suffix(file)) in wanted]
+        cause = f"this folder has no {' or '.join(wanted)} file; for subfolders, use a glob with **"
     elif os.path.lexists(path):
         return [path]
     elif os.path.exists(f"{path}.bin"):
         return [f"{path}.idx"]  # a prefix, whose index will be reported missing
     elif glob.escape(path) != path:
-        matches = [match for match in glob.glob(path, recursive=True) if not os.path.isdir(match)]
-        found = [match for match in matches if format == "flat" or _suffix(match)]
+        files = _matches(path) or _matches(f"{path}.idx") or _matches(os.path.join(path, "*"))
+        found = [f for f in files if format == "flat" or _SUFFIXES.get(_suffix(f)) in wanted]
         cause = "this glob matches no file"
-        if matches:
-            cause += ' that ends in .bin, .ds or .npy; for bare tokens, pass format="flat"'
+        if files:
+            cause += f' that ends in {" or ".join(wanted)}; for bare tokens, pass format="flat"'
     else:
         found, cause = [], "no such file, folder or Megatron prefix"
         if "://" in path:
@@ -75,6 +77,10 @@ def _expand(pattern: str, format: str | None) -> list[str]:
     if not found:
         raise FileNotFoundError(errno.ENOENT, cause, pattern)
     return sorted(found, key=os.fsencode)
+
+
+def _matches(pattern: str) -> list[str]:
+    return [match for match in glob.glob(pattern, recursive=True) if not os.path.isdir(match)]
 
 
 def _suffix(path: str) -> str:

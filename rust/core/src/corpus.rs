@@ -8,7 +8,10 @@ mod integers;
 mod part;
 mod row;
 mod sequences;
+mod shelf;
 mod tape;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,55 +23,12 @@ pub use row::{Labels, Marks, Row};
 pub use sequences::Sequences;
 pub use tape::Span;
 
+use self::shelf::Shelf;
 use crate::error::{check_bound, check_range};
 use crate::{Error, Result, digest};
 
 /// Opening checks whole indexes up to this many entries in all, which takes about a millisecond.
 const CHECKED_ON_OPENING: u64 = 1 << 17;
-
-/// Parts end to end.
-struct Shelf {
-    parts: Vec<Part>,
-    /// The documents and the tokens before each part, and then in all.
-    before: Vec<(u64, u64)>,
-    /// The part that holds document `i << bucket_bits`, so that many parts cost no long search.
-    buckets: Vec<usize>,
-    bucket_bits: u32,
-}
-
-impl Shelf {
-    fn new(parts: Vec<Part>) -> Result<Self> {
-        let (mut before, mut budget) = (vec![(0, 0)], CHECKED_ON_OPENING);
-        let (mut documents, mut tokens) = (0, 0);
-        for part in &parts {
-            part.check_shape()?;
-            if let Some(left) = budget.checked_sub(part.documents().max(part.pieces)) {
-                budget = left;
-                (0..part.documents()).try_for_each(|document| part.check(document))?;
-            }
-            (documents, tokens) = (documents + part.documents(), tokens + part.tokens.len());
-            before.push((documents, tokens));
-        }
-        let bucket_bits = (documents / (parts.len() as u64).max(1)).max(1).ilog2();
-        let buckets = (0..=(documents >> bucket_bits) + 1)
-            .map(|bucket| before.partition_point(|&(first, _)| first <= bucket << bucket_bits) - 1)
-            .collect();
-        Ok(Self { parts, before, buckets, bucket_bits })
-    }
-
-    /// The part that holds a document, and the document's number there.
-    #[inline(always)]
-    fn find(&self, document: u64) -> (usize, u64) {
-        if self.parts.len() == 1 {
-            return (0, document);
-        }
-        let bucket = (document >> self.bucket_bits) as usize;
-        let (first, last) = (self.buckets[bucket], self.buckets[bucket + 1]);
-        let later = &self.before[first + 1..last + 1];
-        let part = first + later.partition_point(|&(start, _)| start <= document);
-        (part, document - self.before[part].0)
-    }
-}
 
 /// A run of documents. Clones and slices share their parts.
 #[derive(Clone)]
@@ -82,9 +42,12 @@ pub struct Corpus {
 
 impl Corpus {
     pub fn new(parts: Vec<Part>, indexed: bool) -> Result<Self> {
-        let shelf = Arc::new(Shelf::new(parts)?);
+        Ok(Self::whole(Shelf::new(parts, CHECKED_ON_OPENING)?, indexed))
+    }
+
+    fn whole(shelf: Shelf, indexed: bool) -> Self {
         let (documents, tokens) = shelf.before[shelf.parts.len()];
-        Ok(Self { shelf, documents: 0..documents, tokens: 0..tokens, indexed })
+        Self { shelf: Arc::new(shelf), documents: 0..documents, tokens: 0..tokens, indexed }
     }
 
     pub fn documents(&self) -> u64 {
