@@ -57,7 +57,7 @@ def _chunked(column: Any) -> Any:
 
 
 def _table_of(dataset: Any) -> Any:
-    if dataset._indices is not None:
+    if dataset._indices is not None:  # noqa: SLF001 (nothing public shows the mapping)
         raise ValueError(
             "this Dataset has an indices mapping, from shuffle, select or filter, which its stored "
             "column ignores: call its flatten_indices() first"

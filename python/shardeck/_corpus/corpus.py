@@ -39,18 +39,15 @@ class Corpus:
         eos: int | None = None,
         bos: int | None = None,
     ) -> None:
-        self._contents = Contents(Files(paths, format, dtype), eos, bos)
-
-    @classmethod
-    def _holding(cls, contents: Contents) -> "Corpus":
-        corpus = cls.__new__(cls)
-        corpus._contents = contents
-        return corpus
+        given: object = paths
+        if not isinstance(given, Contents):  # which `from_arrow` and `split` pass
+            given = Contents(Files(paths, format, dtype), eos, bos)
+        self._contents: Contents = given
 
     @classmethod
     def from_arrow(cls, column: Any) -> "Corpus":
         """The rows of an Arrow list column or of a `datasets.Dataset`'s column, without a copy."""
-        return cls._holding(Contents(ArrowColumn(column)))
+        return _holding(Contents(ArrowColumn(column)))
 
     @classmethod
     def write(cls, prefix: _Path, documents: Iterable[Any], dtype: Any) -> "Corpus":
@@ -83,7 +80,7 @@ class Corpus:
         fractions = _shares(shares)
         cuts = [round(end * self._contents.units) for end in np.cumsum(fractions / fractions.sum())]
         cuts = [0, *(min(cut, self._contents.units) for cut in cuts[:-1]), self._contents.units]
-        return [self._holding(self._contents.slice(start, stop)) for start, stop in pairwise(cuts)]
+        return [_holding(self._contents.slice(start, stop)) for start, stop in pairwise(cuts)]
 
     def __len__(self) -> int:
         return self._contents.core.documents
@@ -98,10 +95,14 @@ class Corpus:
         return f"<Corpus of {len(self):,} documents, {self.num_tokens:,} tokens: {self._contents}>"
 
 
+def _holding(contents: Any) -> Corpus:
+    return Corpus(contents)
+
+
 def contents_of(corpus: Any) -> Contents:
     if not isinstance(corpus, Corpus):
         raise TypeError(f"corpus must be a shardeck.Corpus, got {checks.show(corpus)}")
-    return corpus._contents
+    return corpus._contents  # noqa: SLF001 (the one door to its internals)
 
 
 def _shares(shares: Any) -> NDArray[np.float64]:
