@@ -4,6 +4,7 @@
 //! lists its light draws, at one hash each. Scattered positions cost two hashes each at every node,
 //! but whole arrays descend together, so that each split vectorises and nothing mispredicts.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::split::{BLOCK, LIGHT, ListKernel, MAX_LISTED, RouteKernel};
@@ -13,6 +14,8 @@ use crate::{Backend, Result};
 
 /// The mean length below which runs are slower than their positions one by one.
 const SHORT_RUN: usize = 48;
+/// So many positions are not worth sorting.
+const FEW: usize = 4;
 
 /// Replaces positions by what `read` makes of each source's draw numbers.
 pub(super) fn route(
@@ -109,6 +112,9 @@ impl<Read: FnMut(usize, &mut [u64]) -> Result<()>> Router<'_, Read> {
             positions.iter().zip(slots).for_each(|(&value, slot)| self.out[*slot as usize] = value);
             return Ok(());
         };
+        if positions.len() <= FEW {
+            return self.descend_few(id, positions, slots);
+        }
         Backend::active().run(RouteKernel(node.split, positions));
         self.spare.resize(self.spare.len().max(positions.len()), 0);
         let heavies = heavy_first(positions, slots, &mut self.spare, &mut self.spare_slots);
@@ -116,6 +122,22 @@ impl<Read: FnMut(usize, &mut [u64]) -> Result<()>> Router<'_, Read> {
         let (heavy_slots, light_slots) = slots.split_at_mut(heavies);
         self.descend(node.heavy, heavy, heavy_slots)?;
         self.descend(node.light, light, light_slots)
+    }
+
+    /// Each position goes its own way, in step with the others so that their waits overlap.
+    fn descend_few(&mut self, id: usize, positions: &mut [u64], slots: &mut [u16]) -> Result<()> {
+        let (mut ids, mut is_done) = ([id; FEW], false);
+        while !std::mem::replace(&mut is_done, true) {
+            for (id, position) in ids.iter_mut().zip(&mut *positions) {
+                if let Some(node) = self.tree.node(*id) {
+                    let routed = node.split.route(*position);
+                    *id = select_unpredictable(routed >= LIGHT, node.light, node.heavy);
+                    (*position, is_done) = (routed & !LIGHT, false);
+                }
+            }
+        }
+        let mut each = ids.into_iter().zip(positions.chunks_mut(1)).zip(slots.chunks_mut(1));
+        each.try_for_each(|((source, draw), slot)| self.descend(source, draw, slot))
     }
 }
 
