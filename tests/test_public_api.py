@@ -20,6 +20,8 @@ ADDED = """
 shardeck.Corpus shardeck.Sequences
 shardeck.GroupedBatchSampler
 shardeck.RepeatedSampler
+shardeck.BatchSchedule
+shardeck.ScheduledBatchSampler
 """.split()  # noqa: SIM905
 
 either_part = pytest.mark.parametrize(

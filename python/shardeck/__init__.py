@@ -8,8 +8,10 @@ from shardeck._core import __version__, backend
 if _typing.TYPE_CHECKING:
     from shardeck._corpus.corpus import Corpus
     from shardeck._orders.permutation import Permutation
+    from shardeck._plans.batch_schedule import BatchSchedule
     from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
     from shardeck._torch.batch_samplers.groups import GroupedBatchSampler
+    from shardeck._torch.batch_samplers.scheduled import ScheduledBatchSampler
     from shardeck._torch.batch_samplers.tokens import TokenBatchSampler
     from shardeck._torch.collectives.gather import gather
     from shardeck._torch.collectives.verify import verify
@@ -22,6 +24,7 @@ if _typing.TYPE_CHECKING:
     from shardeck._torch.sequences import Sequences
 
 __all__ = [
+    "BatchSchedule",
     "BlockShuffleSampler",
     "Corpus",
     "DataLoader",
@@ -31,6 +34,7 @@ __all__ = [
     "MixtureSampler",
     "Permutation",
     "RepeatedSampler",
+    "ScheduledBatchSampler",
     "Sequences",
     "TokenBatchSampler",
     "WeightedSampler",
@@ -42,6 +46,7 @@ __all__ = [
 
 # Names load on first use, because importing torch takes seconds.
 _HOMES = {
+    "BatchSchedule": "_plans.batch_schedule",
     "BlockShuffleSampler": "_torch.samplers.blocks",
     "Corpus": "_corpus.corpus",
     "DataLoader": "_torch.loader.loader",
@@ -51,6 +56,7 @@ _HOMES = {
     "MixtureSampler": "_torch.samplers.mixture",
     "Permutation": "_orders.permutation",
     "RepeatedSampler": "_torch.samplers.repeated",
+    "ScheduledBatchSampler": "_torch.batch_samplers.scheduled",
     "Sequences": "_torch.sequences",
     "TokenBatchSampler": "_torch.batch_samplers.tokens",
     "WeightedSampler": "_torch.samplers.weighted",

@@ -37,9 +37,11 @@ def to_json(description: object) -> str:
     return json.dumps(description, separators=(",", ":"))
 
 
-def write(place: Place, order_json: str) -> dict[str, Any]:
+def write(place: Place, order_json: str, data_json: str | None = None) -> dict[str, Any]:
+    # Spliced, since a large mixture's description is too slow to encode at every step.
+    if data_json is not None:
+        order_json = f'{order_json[:-1]},"data":{data_json}}}'
     if place.bookmark is not None:
-        # Spliced, since a large mixture's description is too slow to encode at every step.
         order_json = f'{order_json[:-1]},"bookmark":{to_json(place.bookmark)}}}'
     return dict(zip(KEYS, (VERSION, place.epoch, place.position, order_json), strict=True))
 
@@ -87,3 +89,14 @@ def _pop_bookmark(description: dict[str, Any]) -> Bookmark | None:
     if not isinstance(fields, list) or len(fields) != len(Bookmark._fields):
         raise ValueError(f"state's bookmark must be four integers, got {show(fields)}")
     return Bookmark(*(checks.integer("state's bookmark", field) for field in fields))
+
+
+def pop_data(description: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    """Takes the datasets' fingerprints out of a description. They are no part of the order."""
+    data = description.pop("data", {})
+    if not isinstance(data, dict) or not all(
+        isinstance(source, list) and all(isinstance(part, dict) for part in source)
+        for source in data.values()
+    ):
+        raise ValueError(f"state's order is damaged: data is {show(data)}")
+    return data

@@ -37,3 +37,7 @@ class LapReader(ABC):
     @abstractmethod
     def _describe(self) -> dict[str, Any]:
         """Everything that decides the items, as flat JSON data. It is part of the state format."""
+
+
+def description_of(reader: LapReader) -> dict[str, Any]:
+    return reader._describe()  # noqa: SLF001 (a public method would be permanent)

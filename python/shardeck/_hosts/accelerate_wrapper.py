@@ -183,7 +183,7 @@ class Wrapper:
 
     def _runs(self, progress: Progress) -> Iterator[Iterable[Any]]:
         plan = progress.plan
-        for step, batch in enumerate(plan.batches()):
+        for step, batch in enumerate(self._reader.batches(plan)):
             progress.steps += 1
             batches = self._step(plan, step, batch)
             yield chain.from_iterable(batches) if self._gives_samples else batches

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardeck._hosts import accelerate, lightning
+from shardeck._hosts import accelerate, lightning, nodes
 from shardeck._hosts.stack import callers
 from shardeck._run.host import Host, Hosted
 
@@ -15,6 +15,8 @@ _HOSTS: dict[str, Host] = {
 
 def find_host() -> Host:
     """The innermost framework on the call stack."""
+    if nodes.is_restoring_a_sampler():
+        return nodes.SamplerWrapper()
     for frame in callers(*_HOSTS):
         return _HOSTS[frame.f_globals["__name__"].partition(".")[0]]
     return _NO_HOST

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from shardeck._base.checks import warn
 from shardeck._hosts.stack import NEAR, callers
 from shardeck._run.host import Hosted, layout_of, reader_of
-from shardeck._run.reader import LoaderReader
+from shardeck._run.reader import LoaderReader, Reader
 
 TRAINER_LOOPS = ("lightning.pytorch.loops", "pytorch_lightning.loops")
 _ADD_CALLBACK = "Add shardeck.integrations.lightning.ElasticResume() to the Trainer's callbacks"
@@ -52,7 +52,7 @@ def _readers(loop: Any) -> list[object]:
     return [isinstance(loader, Hosted) and reader_of(loader) for loader in _stateful_loaders(loop)]
 
 
-def _loop_calling(reader: LoaderReader, method: str) -> Any:
+def _loop_calling(reader: Reader, method: str) -> Any:
     """The fit loop, if this method of it is what calls its training loader."""
     for frame in callers(*_FIT_LOOPS, depth=NEAR):
         if frame.f_code.co_name == method and reader in _readers(frame.f_locals["self"]):
@@ -78,7 +78,7 @@ def is_saving_mid_batch(reader: LoaderReader) -> bool:
 
 
 @contextmanager
-def loading(reader: LoaderReader) -> Iterator[None]:
+def loading(reader: Reader) -> Iterator[None]:
     """Around a load. If the checkpoint's epoch is over, the next may well be of other data."""
     loop = _loop_calling(reader, "_load_combined_loader_states")
     if loop is not None:

@@ -56,7 +56,7 @@ class Lightning(Host):
     def untrained_steps(self, reader: LoaderReader) -> int:
         return int(fit_loop.is_saving_mid_batch(reader))
 
-    def loading(self, reader: LoaderReader) -> AbstractContextManager[None]:
+    def loading(self, reader: Reader) -> AbstractContextManager[None]:
         return fit_loop.loading(reader)
 
 

@@ -62,6 +62,7 @@ def batching_from(flags: Flags) -> tuple[Batching, Place | None]:
         flags.check_all_used(f"the other flags describe a {batching.describe()['kind']} order")
         return batching, None
     place, saved = codec.read(files.read_state(path, flags.get("key")))
+    codec.pop_data(saved)
     try:
         kind = saved["kind"]
         cls = _BATCHINGS.get(kind, Fixed) if isinstance(kind, str) else Fixed

@@ -86,7 +86,7 @@ class Order(Described):
         return checks.integer("epoch", epoch)
 
     def check_reach(self, epoch: int, stop: int) -> None:
-        """Raises if a pass may not go `stop` positions, even epochs, past an epoch's start."""
+        """Raises if a pass, which may span epochs, may not go `stop` past an epoch's start."""
 
     def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple["Order", Place]:
         """The order and place with which to continue a saved run. `self` is left as it is."""

@@ -11,8 +11,8 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import codec
-from shardeck._base.checks import MAX_SIZE, Indices
+from shardeck._base import checks, codec
+from shardeck._base.checks import MAX_SIZE, Indices, show
 from shardeck._base.codec import Place
 from shardeck._base.described import Described, Inputs
 from shardeck._base.topology import Shard
@@ -41,6 +41,14 @@ class Origin(NamedTuple):
     positions: Indices
 
 
+class Update(NamedTuple):
+    """A step's place in an optimizer update."""
+
+    number: int
+    part: int
+    parts: int
+
+
 class Batching(Described):
     """A way to cut an order into batches. Hosts ask it, and never its type, what it can do."""
 
@@ -50,6 +58,8 @@ class Batching(Described):
     unit: ClassVar[str] = "samples"
     #: Whether its passes yield batches, and not single samples.
     yields_batches: ClassVar[bool] = True
+    #: Whether one pass is a whole run, whose steps make up optimizer updates.
+    counts_updates: ClassVar[bool] = False
     #: One rank's rows in every step but the last, if a host may rely on that.
     batch_size: int | None = None
     #: Whether it drops an incomplete last step, whatever its sampler does.
@@ -91,9 +101,22 @@ class Batching(Described):
     @abstractmethod
     def _plan(self, layout: Layout, start: Place) -> "Pass": ...
 
-    def write(self, place: Place) -> dict[str, Any]:
+    def start_for(self, place: Place, requested: int | None) -> Place:
+        """Where a pass starts that a cursor puts at `place`, with some epoch requested or none."""
+        return place
+
+    def standing_at(self, place: Place) -> "Batching":
+        """The batching once the run is at a place, for one whose description holds its past."""
+        return self
+
+    def skipping(self, updates: Any) -> "Batching":
+        raise TypeError(
+            f"skip({show(updates)}) counts optimizer updates, so it needs a ScheduledBatchSampler"
+        )
+
+    def write(self, place: Place, data_json: str | None) -> dict[str, Any]:
         self._check_unit(place)
-        return codec.write(place, self.json)
+        return codec.write(place, self.json, data_json)
 
     @abstractmethod
     def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple["Batching", Place]:
@@ -161,6 +184,14 @@ class Pass(ABC):
     def origins(self, step: int) -> list[Origin]:
         """Where a batch's rows stand in the order, in the rows' sequence."""
 
+    def flat_origins(self, step: int, steps: int) -> list[Origin]:
+        """The origins of some steps' rows, end to end."""
+        return [origin for at in range(step, step + steps) for origin in self.origins(at)]
+
+    def update_of(self, step: int) -> Update:
+        """For a batching that counts updates."""
+        raise NotImplementedError
+
     @abstractmethod
     def real_rows(self, step: int) -> int:
         """How many rows of a batch are not padding. They come first."""
@@ -193,6 +224,14 @@ class Pass(ABC):
     @abstractmethod
     def summary(self) -> dict[str, int]:
         """The facts about a whole epoch's batches that the inspector prints."""
+
+
+def whole_batches(consumed_samples: Any, batch_size: int, handed_out: int, slots: int) -> int:
+    """The batches of one size that hold some of a rank's `slots` samples. The last may be short."""
+    consumed = checks.integer("consumed_samples", consumed_samples, 0, min(handed_out, slots))
+    if consumed % batch_size and consumed != slots:
+        raise ValueError(f"consumed_samples must be whole batches of {batch_size}, got {consumed}")
+    return -(-consumed // batch_size)
 
 
 def chunk_len(slot: int, batch_size: int) -> int:

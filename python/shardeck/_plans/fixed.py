@@ -10,7 +10,7 @@ from shardeck._base.codec import Place
 from shardeck._base.described import Inputs
 from shardeck._base.topology import Shard
 from shardeck._orders.base import Order, order_from
-from shardeck._plans.base import Batching, Origin, Pass, Rows, chunk_len
+from shardeck._plans.base import Batching, Origin, Pass, Rows, chunk_len, whole_batches
 from shardeck._plans.layout import Layout, tail_of
 
 _RUN = 2**15
@@ -113,8 +113,11 @@ class FixedPass(Pass):
         return list(rows[: len(rows) - len(rows) % size].reshape(-1, size))
 
     def origins(self, step: int) -> list[Origin]:
+        return self.flat_origins(step, 1)
+
+    def flat_origins(self, step: int, steps: int) -> list[Origin]:
         size = self.layout.batch_size
-        return [Origin(self.start.epoch, self._positions(step * size, size))]
+        return [Origin(self.start.epoch, self._positions(step * size, steps * size))]
 
     def real_rows(self, step: int) -> int:
         return self.deal.real_rows(step)
@@ -133,11 +136,7 @@ class FixedPass(Pass):
 
     def steps_for(self, consumed_samples: Any, handed_out: int) -> int:
         size = self.layout.batch_size
-        most = min(handed_out * size, self.deal.slots)
-        consumed = checks.integer("consumed_samples", consumed_samples, 0, most)
-        if consumed % size and consumed != self.deal.slots:
-            raise ValueError(f"consumed_samples must be whole batches of {size}, got {consumed}")
-        return -(-consumed // size)
+        return whole_batches(consumed_samples, size, handed_out * size, self.deal.slots)
 
     def locate(self, index: int) -> list[tuple[int, int]]:
         positions = self.samples.at(self.start.epoch).positions_of(index).tolist()

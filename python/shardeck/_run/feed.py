@@ -41,15 +41,20 @@ class Feed:
         self._batching = self.batching  # so that its caches last
         return self._batching.plan(layout, start)
 
+    def stand_at(self, place: Place) -> None:
+        self._batching = self.batching.standing_at(place)
+
     def remember(self, progress: Progress) -> None:
         self.recent = [*worth_keeping(self.recent), progress]
         if self.root is not None:
             self.root.remember(progress)
 
     def write(self, place: Place) -> dict[str, Any]:
-        return self.batching.write(place)
+        return self.batching.write(place, self.stream.fingerprints.json)
 
     def load(self, state: object, remix: bool) -> None:
         place, saved = codec.read(state)
+        fingerprints = self.stream.fingerprints.expecting(codec.pop_data(saved))
         self._batching, place = self.batching.restore(saved, place, checks.flag("remix", remix))
+        self.stream.fingerprints = fingerprints
         self.stream.load(self._batching.samples, place)

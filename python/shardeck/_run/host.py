@@ -23,6 +23,10 @@ class Host:
     def length(self, reader: Reader) -> int:
         return reader.whole_epoch(self.layout(reader)).steps
 
+    def loading(self, reader: Reader) -> AbstractContextManager[None]:
+        """Entered around a load."""
+        return nullcontext()
+
     # With a sampler or batch sampler
 
     def set_epoch(self, reader: Reader, epoch: int) -> None:
@@ -53,10 +57,6 @@ class Host:
     def untrained_steps(self, reader: LoaderReader) -> int:
         """How many batches that the loop has received a state saved now must leave out."""
         return 0
-
-    def loading(self, reader: LoaderReader) -> AbstractContextManager[None]:
-        """Entered around a load."""
-        return nullcontext()
 
 
 class Hosted:

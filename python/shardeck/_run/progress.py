@@ -73,6 +73,10 @@ class Progress:
         return self.exhausted or not self.plan.has_step(self.taken)
 
     @property
+    def is_under_way(self) -> bool:
+        return self.is_open and not self.finished
+
+    @property
     def place(self) -> Place:
         # With pad=False, a rank can run out a step before the others.
         return self.plan.place_after(MAX_SIZE if self.exhausted else self.taken)

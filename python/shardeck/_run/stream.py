@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+from shardeck._base.checks import warn
 from shardeck._base.codec import Place
 from shardeck._base.topology import Topology
 from shardeck._orders.base import Order
@@ -10,6 +11,7 @@ from shardeck._plans.base import Pass
 from shardeck._run.cursor import Cursor
 from shardeck._run.datasets import Datasets
 from shardeck._run.epochs import Automatic, Counted, Manual, Request
+from shardeck._run.fingerprints import Fingerprints
 from shardeck._run.progress import Progress
 from shardeck._run.watcher import Watcher
 
@@ -27,6 +29,11 @@ class Stream:
     ) -> None:
         self.order, self.topology, self.datasets = order, topology, datasets
         self.drop_last, self.pad = drop_last, pad
+        self.fingerprints = Fingerprints()
+        for part in datasets.parts or [datasets.whole]:
+            self.fingerprints = self.fingerprints.adding(order, part.dataset, part.first)
+        #: Counts loads and seeks, so that a running loop can tell that it must follow one.
+        self.jumps = 0
         self._cursors = (Cursor(Manual()), Cursor(Automatic()))
         self._watchers = (Watcher(), Watcher())
 
@@ -55,11 +62,12 @@ class Stream:
             cursor.policy = Counted(owner, count)
 
     def load(self, order: Order, place: Place) -> None:
-        self.order = order
+        self.order, self.jumps = order, self.jumps + 1
         for cursor in self._cursors:
             cursor.load(place)
 
     def seek(self, place: Place) -> None:
+        self.jumps += 1
         for cursor in self._cursors:
             cursor.seek(place)
 
@@ -68,6 +76,11 @@ class Stream:
             return
         if position := self.cursor().upcoming().position:
             raise ValueError(f"cannot set {changes}: position {position} belongs to the old order")
+        if any(cursor.current and cursor.current.is_under_way for cursor in self._cursors):
+            warn(
+                f"setting {changes} in mid-pass: that pass goes on in the old order, and saved "
+                "state no longer follows it"
+            )
         for cursor in self._cursors:
             cursor.forget_order()
         self.order = self.order.replace(**changes)

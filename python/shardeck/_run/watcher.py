@@ -29,12 +29,40 @@ class Watcher:
                 f"under this epoch_size the loaded state stands in epoch {loaded.epoch}, so epoch "
                 f"{start.epoch} skips data: start the epoch loop at the sampler's `epoch`"
             )
+        self._warn_of_peek_at_the_end(cursor, plan)
         again = cursor.current is not None and start.epoch == cursor.start.epoch
         is_restart = again and not cursor.finished and cursor.requested is None
         earlier = self._restarts if cursor.era is self._era else 0
         self._era, self._restarts = cursor.era, earlier + 1 if is_restart else 0
-        if again and plan.samples.shuffled:
+        if again and plan.batching.counts_updates:
+            self._warn_of_rerun(cursor, plan)
+        elif again and plan.samples.shuffled:
             self._warn_of_repeat(cursor, plan)
+
+    def _warn_of_peek_at_the_end(self, cursor: Cursor, plan: Pass) -> None:
+        last = cursor.current
+        if last is None or last.exhausted or last.taken != 1 or cursor.requested is not None:
+            return
+        # A whole epoch of one batch in one process is full-batch training, by `next(iter(...))`.
+        could_part_ranks = last.plan.start.position or plan.layout.replicas > 1
+        if could_part_ranks and plan.start.epoch > last.plan.start.epoch and not self._warned:
+            self._warned = True
+            warn(
+                f"epoch {last.plan.start.epoch} had one batch left, and one was read, so epoch "
+                f"{plan.start.epoch} starts. If that was only a look at a batch, it is never "
+                "trained on, and ranks that did not look are an epoch behind: use loader.peek()"
+            )
+
+    def _warn_of_rerun(self, cursor: Cursor, plan: Pass) -> None:
+        last = cursor.current
+        if last is None or last.is_under_way or not plan.has_step(0):
+            return
+        if last.taken > 1 or self._restarts >= _RESTARTS_BEFORE_WARNING:
+            warn(
+                f"the last pass ended at step {last.taken}, and the run now starts over from "
+                f"update {plan.update_of(0).number}. To go on instead, keep one iterator, or "
+                "first call load_state_dict(state_dict())"
+            )
 
     def _warn_of_repeat(self, cursor: Cursor, plan: Pass) -> None:
         advice = "Call set_epoch before each epoch to get a new one."

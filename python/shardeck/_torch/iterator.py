@@ -1,7 +1,9 @@
 """The iterator of samplers and batch samplers."""
 
 import itertools
+import threading
 from collections.abc import Iterable, Iterator
+from sys import is_finalizing as _is_finalizing
 from typing import Any
 
 from shardeck._run.host import host_of, reader_of
@@ -25,6 +27,7 @@ class _Supply:
     def __init__(self, source: Source) -> None:
         self.source, self.reader = source, reader_of(source)
         self.progress: Progress | None = None
+        self.jumps = 0
         self.was_loaded = self.is_spent = False
 
     def runs(self) -> Iterator[Iterable[Any]]:
@@ -35,23 +38,53 @@ class _Supply:
                     # A resuming loader throws this iterator away for a new one, which is empty too.
                     return
                 progress, runs = host_of(self.source).open(reader)
-                self.progress = progress
+                self.progress, self.jumps = progress, stream.jumps
                 try:
                     for run in runs:
                         stream.reclaim(progress, by_loader=False)
                         yield run
-                        if self.progress is None:
+                        if self.progress is None or self.jumps != stream.jumps:
                             break
                     else:
                         progress.exhausted = True
                         stream.reclaim(progress, by_loader=False)
                 finally:
-                    stream.close(progress)
+                    if not _is_finalizing():
+                        stream.close(progress)
+                if self.progress is not None and not progress.exhausted:
+                    self.progress = None  # a load or seek came in mid-pass
+                    if reader.has_jumped_to_an_end:
+                        return
         except (Exception, KeyboardInterrupt) as error:
             self.is_spent = True
             yield _Failure(error)
         finally:
             self.is_spent = True
+
+
+class _OneAtATime(Iterator[Iterator[Any]]):
+    """Refuses threads that want a run at once. `chain` would crash, or drop one of their runs."""
+
+    def __init__(self, runs: Iterator[Iterable[Any]]) -> None:
+        self._runs, self._lock = runs, threading.Lock()
+        self._latest: Iterator[Any] = iter(())
+        self._failure: _Failure | None = None
+
+    def __next__(self) -> Iterator[Any]:
+        if self._lock.acquire(blocking=False):
+            try:
+                # If the latest run is not spent, another thread has yet to hand it to `chain`.
+                if self._failure is None and next(self._latest, None) is None:
+                    self._latest = iter(next(self._runs))
+                    return self._latest
+            finally:
+                self._lock.release()
+        self._failure = _Failure(
+            RuntimeError(
+                "several threads are reading one iterator of a sampler: put a lock around next()"
+            )
+        )
+        return self._failure
 
 
 class PassIterator(itertools.chain[Any]):
@@ -65,15 +98,17 @@ class PassIterator(itertools.chain[Any]):
     @classmethod
     def over(cls, source: Source) -> "PassIterator":
         supply = _Supply(source)
-        iterator = cls.from_iterable(supply.runs())
+        iterator = cls.from_iterable(_OneAtATime(supply.runs()))
         assert isinstance(iterator, cls)
         vars(iterator).update(_supply=supply)
         return iterator
 
     def state_dict(self) -> dict[str, Any]:
         """The position after what this iterator has yielded."""
-        reader, progress = self._supply.reader, self._supply.progress
-        return reader.feed.write(progress.place if progress else reader.cursor.upcoming())
+        supply, reader = self._supply, self._supply.reader
+        if supply.progress is None or (supply.jumps != reader.stream.jumps and not supply.is_spent):
+            return reader.feed.write(reader.next_start())
+        return reader.feed.write(supply.progress.place)
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Loads the state into the sampler, and continues from there."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shardeck._base.checks import show
 from shardeck._hosts.find import find_host
 from shardeck._run.host import Host, Hosted, layout_of
 
@@ -14,8 +15,18 @@ class Source(Hosted):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._settings and "_reader" in vars(self):
+            if name != "dataset" and value != getattr(self, name):
+                self._refuse_in_mid_pass(name, value)
             self._apply(name, value)
         super().__setattr__(name, value)
+
+    def _refuse_in_mid_pass(self, name: str, value: Any) -> None:
+        if any(progress.is_under_way for progress in self._reader.feed.recent):
+            raise RuntimeError(
+                f"cannot set {name} to {show(value)} while a pass is under way, since its batches "
+                "are planned: leave the loop and drop its iterator first, or use a "
+                "ScheduledBatchSampler for a batch size that changes"
+            )
 
     def _apply(self, name: str, value: Any) -> None: ...
 
@@ -44,11 +55,13 @@ class Source(Hosted):
         return self._reader.feed.write(self._reader.place(consumed_samples))
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
-        """Makes the next pass continue a saved one. State of another order is refused.
+        """Continues a saved pass: in the running loop, or else in the next one.
 
-        With `remix=True`, a mixture may have other weights and sources than were saved.
+        State of another order is refused. With `remix=True`, a mixture may have other weights and
+        sources than were saved.
         """
-        self._reader.feed.load(state_dict, remix)
+        with self._host().loading(self._reader):
+            self._reader.feed.load(state_dict, remix)
 
 
 def refuse_own_iteration(source: Source, base: type[Source]) -> None:

@@ -6,6 +6,15 @@ use shardeck_core::{self as core, Cut, Layout, Tail};
 
 use crate::runtime::to_python;
 
+pub fn cut_named(name: &str) -> PyResult<Cut> {
+    match name {
+        "runs" => Ok(Cut::Runs),
+        "turns" => Ok(Cut::Turns),
+        "turns_then_runs" => Ok(Cut::TurnsThenRuns),
+        _ => Err(PyValueError::new_err(format!("unknown cut {name:?}"))),
+    }
+}
+
 /// One rank's share of the positions from `start` to `size`.
 #[pyclass(frozen, module = "shardeck._core")]
 pub struct Deal(pub core::Deal);
@@ -29,13 +38,7 @@ impl Deal {
             "uneven" => Tail::Uneven,
             _ => return Err(PyValueError::new_err(format!("unknown tail {tail:?}"))),
         };
-        let cut = match cut {
-            "runs" => Cut::Runs,
-            "turns" => Cut::Turns,
-            "turns_then_runs" => Cut::TurnsThenRuns,
-            _ => return Err(PyValueError::new_err(format!("unknown cut {cut:?}"))),
-        };
-        let layout = Layout { replicas, rank, batch_size, tail, cut };
+        let layout = Layout { replicas, rank, batch_size, tail, cut: cut_named(cut)? };
         core::Deal::new(size, start, layout).map(Self).map_err(to_python)
     }
 

@@ -6,6 +6,7 @@ mod mixture;
 mod order;
 mod packers;
 mod runtime;
+mod schedule;
 mod tables;
 
 #[pyo3::pymodule]
@@ -22,6 +23,8 @@ mod _core {
     use crate::packers::{Budget, Grouping, Packer, sources_at, values_at};
     #[pymodule_export]
     use crate::runtime::backend;
+    #[pymodule_export]
+    use crate::schedule::{Schedule, Timetable};
     #[pymodule_export]
     use crate::tables::{AliasTable, block_total, check_race, digest};
 

@@ -33,6 +33,7 @@ mod pieces;
 mod powers;
 mod race;
 mod repeated;
+mod schedule;
 mod tokens;
 mod weights;
 
@@ -52,6 +53,7 @@ pub use permutation::Permutation;
 pub use powers::relative_powers;
 pub use race::Race;
 pub use repeated::Repeated;
+pub use schedule::{Schedule, Step, Timetable};
 pub use tokens::{Budget, Cost, TooLong};
 
 #[cfg(test)]

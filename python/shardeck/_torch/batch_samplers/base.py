@@ -29,7 +29,9 @@ class BatchSource(Source):
         vars(self).update(sampler=sampler, _reader=Reader(Feed(root.stream, batching, root)))
 
     def _apply(self, name: str, value: Any) -> None:
-        self._read(value, self._reader.feed.batching.over(order_of(value)))
+        order_of(value)
+        feed, root = self._reader.feed, reader_of(value).feed
+        feed.stream, feed.root = root.stream, root  # in place, since loaders share the feed
 
     def __copy__(self: _Self) -> _Self:
         twin = object.__new__(type(self))
@@ -50,16 +52,26 @@ class BatchSource(Source):
         plan, step = self._whole_epoch(), checks.whole("step", step)
         if step < 0 or not plan.has_step(min(step, checks.MAX_SIZE)):
             step = checks.subscript("step", step, plan.steps)
-        return plan.batch(step)
+        return self._reader.drawn(plan, step, plan.batch(step))
 
     def seek(self, step: int) -> None:
-        """Starts the next pass at a step of the whole epoch."""
+        """Moves to a step of the whole epoch: the running loop, or else the next pass."""
         layout, step = layout_of(self), checks.whole("step", step)
         # With pad=False the first rank takes the most steps, and all must accept the same ones.
         plan = self._reader.whole_epoch(layout._replace(rank=0))
         if step < 0 or (step and not plan.has_step(min(step - 1, checks.MAX_SIZE))):
             raise IndexError(f"step {show(step)} is out of range for {plan.steps} steps")
-        self._reader.stream.seek(plan.place_after(step))
+        self._reader.seek(plan.place_after(step))
+
+    def state_dict(
+        self, *, consumed_samples: int | None = None, consumed_batches: int | None = None
+    ) -> dict[str, Any]:
+        """The epoch and global position, to be loaded under any number of ranks.
+
+        This counts what has been handed out, which runs ahead of a loader that prefetches. Then
+        pass how many samples, or batches, this rank has used in the current pass.
+        """
+        return self._reader.feed.write(self._reader.place(consumed_samples, consumed_batches))
 
     def locate(self, index: int) -> list[tuple[int, int]]:
         """The `(step, rank)` pairs that see a sample in this epoch, as padding too."""

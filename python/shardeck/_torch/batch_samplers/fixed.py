@@ -52,5 +52,6 @@ class DistributedBatchSampler(BatchSource, torch.utils.data.BatchSampler):
         if name == "sampler":
             super()._apply(name, value)
         else:
-            feed = self._reader.feed
+            feed, is_size = self._reader.feed, name == "batch_size"
+            value = checks.integer(name, value, 1) if is_size else checks.flag(name, value or False)
             feed.batching = feed.batching.replace(**{name: value})

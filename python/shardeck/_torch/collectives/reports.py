@@ -41,7 +41,10 @@ def report_on(plan: Pass, payload: Any = None, **fields: object) -> Report:
         "the last step's handling (drop_last, pad or full_batches)": layout.tail,
         **plan.batching.agreed_on(thorough=False),
     }
-    shown |= {name: show(value) for name, value in fields.items()}
+    shown |= {
+        name: _fingerprint(value) if isinstance(value, dict) else show(value)
+        for name, value in fields.items()
+    }
     return Report(shown, layout.replicas, layout.rank, payload)
 
 

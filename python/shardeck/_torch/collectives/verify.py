@@ -24,6 +24,7 @@ def verify(source: Any, *, group: Any = None) -> None:
         plan, state = reader.upcoming(layout_of(hosted)), reader.feed.write(reader.place())
         fields = {"epoch": state["epoch"], "position": state["position"]}
         fields |= {"the next pass's epoch": plan.start.epoch, "its start": plan.start.position}
+        fields["the data"] = reader.stream.fingerprints.own
         return report_on(plan, None, **fields, **plan.batching.agreed_on(thorough=True))
 
     agreed_reports("verify", report, process_groups(group))

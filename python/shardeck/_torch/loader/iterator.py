@@ -1,5 +1,7 @@
 """The loader's iterator."""
 
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
@@ -34,35 +36,47 @@ class LoaderIterator(Iterator[Any]):
         self._batches: Iterator[Any] = iter(())
         # Batches that torch has moved past, the failed ones included.
         self._passed = 0
+        self._jumps, self._has_ended = 0, False
+        self._lock = threading.RLock()
 
     def __len__(self) -> int:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        progress = self._progress
-        if progress is None or not self._reader.stream.is_at(progress):
-            progress = self._take_over()
-        try:
-            batch = next(self._batches)
-        except StopIteration:
-            self._end(progress)
-            raise
-        except BaseException:
-            # A failed batch is lost; but a wait for a worker that timed out loses nothing.
-            self._passed = getattr(self._batches, "_rcvd_idx", self._passed + 1)
-            raise
-        progress.steps = self._passed = self._passed + 1
-        if self._loader.collate_fn is not default_collate:
-            progress.note_collated(rows_in(batch))
-        return batch
+        with self._lock:
+            progress = self._progress
+            if progress is None or not self._reader.stream.is_at(progress):
+                progress = self._take_over()
+            try:
+                batch = next(self._batches)
+            except StopIteration:
+                self._end(progress)
+                raise
+            except BaseException:
+                # A failed batch is lost; but a wait for a worker that timed out loses nothing.
+                self._passed = getattr(self._batches, "_rcvd_idx", self._passed + 1)
+                raise
+            progress.steps = self._passed = self._passed + 1
+            if self._loader.collate_fn is not default_collate:
+                progress.note_collated(rows_in(batch))
+            return batch
+
+    @property
+    def _must_follow(self) -> bool:
+        """Whether a load or seek has come in the middle of this pass."""
+        is_running = self._progress is not None and not self._progress.exhausted
+        return is_running and self._jumps != self._reader.stream.jumps
 
     def _take_over(self) -> Progress:
-        reader, progress = self._reader, self._progress
-        if progress is None:
-            if (begun := self._begin()) is None:
+        reader = self._reader
+        if self._must_follow:
+            self._close()
+            self._progress, self._has_ended = None, reader.has_jumped_to_an_end
+        if (progress := self._progress) is None:
+            if self._has_ended or (begun := self._begin()) is None:
                 raise StopIteration
             progress, self._batches = begun
-            self._progress, self._passed = progress, 0
+            self._progress, self._passed, self._jumps = progress, 0, reader.stream.jumps
         elif not progress.exhausted:
             if not progress.is_open:
                 raise RuntimeError(
@@ -84,18 +98,19 @@ class LoaderIterator(Iterator[Any]):
         if self._progress is not None:
             self._reader.close(self._progress)
 
-    def __del__(self) -> None:
-        self._close()
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():  # By then, the names that closing needs may be gone.
+            self._close()
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that this iterator yielded."""
-        cursor = self._reader.stream.cursor(of_loaders=True)
-        return self._reader.feed.write(
-            self._progress.place if self._progress else cursor.upcoming()
-        )
+        reader = self._reader
+        if self._progress is None or self._must_follow:
+            return reader.feed.write(reader.next_start(reader.stream.cursor(of_loaders=True)))
+        return reader.feed.write(self._progress.place)
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Loads the state into the loader, and continues from there."""
         self._loader.load_state_dict(state_dict, remix=remix)
         self._close()
-        self._progress = None
+        self._progress, self._has_ended = None, False

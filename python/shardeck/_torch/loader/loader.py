@@ -1,5 +1,6 @@
 """torch's DataLoader, sharded, counting what the training loop has really received."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -7,11 +8,14 @@ import torch.utils.data
 
 from shardeck._base import checks
 from shardeck._hosts.find import find_host, unwrap_batches
+from shardeck._plans.base import Pass, Update
+from shardeck._run.draws import with_seeds
 from shardeck._run.host import Host, Hosted, layout_of, reader_of
 from shardeck._run.progress import Progress
 from shardeck._run.reader import LoaderReader
 from shardeck._torch.batch_samplers.base import BatchSource
 from shardeck._torch.loader.arguments import Sharding, resolve_batches
+from shardeck._torch.loader.fetch import Fetch, fetcher, keeping_generators
 from shardeck._torch.loader.iterator import LoaderIterator
 from shardeck._torch.samplers.base import Sampler
 
@@ -27,6 +31,10 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     It takes torch's arguments, with `sampler` and `batch_sampler` limited to shardeck's, then
     `DistributedSampler`'s `seed`, `num_replicas`, `rank` and `group`. The order depends on `seed`
     alone: `generator` seeds only the workers.
+
+    With `seed_samples=True`, the global generators of torch's CPU, numpy and `random` are seeded
+    for each sample from its place in the run. Random augmentation is then the same for any ranks,
+    batch size and workers, and across a resume. The loop's own random numbers are not disturbed.
     """
 
     _reader: LoaderReader
@@ -55,6 +63,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         num_replicas: int | None = None,
         rank: int | None = None,
         group: Any = None,
+        seed_samples: bool = False,
     ) -> None:
         if not checks.flag("in_order", in_order):
             raise ValueError("in_order=False would make the loader's position meaningless")
@@ -62,7 +71,8 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         sharding = Sharding(seed, num_replicas, rank, group)
         batches = resolve_batches(dataset, batch_size, shuffle, sampler, given, drop_last, sharding)
         feed = reader_of(batches).feed
-        self._sampler, self._reader = batches.sampler, LoaderReader(feed)
+        self.seed_samples = checks.flag("seed_samples", seed_samples)
+        self._batches, self._reader = batches, LoaderReader(feed)
         super().__init__(
             dataset,
             batch_sampler=batches if given is batch_sampler else batch_sampler,
@@ -85,9 +95,10 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
             shuffle=shuffle,
             **Sharding.of(batches.sampler)._asdict(),
         )
+        feed.stream.fingerprints = feed.stream.fingerprints.adding(feed.stream.order, dataset)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("shuffle", *Sharding._fields) and name in vars(self):
+        if name in ("shuffle", "seed_samples", *Sharding._fields) and name in vars(self):
             raise ValueError(f"setting {name} would have no effect: build a new loader")
         super().__setattr__(name, value)
 
@@ -95,7 +106,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     def sampler(self) -> Sampler:
         """The shardeck sampler underneath."""
         self._host().note_inspection(self._reader)
-        return self._sampler
+        return self._batches.sampler
 
     @sampler.setter
     def sampler(self, placeholder: object) -> None:
@@ -132,17 +143,63 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         plan, step = self._reader.latest_step("batch_num_real")
         return plan.real_rows(step)
 
-    def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch that the loop received, whatever workers prefetched."""
+    @property
+    def update(self) -> int:
+        """The optimizer update that the batch just yielded belongs to, in a scheduled run."""
+        return self._latest_update("update").number
+
+    @property
+    def accumulation(self) -> int:
+        """How many of this rank's batches that update has. Divide each batch's loss by it."""
+        return self._latest_update("accumulation").parts
+
+    @property
+    def ends_update(self) -> bool:
+        """Whether the batch just yielded is the last of its update, so the optimizer steps."""
+        update = self._latest_update("ends_update")
+        return update.part + 1 == update.parts
+
+    def _latest_update(self, name: str) -> Update:
+        if not self._reader.feed.batching.counts_updates:
+            raise AttributeError(f"a loader has {name} only over a ScheduledBatchSampler")
+        plan, step = self._reader.latest_step(name)
+        return plan.update_of(step)
+
+    def skip(self, updates: range | int | list[int]) -> None:
+        """Leaves updates of a scheduled run out, as `ScheduledBatchSampler.skip` does."""
+        self._reader.check_not_replaced()
+        self._reader.skip(updates)
+
+    def peek(self) -> Any:
+        """The batch that the loop gets next. It moves nothing, so one rank alone may call it."""
+        plan, step = self._reader.next_step(layout_of(self))
+        if not plan.has_step(step):
+            raise IndexError("there is no batch to peek at: the next pass is empty")
+        batch = self._seeded(plan, step, self._reader.drawn(plan, step, plan.batch(step)))
+        # In a worker if the loop's batches are, since the dataset may rely on `worker_init_fn`.
+        single: dict[str, Any] = {"batch_sampler": [batch], "num_workers": min(self.num_workers, 1)}
+        single |= {"generator": None, "persistent_workers": False}
+        with keeping_generators():
+            return next(self._torch_iterator(self._fetcher(), **single))
+
+    def state_dict(self, *, consumed_batches: int | None = None) -> dict[str, Any]:
+        """The position after the last batch that the loop received, whatever workers prefetched.
+
+        Under a wrapper that itself reads ahead, pass `consumed_batches`: how many batches of the
+        current pass have been trained on.
+        """
         reader = self._reader
         reader.check_not_replaced()
-        progress = reader.cursor.current
+        progress = reader.cursor.current if consumed_batches is None else None
         if progress and progress.steps and (untrained := self._host().untrained_steps(reader)):
             return reader.feed.write(progress.plan.place_after(progress.steps - untrained))
-        return reader.feed.write(reader.place())
+        return reader.feed.write(reader.place(consumed_batches=consumed_batches))
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
-        """Makes the next pass continue a saved one, under any ranks, batch size and workers."""
+        """Continues a saved pass, under any ranks, batch size and workers.
+
+        A loop that is running goes on from there; otherwise the next pass does.
+        """
         self._reader.check_not_replaced()
         with self._host().loading(self._reader):
             self._reader.feed.load(state_dict, remix)
@@ -156,9 +213,47 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
             return None
         if reader.progress is not None and self.persistent_workers:
             reader.progress.is_open = False
+        was_loaded = reader.cursor.loaded is not None
         progress = reader.begin(host.layout(reader))
-        reader.feed.lent = host.batches(progress.plan, progress.plan.batches())
+        plan = progress.plan
+        batches = host.batches(plan, reader.batches(plan))
+        if self.seed_samples:
+            batches = (self._seeded(plan, step, batch) for step, batch in enumerate(batches))
+        # torch draws the workers' seed as it starts, which an unbroken run did before the save.
+        has_drawn = plan.start.position or (
+            self.persistent_workers and was_loaded and plan.start.epoch
+        )
+        generator = self.generator or torch.default_generator
+        state = generator.get_state() if has_drawn else None
+        reader.feed.lent = batches
         try:
-            return progress, super().__iter__()
+            return progress, self._fetched(batches)
         finally:
             reader.feed.lent = None
+            if state is not None:
+                generator.set_state(state)
+
+    def _seeded(self, plan: Pass, step: int, batch: list[int]) -> list[int]:
+        return with_seeds(plan.samples, plan.origins(step), batch) if self.seed_samples else batch
+
+    def _fetcher(self) -> Callable[[Any], Any] | None:
+        return fetcher(self.dataset, self.collate_fn, seed_samples=self.seed_samples)
+
+    def _fetched(self, batches: Iterator[list[int]]) -> Iterator[Any]:
+        if self.num_workers or self.pin_memory or self.batch_sampler is not self._batches:
+            return super().__iter__()
+        # torch's iterator takes longer over a batch than indexing does. It is still made, since
+        # the loop's random numbers depend on the seed that it draws.
+        torchs, fetch = self._torch_iterator(None), self._fetcher()
+        return torchs if fetch is None else map(fetch, batches)
+
+    def _get_iterator(self) -> Any:
+        return self._torch_iterator(self._fetcher())
+
+    def _torch_iterator(self, fetch: Callable[[Any], Any] | None, **settings: Any) -> Any:
+        """torch's iterator over a copy of this loader, with other settings."""
+        twin = copy.copy(self) if fetch is not None or settings else self
+        if fetch is not None:
+            settings |= Fetch(self.dataset, fetch, self.worker_init_fn).in_place_of_settings()
+        vars(twin).update(settings)
+        return torch.utils.data.DataLoader._get_iterator(twin)  # noqa: SLF001 (our base class's)

@@ -1,0 +1,21 @@
+"""torchdata's nodes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shardeck._hosts.stack import NEAR, callers
+from shardeck._run.host import Host
+from shardeck._run.reader import Reader
+
+
+class SamplerWrapper(Host):
+    @contextmanager
+    def loading(self, reader: Reader) -> Iterator[None]:
+        """It expects the rest of the saved epoch, even if that is nothing, then sets the next."""
+        yield
+        reader.set_epoch(reader.cursor.start.epoch)
+
+
+def is_restoring_a_sampler() -> bool:
+    frames = callers("torchdata.nodes.adapters", depth=NEAR)
+    return any(frame.f_code.co_name == "reset" for frame in frames)

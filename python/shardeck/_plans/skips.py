@@ -1,0 +1,42 @@
+"""Sets of skipped updates."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from shardeck._base import checks
+from shardeck._base.checks import show
+
+#: (start, stop) of each range of updates: ascending, not empty, and with gaps between them.
+Skips: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def merged(ranges: Iterable[tuple[int, int]]) -> Skips:
+    joined: list[tuple[int, int]] = []
+    for start, stop in sorted(ranges):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(joined[-1][1], stop))
+        elif start < stop:
+            joined.append((start, stop))
+    return tuple(joined)
+
+
+def parse(updates: Any, num_updates: int) -> Skips:
+    """Checks what a user asks to skip: a range, one update, or several."""
+    if isinstance(updates, range) and updates.step == 1:
+        if updates.start > updates.stop:
+            raise ValueError(f"updates must not run backwards, got {updates}")
+        spans = [(updates.start, updates.stop)]
+    elif isinstance(updates, range | list) or hasattr(updates, "__index__"):
+        numbers = updates if isinstance(updates, range | list) else [updates]
+        spans = [(first := checks.integer("an update", n), first + 1) for n in numbers]
+    else:  # A tuple could mean two updates, or the range between them.
+        raise TypeError(f"updates must be a range, an integer or a list, got {show(updates)}")
+    if any(start < stop and not 0 <= start < num_updates for start, stop in spans):
+        raise ValueError(f"updates must start between 0 and {num_updates - 1}, got {show(updates)}")
+    return merged((start, min(stop, checks.MAX_SIZE)) for start, stop in spans)
+
+
+def from_description(saved: Any) -> Skips:
+    if not isinstance(saved, list) or not all(isinstance(s, list) and len(s) == 2 for s in saved):
+        raise ValueError(f"skips are {show(saved)}")
+    return merged((checks.integer("a skip", a), checks.integer("a skip", b)) for a, b in saved)

@@ -1,0 +1,91 @@
+"""The datasets under a stream that read laps, and their fingerprints in saved state."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+from shardeck._base import codec
+from shardeck._base.checks import show
+from shardeck._base.draws import LapReader, description_of
+from shardeck._orders.base import Order
+
+#: For each source by name, the descriptions of the datasets in it.
+Data: TypeAlias = dict[str, list[dict[str, Any]]]
+
+# The name under an order that has no sources.
+_WHOLE = "dataset"
+# Wrappers are a few deep; this ends a search that has strayed into some other object.
+_DEPTH = 6
+
+
+class Fingerprints:
+    """It never changes, so that a refused load leaves it as it was."""
+
+    def __init__(self, own: Data | None = None, expected: Data | None = None) -> None:
+        self.own = own or {}
+        #: What a loaded state says, for datasets that only a later loader will show.
+        self._expected = expected or {}
+        self.json = codec.to_json(self.own) if self.own else None
+
+    def adding(self, order: Order, dataset: Any, first: int = 0) -> "Fingerprints":
+        """With the lap readers in a dataset whose first index is `first`."""
+        found: Data = {}
+        for start, reader in _readers(dataset, first, _DEPTH) if LapReader.__subclasses__() else ():
+            if start < order.dataset_size:
+                source = order.source_of(start)
+                name = _WHOLE if source is None else str(source[0])
+                found.setdefault(name, []).append(description_of(reader))
+        for name, theirs in found.items():
+            ours = self.own.get(name, [])
+            if all(description in ours for description in theirs):
+                found[name] = ours
+            elif not all(description in theirs for description in ours):
+                _refuse("the dataset is not the sampler's", name, "in the sampler", ours, theirs)
+        if not found:
+            return self
+        return Fingerprints(self.own | found).expecting(self._expected)
+
+    def expecting(self, saved: Data) -> "Fingerprints":
+        """Raises for a source that both know, and know differently."""
+        for name in (name for name in saved if name in self.own):
+            if saved[name] != self.own[name]:
+                _refuse("state belongs to other data", name, "in it", saved[name], self.own[name])
+        return Fingerprints(self.own, saved) if saved or self._expected else self
+
+
+def _refuse(
+    problem: str, name: str, where: str, theirs: list[dict[str, Any]], ours: list[dict[str, Any]]
+) -> None:
+    what = "the dataset" if name == _WHOLE else f"source {name!r}"
+    field, their_value, our_value = "number of corpora", len(theirs), len(ours)
+    for at, (their, our) in enumerate(zip(theirs, ours, strict=False)):
+        if their != our:
+            field = next(key for key in their | our if their.get(key, ...) != our.get(key, ...))
+            their_value, our_value = their.get(field), our.get(field)  # type: ignore[assignment]
+            what = f"part {at} of {what}" if len(ours) > 1 else what
+            break
+    raise ValueError(
+        f"{problem}: the {field} of {what} is {show(their_value)} {where}, "
+        f"but here it is {show(our_value)}"
+    )
+
+
+def _readers(dataset: Any, first: int, depth: int) -> Iterator[tuple[int, LapReader]]:
+    """Each lap reader with its first index: the dataset, its parts, or what it wraps."""
+    if isinstance(dataset, LapReader):
+        yield first, dataset
+    elif depth and _is_dataset(dataset):
+        held = vars(dataset)
+        if "cumulative_sizes" in held and "datasets" in held:  # a concatenation
+            for start, part in zip([0, *held["cumulative_sizes"]], held["datasets"], strict=False):
+                yield from _readers(part, first + start, depth - 1)
+            return
+        for value in held.values():
+            items = value.values() if type(value) is dict else value
+            is_several = type(value) in (dict, list, tuple) and _is_dataset(next(iter(items), None))
+            for item in items if is_several else (value,):
+                yield from _readers(item, first, depth - 1)
+
+
+def _is_dataset(value: object) -> bool:
+    is_indexed = hasattr(type(value), "__getitem__") and not isinstance(value, Mapping)
+    return is_indexed and hasattr(value, "__dict__")

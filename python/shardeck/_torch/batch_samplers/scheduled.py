@@ -1,0 +1,55 @@
+"""The batch sampler for a run counted in optimizer updates."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch.utils.data
+
+from shardeck._plans.batch_schedule import BatchSchedule
+from shardeck._plans.scheduled import Scheduled
+from shardeck._run.draws import as_draws
+from shardeck._torch.batch_samplers.base import BatchSource, order_of
+from shardeck._torch.samplers.base import Sampler
+
+
+class ScheduledBatchSampler(BatchSource, torch.utils.data.Sampler[list[int]]):
+    """A whole run's batches in one pass, under a global batch size that may change.
+
+    The sampler's epochs lie end to end and each update takes the next samples, so no batch is short
+    or padded, and an update's samples do not depend on the ranks or the batch size. A resume may
+    change those two, `num_updates`, and the schedule that lies ahead.
+
+    Args:
+        sampler: Any shardeck sampler. It supplies the order and the topology.
+        batch_size: Samples in one rank's batch. An update is as many batches as it takes; with
+            None, it is one.
+        global_batch_size: Samples in an update: a number, a list of `(first update, size)` or a
+            `BatchSchedule`. Each size must be a multiple of ranks x `batch_size`.
+        num_updates: The length of the run, skipped updates included.
+    """
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        batch_size: int | None,
+        global_batch_size: int | Sequence[Sequence[int]] | BatchSchedule,
+        num_updates: int,
+    ) -> None:
+        self._read(
+            sampler, Scheduled(order_of(sampler), batch_size, global_batch_size, num_updates)
+        )
+
+    def skip(self, updates: range | int | list[int]) -> None:
+        """Leaves updates out. Later ones keep their numbers and their samples.
+
+        Call it on every rank: before or after a load, or inside the loop. Updates that are already
+        past are skipped if the run is rolled back to before them.
+        """
+        self._reader.skip(updates)
+
+    def samples_of(self, update: int) -> list[int]:
+        """All ranks' indices in an update, in order. For a skipped one, those left out."""
+        run = cast(Scheduled, self._reader.feed.batching)
+        origins = run.origins_of(update)
+        indices: list[int] = run.indices(origins).tolist()
+        return as_draws(run.samples, origins, indices) if self._reader.gives_draws else indices
