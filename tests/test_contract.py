@@ -9,6 +9,7 @@ import pytest
 import torch
 from support.streams import (
     ALONE,
+    GROUPS,
     LENGTHS,
     SAMPLERS,
     SIZE,
@@ -88,12 +89,16 @@ def test_it_resumes_on_another_world_size(kind):
 
 
 @pytest.mark.parametrize("options", [{}, {"drop_last": True}, {"pad": False}])
-@pytest.mark.parametrize("batching", ["fixed", "tokens", "fixed tokens"])
+@pytest.mark.parametrize("batching", ["fixed", "tokens", "fixed tokens", "groups", "group steps"])
 def test_random_access_matches_iteration(kind, batching, options):
     def batched(sampler):
         sampler.set_epoch(2)
         if batching == "fixed":
             return shardeck.DistributedBatchSampler(sampler, 4)
+        if batching == "group steps" and sampler.pad:
+            return shardeck.GroupedBatchSampler(sampler, GROUPS, global_batch_size=6)
+        if batching.startswith("group"):
+            return shardeck.GroupedBatchSampler(sampler, GROUPS, 3)
         steps = 9 if batching == "fixed tokens" and sampler.pad else None
         return shardeck.TokenBatchSampler(sampler, LENGTHS, 60, steps_per_epoch=steps)
 
@@ -117,6 +122,12 @@ def test_gather_gives_the_order_with_its_indices(kind):
     loader = shardeck.DataLoader(range(SIZE), 5, sampler=SAMPLERS[kind](**ALONE))
     indices, rows = shardeck.gather(torch.cat(list(loader)) * 2, loader, with_indices=True)
     assert indices.tolist() == (rows // 2).tolist() == global_order(kind)
+
+
+def test_grouped_batches_hold_the_order_a_group_at_a_time(kind):
+    batches = list(shardeck.GroupedBatchSampler(SAMPLERS[kind](), GROUPS, 4))
+    assert sorted(flatten(batches)) == sorted(global_order(kind))
+    assert all(len({GROUPS[index] for index in batch}) == 1 for batch in batches)
 
 
 def test_token_batches_hold_the_order(kind):

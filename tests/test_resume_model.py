@@ -9,7 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 from support import twin
-from support.streams import LENGTHS, SAMPLERS, SIZE, by_step, flatten, global_order, real_batches
+from support.groups_twin import grouped_batches
+from support.streams import (
+    GROUPS,
+    LENGTHS,
+    SAMPLERS,
+    SIZE,
+    by_step,
+    flatten,
+    global_order,
+    real_batches,
+)
 
 import shardeck
 
@@ -23,18 +33,18 @@ MAX_TOKENS, MIXTURE_EPOCH = 45, 71
 
 
 class Job(RuleBasedStateMachine):
-    """Loaders. A position counts samples, or with `tokens`, batches."""
+    """Loaders. A position counts samples, or if they are `packed`, batches."""
 
     workers = 0
 
     @initialize(
         kind=kinds | st.just("mixture"),
-        tokens=st.sampled_from([False, False, True]),
+        packed=st.sampled_from([None, None, None, "tokens", "groups", "group steps"]),
         drop_last=st.booleans(),
         shape=shapes,
     )
-    def start(self, kind, tokens, drop_last, shape):
-        self.kind, self.tokens, self.drop_last = kind, tokens, drop_last
+    def start(self, kind, packed, drop_last, shape):
+        self.kind, self.packed, self.drop_last = kind, packed, drop_last
         # The weights that the script names, and those that the run has really followed.
         self.weights, self.followed = [1, 2], [(0, [1, 2])]
         self.checkpoints = []
@@ -49,16 +59,24 @@ class Job(RuleBasedStateMachine):
         return SAMPLERS[self.kind](**rest)
 
     def launch(self, replicas, batch_size):
-        self.per_step = replicas * (1 if self.tokens else batch_size)
+        self.per_step = replicas * (1 if self.packed else batch_size)
+        if self.packed == "group steps":
+            self.per_step = 1
+            replicas = min(replicas, 3)  # which all divide a step of 6
         self.batch_samplers = []
         for rank in range(replicas):
             sampler = self.sampler(num_replicas=replicas, rank=rank, drop_last=self.drop_last)
-            self.batch_samplers.append(
-                shardeck.TokenBatchSampler(sampler, LENGTHS, MAX_TOKENS)
-                if self.tokens
-                else shardeck.DistributedBatchSampler(sampler, batch_size)
-            )
+            self.batch_samplers.append(self.batched(sampler, batch_size))
         self.streams = list(map(self.stream_over, self.batch_samplers))
+
+    def batched(self, sampler, batch_size):
+        if self.packed == "tokens":
+            return shardeck.TokenBatchSampler(sampler, LENGTHS, MAX_TOKENS)
+        if self.packed == "groups":
+            return shardeck.GroupedBatchSampler(sampler, GROUPS, 3)
+        if self.packed == "group steps":
+            return shardeck.GroupedBatchSampler(sampler, GROUPS, global_batch_size=6)
+        return shardeck.DistributedBatchSampler(sampler, batch_size)
 
     def stream_over(self, batches):
         options = {"num_workers": self.workers, "collate_fn": list}
@@ -72,9 +90,13 @@ class Job(RuleBasedStateMachine):
             order = unbroken.indices().tolist()
         else:
             order = global_order(self.kind, epoch)
-        if not self.tokens:
+        if not self.packed:
             return [[index] for index in order]
         keyed_by = 0 if self.kind == "sequence" else epoch
+        if self.packed != "tokens":
+            options = {"shuffled": self.kind != "sequence", "drop_last": self.drop_last}
+            size = 3 if self.packed == "groups" else 6
+            return list(grouped_batches(order, GROUPS, size, 0, keyed_by, **options))
         return list(twin.token_batches(order, LENGTHS, MAX_TOKENS, "padded", 0, keyed_by))
 
     def steps_from(self, epoch, start):
@@ -149,8 +171,8 @@ class Job(RuleBasedStateMachine):
         state, self.weights, self.followed = saved
         remix = self.kind == "mixture" and weights not in (None, self.weights)
         if remix:
-            # Token batches are shuffled within a window, which here is the whole epoch.
-            offset = MIXTURE_EPOCH if self.tokens and state["position"] else state["position"]
+            # Batches are packed a whole window at a time, which here is the whole epoch.
+            offset = MIXTURE_EPOCH if self.packed and state["position"] else state["position"]
             cut = state["epoch"] * MIXTURE_EPOCH + offset
             past = [phase for phase in self.followed if phase[0] < cut]
             self.weights, self.followed = weights, [*past, (cut, weights)]
@@ -176,12 +198,15 @@ class BareBatchSamplers(Job):
         shares = [list(stream if is_whole else islice(stream, steps)) for stream in self.streams]
         assert {len(share) for share in shares} == {len(expected[:steps])}
         got = by_step(shares)
+        if self.packed == "group steps":  # Any step may be padded, with its own samples.
+            assert list(map(set, got)) == list(map(set, expected[:steps]))
+            return
         if is_whole and got and not self.drop_last:
             # Nothing here tells padding apart, which has fewer units than there are ranks.
             last = got.pop()
             for index in expected[-1]:
                 last.remove(index)
-            assert len(last) <= (len(shares) - 1) * (MAX_TOKENS if self.tokens else 1)
+            assert len(last) <= (len(shares) - 1) * (MAX_TOKENS if self.packed else 1)
             expected = expected[:-1]
         assert got == expected[:steps]
 
@@ -193,7 +218,7 @@ class BareSamplers(BareBatchSamplers):
     """A step is one sample a rank."""
 
     def launch(self, replicas, batch_size):
-        self.tokens = False
+        self.packed = None
         super().launch(replicas, 1)
 
     def stream_over(self, batches):

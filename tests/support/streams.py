@@ -6,6 +6,7 @@ import shardeck
 
 SIZE = 53
 LENGTHS = [1 + index * 7 % 19 for index in range(SIZE)]
+GROUPS = [("wide", "tall", "square")[index**2 % 7 % 3] for index in range(SIZE)]
 WEIGHTS = [index % 5 for index in range(SIZE)]
 
 SAMPLERS = {

@@ -34,6 +34,10 @@ def _add_order_flags(parser: argparse.ArgumentParser) -> None:
     add("--lanes", type=whole, metavar="N", help="default 1")
     add("--max-tokens", type=whole, metavar="N", help="batch by a token budget")
     add("--cost", choices=("padded", "sum"), help="default padded")
+    add("--max-rows", type=whole, metavar="N", help="the most samples in a token batch")
+    add("--too-long", choices=("raise", "alone"), help="default raise")
+    add("--group-by-source", action="store_true", default=None, help="as groups='source'")
+    add("--global-batch-size", type=whole, metavar="N", help="samples in a step of one group")
 
     add = parser.add_argument_group("arrays that a state does not hold, as .npy files").add_argument
     for name, summary in ARRAYS.items():
@@ -44,7 +48,7 @@ def _add_job_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the job, which a state does not record").add_argument
     add("-w", "--world-size", type=whole, metavar="W", required=True, help="data-parallel ranks")
     add("-b", "--batch-size", type=whole, metavar="B", help="samples in one rank's batch")
-    add("--steps-per-epoch", type=whole, metavar="N", help="a TokenBatchSampler's")
+    add("--steps-per-epoch", type=whole, metavar="N", help="of token or grouped batches")
     add("--drop-last", action="store_true", help="as drop_last=True")
     add("--full-batches", action="store_true", help="as full_batches=True")
     add("--no-pad", action="store_true", help="as pad=False")

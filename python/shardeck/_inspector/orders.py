@@ -14,11 +14,13 @@ from shardeck._orders.shuffle import Shuffle
 from shardeck._orders.weighted import Weighted
 from shardeck._plans.base import Batching
 from shardeck._plans.fixed import Fixed
+from shardeck._plans.groups import GroupedBatches
 from shardeck._plans.tokens import TokenBatches
 
 _PARAMETERS = (
     *("size", "no_shuffle", "seed", "sources", "weights", "epoch_size"),
-    *("no_replacement", "open_blocks", "lanes", "max_tokens", "cost"),
+    *("no_replacement", "open_blocks", "lanes", "max_tokens", "cost", "max_rows", "too_long"),
+    *("group_by_source", "global_batch_size"),
 )
 _BATCHINGS = kinds_of(Batching)  # type: ignore[type-abstract]
 #: Each array that some order or batching needs, with its help.
@@ -94,8 +96,8 @@ def _from_flags(flags: Flags) -> Batching:
         raise ValueError(
             "describe the order with --state, --size, --sources, --sample-weights or --block-sizes"
         )
-    if (max_tokens := flags.get("max_tokens")) is None:
-        return Fixed.from_inputs(order, flags)
-    lengths = flags.need("lengths", "token batches need each sample's length")
-    cost, steps = flags.get("cost", "padded"), flags.get("steps_per_epoch")
-    return TokenBatches(order, lengths, max_tokens, cost, steps)
+    if flags.get("max_tokens") is not None:
+        return TokenBatches.from_inputs(order, flags)
+    if flags.get("group_by_source") or flags.get("groups") is not None:
+        return GroupedBatches.from_inputs(order, flags)
+    return Fixed.from_inputs(order, flags)

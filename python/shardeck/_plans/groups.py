@@ -75,6 +75,15 @@ class GroupedBatches(Windowed):
             drop_last=checks.flag("state's drop_last", saved["drop_last"]),
         )
 
+    @classmethod
+    def from_inputs(cls, samples: Order, inputs: Inputs) -> "GroupedBatches":
+        groups = "source" if inputs.get("group_by_source") else inputs.need("groups", "")
+        is_global = inputs.get("global_batch_size") is not None
+        why = "grouped batches have a size, or else a --global-batch-size"
+        size = inputs.need("global_batch_size" if is_global else "batch_size", why)
+        steps, drop_last = inputs.get("steps_per_epoch"), inputs.get("drop_last")
+        return cls(samples, groups, size, steps, is_global=is_global, drop_last=drop_last)
+
     def describe(self) -> dict[str, Any]:
         sizes = self.sizes
         return {
@@ -143,7 +152,14 @@ class GroupedBatches(Windowed):
         return SplitPass(self, layout, start)
 
     def check_job(self, layout: Layout, saved: Place | None, inputs: Inputs) -> None:
-        super().check_job(layout._replace(replicas=1) if self.is_global else layout, saved, inputs)
+        size = inputs.get("batch_size")
+        if size is not None and (self.is_global or size != self.sizes):
+            raise ValueError(
+                f"this run's {self._argument} is {show(self.sizes)}: omit --batch-size {size}"
+            )
+        if inputs.get("full_batches") or inputs.get("strided"):
+            raise ValueError(f"--full-batches and --strided do not apply to {self.noun}")
+        self._check_steps(layout._replace(replicas=1) if self.is_global else layout, saved)
 
 
 def _read_sizes(saved: Any) -> Any:

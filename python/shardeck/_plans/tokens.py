@@ -6,9 +6,11 @@ from typing import Any
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import MAX_SIZE, Indices, show
+from shardeck._base.codec import Place
 from shardeck._base.described import Inputs, not_held
 from shardeck._orders.base import Order, order_from
 from shardeck._plans import per_sample
+from shardeck._plans.layout import Layout
 from shardeck._plans.windowed import Windowed
 
 _SECONDS = (
@@ -52,6 +54,13 @@ class TokenBatches(Windowed):
         options: dict[str, Any] = {name: saved[name] for name in _DEFAULTS if name in saved}
         return cls(samples, lengths, saved["max_tokens"], saved["cost"], steps, **options)
 
+    @classmethod
+    def from_inputs(cls, samples: Order, inputs: Inputs) -> "TokenBatches":
+        lengths = inputs.need("lengths", "token batches need each sample's length")
+        cost, steps = inputs.get("cost", "padded"), inputs.get("steps_per_epoch")
+        options = {name: inputs.get(name, default) for name, default in _DEFAULTS.items()}
+        return cls(samples, lengths, inputs.get("max_tokens"), cost, steps, **options)
+
     def describe(self) -> dict[str, Any]:
         options = {"max_rows": self.max_rows, "too_long": self.too_long}
         return {
@@ -84,6 +93,14 @@ class TokenBatches(Windowed):
         if thorough:
             fields["the digest of lengths"] = per_sample.thorough_digest(self.lengths)
         return fields
+
+    def check_job(self, layout: Layout, saved: Place | None, inputs: Inputs) -> None:
+        has_size = inputs.get("batch_size") is not None
+        if has_size or inputs.get("full_batches") or inputs.get("strided"):
+            raise ValueError(
+                f"--batch-size, --full-batches and --strided do not apply to {self.noun}"
+            )
+        self._check_steps(layout, saved)
 
     @property
     def packer(self) -> _core.Packer:

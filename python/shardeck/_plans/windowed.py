@@ -7,7 +7,6 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import MAX_SIZE, Indices, show
 from shardeck._base.codec import Bookmark, Place
-from shardeck._base.described import Inputs
 from shardeck._orders.base import Order
 from shardeck._plans import per_sample
 from shardeck._plans.base import POSITIONS, Batching, Origin, Pass
@@ -94,15 +93,8 @@ class Windowed(Batching, Packing):
         checks.integer("state's position", place.position, 0, end)
         return restored, place._replace(finished=place.position == end, unit=self.unit)
 
-    def check_job(self, layout: Layout, saved: Place | None, inputs: Inputs) -> None:
-        if (
-            inputs.get("batch_size") is not None
-            or inputs.get("full_batches")
-            or inputs.get("strided")
-        ):
-            raise ValueError(
-                f"--batch-size, --full-batches and --strided do not apply to {self.noun}"
-            )
+    def _check_steps(self, layout: Layout, saved: Place | None) -> None:
+        """Raises unless the inspector's `--steps-per-epoch` fits a layout of whole batches."""
         steps = self.steps_per_epoch
         if layout.tail == "uneven" and steps is not None:
             raise ValueError("--no-pad gives each sample once, so --steps-per-epoch cannot apply")
@@ -115,7 +107,7 @@ class Windowed(Batching, Packing):
         if end != (steps or 0) * layout.replicas:
             raise ValueError(
                 f"this run fixed its epochs at {end:,} batches: pass --steps-per-epoch and "
-                "--world-size with that product"
+                "--world-size with that product, or under global_batch_size that many steps"
             )
 
 
