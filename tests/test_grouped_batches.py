@@ -11,6 +11,7 @@ from support.groups_twin import grouped_batches
 from support.streams import flatten, real_batches
 
 from shardeck import DataLoader, DistributedSampler, GroupedBatchSampler, MixtureSampler, gather
+from shardeck._run.host import layout_of, reader_of
 
 # Batches of 4 make windows of 16,384, so this is two and a bit.
 N = 33_000
@@ -264,3 +265,15 @@ def test_sizes_and_labels_must_cover_the_data():
     ):
         with pytest.raises(ValueError, match=named):
             GroupedBatchSampler(sampler, groups, sizes)
+    with pytest.raises(ValueError, match="other sources"):
+        GroupedBatchSampler(sampler, "source", 2).sampler = MixtureSampler([3, 7], [1, 1], 10)
+
+
+@pytest.mark.parametrize("size", [{"batch_size": 4}, {"global_batch_size": 9}])
+def test_each_row_knows_its_position_in_the_order(size):
+    """Laps and sample seeds go by it."""
+    source, order = batches(3, 2, **size), DistributedSampler(N).indices()
+    plan = reader_of(source).whole_epoch(layout_of(source))
+    for step in range(0, plan.steps, 7):
+        ((_, positions),) = plan.origins(step)
+        assert order[positions].tolist() == source[step]

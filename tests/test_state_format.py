@@ -6,7 +6,7 @@ from itertools import islice
 
 import pytest
 from support.processes import TESTS
-from support.streams import LENGTHS, SAMPLERS
+from support.streams import GROUPS, LENGTHS, SAMPLERS
 
 import shardeck
 
@@ -20,6 +20,19 @@ def sources():
         "long_tokens",
         lambda: shardeck.TokenBatchSampler(
             shardeck.DistributedSampler(53_000), LENGTHS * 1000, 60, steps_per_epoch=5000
+        ),
+    )
+    yield "groups", lambda: shardeck.GroupedBatchSampler(SAMPLERS["shuffle"](), GROUPS, 3)
+    yield (
+        "source_steps",
+        lambda: shardeck.GroupedBatchSampler(
+            SAMPLERS["mixture"](), "source", global_batch_size={0: 2, 1: 4}
+        ),
+    )
+    yield (
+        "limited_tokens",
+        lambda: shardeck.TokenBatchSampler(
+            SAMPLERS["shuffle"](), LENGTHS, 15, max_rows=2, too_long="alone"
         ),
     )
     yield "remixed", lambda: shardeck.MixtureSampler({"a": 40, "b": 13}, [2, 1], 100)

@@ -84,6 +84,12 @@ class GroupedBatches(Windowed):
         steps, drop_last = inputs.get("steps_per_epoch"), inputs.get("drop_last")
         return cls(samples, groups, size, steps, is_global=is_global, drop_last=drop_last)
 
+    def over(self, samples: Order) -> "GroupedBatches":
+        # A sampler that is swapped in must have its sources where the labels expect them.
+        if samples is not self.samples and samples.sources != self.samples.sources:
+            raise ValueError("sampler has other sources than before: build a new batch sampler")
+        return super().over(samples)
+
     def describe(self) -> dict[str, Any]:
         sizes = self.sizes
         return {
@@ -103,7 +109,7 @@ class GroupedBatches(Windowed):
             theirs, ours = _read_sizes(saved.get(self._argument)), self.sizes
             # Groups may come and go, but the largest size sets the windows' length.
             if isinstance(theirs, dict) and isinstance(ours, dict):
-                kept = {label: ours.get(label, size) for label, size in theirs.items()}
+                kept = theirs | {label: size for label, size in ours.items() if label in theirs}
                 if max(kept.values(), default=0) == max(ours.values()):
                     own = own.replace(sizes=kept)
         moved = is_remixed and self.samples.rearranges(saved.get("samples"))

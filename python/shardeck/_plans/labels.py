@@ -128,7 +128,7 @@ def _read(groups: Any) -> _Column:
         return _Column(*column.coded_text())
     groups = groups if column is None else column.numbers()
     # A dict would give its keys, and a set has no order.
-    has_rows = isinstance(groups, Sequence) or getattr(groups, "shape", ())
+    has_rows = isinstance(groups, Sequence) or bool(getattr(groups, "shape", None))
     first = next(iter(groups), None) if has_rows else None
     if isinstance(first, str):
         return _code_text(groups)
