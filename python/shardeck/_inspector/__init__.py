@@ -1,1 +1,1 @@
-"""The `shardeck` command. It imports neither torch nor the data."""
+"""The `shardeck` command. It never imports torch."""

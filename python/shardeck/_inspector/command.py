@@ -1,137 +1,74 @@
-"""The command line, and the printing of answers."""
+"""From a command line to its answer."""
 
-import argparse
+import io
 import json
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
+from typing import cast
 
-from shardeck import _core
 from shardeck._base import checks
-from shardeck._base.tables import format_cell, format_table
+from shardeck._base.codec import Place
 from shardeck._base.topology import Shard
-from shardeck._inspector import corpus, numbers
-from shardeck._inspector.numbers import whole
-from shardeck._inspector.orders import ARRAYS, Flags, batching_from, flag
-from shardeck._inspector.questions import Answer, Run
+from shardeck._inspector import corpus, plot, questions, text
+from shardeck._inspector.arguments import parser
+from shardeck._inspector.epochs import EpochRun
+from shardeck._inspector.orders import Flags, batching_from, flag
+from shardeck._inspector.printing import for_people
+from shardeck._inspector.run import Answer, Run
+from shardeck._inspector.shelves import shelves_from
+from shardeck._inspector.updates import UpdateRun
+from shardeck._plans.base import Batching
+from shardeck._plans.scheduled import Scheduled
 
 
-def _add_order_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the order, from a saved state").add_argument
-    add("--state", type=Path, metavar="FILE", help="JSON or a torch checkpoint that holds a state")
-    add("--key", help="which state, if the file holds several")
-
-    add = parser.add_argument_group("the order, from flags").add_argument
-    add("--size", type=whole, metavar="N", help="a DistributedSampler's samples")
-    add("--no-shuffle", action="store_true", default=None, help="as shuffle=False")
-    add("--seed", type=whole, help="default 0")
-    add("--sources", type=numbers.sizes, metavar="SIZES", help="a mixture: web=1e9,code=5e7")
-    add("--weights", type=numbers.weights, help="the mixture's weights: web=3,code=1")
-    add("--epoch-size", type=whole, metavar="N", help="draws in an epoch")
-    add("--no-replacement", action="store_true", default=None, help="as replacement=False")
-    add("--open-blocks", type=whole, metavar="N", help="default 16")
-    add("--lanes", type=whole, metavar="N", help="default 1")
-    add("--max-tokens", type=whole, metavar="N", help="batch by a token budget")
-    add("--cost", choices=("padded", "sum"), help="default padded")
-    add("--max-rows", type=whole, metavar="N", help="the most samples in a token batch")
-    add("--too-long", choices=("raise", "alone"), help="default raise")
-    add("--group-by-source", action="store_true", default=None, help="as groups='source'")
-    add("--global-batch-size", type=whole, metavar="N", help="samples in a step of one group")
-
-    add = parser.add_argument_group("arrays that a state does not hold, as .npy files").add_argument
-    for name, summary in ARRAYS.items():
-        add(flag(name), type=Path, metavar="FILE", help=summary)
+def _run(args: Namespace, flags: Flags, batching: Batching, saved: Place | None) -> Run:
+    layout = None
+    if args.world_size is not None:
+        shard = Shard(checks.integer("--world-size", args.world_size, 1), 0)
+        layout = batching.layout(shard, drop_last=args.drop_last, pad=not args.no_pad)
+        batching.check_job(layout, saved, flags)
+    if batching.counts_updates and saved is not None:
+        for name in ("drop_last", "full_batches", "no_pad", "strided"):
+            if flags.get(name):
+                raise ValueError(f"{flag(name)} does not apply: this run is counted in updates")
+        if layout is None and args.batch_size is not None:
+            raise ValueError("--batch-size needs --world-size")
+        return UpdateRun(cast(Scheduled, batching), layout, saved)
+    if layout is None:
+        raise ValueError("steps depend on the number of ranks: pass --world-size")
+    return EpochRun(batching, layout._replace(cut="turns") if args.strided else layout, saved)
 
 
-def _add_job_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the job, which a state does not record").add_argument
-    add("-w", "--world-size", type=whole, metavar="W", required=True, help="data-parallel ranks")
-    add("-b", "--batch-size", type=whole, metavar="B", help="samples in one rank's batch")
-    add("--steps-per-epoch", type=whole, metavar="N", help="of token or grouped batches")
-    add("--drop-last", action="store_true", help="as drop_last=True")
-    add("--full-batches", action="store_true", help="as full_batches=True")
-    add("--no-pad", action="store_true", help="as pad=False")
-    add("--strided", action="store_true", help="torch's DataLoader batched a bare sampler")
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="shardeck",
-        description="Answers questions about a run's data order.",
-        allow_abbrev=False,
-    )
-    parser.add_argument("--version", action="version", version=f"shardeck {_core.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        question = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        question.add_argument("--json", action="store_true", help="print JSON instead of tables")
-        _add_job_flags(question)
-        _add_order_flags(question)
-        return question
-
-    epochs_help = "the first N epochs; by default 1, or up to the state's"
-    plan = command("plan", "summarise a run: steps, padding, a mixture's laps")
-    plan.add_argument("--epochs", type=whole, metavar="N", help=epochs_help)
-
-    step = command("step", "list the samples in a step")
-    step.add_argument("step", type=whole, help="counted from 0, across epochs")
-    step.add_argument("--epoch", type=whole, help="count the step from this epoch's start")
-    step.add_argument("--rank", type=whole, help="list one rank's batch only")
-
-    sample = command("sample", "list the steps that see a sample")
-    sample.add_argument("index", type=whole, help="the sample's index in the dataset")
-    span = sample.add_mutually_exclusive_group()
-    span.add_argument("--epoch", type=whole, help="search this epoch only")
-    span.add_argument("--epochs", type=whole, metavar="N", help=epochs_help)
-
-    about = corpus.SUMMARY
-    files = commands.add_parser("corpus", help=about, description=about, allow_abbrev=False)
-    corpus.add_arguments(files)
-    return parser
-
-
-def _run(args: argparse.Namespace) -> Run:
-    flags = Flags(args)
-    batching, saved = batching_from(flags)
-    shard = Shard(checks.integer("--world-size", args.world_size, 1), 0)
-    layout = batching.layout(shard, drop_last=args.drop_last, pad=not args.no_pad)
-    batching.check_job(layout, saved, flags)
-    return Run(batching, layout._replace(cut="turns") if args.strided else layout, saved)
-
-
-def _answer(args: argparse.Namespace) -> Answer:
+def _answer(args: Namespace) -> Answer:
     if args.command == "corpus":
         return corpus.answer(args)
-    run = _run(args)
+    flags = Flags(args)
+    batching, saved, data = batching_from(flags)
+    run = _run(args, flags, batching, saved)
     if args.command == "plan":
-        return run.plan(args.epochs)
+        answer = run.plan(args.epochs)
+        if args.plot is not None:
+            plot.draw(run, args.epochs, args.plot)
+        return answer
+    if args.command == "sample":
+        return questions.sample(run, args.index, args.epoch, args.epochs)
+    reads_corpora = args.command == "document" or args.documents or args.corpus or args.tokenizer
+    shelves = shelves_from(args, run.samples, data) if reads_corpora else []
+    decode = None if args.tokenizer is None else text.decoder(args.tokenizer)
     if args.command == "step":
-        return run.step(args.step, args.epoch, args.rank)
-    return run.sample(args.index, args.epoch, args.epochs)
-
-
-def _for_people(answer: Answer) -> str:
-    facts = {name: value for name, value in answer.items() if not isinstance(value, list)}
-    width = max(map(len, facts))
-    lines = [
-        f"{name.replace('_', ' '):{width}}  {format_cell(value)}" for name, value in facts.items()
-    ]
-    for rows in (value for value in answer.values() if isinstance(value, list)):
-        header = [name.replace("_", " ") for name in rows[0]] if rows else []
-        lines += [
-            "",
-            format_table(header, [list(row.values()) for row in rows]) if rows else "none",
-        ]
-    return "\n".join(lines)
+        return questions.steps(run, args.step, args.epoch, args.rank, shelves, decode)
+    return questions.document(run, args.document, args.epoch, args.epochs, shelves, decode)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    args = parser().parse_args(argv)
     try:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # text need not fit the terminal's encoding
+            sys.stdout.reconfigure(errors="backslashreplace")
         answer = _answer(args)
-        print(json.dumps(answer) if args.json else _for_people(answer), flush=True)
+        print(json.dumps(answer) if args.json else for_people(answer), flush=True)
     except BrokenPipeError:  # as under `| head`; Python would complain again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, TypeError, IndexError, MemoryError, OSError) as error:

@@ -48,3 +48,20 @@ def weights(text: str) -> list[float] | dict[str, float]:
     items = [(name, float(_decimal(value))) for name, value in _items(text)]
     named = {name: weight for name, weight in items if name is not None}
     return named or [weight for _, weight in items]
+
+
+def one_or_several(text: str) -> int | range:
+    """`14`, or `14-16`, which includes 16."""
+    ends = re.fullmatch(r"(.*[\d.]) *(?:[-\u2013]|\.\.) *(\d.*)", text.strip())
+    if ends is None:
+        return whole(text)
+    first, last = map(whole, ends.groups())
+    if not 0 <= first <= last:
+        raise ArgumentTypeError(f"{show(text)} must run upwards from 0 or more, as in 14-16")
+    return range(first, last + 1)
+
+
+def in_source(text: str) -> tuple[str | None, int]:
+    """`5`, or `code:5`."""
+    name, colon, number = text.rpartition(":")
+    return name.strip() if colon else None, whole(number.strip())

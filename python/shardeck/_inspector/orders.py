@@ -16,6 +16,7 @@ from shardeck._plans.base import Batching
 from shardeck._plans.fixed import Fixed
 from shardeck._plans.groups import GroupedBatches
 from shardeck._plans.tokens import TokenBatches
+from shardeck._run.fingerprints import Data
 
 _PARAMETERS = (
     *("size", "no_shuffle", "seed", "sources", "weights", "epoch_size"),
@@ -57,14 +58,14 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def batching_from(flags: Flags) -> tuple[Batching, Place | None]:
-    """The batching with its order, and the saved place if there is a state."""
+def batching_from(flags: Flags) -> tuple[Batching, Place | None, Data]:
+    """The batching with its order; and from a state, the saved place and the corpora's facts."""
     if (path := flags.get("state")) is None:
         batching = _from_flags(flags)
         flags.check_all_used(f"the other flags describe a {batching.describe()['kind']} order")
-        return batching, None
+        return batching, None, {}
     place, saved = codec.read(files.read_state(path, flags.get("key")))
-    codec.pop_data(saved)
+    data = codec.pop_data(saved)
     try:
         kind = saved["kind"]
         cls = _BATCHINGS.get(kind, Fixed) if isinstance(kind, str) else Fixed
@@ -73,7 +74,7 @@ def batching_from(flags: Flags) -> tuple[Batching, Place | None]:
         raise ValueError(f"state's order is missing the field {error}") from None
     flags.check_all_used("the state describes the order")
     # This is also the check that the arrays are the run's own.
-    return batching, batching.restore(saved, place, remix=False)[1]
+    return batching, batching.restore(saved, place, remix=False)[1], data
 
 
 def _from_flags(flags: Flags) -> Batching:

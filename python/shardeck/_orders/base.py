@@ -61,6 +61,10 @@ class Order(Described):
         laps = self.at(epoch).laps(positions.view(np.uint64))
         return np.full(len(positions), epoch if self.shuffled else 0) if laps is None else laps
 
+    def lap_at(self, index: int, position: int) -> int:
+        """The lap that an index's dataset has reached at an absolute position."""
+        return position // max(self.size, 1) if self.shuffled else 0
+
     @property
     def sources(self) -> Sources | None:
         return None
@@ -80,6 +84,10 @@ class Order(Described):
 
     def usage(self, epochs: Any) -> Sequence[Any]:
         """For each source, a named tuple of what the first `epochs` epochs take from it."""
+        return ()
+
+    def usage_before(self, end: int) -> Sequence[Any]:
+        """The same for the positions before an absolute one."""
         return ()
 
     def check_epoch(self, epoch: Any) -> int:

@@ -265,6 +265,14 @@ class Mixture(Order):
         place = bisect.bisect_right(self._starts, index) - 1
         return self._name(place), index - self._starts[place]
 
+    def lap_at(self, index: int, position: int) -> int:
+        place = bisect.bisect_right(self._starts, index) - 1
+        source, orders = self._ids[place], self._orders_by_id()
+        drawn = self._blend.draws_before(min(position, MAX_SIZE))[source]
+        if source in orders:
+            return orders[source].lap_at(index - self._starts[place], drawn)
+        return drawn // self.history.sizes[source]
+
     def draws_before(self, position: int) -> dict[str, int]:
         """Each source's draws before an absolute position, dropped ones included."""
         draws = self._blend.draws_before(min(position, MAX_SIZE))

@@ -61,6 +61,10 @@ class Repeated(Order):
     def source_of(self, index: int) -> tuple[str, int] | None:
         return self.samples.source_of(index)
 
+    def lap_at(self, index: int, position: int) -> int:
+        epoch, position = divmod(position, max(self.size, 1))
+        return self.samples.lap_at(index, epoch * self.samples.size + position // self.repeats)
+
     def check_epoch(self, epoch: Any) -> int:
         return self.samples.check_epoch(epoch)
 

@@ -12,7 +12,7 @@ from shardeck._orders.base import Order
 Data: TypeAlias = dict[str, list[dict[str, Any]]]
 
 # The name under an order that has no sources.
-_WHOLE = "dataset"
+WHOLE = "dataset"
 # Wrappers are a few deep; this ends a search that has strayed into some other object.
 _DEPTH = 6
 
@@ -32,7 +32,7 @@ class Fingerprints:
         for start, reader in _readers(dataset, first, _DEPTH) if LapReader.__subclasses__() else ():
             if start < order.dataset_size:
                 source = order.source_of(start)
-                name = _WHOLE if source is None else str(source[0])
+                name = WHOLE if source is None else str(source[0])
                 found.setdefault(name, []).append(description_of(reader))
         for name, theirs in found.items():
             ours = self.own.get(name, [])
@@ -55,7 +55,7 @@ class Fingerprints:
 def _refuse(
     problem: str, name: str, where: str, theirs: list[dict[str, Any]], ours: list[dict[str, Any]]
 ) -> None:
-    what = "the dataset" if name == _WHOLE else f"source {name!r}"
+    what = "the dataset" if name == WHOLE else f"source {name!r}"
     field, their_value, our_value = "number of corpora", len(theirs), len(ours)
     for at, (their, our) in enumerate(zip(theirs, ours, strict=False)):
         if their != our:

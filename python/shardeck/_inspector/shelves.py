@@ -1,0 +1,109 @@
+"""The corpora named by `--corpus`, matched to those that a state has fingerprints of."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from shardeck._base import checks
+from shardeck._base.checks import show
+from shardeck._corpus.corpus import Corpus, contents_of
+from shardeck._corpus.tape import Tape
+from shardeck._inspector.sources import ranges_of
+from shardeck._orders.base import Order
+from shardeck._run.fingerprints import WHOLE, Data
+
+_COUNTS = ("documents", "tokens")
+
+
+class Shelf(NamedTuple):
+    """One `Sequences` of the run."""
+
+    #: Its source's name, with a number if the source has several.
+    name: str
+    indices: range
+    tape: Tape
+
+    def file_of(self, document: int) -> str:
+        contents = contents_of(self.tape.corpus)
+        return contents.parts[contents.core.locate(document)[0]].label
+
+
+def shelves_from(args: Namespace, order: Order, data: Data) -> list[Shelf]:
+    if not data:
+        raise ValueError(
+            "documents can be found only from a --state whose run read shardeck.Sequences, "
+            "through shardeck.DataLoader or a sampler that was built on them"
+        )
+    if not args.corpus:
+        example = "PATH" if WHOLE in data else f"{next(iter(data))}=PATH"
+        raise ValueError(f"a state does not hold paths: pass --corpus {example}")
+    shelves = {}
+    for given in args.corpus:
+        name, equals, path = given.partition("=")
+        if not (equals and name in data):
+            name, path = None, given
+        try:
+            corpus = Corpus(path, format=args.format, dtype=args.dtype)
+        except FileNotFoundError as error:
+            hint = f". The sources with corpora are {show(list(data))}" if "=" in path else ""
+            raise ValueError(f"--corpus {given}: {error}{hint}") from None
+        wanted = data if name is None else {name: data[name]}
+        found = [
+            shelf
+            for source, parts in wanted.items()
+            for shelf in _matches(corpus, source, parts, order)
+        ]
+        if not found:
+            raise ValueError(_mismatch(given, corpus, wanted))
+        shelves |= {shelf.name: shelf for shelf in found}
+    return list(shelves.values())
+
+
+def _matches(
+    corpus: Corpus, source: str, parts: list[dict[str, Any]], order: Order
+) -> Iterator[Shelf]:
+    indices = (ranges_of(order) or {WHOLE: range(order.dataset_size)}).get(source, range(0))
+    sizes = [(_number(part, "tokens") - 1) // _number(part, "seq_len") for part in parts]
+    for at, part in enumerate(parts):
+        for candidate in _candidates(corpus, part):
+            tape = Tape(candidate, part["seq_len"], part.get("seed", 0), part.get("shuffle", True))
+            if tape.describe() != part:
+                continue
+            if sum(sizes) != len(indices):
+                raise ValueError(
+                    f"{source} has {len(indices):,} samples, but its corpora have {sum(sizes):,} "
+                    "sequences: another dataset stood between, so its documents cannot be told"
+                )
+            name = source if len(parts) == 1 else f"{source}/{at}"
+            yield Shelf(name, indices[sum(sizes[:at]) :][: sizes[at]], tape)
+            break
+
+
+def _number(part: dict[str, Any], field: str) -> int:
+    return checks.integer(f"the {field} of a state's corpus", part.get(field), 1)
+
+
+def _candidates(corpus: Corpus, part: dict[str, Any]) -> list[Corpus]:
+    """The corpus, or its first and last splits of the saved size, if they have enough tokens."""
+    contents = contents_of(corpus)
+    size, total = _number(part, "documents" if contents.indexed else "tokens"), contents.units
+    if size > total:
+        return []
+    splits = (
+        [corpus]
+        if size == total
+        else [corpus.split([size, total - size])[0], corpus.split([total - size, size])[1]]
+    )
+    return [split for split in splits if split.num_tokens == part["tokens"]]
+
+
+def _mismatch(given: str, corpus: Corpus, wanted: Data) -> str:
+    own = (len(corpus), corpus.num_tokens)
+    name, part = next((name, part) for name, parts in wanted.items() for part in parts)
+    saved = tuple(_number(part, field) for field in _COUNTS)
+    counts = "{:,} documents and {:,} tokens".format
+    detail = "other tokens" if own == saved else counts(*saved)
+    return (
+        f"--corpus {given} is not a corpus of this run, nor is its first or last split: it has "
+        f"{counts(*own)}, and {name} had {detail}"
+    )
