@@ -26,10 +26,11 @@ class Fingerprints:
         self._expected = expected or {}
         self.json = codec.to_json(self.own) if self.own else None
 
-    def adding(self, order: Order, dataset: Any, first: int = 0) -> "Fingerprints":
-        """With the lap readers in a dataset whose first index is `first`."""
+    def adding(self, order: Order, *parts: tuple[Any, int]) -> "Fingerprints":
+        """With the lap readers in some datasets, each given with its first index."""
         found: Data = {}
-        for start, reader in _readers(dataset, first, _DEPTH) if LapReader.__subclasses__() else ():
+        readers = (reader for part in parts for reader in _readers(*part, _DEPTH))
+        for start, reader in readers if LapReader.__subclasses__() else ():
             if start < order.dataset_size:
                 source = order.source_of(start)
                 name = WHOLE if source is None else str(source[0])

@@ -29,9 +29,8 @@ class Stream:
     ) -> None:
         self.order, self.topology, self.datasets = order, topology, datasets
         self.drop_last, self.pad = drop_last, pad
-        self.fingerprints = Fingerprints()
-        for part in datasets.parts or [datasets.whole]:
-            self.fingerprints = self.fingerprints.adding(order, part.dataset, part.first)
+        parts = ((part.dataset, part.first) for part in datasets.parts or [datasets.whole])
+        self.fingerprints = Fingerprints().adding(order, *parts)
         #: Counts loads and seeks, so that a running loop can tell that it must follow one.
         self.jumps = 0
         self._cursors = (Cursor(Manual()), Cursor(Automatic()))

@@ -95,7 +95,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
             shuffle=shuffle,
             **Sharding.of(batches.sampler)._asdict(),
         )
-        feed.stream.fingerprints = feed.stream.fingerprints.adding(feed.stream.order, dataset)
+        feed.stream.fingerprints = feed.stream.fingerprints.adding(feed.stream.order, (dataset, 0))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("shuffle", "seed_samples", *Sharding._fields) and name in vars(self):

@@ -55,7 +55,7 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
         stream = self._stream
         if name == "dataset":
             stream.datasets = Datasets.of(value, stream.order.dataset_size, stream.datasets.parts)
-            stream.fingerprints = stream.fingerprints.adding(stream.order, value)
+            stream.fingerprints = stream.fingerprints.adding(stream.order, (value, 0))
         else:
             setattr(stream, name, value)
 
