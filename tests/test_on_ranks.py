@@ -27,6 +27,7 @@ JOBS = {
         for size in (2, 3)
     },
     "grouped-2": ("grouped", 2),
+    "hf_runs-2": ("hf_runs", 2),
     "hf_subclasses-2": ("hf_subclasses", 2),
     "plain_prepare-1": ("plain_prepare", 1),
     "lightning_resumes-1": ("lightning_resumes", 1),

@@ -149,3 +149,29 @@ def check_fsdp2_resumes_from_a_distributed_checkpoint():
     other = shardeck.DataLoader(range(SIZE), 5, shuffle=True, seed=1)
     with pytest.raises((ValueError, dcp.CheckpointException), match="seed"):
         dcp.load({"loader": other}, checkpoint_id="fsdp")
+
+
+def check_fsdp2_follows_a_ramp_and_resumes_inside_an_update():
+    def run(batch_size, resume):
+        model, mesh = sharded_network()
+        sampler = shardeck.DistributedSampler(SIZE, group=mesh)
+        batches = shardeck.ScheduledBatchSampler(sampler, batch_size, [(0, 4), (2, 12), (4, 20)], 7)
+        loader = shardeck.DataLoader(FEATURES, batch_sampler=batches)
+        if resume:
+            load("ramp", model, loader)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
+        for batch in loader:
+            model.set_requires_gradient_sync(loader.ends_update)
+            (model(batch).square().mean() / loader.accumulation).backward()
+            if loader.ends_update:
+                optimizer.step()
+                optimizer.zero_grad()
+            elif loader.update == 3 and not resume:
+                save("ramp", model, loader)
+        return model
+
+    order = iter(global_order("shuffle") + global_order("shuffle", 1))
+    updates = [[list(islice(order, size))] for size in (4, 4, 12, 12, 20, 20, 20)]
+    expected = descend(network(), updates)
+    assert_same_weights(run(2, resume=False), expected)
+    assert_same_weights(run(1, resume=True), expected)

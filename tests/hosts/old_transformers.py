@@ -20,7 +20,8 @@ def check_an_unprepared_loader_resumes_in_its_epoch():
             return shardeck.DataLoader(self.train_dataset, 4, shuffle=True)
 
     assert transformers.__version__.startswith("5.5.")
-    options = {"save_strategy": "steps", "save_steps": 9}
+    # It cannot load an optimizer's state on several CPU processes.
+    options = {"save_strategy": "steps", "save_steps": 9, "save_only_model": True}
     whole = train(Unprepared, **options)
     for epoch in range(3):
         assert_stream(steps_of(whole[7 * epoch :][:7]), global_order("shuffle", epoch), 8)

@@ -52,11 +52,12 @@ def mixed(base):
     return type("Mixed", (TrainerMixin, base), {})
 
 
-def build(cls, arguments, **rest):
+def build(cls, arguments, model=None, **rest):
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=word_level(), pad_token="<pad>", eos_token="<eos>"
     )
-    return cls(llama(len(WORDS)), args=arguments, processing_class=tokenizer, **rest)
+    model = model or llama(len(WORDS))
+    return cls(model, args=arguments, processing_class=tokenizer, **rest)
 
 
 def train(trainer, rows_of, resume=None):
@@ -133,10 +134,12 @@ def check_grpo_and_rloo_are_refused_by_name():
     def reward(completions, **_):
         return [float(len(text)) for text in completions]
 
+    llama(len(WORDS)).save_pretrained("policy")  # They load a reference model from its folder.
+    dist.barrier()
     for cls, config in ((trl.GRPOTrainer, trl.GRPOConfig), (trl.RLOOTrainer, trl.RLOOConfig)):
         arguments = config("groups", **OPTIONS, num_generations=4, max_completion_length=2)
         rows = table(16, prompt="w{0} w1")
-        trainer = build(mixed(cls), arguments, reward_funcs=reward, train_dataset=rows)
+        trainer = build(mixed(cls), arguments, "policy", reward_funcs=reward, train_dataset=rows)
         for call in (trainer.train, lambda: trainer.evaluate(rows)):  # noqa: B023
             with pytest.raises(TypeError, match=f"{cls.__name__} .* RepeatSampler"):
                 call()

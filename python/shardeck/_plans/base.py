@@ -210,6 +210,10 @@ class Pass(ABC):
     def place_after(self, steps: int) -> Place:
         """Where the job stands once every rank has taken `steps` steps."""
 
+    def turning_points(self) -> list[Update]:
+        """The pass's first update, and each at which the number of parts may change."""
+        return []
+
     def steps_for(self, consumed_samples: Any, handed_out: int) -> int:
         """The steps, at most `handed_out`, that hold this many of this rank's samples."""
         raise TypeError(

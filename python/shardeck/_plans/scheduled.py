@@ -191,6 +191,13 @@ class ScheduledPass(Pass):
     def update_of(self, step: int) -> Update:
         return Update(*self._table.step(self._first + step))
 
+    def turning_points(self) -> list[Update]:
+        schedule = self.batching.schedule
+        firsts = (first for first, _ in schedule if first < self.batching.num_updates)
+        steps = {self._table.step_at(schedule.samples_before(first)) for first in firsts}
+        ahead = {max(step - self._first, 0) for step in steps}
+        return [self.update_of(step) for step in sorted(ahead) if step < self._steps]
+
     def _deal(self, step: int) -> tuple[_core.Deal, int, int]:
         """A deal that holds a step, the step's first slot there, and its rows."""
         deal, inner = self._table.deal(self._first + step, self.layout.rank, self.layout.cut)

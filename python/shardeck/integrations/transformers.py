@@ -1,6 +1,6 @@
 """shardeck under Hugging Face transformers."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import transformers
 from accelerate import DistributedType
@@ -13,13 +13,15 @@ from shardeck._torch.loader.loader import DataLoader
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
 from shardeck.integrations._prepared import Prepared, PreparedLoader, build, forget
-from shardeck.integrations._transformers import inherited, internals, ulysses
+from shardeck.integrations._transformers import inherited, internals, ulysses, updates, wrappers
 from shardeck.integrations._transformers.choice import Choice, check_source, sampler_of
 from shardeck.integrations._transformers.evaluation import EvaluationLoader, RealRows
-from shardeck.integrations._transformers.position import Position, Restore, layers
+from shardeck.integrations._transformers.position import Position, Restore
 from shardeck.integrations._transformers.whole_batches import WholeBatches
 
 __all__ = ["Seq2SeqTrainer", "Trainer", "TrainerMixin"]
+
+_Loader = TypeVar("_Loader", bound=PreparedLoader)
 
 if TYPE_CHECKING:
     _Base = transformers.Trainer
@@ -36,7 +38,9 @@ class TrainerMixin(_Base):
 
     Args:
         train_sampler: Any shardeck sampler or batch sampler. By default, a `DistributedSampler`
-            seeded by `data_seed`, or else `seed`. The other arguments are the Trainer's.
+            seeded by `data_seed`, or else `seed`.
+        seed_samples: As for `shardeck.DataLoader`, in training and evaluation. The other arguments
+            are the Trainer's.
     """
 
     #: While evaluating: whether only the loss is wanted.
@@ -51,13 +55,18 @@ class TrainerMixin(_Base):
             )
 
     def __init__(
-        self, *args: Any, train_sampler: Sampler | BatchSource | None = None, **kwargs: Any
+        self,
+        *args: Any,
+        train_sampler: Sampler | BatchSource | None = None,
+        seed_samples: bool = False,
+        **kwargs: Any,
     ) -> None:
         if (stock := internals.stock_trainer(type(self))) is None:
             raise TypeError(f"TrainerMixin needs a Trainer after it, got {type(self).__bases__}")
         internals.check(stock)
         if train_sampler is not None:
             check_source(train_sampler)
+        self._seed_samples = checks.flag("seed_samples", seed_samples)
         self._train_sampler, self._position = train_sampler, Position()
         super().__init__(*args, **kwargs)
         self.add_callback(Restore(self._position))
@@ -81,6 +90,14 @@ class TrainerMixin(_Base):
             raise ValueError("shardeck's Trainer does not run on XLA: use the stock Trainer")
         forget(self.accelerator, stock_loader)
         return inherited.read(stock_loader, self._choice().owner)
+
+    def _build(self, cls: type[_Loader], stock: Any, batches: BatchSource) -> _Loader:
+        loader = build(cls, Prepared(self.accelerator, stock.dataset), stock, batches)
+        vars(loader).update(seed_samples=loader.seed_samples or self._seed_samples)
+        has_own_loss = self.label_smoother is not None or self.compute_loss_func is not None
+        if reader_of(loader).gives_draws and self.model_accepts_loss_kwargs and not has_own_loss:
+            loader.collate_fn = inherited.keeping_targets(loader.collate_fn)
+        return loader
 
     # Training
 
@@ -116,13 +133,22 @@ class TrainerMixin(_Base):
         choice.check_rows_stay(batches)
         if is_shared:
             ulysses.check_batching(reader_of(batches).feed.batching)
-        return build(PreparedLoader, Prepared(self.accelerator, stock.dataset), stock, batches)
+        return self._build(PreparedLoader, stock, batches)
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        """The Trainer's plan. A run that is counted in updates is one epoch."""
+        loader = wrappers.loader_inside(dataloader)
+        if loader is not None and (num_updates := updates.total(loader)) is not None:
+            args, dataloader = updates.as_one_epoch(args, num_updates, self.get_sp_size())
+        return super().set_initial_training_values(args, dataloader)
 
     def _prepare_for_training(
         self, max_steps: int, train_dataloader: Any, *args: Any, **kwargs: Any
     ) -> Any:
         model, batches = super()._prepare_for_training(max_steps, train_dataloader, *args, **kwargs)
-        loader = self._loader_inside(train_dataloader)
+        loader = wrappers.loader_to_follow(
+            train_dataloader, type(self).__name__, self._train_sampler, self._seed_samples
+        )
         if loader is not None and batches is not train_dataloader:
             if not ulysses.is_on(self.accelerator):
                 raise RuntimeError(internals.unexpected(f"it trains on a {type(batches).__name__}"))
@@ -133,21 +159,6 @@ class TrainerMixin(_Base):
         others = [other for other in self.callback_handler.callbacks if other is not self._position]
         self.callback_handler.callbacks[:] = [self._position, *others]
         return model, batches
-
-    def _loader_inside(self, batches: Any) -> PreparedLoader | None:
-        """Our loader, if a class above the mixin trains on it or on a wrapper of equal length."""
-        found, name = list(layers(batches)), type(self).__name__
-        loader = next((layer for layer in found if isinstance(layer, PreparedLoader)), None)
-        if loader is None:
-            if self._train_sampler is not None and all(self._train_sampler is not x for x in found):
-                raise TypeError(f"{name} makes a loader that ignores train_sampler: leave that out")
-        elif not hasattr(batches, "__len__") or len(batches) != len(loader):
-            checks.warn(
-                f"{name} trains on a {type(batches).__name__} of another length than shardeck's "
-                "loader, so checkpoints will hold no position"
-            )
-            return None
-        return loader
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """The loader itself: it was put in its place when training began."""
@@ -190,7 +201,7 @@ class TrainerMixin(_Base):
         batches = DistributedBatchSampler(sampler, theirs.batch_size)
         feed = reader_of(batches).feed
         feed.batching = WholeBatches(feed.stream.order, theirs.batch_size)
-        return build(EvaluationLoader, Prepared(self.accelerator, stock.dataset), stock, batches)
+        return self._build(EvaluationLoader, stock, batches)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         """The Trainer's loop, over each row once, with the loss that one process would report."""

@@ -1,7 +1,6 @@
 """Keeps the loader's position in the Trainer's checkpoints."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import transformers
@@ -9,21 +8,11 @@ import transformers
 from shardeck._base.codec import Place
 from shardeck._run.host import layout_of, reader_of
 from shardeck.integrations._prepared import PreparedLoader
+from shardeck.integrations._transformers import updates
 
 # Under "stateful_callbacks" in trainer_state.json, so they are written with `global_step`.
 _STATE_KEY, _SHARED_STEP_KEY = "shardeck", "shardeck_shared_step"
 _ESCAPE = "or set ignore_data_skip=True to start the epoch over"
-
-
-def layers(batches: Any) -> Iterator[Any]:
-    """An iterable, and all that it wraps: loaders, batch samplers, samplers."""
-    found, seen = [batches], {id(batches)}
-    for layer in found:
-        yield layer
-        for value in getattr(layer, "__dict__", {}).values():
-            if hasattr(type(value), "__iter__") and id(value) not in seen:
-                seen.add(id(value))
-                found.append(value)
 
 
 class Position(transformers.TrainerCallback):
@@ -50,6 +39,9 @@ class Position(transformers.TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._trained += 1
+        self.record(state)
+
+    def record(self, state: Any) -> None:
         if self.loader is None:
             return
         saved = state.stateful_callbacks
@@ -61,40 +53,54 @@ class Position(transformers.TrainerCallback):
         saved.pop(_SHARED_STEP_KEY, None)
         if self._trained % self._turns:
             saved[_SHARED_STEP_KEY] = self._shape(self.loader)
+        elif self._batches is self.loader and updates.is_over(self.loader):
+            state.max_steps = (
+                state.global_step
+            )  # so that the Trainer stops and saves, as at its end
 
     def restore(self, args: Any, state: Any) -> None:
-        """Puts the loader where the Trainer is, which goes by `global_step` alone."""
+        """Puts the loader where the Trainer is, or raises."""
         if (loader := self.loader) is None:
             return
-        reader, saved = reader_of(loader), state.stateful_callbacks
         accumulation = args.gradient_accumulation_steps
-        per_epoch = max(math.ceil(len(self._batches) / accumulation), 1)
-        self._epoch, updates = divmod(state.global_step, per_epoch)
-        if args.ignore_data_skip:
+        if not args.ignore_data_skip:
+            self._load(loader, state)
+        if updates.total(loader) is not None:
+            updates.check_accumulation(loader, accumulation, self._turns)
             return
+        # The Trainer works out its place from `global_step` alone.
+        per_epoch = max(math.ceil(len(self._batches) / accumulation), 1)
+        self._epoch, done = divmod(state.global_step, per_epoch)
+        if not args.ignore_data_skip:
+            steps, self._resumed_inside = divmod(done * accumulation, self._turns)
+            self._check_place(loader, steps, state.stateful_callbacks.get(_SHARED_STEP_KEY))
+
+    def _load(self, loader: PreparedLoader, state: Any) -> None:
+        reader = reader_of(loader)
         if not state.global_step:
-            if reader.cursor.resuming not in (None, Place(0)) or reader.steps_done(
-                layout_of(loader)
-            ):
+            is_loaded = reader.cursor.resuming not in (None, Place(0))
+            if is_loaded or reader.steps_done(layout_of(loader)):
                 raise ValueError(
                     "train_sampler holds a loaded or sought position, but training starts at "
                     "step 0: pass resume_from_checkpoint, or build a new sampler"
                 )
-            reader.stream.seek(Place(0))
-        elif _STATE_KEY in saved:
-            loader.load_state_dict(saved[_STATE_KEY])
+            reader.seek(Place(0))
+        elif _STATE_KEY in state.stateful_callbacks:
+            loader.load_state_dict(state.stateful_callbacks[_STATE_KEY])
         else:
             raise ValueError(
                 "this checkpoint was not saved by a shardeck Trainer, so its data order is "
                 f"another: resume it with the Trainer that saved it, {_ESCAPE}"
             )
-        steps, self._resumed_inside = divmod(updates * accumulation, self._turns)
-        if saved.get(_SHARED_STEP_KEY) != (self._shape(loader) if self._resumed_inside else None):
+
+    def _check_place(self, loader: PreparedLoader, steps: int, saved_shape: object) -> None:
+        if saved_shape != (self._shape(loader) if self._resumed_inside else None):
             raise ValueError(
                 "this resume falls inside a step that Ulysses shares among processes: keep the "
                 f"processes, batch size and sp_size as they were, {_ESCAPE}"
             )
-        epoch, done = reader.cursor.upcoming().epoch, reader.steps_done(layout_of(loader))
+        reader = reader_of(loader)
+        epoch, done = reader.next_start().epoch, reader.steps_done(layout_of(loader))
         if (epoch, done) != (self._epoch, steps):
             raise ValueError(
                 f"the Trainer resumes at epoch {self._epoch}, batch {steps}, but the data at epoch "
@@ -109,10 +115,13 @@ class Position(transformers.TrainerCallback):
 
 
 class Restore(transformers.TrainerCallback):
-    """Runs after the user's callbacks, which may peek at the loader or remix its state."""
+    """Runs after the user's callbacks, which may peek at the loader, remix its state or skip."""
 
     def __init__(self, position: Position) -> None:
         self._position = position
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._position.restore(args, state)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._position.record(state)

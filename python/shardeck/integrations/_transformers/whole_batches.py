@@ -9,7 +9,7 @@ import numpy as np
 
 from shardeck._base.checks import Indices
 from shardeck._base.codec import Place
-from shardeck._plans.base import Origin, Pass, Rows
+from shardeck._plans.base import Origin, Pass
 from shardeck._plans.fixed import Fixed
 from shardeck._plans.layout import Layout
 
@@ -66,12 +66,6 @@ class WholeBatchesPass(Pass):
     def rows_before_padding(self) -> int:
         last = self.steps - 1
         return len(self.span(last)) if self.steps and self.has_repeats(last) else 0
-
-    def rows(self) -> Rows:
-        batches = [self._positions(step) for step in range(self.steps)]
-        real = [batch for step, batch in enumerate(batches) if self.real_rows(step)]
-        positions = np.concatenate([np.empty(0, np.int64), *real])
-        return Rows(positions, positions, sum(map(len, batches)))
 
     def place_after(self, steps: int) -> Place:
         position = self.span(steps - 1).stop if steps else self.start.position
