@@ -2,7 +2,7 @@
 
 /// What a key is for, so that two kinds of order never share one.
 #[derive(Clone, Copy)]
-#[allow(dead_code)]
+
 pub(crate) enum Purpose {
     Shuffle = 1,
     MixtureSplit = 2,
