@@ -17,6 +17,8 @@ FLAGS = {
     "with_replacement": ("--epoch-size 65", "--sample-weights weights.npy"),
     "without_replacement": ("--epoch-size 37 --no-replacement", "--sample-weights weights.npy"),
     "blocks": ("--open-blocks 2 --lanes 6", "--block-sizes blocks.npy"),
+    "nested": (None, "--block-sizes inner_blocks.npy"),
+    "repeated": (None, ""),
 }
 TOKENS = "--size 53 --max-tokens 60 --lengths lengths.npy"
 STATE = shardeck.DistributedSampler(10**10, seed=3).state_dict() | {"epoch": 1, "position": 2560}
@@ -29,15 +31,18 @@ def files(tmp_path, monkeypatch):
         "weights": WEIGHTS,
         "lengths": LENGTHS,
         "blocks": [9, 0, 14, 3, 20, 7],
+        "inner_blocks": [7, 6, 8],
     }.items():
         np.save(f"{name}.npy", values)
     (tmp_path / "state.json").write_text(json.dumps(STATE))
     (tmp_path / "empty").mkdir()
 
 
-@pytest.mark.parametrize("kind", FLAGS)
+@pytest.mark.parametrize(
+    ("kind", "from_state"),
+    [(kind, True) for kind in FLAGS] + [(kind, False) for kind in FLAGS if FLAGS[kind][0]],
+)
 @pytest.mark.parametrize("tokens", [False, True])
-@pytest.mark.parametrize("from_state", [False, True])
 def test_it_answers_as_the_loaders_really_ran(tmp_path, kind, tokens, from_state):
     steps = {}
     for rank in range(3):
