@@ -11,6 +11,8 @@ OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1
 
 demo: $(DONE)/shardeck $(DONE)/demo
 	$(PY) examples/demo.py
+	rm -rf build/demo
+	$(PY) -m torch.distributed.run --nproc-per-node 2 examples/pretrain.py --folder build/demo --updates 60
 
 quick: $(DONE)/shardeck $(DONE)/test
 	$(PY) -m pytest -m "not slow" $(ARGS)

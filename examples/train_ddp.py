@@ -5,9 +5,7 @@ torchrun --nproc-per-node 2 examples/train_ddp.py --checkpoint digits.pt
 
 import argparse
 import json
-import os
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -16,6 +14,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import TensorDataset
 from tqdm import tqdm
+from training import save, start_process_group
 
 import shardeck
 
@@ -30,14 +29,12 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def start_process_group() -> torch.device:
-    if not torch.cuda.is_available():
-        dist.init_process_group("gloo")
-        return torch.device("cpu")
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-    torch.cuda.set_device(device)
-    dist.init_process_group("nccl")
-    return device
+class Noisy(TensorDataset):
+    """Random augmentation, which `seed_samples` makes the same in a resumed run."""
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
+        image, *rest = super().__getitem__(index)
+        return image + 0.1 * torch.randn_like(image), *rest
 
 
 def load_data() -> tuple[TensorDataset, TensorDataset]:
@@ -46,18 +43,7 @@ def load_data() -> tuple[TensorDataset, TensorDataset]:
     train, test = (
         [column[rows] for column in columns] for rows in (slice(1499), slice(1499, None))
     )
-    return TensorDataset(*train), TensorDataset(*test)
-
-
-def save(path: Path, parts: dict[str, Any]) -> None:
-    """A kill leaves either the old checkpoint or the new one, never half of one."""
-    if dist.get_rank() == 0:
-        unfinished = path.with_name(path.name + ".partial")
-        with unfinished.open("wb") as file:
-            torch.save({name: part.state_dict() for name, part in parts.items()}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
+    return Noisy(*train), TensorDataset(*test)
 
 
 def trace(path: Path, loader: shardeck.DataLoader, indices: torch.Tensor) -> None:
@@ -86,7 +72,7 @@ def main() -> None:
         raise SystemExit(f"--global-batch {args.global_batch} does not divide among {ranks} ranks")
 
     train, test = load_data()
-    loader = shardeck.DataLoader(train, args.global_batch // ranks, shuffle=True)
+    loader = shardeck.DataLoader(train, args.global_batch // ranks, shuffle=True, seed_samples=True)
     torch.manual_seed(0)
     layers = (torch.nn.Linear(64, 64), torch.nn.Tanh(), torch.nn.Linear(64, 10))
     model = torch.nn.Sequential(*layers).to(device)

@@ -1,0 +1,157 @@
+"""Pretrains a small GPT on Python's own library and manual, a byte a token. It needs no download.
+
+Kill it at any time and rerun it, on one, two or four processes: it trains on the same tokens.
+
+torchrun --nproc-per-node 2 examples/pretrain.py --folder run
+"""
+
+import argparse
+import json
+import os
+import sysconfig
+import zlib
+from contextlib import nullcontext
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.functional import cross_entropy
+from torch.nn.parallel import DistributedDataParallel
+from tqdm import tqdm
+from training import save, start_process_group
+
+import shardeck
+
+SEQ_LEN, WIDTH = 64, 64
+Batch = dict[str, torch.Tensor]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=Path("run"), help="for tokens and state")
+    parser.add_argument("--updates", type=int, default=600)
+    parser.add_argument("--save-every", type=int, default=50, help="updates between checkpoints")
+    parser.add_argument(
+        "--trace", type=Path, help="append a checksum of each sequence to this file"
+    )
+    return parser.parse_args()
+
+
+def tokenize(folder: Path) -> None:
+    """Stands in for the job that wrote your token files."""
+    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    texts = {
+        "code": (module.read_bytes() for module in modules),
+        "manual": (page.encode() for page in sorted(set(topics.values()))),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, documents in texts.items():
+        if not (folder / f"{name}.idx").exists():
+            shardeck.Corpus.write(folder / name, map(list, documents), "uint8")
+
+
+def load_data(folder: Path, updates: int) -> tuple[shardeck.DataLoader, dict]:
+    train, valid = {}, {}
+    for name in ("code", "manual"):
+        most, rest = shardeck.Corpus(folder / name).split("98,2")
+        train[name] = shardeck.Sequences(most, SEQ_LEN)
+        valid[name] = shardeck.Sequences(rest, SEQ_LEN, shuffle=False)
+
+    ramp = shardeck.BatchSchedule([(0, 8), (updates // 4, 16), (updates // 2, 32)])
+    anneal = ramp.samples_before(updates * 4 // 5)
+    weights = [(0, {"code": 3, "manual": 1}), (anneal, {"code": 1, "manual": 3})]
+    mix = shardeck.MixtureSampler(train, weights)
+    batches = shardeck.ScheduledBatchSampler(mix, 2, ramp, updates)
+    loader = shardeck.DataLoader(mix.concat(), batch_sampler=batches)
+    return loader, valid
+
+
+class GPT(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokens, self.positions = nn.Embedding(256, WIDTH), nn.Embedding(SEQ_LEN, WIDTH)
+        self.blocks = nn.ModuleList(
+            nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, 0, "gelu", 1e-5, True, norm_first=True)
+            for _ in range(2)
+        )
+        self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 256))
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        """Each target's loss. It is 0 for a target of -100, which lies in the next document."""
+        hidden = self.tokens(batch["input_ids"]) + self.positions(batch["position_ids"])
+        mask = nn.Transformer.generate_square_subsequent_mask(SEQ_LEN, hidden.device)
+        for block in self.blocks:
+            hidden = block(hidden, mask, is_causal=True)
+        return cross_entropy(self.head(hidden).mT, batch["targets"], reduction="none")
+
+
+def on(device: torch.device, batch: Batch) -> Batch:
+    return {name: tensor.to(device) for name, tensor in batch.items()}
+
+
+@torch.no_grad()
+def validate(model: GPT, data: shardeck.Sequences, device: torch.device) -> tuple[float, int]:
+    """The mean loss, and the targets that it is over: each once, on any number of processes."""
+    loader, rows = shardeck.DataLoader(data, batch_size=64), []
+    for batch in loader:
+        losses, counted = model(on(device, batch)).cpu(), batch["targets"] != -100
+        rows.append(torch.stack([losses.sum(1), counted.sum(1)], 1))
+    total, targets = shardeck.gather(torch.cat(rows), loader).double().sum(0).tolist()
+    return total / targets, int(targets)
+
+
+def trace(path: Path, update: int, batch: Batch) -> None:
+    shares = [None] * dist.get_world_size()
+    dist.all_gather_object(shares, [zlib.crc32(row) for row in batch["input_ids"].numpy()])
+    if dist.get_rank() == 0:
+        with path.open("a") as file:
+            print(json.dumps([os.getpid(), update, shares]), file=file)
+
+
+def main() -> None:
+    args, device = parse_arguments(), start_process_group()
+    is_first, checkpoint = dist.get_rank() == 0, args.folder / "checkpoint.pt"
+    if is_first:
+        tokenize(args.folder)
+    dist.barrier()
+    loader, valid = load_data(args.folder, args.updates)
+
+    torch.manual_seed(0)
+    model = GPT().to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3, eps=1e-6)
+    parts = {"model": model, "optimizer": optimizer, "loader": loader}
+    if checkpoint.exists():
+        for name, state in torch.load(checkpoint, device, weights_only=True).items():
+            parts[name].load_state_dict(state)
+    shardeck.verify(loader)
+
+    parallel = DistributedDataParallel(model)
+    bar = tqdm(total=args.updates, unit="update", disable=not is_first)
+    for batch in loader:
+        with nullcontext() if loader.ends_update else parallel.no_sync():
+            loss = parallel(on(device, batch)).mean()
+            (loss / loader.accumulation).backward()
+        if args.trace:
+            trace(args.trace, loader.update, batch)
+        if loader.ends_update:
+            optimizer.step()
+            optimizer.zero_grad()
+            done = loader.update + 1
+            bar.set_postfix(loss=f"{loss.item():.2f}", refresh=False)
+            bar.update(done - bar.n)
+            if done % args.save_every == 0 or done == args.updates:
+                save(checkpoint, parts)
+    bar.close()
+
+    for name, drawn in loader.sampler.consumed().items():
+        loss, targets = validate(model, valid[name], device)
+        if is_first:
+            print(f"{name}: {drawn} sequences, validation loss {loss:.3f} on {targets} targets")
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

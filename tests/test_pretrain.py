@@ -1,0 +1,117 @@
+"""examples/pretrain.py under torchrun's elastic agents."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+import pytest
+import torch
+from support.processes import ROOT, environment, free_port, logs, run_job, wait
+
+pytestmark = pytest.mark.slow
+
+SCRIPT = ROOT / "examples/pretrain.py"
+UPDATES = 80  # The batch grows at updates 20 and 40.
+
+
+def command(name):
+    flags = {"folder": name, "trace": f"{name}.jsonl", "updates": UPDATES, "save-every": 7}
+    return [str(SCRIPT), *(f"--{flag}={value}" for flag, value in flags.items())]
+
+
+def traced(path):
+    return list(map(json.loads, path.read_text().split("\n")[:-1])) if path.exists() else []
+
+
+def sequences_by_update(lines):
+    """An update that a restart took again counts as that restart had it."""
+    tries = defaultdict(list)
+    for process, update, shares in lines:
+        tries[update, process] += [checksum for share in shares for checksum in share]
+    return {update: sequences for (update, _), sequences in tries.items()}
+
+
+def kill(process):
+    """As the loss of a machine would: the agent and its workers at once."""
+    with suppress(psutil.NoSuchProcess):
+        agent = psutil.Process(process.pid)
+        for victim in (agent, *agent.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                victim.kill()
+    process.wait()
+
+
+@contextmanager
+def agent(number, port, folder):
+    settings = f"is_host={int(number == 0)},last_call_timeout=5,keep_alive_interval=2"
+    launcher = [
+        *(sys.executable, "-m", "torch.distributed.run", "--nnodes=1:2", "--max-restarts=3"),
+        *("--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", f"--rdzv-conf={settings}"),
+        *("--rdzv-id=pretrain", "--local-addr=127.0.0.1"),
+    ]
+    # A store that outlives a restart keeps the lost worker's address.
+    env = environment(TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1")
+    with open(folder / f"rank{number}.log", "w") as log:
+        process = subprocess.Popen(
+            launcher + command("elastic"), env=env, cwd=folder, stdout=log, stderr=log
+        )
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            kill(process)
+
+
+def results(output):
+    found = re.findall(r"(\w+): (\d+) sequences, validation loss ([\d.]+) on (\d+)", output)
+    return {name: (int(drawn), float(loss), int(count)) for name, drawn, loss, count in found}
+
+
+def test_losing_an_agent_in_mid_ramp_changes_no_token(tmp_path):
+    unbroken = results(run_job(2, command("unbroken"), tmp_path))
+    port, trace = free_port(), tmp_path / "elastic.jsonl"
+    with ExitStack() as stack:
+        kept, lost = (stack.enter_context(agent(number, port, tmp_path)) for number in range(2))
+        deadline = time.monotonic() + 200
+        while not any(update >= 23 and len(shares) == 2 for _, update, shares in traced(trace)):
+            assert time.monotonic() < deadline, logs(tmp_path)
+            assert kept.poll() is None, logs(tmp_path)
+            time.sleep(0.01)
+        kill(lost)
+        assert wait([kept], 300), logs(tmp_path)
+    assert lost.returncode == -9
+
+    lines = traced(trace)
+    resumed_at = min(update for process, update, _ in lines if process == lines[-1][0])
+    assert (len(lines[-1][2]), 20 < resumed_at < 40) == (1, True)
+    expected = sequences_by_update(traced(tmp_path / "unbroken.jsonl"))
+    assert sequences_by_update(lines) == expected
+    assert [len(expected[update]) for update in (0, 19, 20, 39, 40, 79)] == [8, 8, 16, 16, 32, 32]
+    weights = [torch.load(tmp_path / name / "checkpoint.pt") for name in ("elastic", "unbroken")]
+    torch.testing.assert_close(*(saved["model"] for saved in weights), atol=1e-3, rtol=0)
+
+    elastic = results((tmp_path / "rank0.log").read_text())
+    # 3:1 over the first 1,248 sequences, and 1:3 over the last 512.
+    for name, drawn in (("code", 936 + 128), ("manual", 312 + 384)):
+        assert elastic[name] == pytest.approx(unbroken[name], abs=2e-3)
+        assert unbroken[name][0] == drawn
+        assert unbroken[name][1] < 3.5  # from 5.5 untrained
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_it_trains_on_cuda(tmp_path):
+    found = results(run_job(1, command("cuda"), tmp_path, CUDA_VISIBLE_DEVICES="0"))
+    assert [loss < 3.5 for _, loss, _ in found.values()] == [True, True]
+
+
+def test_the_readme_opens_with_its_data_code():
+    source = SCRIPT.read_text()
+    body = source[source.index("    train, valid = {}, {}") : source.index("    return loader, v")]
+    lines = [line.removeprefix("    ") for line in body.splitlines()]
+    assert len(lines) <= 15
+    assert "\n".join(lines) in (ROOT / "README.md").read_text().split("```")[1]
