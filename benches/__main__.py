@@ -12,7 +12,17 @@ import shardeck
 from benches import chart
 from benches.harness import cores
 
-GROUPS = ("shuffle", "loading", "mixtures", "orders", "tokens", "set_ups", "corpus", "evaluation")
+GROUPS = (
+    "shuffle",
+    "loading",
+    "runs",
+    "mixtures",
+    "orders",
+    "tokens",
+    "set_ups",
+    "corpus",
+    "evaluation",
+)
 
 
 def main() -> None:

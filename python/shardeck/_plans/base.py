@@ -171,7 +171,10 @@ class Pass(ABC):
 
     def batches(self) -> Iterator[list[int]]:
         # A batch at a time: its ints are then made and freed in memory that is still cached.
-        return map(np.ndarray.tolist, chain.from_iterable(self._chunks()))
+        return map(np.ndarray.tolist, self.arrays())
+
+    def arrays(self) -> Iterator[Indices]:
+        return chain.from_iterable(self._chunks())
 
     def _chunks(self) -> Iterator[list[Indices]]:
         step = 0

@@ -1,6 +1,7 @@
 """A stream under one batching."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from shardeck._base import checks, codec
@@ -43,6 +44,14 @@ class Feed:
 
     def stand_at(self, place: Place) -> None:
         self._batching = self.batching.standing_at(place)
+
+    @contextmanager
+    def lending(self, batches: Iterator[list[int]]) -> Iterator[None]:
+        self.lent = batches
+        try:
+            yield
+        finally:
+            self.lent = None
 
     def remember(self, progress: Progress) -> None:
         self.recent = [*worth_keeping(self.recent), progress]

@@ -1,78 +1,71 @@
-"""Fetching a batch otherwise than torch does: in one indexing call, or under each sample's seed."""
+"""From indices to collated batches: as torch does, in one indexing call, or under seeds."""
 
-import random
+import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import numpy as np
-import torch
-from torch.utils.data import default_collate, get_worker_info
+from torch.utils.data import DataLoader, default_collate, get_worker_info
 
-from shardeck._run.draws import SeededBatch
+from shardeck._base.checks import Indices
+from shardeck._torch.loader.seeding import SeededFetch, keeping_generators
 from shardeck._torch.loader.whole_batches import whole_batches_of
 
 
-class Fetch:
-    """Stands in for a dataset inside torch's iterator, and gives batches already collated."""
+def torch_iterator(loader: Any, **settings: Any) -> Any:
+    """torch's iterator, over a loader whose settings are these for its sake."""
+    if (fetch := _whole_fetch(loader) or _seeded_fetch(loader)) is not None:
+        stand_in = _StandIn(loader.dataset, fetch, loader.worker_init_fn)
+        settings.update(dataset=stand_in, collate_fn=_unchanged, worker_init_fn=stand_in.start)
+    twin = copy.copy(loader) if settings else loader
+    vars(twin).update(settings)
+    return _stock_iterator(twin)
+
+
+def fetch_here(
+    loader: Any, batches: Iterator[list[int]], arrays: Iterator[Indices] | None
+) -> Iterator[Any]:
+    """A pass without workers. `arrays` are the same batches, if they are nothing but indices."""
+    # torch's iterator takes longer over a batch than indexing does. It is made even where it is
+    # not used, since the loop's random numbers depend on the seed that it draws.
+    stock: Iterator[Any] = _stock_iterator(loader)
+    if (whole := _whole_fetch(loader)) is not None:
+        return map(whole, arrays or batches)
+    return stock if (seeded := _seeded_fetch(loader)) is None else map(seeded, batches)
+
+
+def fetch_one(loader: Any, batch: list[int]) -> Any:
+    # In a worker if the loop's batches are, since the dataset may rely on `worker_init_fn`.
+    workers = {"num_workers": min(loader.num_workers, 1), "persistent_workers": False}
+    with keeping_generators():
+        return next(torch_iterator(loader, batch_sampler=[batch], generator=None, **workers))
+
+
+def _stock_iterator(loader: Any) -> Any:
+    return DataLoader._get_iterator(loader)  # noqa: SLF001 (the method that our loader overrides)
+
+
+def _whole_fetch(loader: Any) -> Callable[[Any], Any] | None:
+    """Data that comes in one piece has nothing random in it, and so never needs seeds."""
+    return whole_batches_of(loader.dataset) if loader.collate_fn is default_collate else None
+
+
+def _seeded_fetch(loader: Any) -> SeededFetch | None:
+    return SeededFetch(loader.dataset, loader.collate_fn) if loader.seed_samples else None
+
+
+class _StandIn:
+    """Takes a dataset's place inside torch's iterator, and gives batches already collated."""
 
     def __init__(self, dataset: Any, fetch: Callable[[Any], Any], worker_init_fn: Any) -> None:
         self._dataset, self._worker_init_fn = dataset, worker_init_fn
         self.__getitems__ = fetch
 
-    def start_worker(self, worker: int) -> None:
+    def start(self, worker: int) -> None:
         # A worker's own code expects to find the real dataset there.
         object.__setattr__(get_worker_info(), "dataset", self._dataset)
         if self._worker_init_fn is not None:
             self._worker_init_fn(worker)
 
-    def in_place_of_settings(self) -> dict[str, Any]:
-        return {"dataset": self, "collate_fn": _unchanged, "worker_init_fn": self.start_worker}
-
 
 def _unchanged(batch: Any) -> Any:
     return batch
-
-
-def fetcher(dataset: Any, collate_fn: Any, *, seed_samples: bool) -> Callable[[Any], Any] | None:
-    """What makes a collated batch of a list of indices, or None to leave that to torch."""
-    # Data that comes in one piece has nothing random in it, and so needs no seeds.
-    if collate_fn is default_collate and (whole := whole_batches_of(dataset)) is not None:
-        return whole
-    return _Seeded(dataset, collate_fn) if seed_samples else None
-
-
-class _Seeded:
-    def __init__(self, dataset: Any, collate_fn: Any) -> None:
-        self._dataset, self._collate_fn = dataset, collate_fn
-
-    def __call__(self, batch: SeededBatch) -> Any:
-        dataset, samples = self._dataset, []
-        inherited = torch.utils.data.Dataset.__getitem__
-        has_items = getattr(type(dataset), "__getitem__", inherited) is not inherited
-        with keeping_generators() if get_worker_info() is None else nullcontext():
-            # One at a time, since a sample must not depend on the others in its batch.
-            for index, seed in zip(batch, batch.seeds, strict=True):
-                _seed(seed)
-                samples.append(dataset[index] if has_items else dataset.__getitems__([index])[0])
-            _seed(batch.collation_seed)
-            return self._collate_fn(samples)
-
-
-def _seed(seed: int) -> None:
-    torch.default_generator.manual_seed(seed)
-    # torch and numpy run one algorithm from 32 bits, so each gets other bits.
-    np.random.seed(seed >> 31)
-    random.seed(seed)
-
-
-@contextmanager
-def keeping_generators() -> Iterator[None]:
-    """Leaves the global generators of torch's CPU, numpy and `random` as they were."""
-    states = torch.get_rng_state(), np.random.get_state(legacy=False), random.getstate()
-    try:
-        yield
-    finally:
-        torch.set_rng_state(states[0])
-        np.random.set_state(states[1])
-        random.setstate(states[2])

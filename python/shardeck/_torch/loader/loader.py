@@ -1,7 +1,7 @@
 """torch's DataLoader, sharded, counting what the training loop has really received."""
 
-import copy
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import torch.utils.data
@@ -15,8 +15,9 @@ from shardeck._run.progress import Progress
 from shardeck._run.reader import LoaderReader
 from shardeck._torch.batch_samplers.base import BatchSource
 from shardeck._torch.loader.arguments import Sharding, resolve_batches
-from shardeck._torch.loader.fetch import Fetch, fetcher, keeping_generators
+from shardeck._torch.loader.fetch import fetch_here, fetch_one, torch_iterator
 from shardeck._torch.loader.iterator import LoaderIterator
+from shardeck._torch.loader.seeding import keeping
 from shardeck._torch.samplers.base import Sampler
 
 _Sample = TypeVar("_Sample", covariant=True)
@@ -175,12 +176,8 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         plan, step = self._reader.next_step(layout_of(self))
         if not plan.has_step(step):
             raise IndexError("there is no batch to peek at: the next pass is empty")
-        batch = self._seeded(plan, step, self._reader.drawn(plan, step, plan.batch(step)))
-        # In a worker if the loop's batches are, since the dataset may rely on `worker_init_fn`.
-        single: dict[str, Any] = {"batch_sampler": [batch], "num_workers": min(self.num_workers, 1)}
-        single |= {"generator": None, "persistent_workers": False}
-        with keeping_generators():
-            return next(self._torch_iterator(self._fetcher(), **single))
+        batch = self._reader.drawn(plan, step, plan.batch(step))
+        return fetch_one(self, self._seeded(plan, step, batch))
 
     def state_dict(self, *, consumed_batches: int | None = None) -> dict[str, Any]:
         """The position after the last batch that the loop received, whatever workers prefetched.
@@ -216,44 +213,21 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         was_loaded = reader.cursor.loaded is not None
         progress = reader.begin(host.layout(reader))
         plan = progress.plan
-        batches = host.batches(plan, reader.batches(plan))
+        plain = reader.batches(plan)
+        batches = host.batches(plan, plain)
         if self.seed_samples:
             batches = (self._seeded(plan, step, batch) for step, batch in enumerate(batches))
         # torch draws the workers' seed as it starts, which an unbroken run did before the save.
-        has_drawn = plan.start.position or (
-            self.persistent_workers and was_loaded and plan.start.epoch
-        )
-        generator = self.generator or torch.default_generator
-        state = generator.get_state() if has_drawn else None
-        reader.feed.lent = batches
-        try:
-            return progress, self._fetched(batches)
-        finally:
-            reader.feed.lent = None
-            if state is not None:
-                generator.set_state(state)
+        had_workers = self.persistent_workers and was_loaded and plan.start.epoch > 0
+        has_drawn = had_workers or plan.start.position > 0
+        with reader.feed.lending(batches), keeping(self.generator) if has_drawn else nullcontext():
+            if self.num_workers or self.pin_memory or self.batch_sampler is not self._batches:
+                return progress, super().__iter__()
+            is_plain = batches is plain and not reader.gives_draws
+            return progress, fetch_here(self, batches, plan.arrays() if is_plain else None)
 
     def _seeded(self, plan: Pass, step: int, batch: list[int]) -> list[int]:
         return with_seeds(plan.samples, plan.origins(step), batch) if self.seed_samples else batch
 
-    def _fetcher(self) -> Callable[[Any], Any] | None:
-        return fetcher(self.dataset, self.collate_fn, seed_samples=self.seed_samples)
-
-    def _fetched(self, batches: Iterator[list[int]]) -> Iterator[Any]:
-        if self.num_workers or self.pin_memory or self.batch_sampler is not self._batches:
-            return super().__iter__()
-        # torch's iterator takes longer over a batch than indexing does. It is still made, since
-        # the loop's random numbers depend on the seed that it draws.
-        torchs, fetch = self._torch_iterator(None), self._fetcher()
-        return torchs if fetch is None else map(fetch, batches)
-
     def _get_iterator(self) -> Any:
-        return self._torch_iterator(self._fetcher())
-
-    def _torch_iterator(self, fetch: Callable[[Any], Any] | None, **settings: Any) -> Any:
-        """torch's iterator over a copy of this loader, with other settings."""
-        twin = copy.copy(self) if fetch is not None or settings else self
-        if fetch is not None:
-            settings |= Fetch(self.dataset, fetch, self.worker_init_fn).in_place_of_settings()
-        vars(twin).update(settings)
-        return torch.utils.data.DataLoader._get_iterator(twin)  # noqa: SLF001 (our base class's)
+        return torch_iterator(self)

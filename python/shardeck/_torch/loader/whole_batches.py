@@ -3,7 +3,6 @@
 Types must match exactly, since a subclass may make its items in any way.
 """
 
-from array import array
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -17,11 +16,11 @@ from shardeck._base.checks import Indices
 _Take: TypeAlias = Callable[[Indices], Any]
 
 
-def whole_batches_of(dataset: Any) -> Callable[[list[int]], Any] | None:
+def whole_batches_of(dataset: Any) -> Callable[[Any], Any] | None:
     if type(dataset).__module__.startswith("shardeck."):
         return getattr(dataset, "_fetch_batch", None)
     take = _taker(dataset)
-    return partial(_take_listed, take) if take and _agrees_with_torch(dataset, take) else None
+    return partial(_take_batch, take) if take and _agrees_with_torch(dataset, take) else None
 
 
 def _taker(dataset: Any) -> _Take | None:
@@ -48,8 +47,8 @@ def _agrees_with_torch(dataset: Any, take: _Take) -> bool:
     return alike and type(ours) is type(theirs)
 
 
-def _take_listed(take: _Take, indices: list[int]) -> Any:
-    return take(np.frombuffer(array("q", indices), np.int64))  # twice as fast as np.array
+def _take_batch(take: _Take, indices: list[int] | Indices) -> Any:
+    return take(np.asarray(indices, np.int64))
 
 
 def _take_tensor(tensor: torch.Tensor, rows: Indices) -> torch.Tensor:
