@@ -60,10 +60,11 @@ pub fn gather<T: Copy + Into<i64>>(
     out: &mut [i64],
     poll: Poll,
 ) -> Result<()> {
+    let mut later = indices.get(PREFETCH_AHEAD..).unwrap_or_default().iter();
     // Few between polls, since each read of a memory map may go to the disk.
     for (indices, out) in indices.chunks(2048).zip(out.chunks_mut(2048)) {
-        for (at, (&index, value)) in indices.iter().zip(out).enumerate() {
-            if let Some(&later) = indices.get(at + PREFETCH_AHEAD) {
+        for (&index, value) in indices.iter().zip(out) {
+            if let Some(&later) = later.next() {
                 prefetch(values.as_ptr().wrapping_add(later as usize));
             }
             check_bound("index", index, values.len() as u64)?;

@@ -193,7 +193,7 @@ impl Order for BlockShuffle {
 
     fn chunk_len(&self) -> usize {
         // Each lane's run must be long enough to repay finding its window.
-        self.lanes.saturating_mul(256).clamp(1 << 14, TASK_LEN as u64) as usize
+        self.lanes.saturating_mul(1024).clamp(1 << 14, TASK_LEN as u64) as usize
     }
 }
 
