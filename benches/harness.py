@@ -2,6 +2,8 @@
 
 import math
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -71,6 +73,16 @@ def seconds(*jobs: Callable[[], object], repeats: int = 5) -> list[float]:
             job()
             best[at] = min(best[at], time.perf_counter() - started)
     return best
+
+
+def fresh_process(code: str, **environment: str) -> float | None:
+    """The number that `code` prints, or None if this CPU lacks the back end asked for."""
+    command, env = [sys.executable, "-c", code], os.environ | environment
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    if "no back end" in done.stderr:
+        return None
+    done.check_returncode()
+    return float(done.stdout)
 
 
 def drain(items: Iterable[object]) -> None:

@@ -1,8 +1,5 @@
 """The shuffle and DistributedSampler, beside numpy, torch and Grain."""
 
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -12,7 +9,7 @@ import numpy as np
 import torch.utils.data
 
 import shardeck
-from benches.harness import ALL_CORES, Row, cores, drain, seconds
+from benches.harness import ALL_CORES, Row, cores, drain, fresh_process, seconds
 
 N = 10**8
 
@@ -37,15 +34,6 @@ for _ in itertools.islice(make(10**12, 8, 0), 20_000_000):
     pass
 print((kib("VmHWM") - before) / 1024)
 """
-
-
-def fresh_process(code: str, **environment: str) -> float | None:
-    command, env = [sys.executable, "-c", code], os.environ | environment
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
-    if "no back end" in done.stderr:
-        return None
-    done.check_returncode()
-    return float(done.stdout)
 
 
 def bulk() -> Iterator[Row]:

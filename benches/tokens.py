@@ -1,7 +1,7 @@
 """Token batches and grouped batches."""
 
+import os
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 
 import datasets
@@ -9,7 +9,7 @@ import numpy as np
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 import shardeck
-from benches.harness import Row, drain, seconds
+from benches.harness import Row, drain, fresh_process, seconds
 
 N, BUDGET = 2_000_000, 16_384
 LENGTHS = np.random.default_rng(0).lognormal(5.5, 1, N).clip(1, 4096).astype(np.int32)
@@ -57,24 +57,30 @@ def speed() -> Iterator[Row]:
         )
 
 
+STEP = """
+import itertools, time, numpy as np, shardeck
+lengths = np.random.default_rng(0).lognormal(5.5, 1, 2_200_000).clip(1, 4096).astype(np.int32)
+def once():
+    sampler = shardeck.DistributedSampler(len(lengths), 16_384, 8192)
+    source = shardeck.TokenBatchSampler(sampler, lengths, 16_384, cost={cost!r})
+    started = time.perf_counter()
+    assert len(list(itertools.islice(source, 3))) == 3
+    return (time.perf_counter() - started) / 3
+print(min(once() for _ in range(25)) * 1e3)
+"""
+
+
 def steps() -> Iterator[Row]:
-    """At W = 256 a rank takes a batch from every window, and so packs them all."""
-    lengths = np.tile(LENGTHS, 2)
-
-    def run(cost: str, replicas: int) -> None:
-        sampler = shardeck.DistributedSampler(len(lengths), replicas, replicas // 2)
-        source = shardeck.TokenBatchSampler(sampler, lengths, BUDGET, cost=cost)
-        drain(islice(source, 4 * 16_384 // replicas))
-
+    """If BENCH_BASELINE is a folder that holds another build of shardeck, that is the peer."""
+    baseline = os.environ.get("BENCH_BASELINE")
     for cost in ("padded", "sum"):
-        times = seconds(partial(run, cost, 16_384), partial(run, cost, 256), repeats=9)
-        yield Row(
-            f'A step of token batches, W = 16,384, `"{cost}"`',
-            *(time / 4 * 1e3 for time in times),
-            "ms",
-            "packing every window that it passes",
-            faster=3,
-        )
+        code = STEP.format(cost=cost)
+        measure = f'A step of token batches, W = 16,384, `"{cost}"`'
+        if baseline:
+            theirs = fresh_process(code, PYTHONPATH=baseline)
+            yield Row(measure, fresh_process(code), theirs, "ms", "the last release", faster=3)
+        else:
+            yield Row(measure, fresh_process(code), 0, "ms")
 
 
 def counts() -> Iterator[Row]:
