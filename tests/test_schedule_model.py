@@ -25,7 +25,9 @@ schedules = st.builds(
     st.dictionaries(st.integers(1, LONGEST), sizes, max_size=3),
 )
 scripts = st.tuples(shapes, schedules, st.integers(8, LONGEST))
-skips = st.builds(lambda start, more: range(start, start + more), st.integers(0, 14), st.integers(1, 3))
+skips = st.builds(
+    lambda start, more: range(start, start + more), st.integers(0, 14), st.integers(1, 3)
+)
 # Those whose state holds their whole order, so that the inspector needs no arrays.
 SELF_CONTAINED = ("shuffle", "sequence", "mixture")
 
@@ -83,7 +85,9 @@ class Run(RuleBasedStateMachine):
             parts = self.sizes[update] // rows
             got = list(map(next, self.loops))
             assert {len(batch) for batch in got} == {rows // self.replicas}
-            assert sorted(flatten(got)) == sorted(self.samples_of(update)[self.part * rows :][:rows])
+            assert sorted(flatten(got)) == sorted(
+                self.samples_of(update)[self.part * rows :][:rows]
+            )
             self.part = (self.part + 1) % parts
             told = {(each.update, each.accumulation, each.ends_update) for each in self.loaders}
             assert told == {(update, parts, not self.part)}

@@ -5,6 +5,7 @@ import random
 from itertools import islice
 
 import pytest
+from support.damage import damaged_states
 from support.processes import TESTS
 from support.streams import GROUPS, LENGTHS, SAMPLERS
 
@@ -110,66 +111,6 @@ def test_bad_state_is_refused_by_name(state, error, named):
 def test_an_order_beyond_the_limit_is_not_parsed():
     with pytest.raises(ValueError, match=r"order is too long.*over 2..28"):
         shardeck.DistributedSampler(12).load_state_dict(GOOD | {"order": " " * (2**28 + 1)})
-
-
-def nested(depth):
-    value = []
-    for _ in range(depth):
-        value = [value]
-    return value
-
-
-JUNK = [
-    None,
-    True,
-    -1,
-    0,
-    1,
-    7,
-    2**63,
-    2**64,
-    10**400,
-    0.5,
-    float("nan"),
-    float("inf"),
-    "",
-    "x" * 5000,
-    [],
-    {},
-    [[]],
-    [0] * 5000,
-    [[0, []]],
-    {"kind": "tokens"},
-    nested(200),
-]
-
-
-def damage(value, rng):
-    """Replaces, drops or repeats one part, at a random depth."""
-    if not isinstance(value, dict | list) or not value or rng.random() < 0.15:
-        return rng.choice(JUNK)
-    value = value.copy()
-    at = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    if rng.random() < 0.15:
-        del value[at]
-    elif isinstance(value, list) and rng.random() < 0.15:
-        value.append(value[at])
-    else:
-        value[at] = damage(value[at], rng)
-    return value
-
-
-def damaged_states(state, rng):
-    text = state["order"]
-    for _ in range(400):
-        at = rng.randrange(len(text))
-        yield damage(state, rng)
-        yield state | {"order": json.dumps(damage(json.loads(text), rng))}
-        yield state | {
-            "order": text[:at]
-            + rng.choice(['"', "[", "{", "9", "-", "\0", ""])
-            + text[at + rng.choice([0, 1, 999]) :]
-        }
 
 
 @pytest.mark.filterwarnings("ignore:shardeck")
