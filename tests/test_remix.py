@@ -20,6 +20,7 @@ from shardeck import (
     DistributedSampler,
     GroupedBatchSampler,
     MixtureSampler,
+    ScheduledBatchSampler,
     TokenBatchSampler,
 )
 
@@ -212,3 +213,20 @@ def test_a_long_schedule_is_remixed_to_constant_weights():
     sampler.load_state_dict(state, remix=True)
     whole = MixtureSampler([99] * 30, [*schedule, (29_995, [1] * 30)], 10**5)
     assert list(islice(sampler, 99)) == whole.indices(29_995, 29_995 + 99).tolist()
+
+
+def test_a_scheduled_run_is_remixed_counted_and_limited():
+    def run(weights, **rest):
+        mix = mixture(weights, **rest)
+        return mix, ScheduledBatchSampler(mix, 4, [(0, 4), (5, 8)], 30)
+
+    (first, batches), (second, resumed) = run({"a": 1, "b": 1}), run({"c": 1, "a": 3})
+    drawn = [first.source_of(index) for index in flatten(islice(batches, 9))]
+    resumed.load_state_dict(saved(batches), remix=True)
+    drawn += [second.source_of(index) for index in flatten(resumed)]
+    weights = [(0, [1, 1, 0]), (36, [3, 0, 1])]
+    whole = MixtureSampler({name: SIZES[name] for name in "abc"}, weights, 220)
+    assert drawn == list(map(whole.source_of, whole))
+    assert second.consumed() == Counter(name for name, _ in drawn)
+    with pytest.raises(ValueError, match="source 'b' would pass its max_laps of 15"):
+        next(iter(run({"a": 1, "b": 1}, max_laps=15)[1]))
