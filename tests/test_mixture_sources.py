@@ -306,6 +306,21 @@ def test_a_blend_of_sequences_reads_each_sources_own_lap(tmp_path, source_key, l
     torch.testing.assert_close(list(DataLoader(data, 6, sampler=mix)), expected)
 
 
+@pytest.mark.parametrize("style", ["plain", "transformers", "megatron"])
+def test_sequences_share_a_batch_only_with_their_like(tmp_path, style):
+    corpus = Corpus.write(tmp_path / "c", np.arange(60).reshape(10, 6), "int32")
+    own, indices = Sequences(corpus, 4, style=style), [20, 3, 15, 4]
+    data = MixtureSampler([own, Sequences(corpus, 4, seed=1, style=style)], [1, 1]).concat()
+    torch.testing.assert_close(
+        data._fetch_batch(indices), default_collate([data[i] for i in indices])
+    )
+    other_style = "megatron" if style == "plain" else "plain"
+    for other in (Sequences(corpus, 5, style=style), Sequences(corpus, 4, style=other_style)):
+        mix = MixtureSampler([own, other], [1, 1])
+        with pytest.raises(ValueError, match="cannot share a batch"):
+            next(iter(DataLoader(mix.concat(), 8, sampler=mix)))
+
+
 @pytest.mark.parametrize("temperature", [1, 2, 3.3, 0.7, 0.01, 1e-9, 1e9, math.inf])
 def test_weights_from_sizes_are_those_of_20_digit_decimals(temperature):
     rng, context = np.random.default_rng(0), Context(prec=20)

@@ -29,14 +29,6 @@ def test_a_bare_sampler_puts_the_copies_on_different_ranks(replicas):
     assert [sum(index in share for share in shares) for index in range(24)] == [3] * 24
 
 
-@pytest.mark.slow
-def test_it_deals_as_timms_sampler_does():
-    timm = pytest.importorskip("timm.data.distributed_sampler")
-    for rank, sampler in enumerate(on_ranks(4, 25, shuffle=False)):
-        theirs = list(timm.RepeatAugSampler(range(25), 4, rank, shuffle=False, selected_round=0))
-        assert theirs == list(sampler)[: len(theirs)] != []
-
-
 def test_our_loader_puts_the_copies_side_by_side():
     order = Permutation(24)[:4].tolist()
     for rank, sampler in enumerate(on_ranks(2)):

@@ -180,6 +180,7 @@ class Sequences:
         positions: _Indices,
         unshifted: _Indices | None = None,
         mask: NDArray[np.float32] | None = None,
+        slots: Sequence[bool] | None = None,
     ) -> None: ...
 
 def backend() -> str: ...

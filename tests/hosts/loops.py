@@ -11,6 +11,7 @@ from ignite.engine import Engine, Events
 from ignite.handlers import Checkpoint
 from on_ranks.common import assert_stream, steps_of
 from support.streams import SIZE, chunks, flatten, global_order
+from timm.data.distributed_sampler import RepeatAugSampler
 from timm.data.loader import PrefetchLoader
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
@@ -59,6 +60,12 @@ def check_timm_saves_again_in_a_resumed_pass():
     for step, _ in enumerate(wrapper, 1):
         assert loader.state_dict(consumed_batches=step)["position"] == min(8 * (2 + step), SIZE)
     assert step == 5
+
+
+def check_repeats_are_dealt_as_timm_deals_them():
+    theirs = RepeatAugSampler(IMAGES, shuffle=False, selected_round=0)
+    ours = shardeck.RepeatedSampler(shardeck.DistributedSampler(IMAGES, shuffle=False), 3)
+    assert list(theirs) == list(ours)[: len(theirs)] != []
 
 
 def run_ignite(checkpoint=None):

@@ -1,7 +1,7 @@
 """A corpus cut into sequences, lap by lap: all of `Sequences` that needs no torch."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,28 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._corpus.corpus import Corpus, contents_of
 
-STYLES = ("plain", "transformers", "megatron")
+# Each style's keys, and which argument of the core's `fill` each is.
+_KEYS = {
+    "plain": {"input_ids": "inputs", "targets": "targets", "position_ids": "positions"},
+    # A model that is given shift_labels uses them as they are. If a collator drops them, it shifts
+    # the labels itself, and loses only the last target.
+    "transformers": {
+        "input_ids": "inputs",
+        "labels": "unshifted",
+        "shift_labels": "targets",
+        "position_ids": "positions",
+    },
+    "megatron": {
+        "tokens": "inputs",
+        "labels": "targets",
+        "loss_mask": "mask",
+        "position_ids": "positions",
+    },
+}
+STYLES = tuple(_KEYS)
 _MAX_LAP = 2**64 - 1
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 
 class Tape:
@@ -75,37 +95,34 @@ class Tape:
 
     def arrays(
         self, draws: Sequence[tuple[int, int]], style: str, *, stacked: bool = True
-    ) -> dict[str, NDArray[Any]]:
+    ) -> Arrays:
         """A row for each (index, lap). Without `stacked`, the one draw's own arrays."""
-        shape = (len(draws), self.seq_len) if stacked else (self.seq_len,)
-        inputs, targets = np.empty(shape, np.int64), np.empty(shape, np.int64)
-        positions = np.empty(shape, np.int64)
-        if style == "plain":
-            self._core.fill(draws, inputs, targets, positions)
-            return {"input_ids": inputs, "targets": targets, "position_ids": positions}
-        if style == "megatron":
-            mask = np.empty(shape, np.float32)
-            self._core.fill(draws, inputs, targets, positions, None, mask)
-            return {
-                "tokens": inputs,
-                "labels": targets,
-                "loss_mask": mask,
-                "position_ids": positions,
-            }
-        # A model that is given shift_labels uses them as they are. If a collator drops them, it
-        # shifts the labels itself, and loses only the last target.
-        labels = np.empty(shape, np.int64)
-        self._core.fill(draws, inputs, targets, positions, labels)
-        return {
-            "input_ids": inputs,
-            "labels": labels,
-            "shift_labels": targets,
-            "position_ids": positions,
-        }
+        arrays = _empty((len(draws), self.seq_len) if stacked else (self.seq_len,), style)
+        self._core.fill(draws, **{name: arrays[key] for key, name in _KEYS[style].items()})
+        return arrays
+
+    def fill(
+        self, batch: Arrays, slots: list[bool], draws: Sequence[tuple[int, int]], style: str
+    ) -> None:
+        """Writes the marked rows of a batch that several tapes share. The first allocates it."""
+        if not batch:
+            batch |= _empty((len(slots), self.seq_len), style)
+        keys, seq_len = _KEYS[style], batch["position_ids"].shape[1]
+        if batch.keys() != keys.keys() or seq_len != self.seq_len:
+            raise ValueError(
+                f"sequences of {self.seq_len:,} tokens in the style {style!r} cannot share a batch "
+                f"with ones of {seq_len:,} that have the keys {list(batch)}"
+            )
+        self._core.fill(draws, **{name: batch[key] for key, name in keys.items()}, slots=slots)
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = (self.seed, self.shuffle, self._isolate, self._excluded)
         return Tape, (self.corpus, self.seq_len, *options)
+
+
+def _empty(shape: tuple[int, ...], style: str) -> Arrays:
+    keys = _KEYS[style].items()
+    return {key: np.empty(shape, np.float32 if name == "mask" else np.int64) for key, name in keys}
 
 
 def _documents(exclude: Any, count: int) -> NDArray[np.uint64]:

@@ -2,15 +2,19 @@
 
 import bisect
 import copy
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
+from itertools import compress, count
 from typing import Any
 
+import numpy as np
 import torch
-from torch.utils.data import ConcatDataset, default_collate
+from torch.utils.data import ConcatDataset
 
 from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._base.draws import Draw
+from shardeck._corpus.tape import Arrays
+from shardeck._torch.sequences import Sequences
 
 _Batch = dict[str, torch.Tensor]
 
@@ -20,7 +24,7 @@ class Concat(ConcatDataset[Any]):
 
     def __init__(self, datasets: Sequence[Any], source_key: str | None) -> None:
         super().__init__(datasets)
-        self._source_key = source_key
+        self.source_key = source_key
 
     def __getitem__(self, index: int) -> Any:
         source, row = self._locate(index)
@@ -57,51 +61,45 @@ class Concat(ConcatDataset[Any]):
         return ((source, *share) for source, share in shares.items())
 
     def _marked(self, item: Any, source: Any) -> Any:
-        if self._source_key is None:
+        if self.source_key is None:
             return item
         if not isinstance(item, MutableMapping):
             raise TypeError(f"source_key needs items that are dicts, got {show(item)}")
-        if self._source_key in item:
-            raise ValueError(f"source_key {self._source_key!r} is a key that the items have")
+        if self.source_key in item:
+            raise ValueError(f"source_key {self.source_key!r} is a key that the items have")
         marked = copy.copy(item)  # a part may hand out the dict that it keeps
-        marked[self._source_key] = source
+        marked[self.source_key] = source
         return marked
 
 
-class _BatchedConcat(Concat):
-    """Of parts that each build their collated batch in one piece."""
+class _SequencesConcat(Concat):
+    """Its parts write their rows straight into one batch."""
 
     def _fetch_batch(self, indices: Sequence[int]) -> _Batch:
-        shares = list(self._shares(indices))
-        pieces = [_fetcher(self.datasets[source])(rows) for source, _, rows in shares]  # type: ignore[misc]
-        forms = [[(key, t.shape[1:], t.dtype) for key, t in piece.items()] for piece in pieces]
-        if any(form != forms[0] for form in forms):
-            collated: _Batch = default_collate(self.__getitems__(indices))
-            return collated
-        batch = pieces[0]
-        if len(pieces) > 1:
-            batch = {
-                key: torch.empty((len(indices), *shape), dtype=t) for key, shape, t in forms[0]
-            }
-            for key, tensor in batch.items():
-                out = tensor.numpy()  # numpy copies whole rows, and torch single values
-                for (_, slots, _), piece in zip(shares, pieces, strict=True):
-                    out[slots] = piece[key].numpy()
-        if self._source_key is None:
-            return batch
-        sources = sorted((slot, source) for source, slots, _ in shares for slot in slots)
-        marked: _Batch = self._marked(batch, torch.tensor([source for _, source in sources]))
-        return marked
+        """What default collation would make of these items."""
+        arrays: Arrays = {}
+        sources = self._fill(arrays, [True] * len(indices), indices)
+        batch = {key: torch.from_numpy(array) for key, array in arrays.items()}
+        if self.source_key is not None:
+            batch = self._marked(batch, torch.from_numpy(np.array(sources, np.int64)))
+        return batch
 
-
-def _fetcher(dataset: Any) -> Callable[[Sequence[int]], _Batch] | None:
-    """A dataset's `_fetch_batch`, unless a subclass has since changed what its items are."""
-    for cls in type(dataset).__mro__:
-        if vars(cls).keys() & {"_fetch_batch", "__getitem__", "__getitems__"}:
-            return getattr(dataset, "_fetch_batch") if "_fetch_batch" in vars(cls) else None  # noqa: B009
-    return None
+    def _fill(self, batch: Arrays, slots: list[bool], indices: Sequence[int]) -> list[int]:
+        """As `Sequences._fill`. Returns each index's source."""
+        places, sources = list(compress(count(), slots)), [0] * len(indices)
+        for source, share, rows in self._shares(indices):
+            own = [False] * len(slots)
+            for at in share:
+                own[places[at]], sources[at] = True, source
+            part: Any = self.datasets[source]
+            part._fill(batch, own, rows)  # noqa: SLF001 (kept off Sequences' public interface)
+        return sources
 
 
 def concat(datasets: Sequence[Any], source_key: str | None = None) -> Concat:
-    is_batched = all(_fetcher(dataset) or not len(dataset) for dataset in datasets)
-    return (_BatchedConcat if is_batched else Concat)(datasets, source_key)
+    # Exact types, since a subclass may make its items in any way.
+    can_fill = all(
+        type(part) in (Sequences, _SequencesConcat) or not len(part) for part in datasets
+    )
+    is_marked = any(isinstance(part, Concat) and part.source_key is not None for part in datasets)
+    return (_SequencesConcat if can_fill and not is_marked else Concat)(datasets, source_key)

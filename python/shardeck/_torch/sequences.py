@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 from shardeck._base import checks
 from shardeck._base.draws import LapReader, lap_of
 from shardeck._corpus.corpus import Corpus
-from shardeck._corpus.tape import STYLES, Tape
+from shardeck._corpus.tape import STYLES, Arrays, Tape
 
 _Item: TypeAlias = dict[str, torch.Tensor]
 
@@ -82,8 +82,14 @@ class Sequences(Dataset[_Item], LapReader):
 
     def _fetch_batch(self, indices: Sequence[int]) -> _Item:
         """What default collation would make of these items, built in one piece."""
-        draws = [(checks.subscript("index", i, self._count), lap_of(i)) for i in indices]
-        return _tensors(self._tape.arrays(draws, self._style))
+        return _tensors(self._tape.arrays(self._draws(indices), self._style))
+
+    def _fill(self, batch: Arrays, slots: list[bool], indices: Sequence[int]) -> None:
+        """The same for the marked rows of a batch that a mixture's sources share."""
+        self._tape.fill(batch, slots, self._draws(indices), self._style)
+
+    def _draws(self, indices: Sequence[int]) -> list[tuple[int, int]]:
+        return [(checks.subscript("index", i, self._count), lap_of(i)) for i in indices]
 
     def _describe(self) -> dict[str, Any]:
         return self._tape.describe()

@@ -128,8 +128,9 @@ impl Sequences {
         Ok(ranges.iter().map(|range| (range.start, range.end)).collect())
     }
 
-    /// Writes a row of each array for each (index, lap).
-    #[pyo3(signature = (draws, inputs, targets, positions, unshifted=None, mask=None))]
+    /// Writes a row of each array for each (index, lap): the rows that `slots` marks, or else all.
+    #[pyo3(signature = (draws, inputs, targets, positions, unshifted=None, mask=None, slots=None))]
+    #[allow(clippy::too_many_arguments)]
     fn fill(
         &self,
         draws: Vec<(u64, u64)>,
@@ -138,13 +139,18 @@ impl Sequences {
         positions: Out<i64>,
         unshifted: Option<Out<i64>>,
         mask: Option<Out<f32>>,
+        slots: Option<Vec<bool>>,
     ) -> PyResult<()> {
         let (py, len) = (inputs.py(), self.0.seq_len() as usize);
         let (mut inputs, mut targets) = (inputs.try_readwrite()?, targets.try_readwrite()?);
         let mut positions = positions.try_readwrite()?;
         let mut unshifted = unshifted.map(|array| array.try_readwrite()).transpose()?;
         let mut mask = mask.map(|array| array.try_readwrite()).transpose()?;
-        let count = draws.len();
+        let slots = slots.unwrap_or_else(|| vec![true; draws.len()]);
+        if slots.iter().filter(|&&is_own| is_own).count() != draws.len() {
+            return Err(PyValueError::new_err(format!("expected {} slots", draws.len())));
+        }
+        let count = slots.len();
         let mut labels: Box<dyn Iterator<Item = Labels> + Send> = match (&mut unshifted, &mut mask)
         {
             (Some(out), _) => {
@@ -161,7 +167,9 @@ impl Sequences {
                 targets,
                 positions,
                 labels: labels.next().unwrap_or(Labels::None),
-            });
+            })
+            .zip(slots)
+            .filter_map(|(row, is_own)| is_own.then_some(row));
         detached(py, |poll| self.0.fill(&draws, rows, poll))
     }
 }
