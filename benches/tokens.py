@@ -63,9 +63,9 @@ lengths = np.random.default_rng(0).lognormal(5.5, 1, 2_200_000).clip(1, 4096).as
 def once():
     sampler = shardeck.DistributedSampler(len(lengths), 16_384, 8192)
     source = shardeck.TokenBatchSampler(sampler, lengths, 16_384, cost={cost!r})
-    started = time.perf_counter()
+    started = time.process_time()
     assert len(list(itertools.islice(source, 3))) == 3
-    return (time.perf_counter() - started) / 3
+    return (time.process_time() - started) / 3
 print(min(once() for _ in range(25)) * 1e3)
 """
 
