@@ -9,7 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardeck import DistributedSampler, GroupedBatchSampler, TokenBatchSampler, WeightedSampler
+from shardeck import (
+    BlockShuffleSampler,
+    DistributedSampler,
+    GroupedBatchSampler,
+    TokenBatchSampler,
+    WeightedSampler,
+)
 
 N = 3000
 RANDOM = np.random.default_rng(0)
@@ -109,6 +115,16 @@ def test_a_bad_row_is_named(name, values, named):
         READERS[name](values)
 
 
+@pytest.mark.slow
+def test_a_data_frames_column_gives_labels_and_the_frame_does_not():
+    import pandas as pd
+
+    frame, read = pd.DataFrame({"a": ["x", "x"], "b": ["y", "z"]}, index=[9, 4]), READERS["bucket"]
+    assert outcome(read(frame["b"].astype("category"))) == outcome(read(["y", "z"]))
+    with pytest.raises(TypeError, match="groups must hold"):
+        read(frame)
+
+
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", ">i4"])
 def test_the_type_and_layout_of_integers_change_nothing(dtype):
     values = np.array(ROWS["length"], dtype)
@@ -127,7 +143,12 @@ def path(tmp_path):
 @pytest.mark.parametrize("part", [slice(None), slice(1001, None), slice(None, 5, -2)])
 @pytest.mark.parametrize(
     "make",
-    [*READERS.values(), lambda values: WeightedSampler(values, 500, False), DistributedSampler],
+    [
+        *READERS.values(),
+        lambda values: WeightedSampler(values, 500, False),
+        lambda values: BlockShuffleSampler(values, num_replicas=1000, rank=0),
+        DistributedSampler,
+    ],
 )
 def test_a_memory_map_pickles_as_its_file(path, make, part):
     source = make(np.load(path, mmap_mode="r")[part])

@@ -8,7 +8,8 @@ import numpy as np
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.described import Inputs, not_held
-from shardeck._orders.base import Order, digest
+from shardeck._orders.base import Order
+from shardeck._orders.table import Table, own_copy
 
 # The window table grows with the lanes, and no job has this many readers.
 _MAX_LANES = 2**24
@@ -24,10 +25,10 @@ class Blocks(Order):
         if sizes.size and sizes.min() < 0:
             at = int(np.argmax(sizes < 0))
             raise ValueError(f"block_sizes[{at}] must not be negative, got {sizes[at]}")
-        self.sizes = checks.copied(sizes, np.uint64)
+        self._sizes = Table("block_sizes", sizes, np.uint64, own_copy)
         self.open_blocks = checks.integer("open_blocks", open_blocks, 1)
         self.lanes = checks.integer("lanes", lanes, 1, _MAX_LANES)
-        total = _core.block_total(self.sizes)
+        total = _core.block_total(self._sizes.contents)
         super().__init__(total, total, seed)
 
     @classmethod
@@ -39,12 +40,14 @@ class Blocks(Order):
         return {
             "kind": self.kind,
             "size": self.size,
-            "blocks": len(self.sizes),
-            "block_sizes_digest": digest(self.sizes),
+            "blocks": len(self._sizes.contents),
+            "block_sizes_digest": self._sizes.digest,
             "open_blocks": self.open_blocks,
             "lanes": self.lanes,
             "seed": self.seed,
         }
 
     def _build(self, epoch: int) -> _core.Order:
-        return _core.Order.blocks(self.sizes, self.open_blocks, self.lanes, self.seed_bits, epoch)
+        return _core.Order.blocks(
+            self._sizes.contents, self.open_blocks, self.lanes, self.seed_bits, epoch
+        )

@@ -5,13 +5,13 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardeck import _core
-from shardeck._base import checks, mapped
+from shardeck._base import checks
 from shardeck._base.checks import Indices
 from shardeck._base.described import Inputs, not_held
-from shardeck._orders.base import Order, digest
+from shardeck._orders.base import Order
+from shardeck._orders.table import Table, own_copy
 
 
 class Weighted(Order):
@@ -23,7 +23,10 @@ class Weighted(Order):
         given = checks.vector("weights", weights, integers=False)
         super().__init__(checks.integer("epoch_size", epoch_size, 1), len(given), seed)
         self.replacement = checks.flag("replacement", replacement)
-        self._table = _Table(given, self.size, self.replacement)
+        make = _core.AliasTable if self.replacement else own_copy
+        self._table: Table[Any] = Table("weights", given, np.float64, make)
+        if not self.replacement:
+            _core.check_race(self._table.contents, self.size)
 
     @classmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Weighted":
@@ -45,32 +48,6 @@ class Weighted(Order):
         if isinstance(contents, _core.AliasTable):
             return contents.draws(self.size, self.seed_bits, epoch)
         return _core.Order.race(contents, self.size, self.seed_bits, epoch)
-
-
-class _Table:
-    """What the draws are made from. If the weights are a memory map, it pickles as their file."""
-
-    def __init__(self, weights: NDArray[Any], draws: int, replacement: bool) -> None:
-        self.contents: _core.AliasTable | NDArray[np.float64]
-        if replacement:
-            values = checks.native(weights, np.float64)
-            self.contents = _core.AliasTable(values)
-        else:
-            # A copy, since each epoch reads the weights again and the caller may change theirs.
-            values = self.contents = checks.copied(weights, np.float64)
-            _core.check_race(values, draws)
-        self.digest = digest(values)
-        self._made_from = (weights, draws, replacement) if mapped.is_mapped(weights) else None
-
-    def __getstate__(self) -> dict[str, Any]:
-        if self._made_from and digest(checks.native(self._made_from[0], np.float64)) == self.digest:
-            return {"_made_from": self._made_from, "digest": self.digest}
-        return vars(self) | {"_made_from": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state if "contents" in state else vars(_Table(*state["_made_from"])))
-        if self.digest != state["digest"]:
-            raise ValueError("weights has changed in its file since this sampler was pickled")
 
 
 def _unpickle_table(columns: Indices, capacity: int) -> _core.AliasTable:

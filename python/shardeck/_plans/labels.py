@@ -127,8 +127,8 @@ def _read(groups: Any) -> _Column:
     if column is not None and column.holds_text:
         return _Column(*column.coded_text())
     groups = groups if column is None else column.numbers()
-    # A dict would give its keys, and a set has no order.
-    has_rows = isinstance(groups, Sequence) or bool(getattr(groups, "shape", None))
+    # A dict or a data frame would give its keys, and a set has no order.
+    has_rows = isinstance(groups, Sequence) or len(getattr(groups, "shape", ())) == 1
     first = next(iter(groups), None) if has_rows else None
     if isinstance(first, str):
         return _code_text(groups)

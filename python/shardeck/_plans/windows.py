@@ -189,5 +189,5 @@ class _Wait:
             warn(
                 f"counting the batches in {left * contents.window_len:,} more samples will take "
                 f"about {spent * left / done:,.0f} s. If len() asked for that, as a progress bar "
-                "does, give the bar iter(loader), or give the batch sampler steps_per_epoch"
+                "does, give the bar a total, or give the batch sampler steps_per_epoch"
             )
