@@ -11,9 +11,12 @@ import torch.distributed as dist
 import transformers
 from accelerate import DistributedType, ParallelismConfig, PartialState
 from accelerate.utils import DeepSpeedSequenceParallelConfig
+from deepspeed.runtime.sequence_parallel import parallel_state_sp
 from on_ranks.common import assert_stream, everyone, steps_of
 from on_ranks.hf_parts import llama
 from support.streams import LENGTHS, SIZE, flatten, global_order
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 import shardeck
 from shardeck.integrations.transformers import Trainer
@@ -73,6 +76,10 @@ def check_zero_trains_and_resumes():
 
 
 def ulysses(*arguments, **options):
+    # DeepSpeed expects one such run in a process.
+    parallel_state_sp._SEQUENCE_PARALLEL_GROUP = None
+    parallel_state_sp._SEQUENCE_DATA_PARALLEL_GROUP = None
+    ALL_ATTENTION_FUNCTIONS["sdpa"] = sdpa_attention_forward
     handler = DeepSpeedSequenceParallelConfig(
         sp_seq_length_is_variable=True, sp_attn_implementation="sdpa"
     )
@@ -102,6 +109,13 @@ def check_ulysses_reshuffles_saves_resumes_and_evaluates():
     with torch.no_grad():
         alone = resumed.model(input_ids=IDS[:13], labels=IDS[:13]).loss.item()
     assert loss == pytest.approx(alone, rel=1e-5)
+    resumed.accelerator.parallelism_config.sp_handler.sp_disable_in_eval = False
+    with pytest.raises(ValueError, match="sp_disable_in_eval=False"):
+        resumed.evaluate(ROWS[:13])
+
+    halved = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+    with pytest.raises(ValueError, match="inside a step that Ulysses shares"):
+        ulysses("again", "ulysses/checkpoint-19", **halved)
 
 
 def check_ulysses_refuses_batches_of_varying_size():

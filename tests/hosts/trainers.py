@@ -10,6 +10,7 @@ import transformers
 import trl
 from on_ranks.common import assert_stream, everyone, steps_of
 from on_ranks.hf_parts import llama
+from sentence_transformers.sentence_transformer.evaluation import TripletEvaluator
 from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 from sentence_transformers.sentence_transformer.modules import StaticEmbedding
 from support.streams import SAMPLERS, SIZE, flatten, global_order
@@ -186,3 +187,9 @@ def check_sentence_transformers_own_batching_is_refused_by_name():
     for name, trainer in cases.items():
         with pytest.raises(TypeError, match=f"SentenceTransformerTrainer .* {name}"):
             trainer.train()
+
+
+def check_sentence_transformers_evaluates_with_an_evaluator_alone():
+    trainer = embedder(pairs())
+    trainer.evaluator = TripletEvaluator(["w1 w2"], ["w1 w2"], ["w3"], write_csv=False)
+    assert trainer.evaluate()["eval_cosine_accuracy"] == 1

@@ -138,3 +138,11 @@ def check_a_checkpoint_that_a_callback_saves_is_exact():
         trainer.train()
         dist.barrier()
         assert train(resume=f"{event}/checkpoint-9") == whole[9:], event
+
+
+def check_a_resume_is_exact_after_the_callbacks_were_replaced():
+    whole = train(folder="replaced", save_strategy="steps", save_steps=9)
+    trainer = Trainer(Echo(), arguments(), train_dataset=rows(SIZE))
+    trainer.callback_handler.callbacks = [transformers.DefaultFlowCallback()]
+    trainer.train("replaced/checkpoint-9")
+    assert trainer.model.trained == whole[9:]

@@ -16,7 +16,7 @@ from shardeck.integrations._prepared import Prepared, PreparedLoader, build, for
 from shardeck.integrations._transformers import inherited, internals, ulysses, updates, wrappers
 from shardeck.integrations._transformers.choice import Choice, check_source, sampler_of
 from shardeck.integrations._transformers.evaluation import EvaluationLoader, RealRows
-from shardeck.integrations._transformers.position import Position, Restore
+from shardeck.integrations._transformers.position import Position
 from shardeck.integrations._transformers.whole_batches import WholeBatches
 
 __all__ = ["Seq2SeqTrainer", "Trainer", "TrainerMixin"]
@@ -69,7 +69,7 @@ class TrainerMixin(_Base):
         self._seed_samples = checks.flag("seed_samples", seed_samples)
         self._train_sampler, self._position = train_sampler, Position()
         super().__init__(*args, **kwargs)
-        self.add_callback(Restore(self._position))
+        self._position.join(self.callback_handler.callbacks)
 
     def _classes_beneath(self) -> tuple[type, ...]:
         classes = type(self).__mro__
@@ -80,7 +80,7 @@ class TrainerMixin(_Base):
         return definer is internals.stock_trainer(type(self))
 
     def _choice(self) -> Choice:
-        base = self._classes_beneath()[0]
+        base = next(cls for cls in self._classes_beneath() if internals.stock_trainer(cls))
         owner = type(self) if base.__module__.startswith("transformers.") else base
         return Choice(self._train_sampler, self.args, owner.__name__)
 
@@ -156,8 +156,7 @@ class TrainerMixin(_Base):
             batches = ulysses.SharedBatches(self.accelerator, model, train_dataloader, turns)
             self.callback_handler.train_dataloader = batches
         self._position.follow(loader, batches)
-        others = [other for other in self.callback_handler.callbacks if other is not self._position]
-        self.callback_handler.callbacks[:] = [self._position, *others]
+        self._position.join(self.callback_handler.callbacks)
         return model, batches
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:

@@ -59,7 +59,8 @@ class RealRows:
     def __call__(self, values: Any) -> Any:
         loader, self._was_called = self._loader, True
         # The model's step is over, and `batch_eval_metrics` is about to ask for the true end.
-        self._accelerator.gradient_state.active_dataloader.end_of_dataloader = loader.is_last_step
+        if (status := self._accelerator.gradient_state.active_dataloader) is not None:
+            status.end_of_dataloader = loader.is_last_step
         if isinstance(values, list) and (self._as_objects or len(values) == loader.listed_rows):
             own = send_to_device(values, "cpu") if loader.batch_num_real else []
             shares = dict(gather_object([(loader.sampler.rank, own)]))

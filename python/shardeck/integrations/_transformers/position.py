@@ -21,6 +21,12 @@ class Position(transformers.TrainerCallback):
     def __init__(self) -> None:
         self.follow(None, None)
 
+    def join(self, callbacks: list[Any]) -> None:
+        """Takes its places among the Trainer's callbacks, which the user may have changed."""
+        callbacks[:] = [self, *(other for other in callbacks if other is not self)]
+        if not any(isinstance(other, _Afterwards) for other in callbacks):
+            callbacks.append(_Afterwards(self))
+
     def follow(self, loader: PreparedLoader | None, batches: Any) -> None:
         """The Trainer is about to iterate `batches`, which is `loader` or wraps it."""
         self.loader, self._batches = loader, batches
@@ -114,7 +120,7 @@ class Position(transformers.TrainerCallback):
         return {"replicas": layout.replicas, "batch_size": layout.batch_size, "turns": self._turns}
 
 
-class Restore(transformers.TrainerCallback):
+class _Afterwards(transformers.TrainerCallback):
     """Runs after the user's callbacks, which may peek at the loader, remix its state or skip."""
 
     def __init__(self, position: Position) -> None:
