@@ -156,4 +156,5 @@ def test_golden_values(tmp_path, case):
     lap = [data.spans(index, case["lap"]) for index in range(len(data))]
     assert json.loads(json.dumps(lap[0][:3])) == case["first spans"]
     assert hashlib.sha256(json.dumps(lap).encode()).hexdigest()[:16] == case["all spans"]
-    assert data._describe() == case["description"]
+    order = json.loads(shardeck.DistributedSampler(data).state_dict()["order"])
+    assert order["data"] == {"dataset": [case["description"]]}
