@@ -7,7 +7,7 @@ PIP := $(PY) -m pip install --quiet
 DONE := build/installed/$(subst /,-,$(abspath $(VENV)))
 OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1/p' pyproject.toml)
 
-.PHONY: demo quick test hosts compare lint bench dist
+.PHONY: demo quick test hosts compare lint docs bench dist
 
 demo: $(DONE)/shardeck $(DONE)/demo
 	$(PY) examples/demo.py
@@ -35,6 +35,9 @@ lint: $(DONE)/shardeck $(DONE)/test $(DONE)/lint
 	$(VENV)/bin/lint-imports --no-cache
 	$(PY) -m mypy
 	$(PY) -m mypy.stubtest --mypy-config-file pyproject.toml shardeck._core
+
+docs: $(DONE)/docs
+	$(PY) -m mkdocs build --strict
 
 bench: $(DONE)/shardeck $(DONE)/bench
 	$(PY) -m benches.pictures docs/images/orders.png

@@ -34,7 +34,7 @@ jobs:
         run: |
           python -m pip install dist/*.whl
           python tests/support/golden.py | diff --strip-trailing-cr - tests/fixtures/golden.json
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: wheel-${{ matrix.target }}
           path: dist
@@ -47,7 +47,7 @@ jobs:
         with:
           command: sdist
           args: --out dist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: sdist
           path: dist

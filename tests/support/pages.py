@@ -1,9 +1,12 @@
 """Runs each page's blocks in turn, in one namespace a page, inside a process group."""
 
 import contextlib
+import importlib
 import io
 import re
 import shlex
+import sys
+from pathlib import Path
 
 import torch.distributed as dist
 
@@ -33,6 +36,8 @@ def run(page):
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
+    sys.path.append(str(ROOT / "examples"))
+    importlib.import_module("pretrain").tokenize(Path("run"))  # the files that the README opens
     for page in PAGES:
         run(page)
         print("page passed")
