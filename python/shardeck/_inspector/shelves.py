@@ -1,5 +1,6 @@
 """The corpora named by `--corpus`, matched to those that a state has fingerprints of."""
 
+import os
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -25,7 +26,8 @@ class Shelf(NamedTuple):
 
     def file_of(self, document: int) -> str:
         contents = contents_of(self.tape.corpus)
-        return contents.parts[contents.core.locate(document)[0]].label
+        path = contents.parts[contents.core.locate(document)[0]].label
+        return path.removeprefix(os.path.join(os.getcwd(), ""))
 
 
 def shelves_from(args: Namespace, order: Order, data: Data) -> list[Shelf]:
