@@ -132,9 +132,8 @@ class EpochRun(Run):
     def sightings(self, epoch: int, index: int, lap: int | None = None) -> list[Answer]:
         def is_in_lap(step: int, rank: int) -> bool:
             plan = self._pass(epoch, rank)
-            return (index, lap) in zip(
-                plan.batch(step), self._laps(plan.origins(step)), strict=True
-            )
+            rows = zip(plan.batch(step), self._laps(plan.origins(step)), strict=True)
+            return any(row == (index, lap) for row in rows)
 
         return [
             {**self._when(epoch, step), "rank": rank}

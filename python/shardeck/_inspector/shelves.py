@@ -39,7 +39,7 @@ def shelves_from(args: Namespace, order: Order, data: Data) -> list[Shelf]:
     if not args.corpus:
         example = "PATH" if WHOLE in data else f"{next(iter(data))}=PATH"
         raise ValueError(f"a state does not hold paths: pass --corpus {example}")
-    shelves = {}
+    shelves: dict[str, Shelf] = {}
     for given in args.corpus:
         name, equals, path = given.partition("=")
         if not (equals and name in data):

@@ -73,7 +73,8 @@ class _Tensor:
         for sender, own in places.items():
             shape = self._headers[sender].shape
             block = parts[sender, : sizes[sender]].view(word).view(len(own), *shape)
-            self._rows.view(word)[(own.to(device), *map(slice, shape))] = block
+            where: Any = (own.to(device), *map(slice, shape))
+            self._rows.view(word)[where] = block
 
 
 def _pad(rows: torch.Tensor, name: str, value: float) -> None:

@@ -64,7 +64,7 @@ def rebuild(values: Any, columns: Mapping[str, Any], name: str = "values") -> An
 def take(column: Column, rows: slice | Indices) -> Column:
     if isinstance(column, list) and not isinstance(rows, slice):
         return [column[row] for row in rows.tolist()]
-    taken: Column = column[rows]  # type: ignore[index]
+    taken: Column = column[rows]
     return taken
 
 
