@@ -98,7 +98,7 @@ class Tape:
     ) -> Arrays:
         """A row for each (index, lap). Without `stacked`, the one draw's own arrays."""
         arrays = _empty((len(draws), self.seq_len) if stacked else (self.seq_len,), style)
-        self._core.fill(draws, **{name: arrays[key] for key, name in _KEYS[style].items()})
+        self._core.fill(draws, **{name: arrays[k] for k, name in _KEYS[style].items()}, slots=None)
         return arrays
 
     def fill(
