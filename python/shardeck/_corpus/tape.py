@@ -10,23 +10,18 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._corpus.corpus import Corpus, contents_of
 
-# Each style's keys, and which argument of the core's `fill` each is.
+# Each style's keys for the arrays that the core's `fill` takes, in its order: the inputs, the
+# targets, the positions, the unshifted labels and the mask. "" is one that the style lacks.
 _KEYS = {
-    "plain": {"input_ids": "inputs", "targets": "targets", "position_ids": "positions"},
+    "plain": ("input_ids", "targets", "position_ids"),
     # A model that is given shift_labels uses them as they are. If a collator drops them, it shifts
     # the labels itself, and loses only the last target.
-    "transformers": {
-        "input_ids": "inputs",
-        "labels": "unshifted",
-        "shift_labels": "targets",
-        "position_ids": "positions",
-    },
-    "megatron": {
-        "tokens": "inputs",
-        "labels": "targets",
-        "loss_mask": "mask",
-        "position_ids": "positions",
-    },
+    "transformers": ("input_ids", "shift_labels", "position_ids", "labels"),
+    "megatron": ("tokens", "labels", "position_ids", "", "loss_mask"),
+}
+_TYPES = {
+    style: {key: np.dtype(np.float32 if key == "loss_mask" else np.int64) for key in keys if key}
+    for style, keys in _KEYS.items()
 }
 STYLES = tuple(_KEYS)
 _MAX_LAP = 2**64 - 1
@@ -98,7 +93,7 @@ class Tape:
     ) -> Arrays:
         """A row for each (index, lap). Without `stacked`, the one draw's own arrays."""
         arrays = _empty((len(draws), self.seq_len) if stacked else (self.seq_len,), style)
-        self._core.fill(draws, **{name: arrays[k] for k, name in _KEYS[style].items()}, slots=None)
+        self._core.fill(draws, *_arguments(arrays, style))
         return arrays
 
     def fill(
@@ -107,13 +102,13 @@ class Tape:
         """Writes the marked rows of a batch that several tapes share. The first allocates it."""
         if not batch:
             batch |= _empty((len(slots), self.seq_len), style)
-        keys, seq_len = _KEYS[style], batch["position_ids"].shape[1]
+        keys, seq_len = _TYPES[style], batch["position_ids"].shape[1]
         if batch.keys() != keys.keys() or seq_len != self.seq_len:
             raise ValueError(
                 f"sequences of {self.seq_len:,} tokens in the style {style!r} cannot share a batch "
                 f"with ones of {seq_len:,} that have the keys {list(batch)}"
             )
-        self._core.fill(draws, **{name: batch[key] for key, name in keys.items()}, slots=slots)
+        self._core.fill(draws, *_arguments(batch, style), slots=slots)  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = (self.seed, self.shuffle, self._isolate, self._excluded)
@@ -121,8 +116,12 @@ class Tape:
 
 
 def _empty(shape: tuple[int, ...], style: str) -> Arrays:
-    keys = _KEYS[style].items()
-    return {key: np.empty(shape, np.float32 if name == "mask" else np.int64) for key, name in keys}
+    return {key: np.empty(shape, dtype) for key, dtype in _TYPES[style].items()}
+
+
+def _arguments(arrays: Arrays, style: str) -> Any:
+    # By position: keywords cost time in every item.
+    return map(arrays.get, _KEYS[style])
 
 
 def _documents(exclude: Any, count: int) -> NDArray[np.uint64]:
