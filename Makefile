@@ -17,7 +17,7 @@ demo: $(DONE)/shardeck $(DONE)/demo
 quick: $(DONE)/shardeck $(DONE)/test
 	$(PY) -m pytest -m "not slow" $(ARGS)
 
-test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate
+test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate build/oldest-lightning
 	cargo test --quiet --package shardeck-core
 	$(PY) -m pytest $(ARGS)
 
@@ -70,6 +70,11 @@ $(DONE)/%: $(DONE)/pip pyproject.toml
 build/oldest-accelerate: $(DONE)/pip pyproject.toml
 	rm -rf $@
 	$(PIP) --no-deps --target $@ accelerate==$(OLDEST_ACCELERATE)
+
+# It imports pkg_resources, which later releases of setuptools lack.
+build/oldest-lightning: $(DONE)/pip
+	rm -rf $@
+	$(PIP) --no-deps --target $@ lightning==2.2.0 'setuptools<81'
 
 # Kept out of the environment, since accelerate imports DeepSpeed wherever it finds it.
 build/hosts: pyproject.toml | $(DONE)/hosts

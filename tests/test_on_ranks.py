@@ -10,8 +10,6 @@ from support.processes import ROOT, TESTS, job, logs, wait
 
 pytestmark = pytest.mark.slow
 
-OLDEST_ACCELERATE = ROOT / "build/oldest-accelerate"
-
 # name: (module, processes)
 JOBS = {
     **{
@@ -34,6 +32,7 @@ JOBS = {
     "meshes-4": ("meshes", 4),
     "oldest_accelerate-plain": ("plain_prepare", 2),
     "oldest_accelerate-helper": ("prepare_helper", 2),
+    "oldest_lightning-resumes": ("lightning_resumes", 1),
     "cuda-gloo": ("on_gpu", 2),
     "cuda-nccl": ("on_gpu", max(min(torch.cuda.device_count(), 2), 1)),
 }
@@ -51,9 +50,10 @@ def settings_for(name):
             pytest.skip("needs a GPU")
         return [name.removeprefix("cuda-")], {"CUDA_VISIBLE_DEVICES": "0,1"}
     if name.startswith("oldest"):
-        if not OLDEST_ACCELERATE.exists():
-            pytest.skip("`make test` installs the oldest supported accelerate")
-        return [], {"path": str(OLDEST_ACCELERATE)}
+        library = ROOT / "build" / name.partition("-")[0].replace("_", "-")
+        if not library.exists():
+            pytest.skip(f"`make test` installs {library.name}")
+        return [], {"path": str(library)}
     return [], {}
 
 

@@ -1,5 +1,6 @@
 """What must hold both under plain `prepare` and under the helper."""
 
+import pytest
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from accelerate.state import GradientState
@@ -97,3 +98,31 @@ def training_syncs_last_and_ends_its_schedule(prepare):
             assert sum(len(accelerator.gather_for_metrics(rows)) for rows in evaluation) == 9
         assert synced == [False, False, True, True]
     assert abs(scheduler.get_last_lr()[0]) < 1e-9
+
+
+def a_length_read_before_prepare_is_warned_of(prepare):
+    def start(*, is_early, has_scheduler=True, **configuration):
+        accelerator = accelerator_with(**configuration)
+        loader = shardeck.DataLoader(range(24), 6)
+        steps = len(loader) if is_early else 1
+        loader = prepare(accelerator, loader)
+        optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters())
+        if has_scheduler:
+            accelerator.prepare(torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps))
+        len(loader), next(iter(loader))
+
+    start(is_early=False)
+    start(is_early=True, has_scheduler=False)
+    start(is_early=True, split_batches=True)
+    if world() == 1:
+        start(is_early=True)
+    else:
+        with pytest.warns(UserWarning, match=f"it ends {world()} times too soon"):
+            start(is_early=True)
+
+
+def an_ignored_data_seed_is_warned_of(prepare):
+    accelerator = accelerator_with(use_seedable_sampler=True, data_seed=5)
+    prepare(accelerator, shardeck.DataLoader(range(8), shuffle=True, seed=0))
+    with pytest.warns(UserWarning, match="data_seed does not change .* seed=5"):
+        prepare(accelerator, shardeck.DataLoader(range(8), shuffle=True))

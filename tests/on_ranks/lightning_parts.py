@@ -8,6 +8,14 @@ from on_ranks.common import world
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 
 
+QUIET = {
+    "logger": False,
+    "enable_checkpointing": False,
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+}
+
+
 class Recorder(lightning.LightningModule):
     def __init__(self):
         super().__init__()
@@ -52,11 +60,5 @@ class SaveEverywhere(lightning.Callback):
 
 
 def trainer(**options):
-    quiet = {
-        "logger": False,
-        "enable_checkpointing": False,
-        "enable_progress_bar": False,
-        "enable_model_summary": False,
-    }
     job = {"accelerator": "cpu", "devices": world(), "strategy": "ddp", "num_sanity_val_steps": 0}
-    return lightning.Trainer(**quiet | job | options)
+    return lightning.Trainer(**QUIET | job | options)

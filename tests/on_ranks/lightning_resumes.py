@@ -1,14 +1,20 @@
 """Lightning's resume under the settings that change how it counts. One process is enough."""
 
+import os
+from contextlib import nullcontext
 from itertools import product
+from unittest.mock import patch
 
 import lightning
 import pytest
 import torch
+from lightning.pytorch.strategies import DeepSpeedStrategy
+from lightning.pytorch.utilities import CombinedLoader
+from support.streams import flatten
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from on_ranks.lightning_parts import Recorder, SaveEverywhere, trainer
-from shardeck import DataLoader, DistributedSampler
+from shardeck import DataLoader, DistributedSampler, MixtureSampler, Permutation, TokenBatchSampler
 from shardeck.integrations.lightning import ElasticResume
 
 RELOAD = {"reload_dataloaders_every_n_epochs": 1}
@@ -27,7 +33,8 @@ class Model(Recorder):
         return self.make(self.current_epoch)
 
     def training_step(self, batch):
-        return super().training_step(batch[0] if isinstance(batch, list) else batch)
+        first = batch[0] if isinstance(batch, list) else batch
+        return super().training_step(torch.zeros(0) if first is None else first)
 
 
 class FailAt(lightning.Callback):
@@ -50,8 +57,8 @@ def fit(make, checkpoint=None, **options):
     return model.trained
 
 
-def assert_every_checkpoint_resumes(make, settings, callbacks=()):
-    per_epoch = settings.get("limit_train_batches", 3)
+def assert_every_checkpoint_resumes(make, settings, callbacks=(), per_epoch=3):
+    per_epoch = settings.get("limit_train_batches", per_epoch)
     for limit in ({"max_epochs": 4}, {"max_steps": 4 * per_epoch}):
         saver, options = SaveEverywhere("any"), settings | limit
         whole = fit(make, callbacks=[saver], **options)
@@ -76,6 +83,106 @@ def check_several_loaders():
         assert_every_checkpoint_resumes(lambda _, n=other: [loader(), loader(n, seed=1)], {})
     with pytest.raises(ValueError, match="With several loaders"):
         fit(lambda _: [loader(size=2), loader(8, 2, 1)], "any-batch-4.ckpt", max_epochs=4)
+
+
+def check_a_short_loader_has_a_new_order_in_each_lap():
+    for long, settings in ((60, {}), (28, {}), (28, RELOAD)):
+        steps = long // 4
+
+        def make(_, long=long):
+            return [loader(12, seed=1), loader(long)]
+
+        whole = fit(make, max_epochs=4, **settings)
+        laps = -(-steps // 3)
+        for epoch in range(4):
+            order = flatten(Permutation(12, 1, epoch * laps + lap) for lap in range(laps))
+            assert flatten(whole[epoch * steps :][:steps]) == order[:long]
+    for settings in ({}, RELOAD):
+        assert_every_checkpoint_resumes(lambda _: [loader(8, seed=1), loader(20)], settings, (), 5)
+
+
+def check_other_ways_to_combine_loaders():
+    for mode, sizes, steps in (("min_size", (20, 12), 3), ("max_size", (8, 16), 4)):
+
+        def make(_, mode=mode, sizes=sizes):
+            return CombinedLoader([loader(size) for size in sizes], mode)
+
+        assert_every_checkpoint_resumes(make, {}, (), steps)
+
+
+def check_a_dataset_that_grows():
+    def make(epoch):
+        return loader(8 if epoch == 0 else 12)
+
+    saver = SaveEverywhere("grows")
+    whole = fit(make, callbacks=[saver], max_epochs=3, **RELOAD)
+    assert len(whole) == 2 + 3 + 3
+    for path, step in saver.saved:
+        for callbacks in ([], [ElasticResume()]):
+            is_between = pytest.warns(UserWarning, match="does not continue the checkpoint's data")
+            with is_between if step == 2 else nullcontext():
+                assert fit(make, path, callbacks=callbacks, max_epochs=3, **RELOAD) == whole[step:]
+
+
+def check_elastic_resume_after_the_steps_were_estimated():
+    class Estimating(Model):
+        def configure_optimizers(self):
+            assert self.trainer.estimated_stepping_batches > 0
+            return super().configure_optimizers()
+
+    whole = fit(lambda _: loader(24), callbacks=[SaveEverywhere("estimated")], max_epochs=3)
+    for step, size in product((2, 8), (4, 2, 8)):
+        model = Estimating(lambda _, size=size: loader(24, size))
+        resumed = trainer(strategy="auto", callbacks=[ElasticResume()], max_epochs=3)
+        resumed.fit(model, ckpt_path=f"estimated-batch-{step}.ckpt")
+        assert flatten(model.trained) == flatten(whole[step:])
+
+
+def check_an_ignored_seed_everything_is_warned_of():
+    def iterate(loader):
+        list(lightning.Fabric(accelerator="cpu").setup_dataloaders(loader))
+
+    def train(loader):
+        fit(lambda _: loader, max_epochs=1)
+
+    with patch.dict(os.environ):
+        for run in (train, iterate):
+            lightning.seed_everything(0)
+            run(DataLoader(range(8), shuffle=True))
+            lightning.seed_everything(2)
+            run(DataLoader(range(8), shuffle=True, seed=0))
+            run(DataLoader(range(8)))
+            for unseeded in (
+                DataLoader(range(8), shuffle=True),
+                torch.utils.data.DataLoader(range(8), sampler=MixtureSampler([4, 4], [1, 1])),
+            ):
+                with pytest.warns(UserWarning, match=r"seed_everything\(2\) does not change"):
+                    run(unseeded)
+
+
+def check_a_new_trainer_that_repeats_batches_is_warned_of():
+    shared = loader(40)
+    fit(lambda _: shared, fast_dev_run=True)
+    first = fit(lambda _: shared, max_steps=2, callbacks=[SaveEverywhere("again")])
+    with pytest.warns(UserWarning, match="a new Trainer .* repeats the batches"):
+        assert fit(lambda _: shared, max_steps=2) == first
+    assert (
+        flatten(fit(lambda _: shared, "again-batch-2.ckpt", max_steps=4))
+        == list(Permutation(40))[8:16]
+    )
+
+
+def check_the_deepspeed_strategy_finds_a_batch_size():
+    """The strategy itself needs a GPU, but this method of it does not."""
+
+    class Asking(lightning.Callback):
+        def on_fit_start(self, trainer, _):
+            assert DeepSpeedStrategy._auto_select_batch_size(trainer.strategy) == 1
+
+    batches = TokenBatchSampler(DistributedSampler(12), [5] * 12, 20, steps_per_epoch=3)
+    tokens = DataLoader(range(12), batch_sampler=batches)
+    assert len(fit(lambda _: tokens, callbacks=[Asking()], max_epochs=1)) == 3
+    assert not hasattr(batches, "batch_size")
 
 
 def check_new_data_in_each_epoch():

@@ -168,11 +168,17 @@ def check_torchs_loader_over_our_batch_sampler():
     )
 
 
-def check_a_one_device_trainer_reads_everything():
+def check_a_one_device_trainer_reads_everything_and_leaves_no_trace():
+    class Counting(Recorder):
+        def on_validation_start(self):
+            self.replicas = loader.sampler.num_replicas
+
+    loader = DataLoader(range(9), 2)
     if dist.get_rank() == 0:
-        model = Recorder()
-        trainer(devices=1, strategy="auto").validate(model, DataLoader(range(9), 2), verbose=False)
-        assert flatten(model.validated) == list(range(9))
+        model = Counting()
+        trainer(devices=1, strategy="auto").validate(model, loader, verbose=False)
+        assert (flatten(model.validated), model.replicas) == (list(range(9)), 1)
+    assert_stream(steps_of(loader), list(range(9)), 2 * world())
 
 
 def check_fabric():

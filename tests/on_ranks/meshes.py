@@ -4,7 +4,7 @@ import lightning
 import pytest
 import torch
 import torch.distributed as dist
-from accelerate import Accelerator
+from accelerate import Accelerator, ParallelismConfig
 from accelerate.data_loader import prepare_data_loader
 from accelerate.state import AcceleratorState
 from lightning.fabric.strategies import ModelParallelStrategy as FabricModelParallel
@@ -12,6 +12,7 @@ from lightning.pytorch.strategies import ModelParallelStrategy
 from support.streams import by_step, chunks
 from torch.distributed.device_mesh import init_device_mesh
 
+from on_ranks.accelerate_parts import accelerator_with
 from on_ranks.common import everyone
 from on_ranks.lightning_parts import Recorder, trainer
 from shardeck import DataLoader, DistributedSampler, Permutation, gather, verify
@@ -74,6 +75,69 @@ def check_the_wrong_group_is_refused():
             DistributedSampler(9, group=group)
 
 
+def assert_refused(group, dimension):
+    with pytest.raises(ValueError, match=f"includes the model-parallel dimension '{dimension}'"):
+        DistributedSampler(9, group=group)
+
+
+def check_a_model_parallel_dimension_by_any_name():
+    for name in ("TP", "tensor-parallel", "seqParallel", "cp_ring", "ulysses", "mp0"):
+        mesh = mesh_of(dp=2, **{name: 2})
+        assert_refused(mesh, name)
+        assert_refused(mesh.get_group(name), name)
+    with pytest.warns(UserWarning, match="seems to include .* 'dp_shard_cp'"):
+        DistributedSampler(9, group=mesh_of(dp_shard_cp=2, tp=2)["dp_shard_cp"])
+    assert DistributedSampler(9, group=mesh_of(fsdp=2, ep=2)).num_replicas == 4
+
+
+def check_accelerates_flattened_meshes():
+    mesh = ParallelismConfig(dp_shard_size=2, cp_size=2).build_device_mesh("cpu")
+    for name in ("dp_shard_cp", "dp_cp"):
+        assert_refused(mesh[name], "cp")
+    assert_refused(mesh["dp_shard", "cp"]._flatten("data"), "cp")
+    with pytest.warns(UserWarning, match="seems to include"):  # It is the default group too.
+        DistributedSampler(9, group=mesh["dp_shard_cp"].get_group())
+    assert_shared(DataLoader(range(24), 3, shuffle=True, group=mesh["dp"]), [0, 0, 1, 1])
+
+    mesh = ParallelismConfig(cp_size=2, tp_size=2).build_device_mesh("cpu")
+    assert_refused(mesh["dp_shard_cp"].get_group(), "cp")
+    mesh = ParallelismConfig(dp_shard_size=2, tp_size=2).build_device_mesh("cpu")
+    for group in (mesh["dp_shard_cp"], mesh["dp_shard_cp"].get_group()):  # which has no cp
+        assert_shared(DataLoader(range(24), 3, shuffle=True, group=group), [0, 0, 1, 1])
+
+
+def check_torchtitans_views_of_one_mesh():
+    def views(batch, cp):
+        whole = mesh_of(world=4)
+        data = whole._unflatten(0, (batch, cp), ("batch", "cp"))
+        dense = whole._unflatten(0, (1, 4), ("dp_replicate", "fsdp"))
+        sparse = whole._unflatten(0, (2, 2), ("efsdp", "ep"))
+        return data, [data._flatten("loss"), dense, dense["fsdp"], sparse, whole]
+
+    for batch, cp, data_ranks in ((2, 2, [0, 0, 1, 1]), (1, 4, [0] * 4)):
+        data, others = views(batch, cp)
+        assert_shared(DataLoader(range(24), 3, shuffle=True, group=data["batch"]), data_ranks)
+        for group in others:
+            assert_refused(group, "cp")
+    data, others = views(4, 1)  # The meshes above are another model's, and do not count.
+    assert [DistributedSampler(9, group=group).num_replicas for group in others] == [4] * 5
+
+
+def check_megatrons_named_groups():
+    def group_of(ranks, name):
+        return dist.new_subgroups_by_enumeration(ranks, group_desc=name)[0]
+
+    assert_refused(group_of([[0, 1], [2, 3]], "CONTEXT_PARALLEL_GROUP"), "CONTEXT_PARALLEL_GROUP")
+    assert_refused(group_of([[0, 1, 2, 3]], "DATA_PARALLEL_GROUP_WITH_CP"), ".*")
+    group = group_of([[0, 2], [1, 3]], "DATA_PARALLEL_GROUP")
+    assert_shared(DataLoader(range(24), 3, shuffle=True, group=group), [0, 0, 1, 1])
+
+
+def check_half_of_the_data_parallel_ranks_is_warned_of():
+    with pytest.warns(UserWarning, match="leaves out the data-parallel dimension 'dp_replicate'"):
+        DistributedSampler(9, group=mesh_of(dp_replicate=2, dp_shard=2)["dp_shard"])
+
+
 def both_loaders(**topology):
     yield DataLoader(range(24), 3, shuffle=True, **topology)
     yield torch.utils.data.DataLoader(range(24), 3, sampler=DistributedSampler(24, **topology))
@@ -106,7 +170,24 @@ def check_accelerate_on_a_mesh():
     assert_shared(prepare_data_loader(loader, torch_device_mesh=mesh_of(tp=4)), [0] * 4)
 
 
+def check_the_helper_follows_a_mesh_that_is_made_later():
+    for split, size in ((False, 3), (True, 6)):
+        accelerator = accelerator_with(split_batches=split)
+        loader = prepare(accelerator, DataLoader(range(24), size * (1 + split), shuffle=True))
+        accelerator.state.device_mesh = mesh_of(dp_shard=2, tp=2)
+        batches = list(loader)
+        shares = everyone(torch.cat(batches).tolist())
+        assert shares[::2] == shares[1::2]
+        assert loader.batch_size == len(batches[0]) == size
+        assert gather(torch.cat(batches), loader).tolist() == list(range(24))
+        AcceleratorState._reset_state()
+
+
 class ParallelRecorder(Recorder):
+    def configure_optimizers(self):
+        self.length = len(self.loader)
+        return super().configure_optimizers()
+
     def configure_model(self):
         pass
 
@@ -114,8 +195,10 @@ class ParallelRecorder(Recorder):
 def check_lightning_with_tensor_parallelism():
     for loader in both_loaders():
         model = ParallelRecorder()
+        model.loader = loader
         trainer(strategy=ModelParallelStrategy(2, 2), max_epochs=1).fit(model, loader)
         assert_shared(model.trained, [0, 0, 1, 1])
+        assert model.length == len(loader) == 4
     strategy = FabricModelParallel(lambda model, mesh: model, 2, 2)
     fabric = lightning.Fabric(accelerator="cpu", devices=4, strategy=strategy)
     fabric.launch()

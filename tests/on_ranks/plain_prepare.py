@@ -90,6 +90,11 @@ def check_accumulation_and_scheduler():
     parts.training_syncs_last_and_ends_its_schedule(prepare)
 
 
+def check_habits_from_torchs_loader():
+    parts.a_length_read_before_prepare_is_warned_of(prepare)
+    parts.an_ignored_data_seed_is_warned_of(prepare)
+
+
 def check_the_users_epoch_beats_the_wrappers_count():
     sampler, loader = bare(accelerator_with(), num_workers=1)
     sampler.set_epoch(5)

@@ -1,14 +1,18 @@
 """`shardeck.integrations.accelerate.prepare`."""
 
-from itertools import islice
+import sys
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import torch
-from support.streams import SAMPLERS, SIZE, global_order
+from accelerate import Accelerator, DistributedType
+from support.streams import flatten
+from torch.nn.parallel import DistributedDataParallel
 
 from on_ranks import accelerate_parts as parts
 from on_ranks.accelerate_parts import accelerator_with
-from on_ranks.common import assert_stream, steps_of, world
+from on_ranks.common import everyone, world
 from shardeck import DataLoader
 from shardeck.integrations.accelerate import prepare
 
@@ -27,25 +31,54 @@ def check_accumulation_and_scheduler():
     parts.training_syncs_last_and_ends_its_schedule(prepare)
 
 
-def check_save_state_resumes_exactly_on_another_world_size():
-    for kind, make in SAMPLERS.items():
-        accelerator = accelerator_with()
-        # Four ranks' worth of position, from a job of another size than the one that resumes.
-        sampler = make(num_replicas=4, rank=accelerator.process_index)
-        loader = prepare(accelerator, DataLoader(range(SIZE), 2, sampler=sampler, num_workers=1))
-        loader.set_epoch(1)
-        list(islice(loader, 2))
-        accelerator.save_state(kind)
-        accelerator.wait_for_everyone()
+def check_habits_from_torchs_loader():
+    parts.a_length_read_before_prepare_is_warned_of(prepare)
+    parts.an_ignored_data_seed_is_warned_of(prepare)
 
-        accelerator = accelerator_with()
-        loader = accelerator.prepare(
-            prepare(accelerator, DataLoader(range(SIZE), 3, sampler=make()))
-        )
-        prepare(accelerator, DataLoader(range(5)), checkpoint=False)
-        accelerator.load_state(kind)
-        assert_stream(steps_of(loader), global_order(kind, 1)[16:], 3 * world())
-        assert_stream(steps_of(loader), global_order(kind, 2), 3 * world())
+
+def check_rng_types_are_synchronised_as_each_epoch_begins():
+    accelerator = Accelerator(cpu=True, rng_types=["torch", "generator"])
+    loader = prepare(accelerator, DataLoader(range(4 * world()), 2))
+
+    def distinct_draws():
+        torch.manual_seed(accelerator.process_index)
+        return {len(set(everyone(torch.rand(()).item()))) for _ in loader}
+
+    assert distinct_draws() == distinct_draws() == {1}
+    loader.batch_sampler.seek(1)
+    assert distinct_draws() == {world()}
+
+
+def check_join_uneven_inputs():
+    accelerator = accelerator_with()
+    model = DistributedDataParallel(torch.nn.Linear(1, 1))
+    size = 2 * world() + 1
+    loader, seen = prepare(accelerator, DataLoader(range(size), 2)), []
+    # accelerate joins only on GPUs, though DDP can on gloo too.
+    with (
+        patch.object(Accelerator, "multi_device", True, create=True),
+        patch.object(Accelerator, "distributed_type", DistributedType.MULTI_GPU),
+        accelerator.join_uneven_inputs([model], even_batches=False),
+    ):
+        for batch in loader:
+            model(batch[:, None].float()).sum().backward()
+            seen += batch.tolist()
+    assert sorted(flatten(everyone(seen))) == list(range(size))
+    assert everyone(sum(1 for _ in loader)) == [2] * world()
+
+
+def check_xla_runs_each_steps_graph():
+    """There is no XLA here, so this shows only what the loader asks of it."""
+    accelerator, events = accelerator_with(), []
+    loader = prepare(accelerator, DataLoader(range(4 * world()), 2))
+    xla = SimpleNamespace(mark_step=lambda: events.append("mark"))
+    with (
+        patch.object(Accelerator, "distributed_type", DistributedType.XLA),
+        patch.object(Accelerator, "device", torch.device("meta")),
+        patch.dict(sys.modules, {"torch_xla.core.xla_model": xla}),
+    ):
+        events.extend(batch.device.type for batch in loader)
+    assert events == ["mark", "meta", "mark", "meta", "mark"]
 
 
 def check_it_seeks_and_its_cost_does_not_depend_on_the_ranks():

@@ -55,6 +55,13 @@ def integer(name: str, value: Any, low: int = 0, high: int = MAX_SIZE) -> int:
     return number
 
 
+class _Default(int):
+    """A default that can be told from the same number passed on purpose."""
+
+
+DEFAULT_SEED = _Default(0)
+
+
 def seed(value: Any) -> int:
     return integer("seed", value, -(2**63), 2**64 - 1)
 

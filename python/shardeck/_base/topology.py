@@ -12,7 +12,10 @@ class Topology(Protocol):
     def resolve(self) -> Shard: ...
 
     def adopt(self, replicas: int, rank: int, *, is_binding: bool) -> None:
-        """Takes a host's data-parallel topology, unless the user chose one."""
+        """Takes the job's data-parallel topology from a host, unless the user chose one."""
+
+    def alone(self) -> Shard:
+        """For one pass under a host that has only this process, unless the user chose."""
 
     def has_peers(self, replicas: int) -> bool:
         """Whether several processes share each of so many data-parallel ranks."""

@@ -5,8 +5,9 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from shardeck._hosts import transformers
-from shardeck._hosts.accelerate_wrapper import HELPER, Wrapper, foreign, kind_of
+from shardeck._hosts import habits, transformers
+from shardeck._hosts.accelerate_internals import HELPER, check_wrappers
+from shardeck._hosts.accelerate_wrapper import Wrapper, foreign, kind_of
 from shardeck._hosts.stack import NEAR, callers
 from shardeck._run.host import Host, Hosted, reader_of
 from shardeck._run.progress import Progress
@@ -19,6 +20,7 @@ class PlainPrepare(Host):
         return super().length(reader) if wrapper is None else wrapper.length()
 
     def set_epoch(self, reader: Reader, epoch: int) -> None:
+        _check_caller()
         if any(
             frame.f_code.co_name == "__iter__" and _path(frame.f_locals.get("self"), reader)
             for frame in callers("accelerate", depth=NEAR)
@@ -37,14 +39,27 @@ class PlainPrepare(Host):
         if is_skipping_batches():
             transformers.note_skipping(reader)
         for frame in callers("accelerate", depth=2):
+            check_wrappers()
             if frame.f_code.co_name == "prepare_data_loader":
                 # A mesh with one data replica leaves no trace on the loader that comes out.
                 if frame.f_locals.get("torch_device_mesh") and frame.f_locals["num_processes"] == 1:
                     reader.stream.topology.adopt(1, 0, is_binding=True)
+                if reader.replaced is None and (accelerator := _accelerator_calling()):
+                    habits.note_preparation(reader, reader.feed, accelerator)
                 reader.replaced = (
                     "accelerator.prepare replaced this loader with its own, so this one does not "
                     f"know what the loop has received. Use {HELPER} instead"
                 )
+
+
+def _accelerator_calling() -> Any:
+    return next((f.f_locals.get("self") for f in callers("accelerate.accelerator")), None)
+
+
+def _check_caller() -> None:
+    """Only if a wrapper calls, since the helper's loop may run inside accelerate's launcher."""
+    if any(isinstance(frame.f_locals.get("self"), Iterable) for frame in callers("accelerate")):
+        check_wrappers()
 
 
 def is_skipping_batches() -> bool:
@@ -65,6 +80,7 @@ def _path(owner: object, reader: Reader, depth: int = 8) -> list[Any]:
 
 def _find_wrapper(reader: Reader) -> Wrapper | None:
     """What accelerate has put around the reader's sampler, if that is who is calling."""
+    _check_caller()
     path: list[Any] = []
     topology = reader.stream.topology
     for frame in callers("accelerate"):

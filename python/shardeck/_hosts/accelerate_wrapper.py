@@ -4,15 +4,15 @@ Its `BatchSamplerShard` keeps one batch in every P. So it is fed this rank's own
 whichever it keeps is right. Its dispatcher reads on one process only, and is fed the global order.
 """
 
-import sys
 from collections.abc import Iterable, Iterator
-from functools import cache
 from itertools import chain
 from typing import Any
 
 from torch.utils.data import BatchSampler
 
 from shardeck._base.topology import Topology
+from shardeck._hosts import habits
+from shardeck._hosts.accelerate_internals import HELPER, check_slicing, meshes, unexpected
 from shardeck._plans.base import Batching, Pass
 from shardeck._plans.fixed import Fixed
 from shardeck._plans.layout import Layout
@@ -20,24 +20,14 @@ from shardeck._run.host import Hosted, reader_of
 from shardeck._run.progress import Progress
 from shardeck._run.reader import Reader
 
-HELPER = "shardeck.integrations.accelerate.prepare(accelerator, loader)"
 
-
-def _refusal(problem: str) -> ValueError:
+def refusal(problem: str) -> ValueError:
     return ValueError(f"{problem}. Use {HELPER} instead of accelerator.prepare(loader)")
-
-
-def _unexpected(detail: str) -> RuntimeError:
-    version = sys.modules["accelerate"].__version__
-    return RuntimeError(
-        f"accelerate {version} does not wrap this sampler as shardeck expects ({detail}), so the "
-        f"data could be sharded twice. Use {HELPER}"
-    )
 
 
 def _setting(owner: object, name: str) -> Any:
     if not hasattr(owner, name):
-        raise _unexpected(f"{type(owner).__name__} has no {name}")
+        raise unexpected(f"{type(owner).__name__} has no {name}")
     return getattr(owner, name)
 
 
@@ -54,22 +44,8 @@ def foreign(batch_sampler: object) -> ValueError:
     )
 
 
-@cache
-def _check_slicing(shard_class: Any) -> None:
-    """Tries the class on a known input, since everything here rests on how it slices."""
-    batches = BatchSampler(range(9), 2, False)
-    try:
-        kept = [list(shard_class(batches, 2, 0, split, False)) for split in (False, True)]
-    except Exception as error:
-        raise _unexpected(f"BatchSamplerShard raised {error!r}") from error
-    if kept != [[[0, 1], [4, 5], [8]], [[0], [2], [4], [6], [8]]]:
-        raise _unexpected(f"BatchSamplerShard kept {kept}")
-
-
 def _has_mesh(loader: object) -> bool:
-    state = getattr(sys.modules["accelerate"].state.AcceleratorState, "_shared_state", {})
-    meshes = (state.get("device_mesh"), state.get("ds_device_mesh"))
-    return any(mesh is not None for mesh in (*meshes, getattr(loader, "torch_device_mesh", None)))
+    return bool(meshes()) or getattr(loader, "torch_device_mesh", None) is not None
 
 
 class Wrapper:
@@ -82,16 +58,16 @@ class Wrapper:
         for link in path:
             if kind := kind_of(link):
                 if kind in links and kind != "SkipBatchSampler":
-                    raise _refusal("this loader was prepared twice")
+                    raise refusal("this loader was prepared twice")
                 links[kind] = link
         self._skipped = getattr(links.pop("SkipBatchSampler", None), "skip_batches", 0)
         self._shard = links.pop("BatchSamplerShard", None)
         self._dispatcher = links.pop("DataLoaderDispatcher", None)
         self._loader = links.pop("DataLoaderShard", self._dispatcher)
         if links:
-            raise _unexpected(f"found {', '.join(links)}")
+            raise unexpected(f"found {', '.join(links)}")
         if getattr(self._loader, "use_stateful_dataloader", False):
-            raise _refusal(
+            raise refusal(
                 "use_stateful_dataloader=True saves no epoch, and reads ahead before one is set"
             )
         self.reshards = self._shard is not None or self._dispatcher is not None
@@ -115,7 +91,7 @@ class Wrapper:
 
     def _agree_on_topology(self) -> None:
         if self._shard is not None:
-            _check_slicing(self._shard.__class__)
+            check_slicing(self._shard.__class__)
         counts = self._shard if self._shard is not None else _setting(self._dispatcher, "state")
         self._processes: int = _setting(counts, "num_processes")
         self._process: int = _setting(counts, "process_index")
@@ -177,7 +153,9 @@ class Wrapper:
                 f"the loaded state already resumes at position {position}, so "
                 f"skip_first_batches({self._skipped}) would skip unseen data: leave it out"
             )
-        progress = self._reader.begin(self.layout())
+        layout = self.layout()
+        habits.check_schedulers(self._reader.feed, layout.replicas)
+        progress = self._reader.begin(layout)
         runs = self._runs(progress) if self.reshards else self._reader.runs(progress)
         return progress, chain(runs, self._finish(progress.plan))
 
@@ -192,7 +170,7 @@ class Wrapper:
         """The batches to give accelerate for one of this rank's."""
         if self._shard is None:
             if step == 0 and 2 * len(batch) < self._processes:
-                raise _refusal(f"dispatch_batches=True cannot pad {len(batch)} samples that far")
+                raise refusal(f"dispatch_batches=True cannot pad {len(batch)} samples that far")
             rows, size = batch, self._batcher.batch_size
         else:
             real = len(batch) if self._even else plan.real_rows(step)

@@ -3,22 +3,21 @@
 from typing import Any
 
 from shardeck._hosts import accelerate, lightning, nodes
+from shardeck._hosts.lightning_internals import PACKAGES as LIGHTNING
 from shardeck._hosts.stack import callers
 from shardeck._run.host import Host, Hosted
 
 _NO_HOST = Host()
-_HOSTS: dict[str, Host] = {
-    "accelerate": accelerate.PlainPrepare(),
-    **dict.fromkeys(lightning.PACKAGES, lightning.Lightning()),
-}
+_PLAIN_PREPARE = accelerate.PlainPrepare()
 
 
 def find_host() -> Host:
     """The innermost framework on the call stack."""
     if nodes.is_restoring_a_sampler():
         return nodes.SamplerWrapper()
-    for frame in callers(*_HOSTS):
-        return _HOSTS[frame.f_globals["__name__"].partition(".")[0]]
+    for frame in callers("accelerate", *LIGHTNING):
+        is_accelerate = frame.f_globals["__name__"].startswith("accelerate")
+        return _PLAIN_PREPARE if is_accelerate else lightning.calling()
     return _NO_HOST
 
 

@@ -1,94 +1,152 @@
-"""Keeping our loader in step with the counts of Lightning's fit loop, across checkpoints."""
+"""Lightning's fit loop, as one of its training loaders finds it on the call stack."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from shardeck._base.checks import warn
+from shardeck._hosts.lightning_internals import TRAINERS
 from shardeck._hosts.stack import NEAR, callers
-from shardeck._run.host import Hosted, layout_of, reader_of
+from shardeck._run.host import Hosted, reader_of
 from shardeck._run.reader import LoaderReader, Reader
 
-TRAINER_LOOPS = ("lightning.pytorch.loops", "pytorch_lightning.loops")
-_ADD_CALLBACK = "Add shardeck.integrations.lightning.ElasticResume() to the Trainer's callbacks"
+TRAINER_LOOPS = tuple(f"{package}.loops" for package in TRAINERS)
 _FIT_LOOPS = tuple(f"{loops}.fit_loop" for loops in TRAINER_LOOPS)
 
 
 @dataclass
-class _Run:
+class Memory:
     """What outlasts a loader, which Lightning may replace before it has read a batch."""
 
-    #: The checkpoint's states, and the numbers of the loaders that have continued from theirs.
-    states: list[dict[str, Any]] = field(default_factory=list)
-    continued: set[int] = field(default_factory=set)
-    #: How far Lightning's epoch is ahead of each loader's. Under `max_steps`, a resume can make it
+    #: The checkpoint's state, and whether some loader has begun a pass from it, or refused it.
+    state: dict[str, Any] | None = None
+    has_continued: bool = False
+    was_refused: bool = False
+    #: How far Lightning's epoch is ahead of the loader's. Under `max_steps`, a resume can make it
     #: count an epoch that it never runs, and following it would skip that epoch's data.
-    leads: dict[int, int] = field(default_factory=dict)
+    lead: int | None = None
+    #: The reader that began the latest pass.
+    latest: LoaderReader | None = None
 
 
-_RUNS: "WeakKeyDictionary[Any, _Run]" = WeakKeyDictionary()
-
-
-def _run_of(loop: Any) -> _Run:
-    run = _RUNS.get(loop)
+def _memories(loop: Any) -> dict[int, Memory]:
+    """For each stateful loader, by number. They are kept on the loop, so that they go with it."""
     states = loop._combined_loader_states_to_load  # noqa: SLF001 (kept nowhere else)
-    if run is None or (states and states is not run.states):
-        run = _RUNS[loop] = _Run(states)
-    return run
+    known, memories = vars(loop).get("_shardeck", ([], {}))
+    if states and states is not known:
+        known, memories = states, dict(enumerate(map(Memory, states)))
+    vars(loop)["_shardeck"] = known, memories
+    return memories  # type: ignore[no-any-return]
+
+
+class Training:
+    """One of our loaders, in the fit loop that trains on it."""
+
+    def __init__(self, loop: Any, loader: Any) -> None:
+        self.loop, self.loader, self.trainer = loop, loader, loop.trainer
+        self.reader: LoaderReader = reader_of(loader)  # type: ignore[assignment]
+        self.batches = loop.epoch_loop.batch_progress
+        stateful = [other for other in _loaders(loop) if hasattr(other, "load_state_dict")]
+        self.memory = _memories(loop).setdefault(stateful.index(loader), Memory())
+
+    @property
+    def counted(self) -> int:
+        """The batches of this epoch that Lightning has trained on."""
+        return int(self.batches.current.processed)
+
+    @property
+    def is_alone(self) -> bool:
+        return len(_loaders(self.loop)) == 1
+
+    @property
+    def is_short(self) -> bool:
+        return bool(len(self.loader) < self.loop.max_batches)
+
+    @property
+    def goes_round(self) -> bool:
+        """Whether it starts over beside a longer loader, so Lightning's epoch is not its own."""
+        mode = self.loop._combined_loader._mode  # noqa: SLF001 (kept nowhere else)
+        return not self.is_alone and mode == "max_size_cycle" and self.is_short
+
+    @property
+    def is_limited(self) -> bool:
+        return repr(self.trainer.limit_train_batches) != "1.0"  # 1 would be one batch
+
+    @property
+    def has_had_last_batch(self) -> bool:
+        return bool(self.batches.is_last_batch and self.counted == self.batches.current.ready)
+
+    def recount(self, counted: int) -> None:
+        counts, shift = self.batches.current, counted - self.counted
+        for name, count in counts.state_dict().items():
+            setattr(counts, name, count + shift)
+
+    def continue_checkpoint(self) -> None:
+        """Lightning loads no state between epochs, nor into a loader that it built beforehand."""
+        if self.memory.state is None or self.memory.has_continued:
+            return
+        try:
+            self.loader.load_state_dict(self.memory.state)
+        except (TypeError, ValueError) as error:
+            if self.counted:
+                raise
+            # New data for a new epoch is legitimate, and Lightning has no other way to ask for it.
+            warn(f"this epoch does not continue the checkpoint's data ({error})")
 
 
 def _loaders(loop: Any) -> list[Any]:
     return list(getattr(getattr(loop, "_combined_loader", None), "flattened", ()))
 
 
-def _stateful_loaders(loop: Any) -> list[Any]:
-    return [loader for loader in _loaders(loop) if hasattr(loader, "load_state_dict")]
-
-
-def _readers(loop: Any) -> list[object]:
-    """For each loader whose state a checkpoint holds, its reader if it is ours."""
-    return [isinstance(loader, Hosted) and reader_of(loader) for loader in _stateful_loaders(loop)]
-
-
-def _loop_calling(reader: Reader, method: str) -> Any:
-    """The fit loop, if this method of it is what calls its training loader."""
-    for frame in callers(*_FIT_LOOPS, depth=NEAR):
-        if frame.f_code.co_name == method and reader in _readers(frame.f_locals["self"]):
-            return frame.f_locals["self"]
+def _training(loop: Any, reader: Reader) -> Training | None:
+    """For a loader's reader, or for its sampler's."""
+    for loader in _loaders(loop):
+        own = reader_of(loader) if isinstance(loader, Hosted) else None
+        if own and own.is_loaders and (own is reader or own.feed.root is reader.feed):
+            return Training(loop, loader)
     return None
 
 
-def _loop_fetching(reader: LoaderReader) -> Any:
+def calling(reader: Reader, method: str) -> Training | None:
+    """The loader's training, if this method of the fit loop is what calls it."""
+    for frame in callers(*_FIT_LOOPS, depth=NEAR):
+        if frame.f_code.co_name == method:
+            return _training(frame.f_locals["self"], reader)
+    return None
+
+
+def fetching_loop() -> Any:
     """The fit loop, if it wants a batch to train on. A hook or validation may read one too."""
     frames = list(callers(*TRAINER_LOOPS))
     modules = [frame.f_globals["__name__"].rpartition(".")[2] for frame in frames]
     if modules[:1] != ["fetchers"] or "evaluation_loop" in modules or "fit_loop" not in modules:
         return None
-    loop = frames[modules.index("fit_loop")].f_locals["self"]
-    return loop if reader in _readers(loop) else None
+    return frames[modules.index("fit_loop")].f_locals["self"]
+
+
+def fetching(reader: LoaderReader) -> Training | None:
+    return _training(fetching_loop(), reader)
 
 
 def is_saving_mid_batch(reader: LoaderReader) -> bool:
     """Whether a checkpoint is being saved with a batch untrained, as after an error or Ctrl-C."""
-    loop = _loop_calling(reader, "on_save_checkpoint")
-    counts = loop and loop.epoch_loop.batch_progress.current
-    return loop is not None and counts.ready > counts.processed
+    training = calling(reader, "on_save_checkpoint")
+    if training is None or training.batches.current.ready <= training.counted:
+        return False
+    return training.is_alone or training.goes_round or training.counted < len(training.loader)
 
 
 @contextmanager
 def loading(reader: Reader) -> Iterator[None]:
     """Around a load. If the checkpoint's epoch is over, the next may well be of other data."""
-    loop = _loop_calling(reader, "_load_combined_loader_states")
-    if loop is not None:
-        _run_of(loop)
+    training = calling(reader, "_load_combined_loader_states")
     try:
         yield
     except ValueError:
-        counts = loop and loop.epoch_loop.batch_progress
-        if not (loop and counts.is_last_batch and counts.current.processed == counts.current.ready):
+        if training is None or not training.has_had_last_batch:
             raise
+        training.memory.was_refused = True
 
 
 def warn_of_foreign_resume() -> None:
@@ -96,53 +154,3 @@ def warn_of_foreign_resume() -> None:
     loop = next((frame.f_locals["self"] for frame in callers(*_FIT_LOOPS)), None)
     if loop is not None and loop.max_steps != -1:
         warn("under max_steps, Lightning's resume can skip an epoch: use shardeck.DataLoader")
-
-
-def follow(reader: LoaderReader) -> bool:
-    """Before a pass: puts a training loader where Lightning is, or raises.
-
-    False if Lightning asks for a batch of an epoch that is over, as it may after a resume.
-    """
-    loop = _loop_fetching(reader)
-    if loop is None:
-        return True
-    counted = loop.epoch_loop.batch_progress.current.processed
-    if counted >= loop.max_batches:
-        return False
-    run, number = _run_of(loop), _readers(loop).index(reader)
-    loader, epoch = _stateful_loaders(loop)[number], loop.epoch_progress.current.processed
-    if number < len(run.states) and number not in run.continued:
-        _continue_from(run.states[number], loader, counted)
-        run.continued.add(number)
-    if len(loader) < loop.max_batches:
-        return True  # It goes round beside a longer loader, so the counts are not its own.
-    loaded = reader.cursor.resuming
-    if loaded is not None and (reader.cursor.current is None or number not in run.leads):
-        is_left = bool(loaded.position) and not loaded.finished and not counted
-        is_left &= epoch > loaded.epoch
-        if is_left and repr(loop.trainer.limit_train_batches) == "1.0":
-            warn(
-                f"Lightning skips the rest of the epoch in which this run stopped. {_ADD_CALLBACK}"
-            )
-        run.leads[number] = epoch - loaded.epoch - (loaded.finished or is_left)
-    if lead := run.leads.get(number):
-        loader.set_epoch(epoch - lead)
-    if counted != (done := reader.steps_done(layout_of(loader))):
-        is_alone = len(_loaders(loop)) == 1
-        raise ValueError(
-            f"Lightning resumes at batch {counted} of the epoch, but the data resumes at batch "
-            f"{done}, so samples would be skipped. Has the global batch size changed? "
-            + (_ADD_CALLBACK if is_alone else "With several loaders, it must stay as it was")
-        )
-    return True
-
-
-def _continue_from(state: dict[str, Any], loader: Any, counted: int) -> None:
-    """Lightning loads no state between epochs, nor into a loader that it has rebuilt."""
-    try:
-        loader.load_state_dict(state)
-    except (TypeError, ValueError) as error:
-        if counted:
-            raise
-        # New data for a new epoch is legitimate, and Lightning has no other way to ask for it.
-        warn(f"this epoch does not continue the checkpoint's data ({error})")

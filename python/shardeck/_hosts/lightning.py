@@ -1,26 +1,28 @@
 """Lightning's Trainer and Fabric."""
 
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
 from shardeck._base.topology import Shard, Topology
-from shardeck._hosts import fit_loop
+from shardeck._hosts import fit_epochs, fit_loop, habits
 from shardeck._hosts.fit_loop import TRAINER_LOOPS
+from shardeck._hosts.lightning_internals import FABRICS, TRAINERS, check_fabric, check_trainer
 from shardeck._hosts.stack import NEAR, callers
 from shardeck._plans.layout import Layout
 from shardeck._run.host import Host
+from shardeck._run.progress import Progress
 from shardeck._run.reader import LoaderReader, Reader
-
-PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
-_FABRIC = ("lightning.fabric", "lightning_fabric")
 
 
 class Lightning(Host):
+    """Fabric, or a Trainer apart from its fit loop."""
+
     def shard(self, topology: Topology) -> Shard:
-        for frame in callers(*TRAINER_LOOPS):
-            if trainer := getattr(frame.f_locals.get("self"), "trainer", None):
-                _adopt(topology, trainer.strategy)
-                break
+        for frame in callers(*(f"{package}.trainer.trainer" for package in TRAINERS)):
+            if frame.f_code.co_name == "_run":
+                return _shard_under(frame.f_locals["self"].strategy, topology)
         return topology.resolve()
 
     def length(self, reader: Reader) -> int:
@@ -35,23 +37,46 @@ class Lightning(Host):
         return super().length(reader)
 
     def set_epoch(self, reader: Reader, epoch: int) -> None:
-        frames = [frame.f_code.co_name for frame in callers(*_FABRIC, depth=NEAR)]
+        frames = [frame.f_code.co_name for frame in callers(*FABRICS, depth=NEAR)]
         if frames[:2] == ["_set_sampler_epoch", "__iter__"]:  # Fabric's own count of passes
             reader.stream.follow(id(reader), epoch)
         else:
             super().set_epoch(reader, epoch)
 
-    def note_iterator_load(self) -> None:
-        fit_loop.warn_of_foreign_resume()
+    def open(self, reader: Reader) -> tuple[Progress, Iterator[Iterable[Any]]]:
+        _check_seed(reader)
+        return super().open(reader)
+
+    def nominal_batch_size(self, reader: Reader) -> int | None:
+        # DeepSpeed uses it only to log its throughput, and Lightning's own fallback is 1.
+        strategies = (f"{package}.strategies.deepspeed" for package in TRAINERS)
+        return (
+            (reader.feed.batching.batch_size or 1) if any(callers(*strategies, depth=1)) else None
+        )
 
     def note_inspection(self, reader: LoaderReader) -> None:
         # Fabric's topology can be seen only while it sets up a loader.
-        for frame in callers(*_FABRIC, depth=2):
+        for frame in callers(*FABRICS, depth=2):
             if frame.f_code.co_name == "_requires_distributed_sampler":
-                return _adopt(reader.stream.topology, frame.f_locals["self"].strategy)
+                _shard_under(frame.f_locals["self"].strategy, reader.stream.topology)
 
     def before_pass(self, reader: LoaderReader) -> bool:
-        return fit_loop.follow(reader)
+        _check_seed(reader)
+        return True
+
+
+class Fitting(Lightning):
+    """A Trainer whose fit loop is as expected."""
+
+    def set_epoch(self, reader: Reader, epoch: int) -> None:
+        if not fit_epochs.begin_epoch(reader):
+            super().set_epoch(reader, epoch)
+
+    def note_iterator_load(self) -> None:
+        fit_loop.warn_of_foreign_resume()
+
+    def before_pass(self, reader: LoaderReader) -> bool:
+        return super().before_pass(reader) and fit_epochs.follow(reader)
 
     def untrained_steps(self, reader: LoaderReader) -> int:
         return int(fit_loop.is_saving_mid_batch(reader))
@@ -67,12 +92,30 @@ class Prediction(Lightning):
         return super().layout(reader).without_padding()
 
 
-def _adopt(topology: Topology, strategy: Any) -> None:
-    parallel = getattr(strategy, "distributed_sampler_kwargs", None)
-    if parallel is None:  # one device, perhaps after a distributed run in the same process
-        topology.adopt(1, 0, is_binding=False)
-    else:
+def calling() -> Lightning:
+    """The host for the part of Lightning that is on the call stack."""
+    if package := _package_calling(TRAINERS):
+        return Fitting() if check_trainer(package) else Lightning()
+    if package := _package_calling(FABRICS):
+        check_fabric(package)
+    return Lightning()
+
+
+def _package_calling(packages: tuple[str, ...]) -> str | None:
+    return next((package for package in packages if any(callers(package))), None)
+
+
+def _shard_under(strategy: Any, topology: Topology) -> Shard:
+    if (parallel := getattr(strategy, "distributed_sampler_kwargs", None)) is not None:
         topology.adopt(parallel["num_replicas"], parallel["rank"], is_binding=True)
+    elif getattr(strategy, "world_size", 1) == 1:
+        return topology.alone()
+    return topology.resolve()
+
+
+def _check_seed(reader: Reader) -> None:
+    seed = os.environ.get("PL_GLOBAL_SEED")
+    habits.check_seed(reader, f"seed_everything({seed})", seed)
 
 
 def unwrap_prediction_batches(batch_sampler: Any) -> Any:

@@ -31,12 +31,14 @@ class Order(Described):
     by_turns = False
     #: Whether a load has cut the saved run into epochs of another size.
     renumbered = False
+    #: Whether the user passed a seed.
+    is_seeded = True
     _latest: tuple[int, _core.Order] | None = None
 
     def __init__(self, size: int, dataset_size: int, seed: int) -> None:
         self.size = size
         self.dataset_size = dataset_size
-        self.seed = checks.seed(seed)
+        self.seed, self.is_seeded = checks.seed(seed), seed is not checks.DEFAULT_SEED
 
     @classmethod
     @abstractmethod

@@ -22,6 +22,7 @@ class Repeated(Order):
         elif size > MAX_SIZE:
             raise ValueError(f"{repeats} repeats of {samples.size} samples are over 2**63 - 1")
         super().__init__(size, samples.dataset_size, samples.seed)
+        self.is_seeded = samples.is_seeded
 
     @classmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Repeated":

@@ -21,6 +21,7 @@ class Host:
         return reader.feed.layout(self.shard(reader.stream.topology))
 
     def length(self, reader: Reader) -> int:
+        reader.was_counted = True
         return reader.whole_epoch(self.layout(reader)).steps
 
     def loading(self, reader: Reader) -> AbstractContextManager[None]:
@@ -37,6 +38,10 @@ class Host:
         """Begins a pass, and gives its items a few at a time."""
         progress = reader.begin(self.layout(reader))
         return progress, reader.runs(progress)
+
+    def nominal_batch_size(self, reader: Reader) -> int | None:
+        """For a host that needs a `batch_size` of a batch sampler that has none."""
+        return None
 
     def note_iterator_load(self) -> None:
         """Another make of loader is resuming through the sampler's iterator."""

@@ -22,6 +22,8 @@ class Reader:
     """A sampler's or batch sampler's."""
 
     is_loaders = False
+    #: Whether anybody has asked for its length.
+    was_counted = False
 
     def __init__(self, feed: Feed) -> None:
         self.feed = feed

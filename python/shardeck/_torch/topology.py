@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 from typing import Any, cast
 
 import torch.distributed as dist
@@ -11,12 +10,9 @@ from torch.distributed.device_mesh import DeviceMesh
 from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._base.topology import Shard
+from shardeck._hosts.launchers import check_alone
 from shardeck._run.host import Hosted, reader_of
-
-_MODEL_PARALLEL_NAMES = {
-    *("tp", "cp", "sp", "pp", "tensor", "context", "sequence", "pipeline", "model"),
-    *("tensor_parallel", "context_parallel", "pipeline_parallel", "model_parallel"),
-}
+from shardeck._torch.meshes import check_data_parallel
 
 
 def default_group() -> tuple[int, int] | None:
@@ -28,6 +24,9 @@ def default_group() -> tuple[int, int] | None:
 
 class Topology:
     """Resolved at first use, since scripts often build samplers before the process group."""
+
+    #: The default group under which a host's topology was adopted, and for which it holds.
+    _adopted_in: tuple[int, int] | None = None
 
     def __init__(self, num_replicas: int | None, rank: int | None, group: Any) -> None:
         if group is not None and (num_replicas is not None or rank is not None):
@@ -44,6 +43,7 @@ class Topology:
         self._fixed: tuple[int, int] | None = None
         if group is not None:
             self._fixed = _place_in(group)
+            check_data_parallel(group)
         elif num_replicas == 1 or (num_replicas is not None and rank is not None):
             self._fixed = (num_replicas, rank or 0)
         elif default_group() is not None:
@@ -52,6 +52,8 @@ class Topology:
         self._adopted: tuple[int, int] | None = None
 
     def resolve(self) -> Shard:
+        if self._adopted is not None and default_group() not in (None, self._adopted_in):
+            self._adopted = None
         if known := self._fixed or self._adopted:
             return Shard(*known)
         if self._used is None:
@@ -64,12 +66,8 @@ class Topology:
         return Shard(*self._used)
 
     def _from_default_group(self) -> tuple[int, int]:
-        world, launched = default_group(), os.environ.get("WORLD_SIZE", "").strip()
-        if world is None and launched not in ("", "0", "1"):
-            raise RuntimeError(
-                f"WORLD_SIZE is {launched} but there is no process group, so every rank would read "
-                "the same data: call init_process_group first, or pass num_replicas and rank"
-            )
+        if (world := default_group()) is None:
+            check_alone()
         size, rank = world or (1, 0)
         if self.num_replicas not in (None, size):
             raise ValueError(
@@ -80,14 +78,23 @@ class Topology:
         _check_rank(rank, size)
         return size, rank
 
+    @property
+    def _is_chosen(self) -> bool:
+        return (self._fixed, self.num_replicas, self.rank) != (None, None, None)
+
+    def alone(self) -> Shard:
+        if default_group() is None:  # Otherwise the other processes would not agree afterwards.
+            self.adopt(1, 0, is_binding=False)
+        return self.resolve() if self._is_chosen else Shard(1, 0)
+
     def adopt(self, replicas: int, rank: int, *, is_binding: bool) -> None:
         """Takes a framework's data-parallel topology, unless the user chose one.
 
         `is_binding` says that processes of equal rank are model-parallel peers, which need equal
         batches whatever the user chose.
         """
-        if self._fixed is None and self.num_replicas is None and self.rank is None:
-            self._adopted = (replicas, rank)
+        if not self._is_chosen:
+            self._adopted, self._adopted_in = (replicas, rank), default_group()
         elif (
             is_binding
             and self.has_peers(replicas)
@@ -149,12 +156,6 @@ def _place_in(group: Any) -> tuple[int, int]:
         raise ValueError("this process is not a member of group")
     if not isinstance(group, DeviceMesh):
         raise TypeError(f"group must be a ProcessGroup or a DeviceMesh, got {show(group)}")
-    for name, size in zip(group.mesh_dim_names or (), group.shape, strict=False):
-        if size > 1 and name.lower() in _MODEL_PARALLEL_NAMES:
-            raise ValueError(
-                f"group includes the model-parallel dimension {name!r}, whose ranks need equal "
-                "batches: slice the mesh to its data-parallel dimensions, as in mesh['dp']"
-            )
     coordinate = group.get_coordinate()
     if coordinate is None:
         raise ValueError(f"this process is not a member of group, {show(group)}")

@@ -1,17 +1,22 @@
 """Our loader, doing for an Accelerator what its own wrapper would. Two adapters build on it."""
 
 import copy
+import importlib
 import weakref
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch.utils.data
-from accelerate import Accelerator
-from accelerate.utils import send_to_device
+from accelerate import Accelerator, DistributedType
+from accelerate.utils import send_to_device, synchronize_rng_states
 
 from shardeck._base.checks import show
+from shardeck._base.topology import Shard, Topology
+from shardeck._hosts import habits
 from shardeck._hosts.accelerate import is_skipping_batches
+from shardeck._hosts.accelerate_internals import check_accelerator, meshes
 from shardeck._hosts.accelerate_wrapper import rows_to_keep
+from shardeck._hosts.stack import callers
 from shardeck._plans.base import Pass
 from shardeck._plans.layout import Layout
 from shardeck._run.host import Host, reader_of
@@ -34,12 +39,53 @@ class Prepared(Host):
     """An Accelerator that was handed our loader."""
 
     def __init__(self, accelerator: Accelerator, dataset: Any) -> None:
+        check_accelerator()
+        if accelerator.dispatch_batches:
+            raise ValueError("dispatch_batches=True is not supported: each process reads its share")
+        if accelerator.distributed_type == DistributedType.MEGATRON_LM:
+            raise ValueError(
+                "the Megatron-LM plugin rebuilds every loader, so the helper's would never be "
+                "read: pass the loader to accelerator.prepare instead"
+            )
         self.accelerator, self._dataset = accelerator, dataset
-        self._keeps_padding = accelerator.even_batches
+        self._meshes, self._shard = meshes(), _data_parallel(accelerator)
+
+    def take(self, batches: BatchSource) -> BatchSource:
+        """The batch sampler to read in place of the user's."""
+        batching = reader_of(batches).feed.batching
+        if (adapted := batching.with_padding_last()) is not batching:
+            batches = copy.copy(batches)
+            reader_of(batches).feed.batching = adapted
+        # Where `join_uneven_inputs` reads this setting, and overrides it.
+        vars(batches).update(even_batches=self.accelerator.even_batches)
+        self._batches, self._undivided = batches, batching
+        self._settle(reader_of(batches).stream.topology)
+        return batches
+
+    def _settle(self, topology: Topology) -> None:
+        topology.adopt(*self._shard, is_binding=True)
+        if self.accelerator.split_batches:
+            share = self._undivided.share(topology.resolve().replicas, "split_batches")
+            self._batches.batch_size = share
+
+    def shard(self, topology: Topology) -> Shard:
+        if (now := meshes()) and now != self._meshes:  # made as the model was prepared
+            self._meshes, self._shard = now, _data_parallel(self.accelerator)
+            self._settle(topology)
+        topology.adopt(*self._shard, is_binding=True)
+        return topology.resolve()
 
     def layout(self, reader: Reader) -> Layout:
         layout = super().layout(reader)
-        return layout if self._keeps_padding else layout.without_padding()
+        return layout if vars(self._batches)["even_batches"] else layout.without_padding()
+
+    def before_pass(self, reader: LoaderReader) -> bool:
+        habits.check_schedulers(reader.feed, self.shard(reader.stream.topology).replicas)
+        # "generator" is a random sampler's. An unbroken run would not synchronise in mid-epoch.
+        kinds = [kind for kind in self.accelerator.rng_types if str(kind) != "generator"]
+        if kinds and not reader.cursor.upcoming().position:
+            synchronize_rng_states(kinds)
+        return True
 
     def note_inspection(self, reader: LoaderReader) -> None:
         if is_skipping_batches():
@@ -61,6 +107,18 @@ class PreparedLoader(DataLoader[Any]):
     _given_host: Prepared
 
     @property
+    def batch_size(self) -> int | None:
+        """One process's rows in a batch, or None if they vary."""
+        size, accelerator = self._reader.feed.batching.batch_size, self._given_host.accelerator
+        if size and accelerator.split_batches and any(callers("accelerate", depth=1)):
+            return size * int(accelerator.num_processes)  # It divides that for DeepSpeed's "auto".
+        return size
+
+    @batch_size.setter
+    def batch_size(self, placeholder: object) -> None:
+        """Only torch's constructor gets this far."""
+
+    @property
     def total_batch_size(self) -> int | None:
         """The global batch size, or None for token batches."""
         return self.batch_size and self.batch_size * self.sampler.num_replicas
@@ -76,19 +134,8 @@ class PreparedLoader(DataLoader[Any]):
 
 def build(cls: type[_Loader], host: Prepared, template: Any, batches: BatchSource) -> _Loader:
     """A loader with `template`'s dataset and workers, over `batches`."""
-    accelerator, feed = host.accelerator, reader_of(batches).feed
-    if accelerator.dispatch_batches:
-        raise ValueError("dispatch_batches=True is not supported: each process reads its share")
-    feed.stream.topology.adopt(*_data_parallel(accelerator), is_binding=True)
-    batching = feed.batching
-    if (adapted := batching.with_padding_last()) is not batching:
-        batches = copy.copy(batches)
-        reader_of(batches).feed.batching = adapted
-    if accelerator.split_batches:
-        share = batching.share(batches.sampler.num_replicas, "split_batches")
-        batches.batch_size = share
     settings = {name: getattr(template, name) for name in _WORKER_SETTINGS}
-    loader = cls(template.dataset, batch_sampler=batches, **settings)
+    loader = cls(template.dataset, batch_sampler=host.take(batches), **settings)
     vars(loader).update(_given_host=host)
     return loader
 
@@ -114,14 +161,24 @@ def batches_of(loader: Any) -> BatchSource:
     )
 
 
-def _data_parallel(accelerator: Accelerator) -> tuple[int, int]:
-    """(replicas, rank), from how accelerate shards a stand-in. Only it knows every mesh's rules."""
+def _data_parallel(accelerator: Accelerator) -> Shard:
+    """From what accelerate deals this process of a stand-in. Only it knows every mesh's rules."""
     size = accelerator.num_processes
-    stand_in = torch.utils.data.DataLoader(range(size), batch_size=size)  # type: ignore[arg-type, var-annotated]
+    stand_in = torch.utils.data.DataLoader(range(size), size if accelerator.split_batches else 1)  # type: ignore[arg-type, var-annotated]
     prepared = accelerator.prepare_data_loader(stand_in)
     forget(accelerator, prepared)
-    shard = prepared.batch_sampler
-    return (1, 0) if shard is stand_in.batch_sampler else (shard.num_processes, shard.process_index)
+    batches = list(prepared.batch_sampler)
+    replicas, rank = size // sum(map(len, batches)), batches[0][0] // len(batches[0])
+    peers = 1 if meshes() else _planned_tensor_parallelism(accelerator)
+    return Shard(replicas // peers, rank // peers)
+
+
+def _planned_tensor_parallelism(accelerator: Accelerator) -> int:
+    """DeepSpeed's AutoTP gets its mesh only when the model is prepared."""
+    if accelerator.distributed_type != DistributedType.DEEPSPEED:
+        return 1
+    config = accelerator.state.deepspeed_plugin.deepspeed_config
+    return max(int(config.get("tensor_parallel", {}).get("autotp_size", 1)), 1)
 
 
 class _Status:
@@ -144,6 +201,11 @@ class _PreparedIterator(LoaderIterator):
 
     def __next__(self) -> Any:
         accelerator, status = self._accelerator, self._status
+        is_xla = accelerator.distributed_type == DistributedType.XLA
+        if is_xla:
+            # XLA runs a step's graph only when told to, which its own loader does here. That loader
+            # also reads ahead, which would spoil the saved position.
+            importlib.import_module("torch_xla.core.xla_model").mark_step()
         try:
             batch = super().__next__()
         except StopIteration:
@@ -160,6 +222,6 @@ class _PreparedIterator(LoaderIterator):
         status.end_of_dataloader = self._progress.finished
         if status.end_of_dataloader:
             status.remainder = rows_to_keep(self._progress.plan, self._reader.stream.topology)
-        if not accelerator.device_placement:
+        if not (accelerator.device_placement or is_xla):
             return batch
         return send_to_device(batch, accelerator.device, non_blocking=accelerator.non_blocking)

@@ -6,6 +6,9 @@ import torch.utils.data
 from accelerate import Accelerator
 
 from shardeck._base import checks
+from shardeck._hosts import habits
+from shardeck._hosts.internals import version_of
+from shardeck._run.host import reader_of
 from shardeck._torch.loader.loader import DataLoader
 from shardeck.integrations import _prepared
 
@@ -34,7 +37,9 @@ def prepare(
     prepared = _prepared.build(_prepared.PreparedLoader, host, loader, batches)
     returned: object = accelerator.prepare_data_loader(prepared)
     if returned is not prepared:
-        raise RuntimeError("this version of accelerate does not leave a prepared loader alone")
+        raise RuntimeError(f"{version_of('accelerate')} does not leave a prepared loader alone")
+    given = loader if isinstance(loader, DataLoader) else batches
+    habits.note_preparation(reader_of(given), reader_of(prepared).feed, accelerator)
     if checkpoint:
         accelerator.register_for_checkpointing(prepared)
     return prepared

@@ -4,7 +4,10 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from shardeck._run.host import layout_of, reader_of
+from shardeck._hosts.fit_loop import Training
+from shardeck._hosts.internals import version_of
+from shardeck._hosts.lightning_internals import check_trainer
+from shardeck._run.host import layout_of
 from shardeck._torch.loader.loader import DataLoader
 
 __all__ = ["ElasticResume"]
@@ -17,6 +20,14 @@ class ElasticResume(Callback):
     `shardeck.DataLoader`, so that the rest of the epoch is trained on, and validated, once. It also
     finishes an epoch that `max_steps` or a time limit cut short, which Lightning would leave.
     """
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Refuses a Lightning whose counts are not where they are expected."""
+        if not check_trainer("lightning.pytorch"):
+            raise RuntimeError(
+                f"ElasticResume cannot follow {version_of('lightning')}: install lightning 2.6, "
+                "or leave the callback out and resume only between epochs"
+            )
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -38,13 +49,11 @@ class ElasticResume(Callback):
             raise TypeError(
                 f"ElasticResume needs one shardeck.DataLoader, got {type(loader).__name__}"
             )
-        counts: Any = fit_loop.epoch_loop.batch_progress.current
-        if not fit_loop.restarting or not counts.processed:
+        training = Training(fit_loop, loader)
+        if not fit_loop.restarting or not training.counted:
             return
-        if fit_loop.epoch_loop.batch_progress.is_last_batch and counts.processed == counts.ready:
-            done = int(trainer.num_training_batches)
+        if training.has_had_last_batch:
+            training.recount(int(trainer.num_training_batches))
         else:
-            done = reader_of(loader).steps_done(layout_of(loader))
-        shift = done - counts.processed
-        for name, count in counts.state_dict().items():
-            setattr(counts, name, count + shift)
+            training.continue_checkpoint()
+            training.recount(training.reader.steps_done(layout_of(loader)))

@@ -8,7 +8,7 @@ from shardeck._base.checks import show
 from shardeck._orders.base import Order
 from shardeck._plans.base import Batching, Pass
 from shardeck._run.feed import Feed
-from shardeck._run.host import layout_of, reader_of
+from shardeck._run.host import host_of, layout_of, reader_of
 from shardeck._run.reader import Reader
 from shardeck._torch.iterator import PassIterator
 from shardeck._torch.samplers.base import Sampler
@@ -17,10 +17,22 @@ from shardeck._torch.source import Source, refuse_own_iteration
 _Self = TypeVar("_Self", bound="BatchSource")
 
 
+class _NominalBatchSize:
+    """Absent unless a host insists, since frameworks take it to mean that all batches are equal."""
+
+    def __get__(self, batches: "BatchSource | None", owner: type) -> Any:
+        if batches is None:
+            return self
+        if (size := host_of(batches).nominal_batch_size(reader_of(batches))) is None:
+            raise AttributeError(f"{owner.__name__!r} object has no attribute 'batch_size'")
+        return size
+
+
 class BatchSource(Source):
     """A sampler's stream, in batches."""
 
     sampler: Sampler
+    batch_size: Any = _NominalBatchSize()
     _settings: tuple[str, ...] = ("sampler",)
 
     def _read(self, sampler: Sampler, batching: Batching) -> None:

@@ -60,7 +60,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         persistent_workers: bool = False,
         pin_memory_device: str = "",
         in_order: bool = True,
-        seed: int = 0,
+        seed: int = checks.DEFAULT_SEED,
         num_replicas: int | None = None,
         rank: int | None = None,
         group: Any = None,

@@ -62,12 +62,12 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
     @property
     def num_replicas(self) -> int:  # type: ignore[override]
         """The number of data-parallel ranks."""
-        return self._stream.topology.resolve().replicas
+        return self._host().shard(self._stream.topology).replicas
 
     @property
     def rank(self) -> int:  # type: ignore[override]
         """This process's data-parallel rank."""
-        return self._stream.topology.resolve().rank
+        return self._host().shard(self._stream.topology).rank
 
     @property
     def epoch(self) -> int:

@@ -4,6 +4,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from shardeck._base import checks
 from shardeck._orders.blocks import Blocks
 from shardeck._torch.samplers.base import Sampler
 
@@ -28,7 +29,7 @@ class BlockShuffleSampler(Sampler):
         lanes: int = 1,
         num_replicas: int | None = None,
         rank: int | None = None,
-        seed: int = 0,
+        seed: int = checks.DEFAULT_SEED,
         drop_last: bool = False,
         pad: bool = True,
         group: Any = None,

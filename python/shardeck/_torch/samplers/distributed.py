@@ -31,7 +31,7 @@ class DistributedSampler(Sampler):
         num_replicas: int | None = None,
         rank: int | None = None,
         shuffle: bool = True,
-        seed: int = 0,
+        seed: int = checks.DEFAULT_SEED,
         drop_last: bool = False,
         *,
         pad: bool = True,

@@ -47,7 +47,7 @@ class MixtureSampler(Sampler):
         max_laps: Any = None,
         num_replicas: int | None = None,
         rank: int | None = None,
-        seed: int = 0,
+        seed: int = checks.DEFAULT_SEED,
         drop_last: bool = False,
         pad: bool = True,
         group: Any = None,

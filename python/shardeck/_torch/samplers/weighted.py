@@ -4,6 +4,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from shardeck._base import checks
 from shardeck._orders.weighted import Weighted
 from shardeck._torch.samplers.base import Sampler
 
@@ -29,7 +30,7 @@ class WeightedSampler(Sampler):
         *,
         num_replicas: int | None = None,
         rank: int | None = None,
-        seed: int = 0,
+        seed: int = checks.DEFAULT_SEED,
         drop_last: bool = False,
         pad: bool = True,
         group: Any = None,

@@ -1,0 +1,112 @@
+"""Keeping our loader in step with the counts of Lightning's fit loop, across checkpoints."""
+
+from weakref import WeakSet
+
+from shardeck._base.checks import warn
+from shardeck._hosts import fit_loop
+from shardeck._hosts.fit_loop import Training
+from shardeck._run.host import layout_of
+from shardeck._run.reader import LoaderReader, Reader
+
+_ADD_CALLBACK = "Add shardeck.integrations.lightning.ElasticResume() to the Trainer's callbacks"
+
+#: The loaders that a Trainer with `max_steps` has trained on.
+_TRAINED_BY_STEPS: "WeakSet[LoaderReader]" = WeakSet()
+
+
+def begin_epoch(reader: Reader) -> bool:
+    """When a sampler is given an epoch. True if that is the fit loop's, and does not apply."""
+    training = fit_loop.calling(reader, "on_advance_start")
+    if training is None:
+        return False
+    if training.loop.restarting:
+        _mend_counts(training)
+    if not training.goes_round:
+        return False
+    if (latest := training.memory.latest) is not None and latest.progress is not None:
+        training.loader.set_epoch(latest.progress.plan.start.epoch + 1)
+        return True
+    return training.memory.state is not None
+
+
+def _mend_counts(training: Training) -> None:
+    """A checkpoint's, before the epoch loop takes them up."""
+    epoch_loop, batches = training.loop.epoch_loop, training.batches
+    has_stages = hasattr(epoch_loop, "restarted_on_train_batch_end")
+    if not has_stages and batches.current.completed == training.counted - 1:
+        batches.increment_completed()  # Before 2.5, a step's checkpoint does not count that step.
+    is_over = training.memory.was_refused or (
+        has_stages and epoch_loop.restarted_on_train_batch_end
+    )
+    if is_over and training.has_had_last_batch and training.counted < training.loop.max_batches:
+        # Lightning knows that the epoch is over only by its count, and the data has grown since.
+        training.recount(training.loop.max_batches)
+
+
+def follow(reader: LoaderReader) -> bool:
+    """Before a pass: puts a training loader where Lightning is, or raises.
+
+    False if Lightning asks for a batch of an epoch that is over, as it may after a resume.
+    """
+    training = fit_loop.fetching(reader)
+    if training is None:
+        return True
+    if training.counted >= training.loop.max_batches:
+        return False
+    memory = training.memory
+    training.continue_checkpoint()
+    if not training.goes_round:
+        _follow_epoch(training)
+        _check_count(training)
+    elif memory.latest is None and (loaded := reader.cursor.resuming) is not None:
+        # Each of Lightning's epochs begins a new lap.
+        is_over = loaded.finished or (loaded.position and not training.counted)
+        training.loader.set_epoch(loaded.epoch + bool(is_over))
+    _warn_of_repeat(training)
+    memory.has_continued, memory.latest = True, reader
+    return True
+
+
+def _follow_epoch(training: Training) -> None:
+    cursor, memory = training.reader.cursor, training.memory
+    epoch, loaded = training.loop.epoch_progress.current.processed, cursor.resuming
+    if loaded is not None and (cursor.current is None or memory.lead is None):
+        is_left = bool(loaded.position) and not loaded.finished and epoch > loaded.epoch
+        is_cut_short = training.is_limited or len(training.loader) > training.loop.max_batches
+        if is_left and not training.counted and not is_cut_short:
+            warn(
+                f"Lightning skips the rest of the epoch in which this run stopped. {_ADD_CALLBACK}"
+            )
+        is_over = not training.counted and (loaded.finished or is_left)
+        memory.lead = epoch - loaded.epoch - is_over
+    if memory.lead:
+        training.loader.set_epoch(epoch - memory.lead)
+
+
+def _check_count(training: Training) -> None:
+    counted, done = training.counted, training.reader.steps_done(layout_of(training.loader))
+    if done != (min(counted, len(training.loader)) if training.is_short else counted):
+        raise ValueError(
+            f"Lightning resumes at batch {counted} of the epoch, but the data resumes at batch "
+            f"{done}, so samples would be skipped. Has the global batch size changed? "
+            + (
+                _ADD_CALLBACK
+                if training.is_alone
+                else "With several loaders, it must stay as it was"
+            )
+        )
+
+
+def _warn_of_repeat(training: Training) -> None:
+    """torch's loader would draw a new order for a new Trainer."""
+    reader, trainer = training.reader, training.trainer
+    is_new = training.memory.latest is None and training.memory.state is None
+    if is_new and reader in _TRAINED_BY_STEPS and reader.stream.order.shuffled:
+        before = reader.cursor.current
+        if before is not None and reader.cursor.upcoming().epoch <= before.plan.start.epoch:
+            warn(
+                "a new Trainer starts again at epoch 0, so it repeats the batches that the last "
+                "one took from this loader: pass ckpt_path to go on, or use another seed"
+            )
+    if trainer.max_steps != -1 and not trainer.fast_dev_run:
+        _TRAINED_BY_STEPS.add(reader)
