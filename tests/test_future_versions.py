@@ -103,7 +103,8 @@ def test_a_mesh_that_cannot_be_seen(outcomes):
     found = outcomes["the mesh"]
     assert "does not use ds_device_mesh" in found["plain"]["error"]
     (warning,) = found["helper"]["warnings"]
-    assert found["version"] in warning and "prepare the model before the loader" in warning
+    assert found["version"] in warning
+    assert "prepare the model before the loader" in warning
 
 
 @pytest.mark.parametrize("change", [*FIT_LOOP, *TRAINER, *FABRIC])

@@ -24,6 +24,8 @@ JOBS = {
         )
         for size in (2, 3)
     },
+    "hosted_updates-2": ("hosted_updates", 2),
+    "hosted_draws-2": ("hosted_draws", 2),
     "grouped-2": ("grouped", 2),
     "hf_runs-2": ("hf_runs", 2),
     "hf_subclasses-2": ("hf_subclasses", 2),

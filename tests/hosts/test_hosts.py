@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
 
 # module: the folder under build/ that holds its libraries
 JOBS = dict.fromkeys(("trainers", "loops", "deepspeed_runs", "deepspeed_trainer"), "hosts")
+JOBS["deepspeed_helper"] = "hosts"
 JOBS["old_transformers"] = "old-transformers"
 # TRL reports each trainer that is built, and model cards look datasets up, unless told not to.
 SETTINGS = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DS_ACCELERATOR": "cpu"}

@@ -7,7 +7,7 @@ from torch.utils.data import IterableDataset
 
 from shardeck._hosts import habits, transformers
 from shardeck._hosts.accelerate_internals import HELPER, check_wrappers
-from shardeck._hosts.accelerate_wrapper import Wrapper, foreign, kind_of
+from shardeck._hosts.accelerate_wrapper import Wrapper, check_batching, foreign, kind_of, refusal
 from shardeck._hosts.stack import NEAR, callers
 from shardeck._run.host import Host, Hosted, reader_of
 from shardeck._run.progress import Progress
@@ -40,6 +40,10 @@ class PlainPrepare(Host):
             transformers.note_skipping(reader)
         for frame in callers("accelerate", depth=2):
             check_wrappers()
+            if frame.f_code.co_name in ("prepare_data_loader", "skip_first_batches"):
+                check_batching(reader.feed.batching)
+                if reader.seeds_samples:
+                    raise refusal("accelerate's own loader would lose seed_samples=True")
             if frame.f_code.co_name == "prepare_data_loader":
                 # A mesh with one data replica leaves no trace on the loader that comes out.
                 if frame.f_locals.get("torch_device_mesh") and frame.f_locals["num_processes"] == 1:

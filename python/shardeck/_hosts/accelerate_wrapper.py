@@ -44,6 +44,14 @@ def foreign(batch_sampler: object) -> ValueError:
     )
 
 
+def check_batching(batching: Batching) -> None:
+    if batching.counts_updates:
+        raise refusal(
+            "accelerate's own loader reads ahead, so neither accumulate nor a checkpoint could "
+            "follow a ScheduledBatchSampler's updates"
+        )
+
+
 def _has_mesh(loader: object) -> bool:
     return bool(meshes()) or getattr(loader, "torch_device_mesh", None) is not None
 
@@ -53,6 +61,7 @@ class Wrapper:
 
     def __init__(self, path: list[Any], reader: Reader) -> None:
         self._reader, self._stream = reader, reader.stream
+        check_batching(reader.feed.batching)
         self._gives_samples = not reader.feed.batching.yields_batches
         links: dict[str, Any] = {}
         for link in path:
@@ -112,6 +121,8 @@ class Wrapper:
                     f"rank={own.rank}: leave those out, or turn {option} off"
                 )
             self._batch_size = batching.share(self._processes if self._split else 1, option)
+        if not self._even and batching.batch_size is None:  # One that needs its padding raises.
+            self._reader.whole_epoch(self._reader.feed.layout(topology.resolve()).without_padding())
         if self._shard is None and has_mesh:
             raise ValueError("dispatch_batches=True is not supported on a device mesh: turn it off")
 

@@ -3,10 +3,9 @@
 from weakref import WeakSet
 
 from shardeck._base.checks import warn
-from shardeck._hosts import fit_loop
 from shardeck._hosts.fit_loop import Training
 from shardeck._run.host import layout_of
-from shardeck._run.reader import LoaderReader, Reader
+from shardeck._run.reader import LoaderReader
 
 _ADD_CALLBACK = "Add shardeck.integrations.lightning.ElasticResume() to the Trainer's callbacks"
 
@@ -14,19 +13,16 @@ _ADD_CALLBACK = "Add shardeck.integrations.lightning.ElasticResume() to the Trai
 _TRAINED_BY_STEPS: "WeakSet[LoaderReader]" = WeakSet()
 
 
-def begin_epoch(reader: Reader) -> bool:
-    """When a sampler is given an epoch. True if that is the fit loop's, and does not apply."""
-    training = fit_loop.calling(reader, "on_advance_start")
-    if training is None:
-        return False
+def begin_epoch(training: Training) -> bool:
+    """When the fit loop sets the sampler's epoch. False if that epoch does not apply."""
     if training.loop.restarting:
         _mend_counts(training)
     if not training.goes_round:
-        return False
+        return True
     if (latest := training.memory.latest) is not None and latest.progress is not None:
         training.loader.set_epoch(latest.progress.plan.start.epoch + 1)
-        return True
-    return training.memory.state is not None
+        return False
+    return training.memory.state is None
 
 
 def _mend_counts(training: Training) -> None:
@@ -43,17 +39,14 @@ def _mend_counts(training: Training) -> None:
         training.recount(training.loop.max_batches)
 
 
-def follow(reader: LoaderReader) -> bool:
+def follow(training: Training) -> bool:
     """Before a pass: puts a training loader where Lightning is, or raises.
 
     False if Lightning asks for a batch of an epoch that is over, as it may after a resume.
     """
-    training = fit_loop.fetching(reader)
-    if training is None:
-        return True
     if training.counted >= training.loop.max_batches:
         return False
-    memory = training.memory
+    memory, reader = training.memory, training.reader
     training.continue_checkpoint()
     if not training.goes_round:
         _follow_epoch(training)

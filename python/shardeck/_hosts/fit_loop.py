@@ -56,6 +56,10 @@ class Training:
         return int(self.batches.current.processed)
 
     @property
+    def counts_updates(self) -> bool:
+        return self.reader.feed.batching.counts_updates
+
+    @property
     def is_alone(self) -> bool:
         return len(_loaders(self.loop)) == 1
 
@@ -89,7 +93,7 @@ class Training:
         try:
             self.loader.load_state_dict(self.memory.state)
         except (TypeError, ValueError) as error:
-            if self.counted:
+            if self.counted or self.counts_updates:
                 raise
             # New data for a new epoch is legitimate, and Lightning has no other way to ask for it.
             warn(f"this epoch does not continue the checkpoint's data ({error})")
@@ -116,17 +120,13 @@ def calling(reader: Reader, method: str) -> Training | None:
     return None
 
 
-def fetching_loop() -> Any:
-    """The fit loop, if it wants a batch to train on. A hook or validation may read one too."""
+def fetching(reader: LoaderReader) -> Training | None:
+    """The loader's training, if the batch is for that. A hook or validation may read one too."""
     frames = list(callers(*TRAINER_LOOPS))
     modules = [frame.f_globals["__name__"].rpartition(".")[2] for frame in frames]
     if modules[:1] != ["fetchers"] or "evaluation_loop" in modules or "fit_loop" not in modules:
         return None
-    return frames[modules.index("fit_loop")].f_locals["self"]
-
-
-def fetching(reader: LoaderReader) -> Training | None:
-    return _training(fetching_loop(), reader)
+    return _training(frames[modules.index("fit_loop")].f_locals["self"], reader)
 
 
 def is_saving_mid_batch(reader: LoaderReader) -> bool:
@@ -144,7 +144,7 @@ def loading(reader: Reader) -> Iterator[None]:
     try:
         yield
     except ValueError:
-        if training is None or not training.has_had_last_batch:
+        if training is None or training.counts_updates or not training.has_had_last_batch:
             raise
         training.memory.was_refused = True
 

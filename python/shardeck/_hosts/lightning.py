@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from shardeck._base.topology import Shard, Topology
-from shardeck._hosts import fit_epochs, fit_loop, habits
+from shardeck._hosts import fit_epochs, fit_loop, fit_updates, habits
 from shardeck._hosts.fit_loop import TRAINER_LOOPS
 from shardeck._hosts.lightning_internals import FABRICS, TRAINERS, check_fabric, check_trainer
 from shardeck._hosts.stack import NEAR, callers
@@ -20,10 +20,8 @@ class Lightning(Host):
     """Fabric, or a Trainer apart from its fit loop."""
 
     def shard(self, topology: Topology) -> Shard:
-        for frame in callers(*(f"{package}.trainer.trainer" for package in TRAINERS)):
-            if frame.f_code.co_name == "_run":
-                return _shard_under(frame.f_locals["self"].strategy, topology)
-        return topology.resolve()
+        trainer = _running_trainer()
+        return topology.resolve() if trainer is None else _shard_under(trainer.strategy, topology)
 
     def length(self, reader: Reader) -> int:
         batching = reader.feed.batching
@@ -65,18 +63,48 @@ class Lightning(Host):
         return True
 
 
+class Unfollowed(Lightning):
+    """A Trainer whose fit loop is not as expected."""
+
+    def before_pass(self, reader: LoaderReader) -> bool:
+        if reader.feed.batching.counts_updates:
+            raise RuntimeError(
+                "this Lightning's accumulation cannot be checked against a ScheduledBatchSampler: "
+                "install lightning 2.6"
+            )
+        return super().before_pass(reader)
+
+
 class Fitting(Lightning):
     """A Trainer whose fit loop is as expected."""
 
+    def length(self, reader: Reader) -> int:
+        length = super().length(reader)
+        trainer = _running_trainer() if reader.feed.batching.counts_updates else None
+        return length if trainer is None else fit_updates.whole_updates(length, trainer)
+
     def set_epoch(self, reader: Reader, epoch: int) -> None:
-        if not fit_epochs.begin_epoch(reader):
+        training = fit_loop.calling(reader, "on_advance_start")
+        if training is not None and training.counts_updates:
+            fit_updates.begin_epoch(training)
+        elif training is None or fit_epochs.begin_epoch(training):
             super().set_epoch(reader, epoch)
+
+    def open(self, reader: Reader) -> tuple[Progress, Iterator[Iterable[Any]]]:
+        is_fetching = any(callers(*(f"{loops}.fetchers" for loops in TRAINER_LOOPS)))
+        if reader.feed.batching.counts_updates and is_fetching:
+            raise TypeError("under Lightning, a ScheduledBatchSampler needs shardeck.DataLoader")
+        return super().open(reader)
 
     def note_iterator_load(self) -> None:
         fit_loop.warn_of_foreign_resume()
 
     def before_pass(self, reader: LoaderReader) -> bool:
-        return super().before_pass(reader) and fit_epochs.follow(reader)
+        super().before_pass(reader)
+        if (training := fit_loop.fetching(reader)) is None:
+            return True
+        follow = fit_updates.follow if training.counts_updates else fit_epochs.follow
+        return follow(training)
 
     def untrained_steps(self, reader: LoaderReader) -> int:
         return int(fit_loop.is_saving_mid_batch(reader))
@@ -95,7 +123,7 @@ class Prediction(Lightning):
 def calling() -> Lightning:
     """The host for the part of Lightning that is on the call stack."""
     if package := _package_calling(TRAINERS):
-        return Fitting() if check_trainer(package) else Lightning()
+        return Fitting() if check_trainer(package) else Unfollowed()
     if package := _package_calling(FABRICS):
         check_fabric(package)
     return Lightning()
@@ -103,6 +131,13 @@ def calling() -> Lightning:
 
 def _package_calling(packages: tuple[str, ...]) -> str | None:
     return next((package for package in packages if any(callers(package))), None)
+
+
+def _running_trainer() -> Any:
+    frames = callers(*(f"{package}.trainer.trainer" for package in TRAINERS))
+    return next(
+        (frame.f_locals["self"] for frame in frames if frame.f_code.co_name == "_run"), None
+    )
 
 
 def _shard_under(strategy: Any, topology: Topology) -> Shard:

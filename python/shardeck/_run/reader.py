@@ -139,6 +139,8 @@ class Reader:
 
 class LoaderReader(Reader):
     is_loaders = True
+    #: Whether the loader seeds each sample, which no other make of loader would do.
+    seeds_samples = False
 
     def __init__(self, feed: Feed) -> None:
         super().__init__(feed)

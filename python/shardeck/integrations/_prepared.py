@@ -128,6 +128,10 @@ class PreparedLoader(DataLoader[Any]):
         """The samples in an epoch."""
         return self._reader.stream.order.size
 
+    def peek(self) -> Any:
+        """The batch that the loop gets next, on the device. It moves nothing."""
+        return _placed(super().peek(), self._given_host.accelerator)
+
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
         return _PreparedIterator(self, self._reader, self._begin, self._given_host.accelerator)
 
@@ -135,6 +139,7 @@ class PreparedLoader(DataLoader[Any]):
 def build(cls: type[_Loader], host: Prepared, template: Any, batches: BatchSource) -> _Loader:
     """A loader with `template`'s dataset and workers, over `batches`."""
     settings = {name: getattr(template, name) for name in _WORKER_SETTINGS}
+    settings["seed_samples"] = isinstance(template, DataLoader) and template.seed_samples
     loader = cls(template.dataset, batch_sampler=host.take(batches), **settings)
     vars(loader).update(_given_host=host)
     return loader
@@ -201,8 +206,7 @@ class _PreparedIterator(LoaderIterator):
 
     def __next__(self) -> Any:
         accelerator, status = self._accelerator, self._status
-        is_xla = accelerator.distributed_type == DistributedType.XLA
-        if is_xla:
+        if accelerator.distributed_type == DistributedType.XLA:
             # XLA runs a step's graph only when told to, which its own loader does here. That loader
             # also reads ahead, which would spoil the saved position.
             importlib.import_module("torch_xla.core.xla_model").mark_step()
@@ -222,6 +226,10 @@ class _PreparedIterator(LoaderIterator):
         status.end_of_dataloader = self._progress.finished
         if status.end_of_dataloader:
             status.remainder = rows_to_keep(self._progress.plan, self._reader.stream.topology)
-        if not (accelerator.device_placement or is_xla):
-            return batch
-        return send_to_device(batch, accelerator.device, non_blocking=accelerator.non_blocking)
+        return _placed(batch, accelerator)
+
+
+def _placed(batch: Any, accelerator: Accelerator) -> Any:
+    if not accelerator.device_placement and accelerator.distributed_type != DistributedType.XLA:
+        return batch
+    return send_to_device(batch, accelerator.device, non_blocking=accelerator.non_blocking)

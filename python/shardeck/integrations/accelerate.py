@@ -10,7 +10,7 @@ from shardeck._hosts import habits
 from shardeck._hosts.internals import version_of
 from shardeck._run.host import reader_of
 from shardeck._torch.loader.loader import DataLoader
-from shardeck.integrations import _prepared
+from shardeck.integrations import _accumulation, _prepared
 
 __all__ = ["prepare"]
 
@@ -21,7 +21,8 @@ def prepare(
     """Use in place of `accelerator.prepare(loader)`, for exact resume and a cost flat in W.
 
     It returns a shardeck loader that puts batches on the device, and that works with
-    `accelerator.accumulate` and `gather_for_metrics`.
+    `accelerator.accumulate` and `gather_for_metrics`. Over a `ScheduledBatchSampler`, `accumulate`
+    follows the schedule.
 
     Args:
         accelerator: Supplies the data-parallel topology, unless the sampler has its own.
@@ -33,13 +34,18 @@ def prepare(
     if isinstance(loader, _prepared.PreparedLoader):
         return loader
     batches = _prepared.batches_of(loader)
-    host = _prepared.Prepared(accelerator, loader.dataset)
+    counts_updates = reader_of(batches).feed.batching.counts_updates
+    host = (_accumulation.Scheduling if counts_updates else _prepared.Prepared)(
+        accelerator, loader.dataset
+    )
     prepared = _prepared.build(_prepared.PreparedLoader, host, loader, batches)
     returned: object = accelerator.prepare_data_loader(prepared)
     if returned is not prepared:
         raise RuntimeError(f"{version_of('accelerate')} does not leave a prepared loader alone")
     given = loader if isinstance(loader, DataLoader) else batches
     habits.note_preparation(reader_of(given), reader_of(prepared).feed, accelerator)
+    if counts_updates:
+        _accumulation.follow(accelerator, prepared)
     if checkpoint:
         accelerator.register_for_checkpointing(prepared)
     return prepared

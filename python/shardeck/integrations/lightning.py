@@ -50,7 +50,7 @@ class ElasticResume(Callback):
                 f"ElasticResume needs one shardeck.DataLoader, got {type(loader).__name__}"
             )
         training = Training(fit_loop, loader)
-        if not fit_loop.restarting or not training.counted:
+        if not fit_loop.restarting or not training.counted or training.counts_updates:
             return
         if training.has_had_last_batch:
             training.recount(int(trainer.num_training_batches))

@@ -74,6 +74,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         feed = reader_of(batches).feed
         self.seed_samples = checks.flag("seed_samples", seed_samples)
         self._batches, self._reader = batches, LoaderReader(feed)
+        self._reader.seeds_samples = self.seed_samples
         super().__init__(
             dataset,
             batch_sampler=batches if given is batch_sampler else batch_sampler,
