@@ -61,9 +61,11 @@ def check_accelerate():
 
     rows = flatten(batch.tolist() for batch in plain.prepare(loader_of(batch_size=3)))
     assert sorted(flatten(everyone(rows))) == list(range(SIZE))
-    for wrapper, size in ((accelerator, SIZES[0]), (accelerator, SIZES[1]), (plain, SIZES[1])):
-        with pytest.raises(ValueError, match=r"grouped batches|needs padding"):
-            list(wrapper.prepare(loader_of(**size)))
+    with pytest.raises(ValueError, match="needs padding"):
+        list(plain.prepare(loader_of(global_batch_size=6)))
+    for size in SIZES:
+        prepared = accelerator.prepare(loader_of(**size))
+        assert [batch.tolist() for _ in range(2) for batch in prepared] == epochs(2, **size)
 
 
 def check_transformers():
