@@ -1,6 +1,7 @@
 """`TrainerMixin` over and under other Trainer classes, and over edited copies of transformers'."""
 
 import inspect
+import re
 import types
 from pathlib import Path
 
@@ -205,13 +206,34 @@ def check_an_evaluation_loop_of_ones_own_is_warned_of():
     assert output.predictions.tolist() == list(range(27))
 
 
-def edited_trainer(old, new):
-    source = Path(inspect.getfile(transformers.Trainer)).read_text()
-    assert old in source
+def edited_stock_trainer(pattern, new):
+    source, edits = re.subn(pattern, new, Path(inspect.getfile(transformers.Trainer)).read_text())
+    assert edits
     module = types.ModuleType("transformers.edited")
     module.__package__ = "transformers"
-    exec(source.replace(old, new), vars(module))
-    return type("Mixed", (TrainerMixin, module.Trainer), {})
+    exec(source, vars(module))
+    return module.Trainer
+
+
+def edited_trainer(old, new):
+    return type("Mixed", (TrainerMixin, edited_stock_trainer(re.escape(old), new)), {})
+
+
+def check_a_stock_trainer_resumes_an_unprepared_loader_or_names_its_version():
+    def unprepared(base):
+        def get_train_dataloader(self):
+            return shardeck.DataLoader(self.train_dataset, 4, shuffle=True)
+
+        return type("Unprepared", (base,), {"get_train_dataloader": get_train_dataloader})
+
+    options = {"folder": "unprepared", "save_strategy": "steps", "save_steps": 9}
+    whole, resume = train(unprepared(transformers.Trainer), **options), "unprepared/checkpoint-9"
+    like_5_5 = edited_stock_trainer(r"underlying_sampler\.set_epoch\(epoch\)", "pass")
+    for base in (transformers.Trainer, like_5_5):
+        assert train(unprepared(base), resume) == whole[9:]
+    renamed = edited_stock_trainer(r'(?<![.\w"])epoch\b', "lap")
+    with pytest.raises(RuntimeError, match=f"transformers {transformers.__version__} .* epoch"):
+        train(unprepared(renamed), resume)
 
 
 def check_a_transformers_with_other_internals_is_refused_by_version():

@@ -11,7 +11,7 @@ def note_skipping(reader: LoaderReader) -> None:
 
     Older Trainers choose the epoch only afterwards, so a resumed epoch would have epoch 0's order.
     """
-    frames = list(callers("transformers.trainer"))
+    frames = list(callers("transformers"))
     if not frames or not _is_resuming(frames[0].f_code.co_names):
         return
     epochs = (frame.f_locals.get("epoch") for frame in frames)

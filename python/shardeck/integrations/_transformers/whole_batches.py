@@ -15,7 +15,7 @@ from shardeck._plans.layout import Layout
 
 
 class WholeBatches(Fixed):
-    def _plan(self, layout: Layout, start: Place) -> "WholeBatchesPass":
+    def _plan(self, layout: Layout, start: Place) -> "WholeBatchesPass":  # type: ignore[override]
         return WholeBatchesPass(self, layout, start)
 
 
