@@ -156,12 +156,12 @@ class WindowedPass(Pass):
 
     def chunk(self, step: int) -> list[Indices]:
         number, is_real = self._number(step)
-        window, numbers = self.windows.holding(number), [number]
+        window, steps = self.windows.holding(number), 1
         if is_real:  # Later steps that end inside this window need no more counting.
             end = min(window.end, self._end or MAX_SIZE)
             inside = self.layout._replace(tail="drop").deal(end, self.start.position)
-            numbers += POSITIONS.dealt(inside, step + 1, max(inside.steps - step - 1, 0)).tolist()
-        return window.batches(numbers)
+            steps = max(inside.steps - step, 1)
+        return window.batches(number, steps, self.layout.replicas)
 
     def origins(self, step: int) -> list[Origin]:
         return [Origin(self.start.epoch, self.windows.positions(self._number(step)[0]))]

@@ -2,7 +2,7 @@
 
 import bisect
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -46,9 +46,11 @@ class Window(NamedTuple):
     def end(self) -> int:
         return self.first + len(self.bounds) - 1
 
-    def batches(self, numbers: Iterable[int]) -> list[Indices]:
+    def batches(self, number: int, count: int = 1, apart: int = 1) -> list[Indices]:
         first, rows, bounds = self
-        return [rows[bounds[n - first] : bounds[n - first + 1]] for n in numbers]
+        at, stop = number - first, number - first + count * apart
+        spans = zip(bounds[at:stop:apart], bounds[at + 1 : stop + 1 : apart], strict=True)
+        return [rows[start:end] for start, end in spans]
 
 
 class Contents:
@@ -135,11 +137,11 @@ class Windows:
         return Window(first, *self.contents.packed(window, as_positions=as_positions))
 
     def batch(self, number: int) -> Indices:
-        return self.holding(number).batches([number])[0]
+        return self.holding(number).batches(number)[0]
 
     def positions(self, number: int) -> Indices:
         """Where a batch's samples stand in the order."""
-        return self.holding(number, as_positions=True).batches([number])[0]
+        return self.holding(number, as_positions=True).batches(number)[0]
 
     def batches_with(self, index: int) -> Iterator[int]:
         """The number of each batch that holds a sample."""

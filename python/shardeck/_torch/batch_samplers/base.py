@@ -41,7 +41,7 @@ class BatchSource(Source):
         vars(self).update(sampler=sampler, _reader=Reader(Feed(root.stream, batching, root)))
 
     def _apply(self, name: str, value: Any) -> None:
-        order_of(value)
+        self._reader.feed.batching.over(order_of(value))  # raises if it does not fit
         feed, root = self._reader.feed, reader_of(value).feed
         feed.stream, feed.root = root.stream, root  # in place, since loaders share the feed
 
