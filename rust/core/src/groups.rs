@@ -25,7 +25,6 @@ pub enum Sizes {
 
 /// One group's samples in a window.
 struct Group {
-    label: i64,
     size: usize,
     slots: Vec<u32>,
 }
@@ -55,18 +54,19 @@ impl Grouping {
     /// The window's groups as they first appear, so that the labels' values decide nothing.
     fn groups(&self, samples: Samples) -> Result<Vec<Group>> {
         let (mut numbers, mut groups) = (FxHashMap::default(), Vec::new());
-        // The group last seen for each low byte of a label, which is quicker than the map.
-        let mut guesses = [usize::MAX; 256];
+        // The label last seen for each low byte, with its group: quicker than the map. No label
+        // matches at first, since each of these has another low byte than its place.
+        let mut recent: [(i64, usize); 256] = std::array::from_fn(|byte| (byte as i64 + 1, 0));
         for (slot, &label) in (0..).zip(samples.values) {
-            let guess = &mut guesses[usize::from(label as u8)];
-            if groups.get(*guess).is_none_or(|group: &Group| group.label != label) {
-                *guess = *numbers.entry(label).or_insert(groups.len());
-                if *guess == groups.len() {
+            let seen = &mut recent[usize::from(label as u8)];
+            if seen.0 != label {
+                *seen = (label, *numbers.entry(label).or_insert(groups.len()));
+                if seen.1 == groups.len() {
                     let size = self.size_of(samples.indices[slot as usize], label)?;
-                    groups.push(Group { label, size, slots: Vec::new() });
+                    groups.push(Group { size, slots: Vec::new() });
                 }
             }
-            groups[*guess].slots.push(slot);
+            groups[seen.1].slots.push(slot);
         }
         Ok(groups)
     }
