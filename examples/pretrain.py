@@ -59,7 +59,7 @@ def load_data(folder: Path, updates: int) -> tuple[shardeck.DataLoader, dict]:
         train[name] = shardeck.Sequences(most, SEQ_LEN)
         valid[name] = shardeck.Sequences(rest, SEQ_LEN, shuffle=False)
 
-    ramp = shardeck.BatchSchedule([(0, 8), (updates // 4, 16), (updates // 2, 32)])
+    ramp = shardeck.BatchSchedule([(0, 8), (20, 16), (40, 32)])
     anneal = ramp.samples_before(updates * 4 // 5)
     weights = [(0, {"code": 3, "manual": 1}), (anneal, {"code": 1, "manual": 3})]
     mix = shardeck.MixtureSampler(train, weights)
@@ -123,8 +123,10 @@ def main() -> None:
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3, eps=1e-6)
     parts = {"model": model, "optimizer": optimizer, "loader": loader}
     if checkpoint.exists():
-        for name, state in torch.load(checkpoint, device, weights_only=True).items():
-            parts[name].load_state_dict(state)
+        saved = torch.load(checkpoint, device, weights_only=True)
+        model.load_state_dict(saved["model"])
+        optimizer.load_state_dict(saved["optimizer"])
+        loader.load_state_dict(saved["loader"], remix=True)  # more --updates move the anneal
     shardeck.verify(loader)
 
     parallel = DistributedDataParallel(model)

@@ -148,3 +148,31 @@ def test_changed_data_is_refused_by_name(data, other):
     sampler.load_state_dict(DistributedSampler(data).state_dict())
     with pytest.raises(ValueError, match=r"other data: the \w+ of the dataset"):
         DataLoader(other, sampler=sampler)
+
+
+def test_a_dropped_source_is_still_known_when_it_returns(data, other):
+    def continued(state, **sources):
+        sampler = MixtureSampler(sources, [1] * len(sources), 100)
+        sampler.load_state_dict(state or sampler.state_dict(), remix=True)
+        next(iter(sampler))
+        return sampler.state_dict()
+
+    both = continued(None, web=data, code=other)
+    dropped = continued(continued(both, web=data), web=data)
+    assert continued(dropped, web=data, code=other)["position"] == 4
+    with pytest.raises(ValueError, match="the seed of source 'code' is 0"):
+        continued(dropped, web=data, code=Sequences(other.corpus, 8, seed=5))
+    with pytest.warns(UserWarning, match="'code2' has the data of the saved run's 'code'"):
+        continued(both, web=data, code2=other)
+
+
+def test_an_assignment_that_would_be_ignored_warns(data):
+    class Own(MixtureSampler):
+        pass
+
+    mix = MixtureSampler([4, 4], [1, 1])
+    scheduled = shardeck.ScheduledBatchSampler(mix, 1, 1, 1)
+    for owner, name in ((data, "exclude"), (mix, "weights"), (scheduled, "num_updates")):
+        with pytest.warns(UserWarning, match=f"setting {name} has no effect"):
+            setattr(owner, name, 2)
+    mix.note = Own([4], [1]).weights = "a subclass's or a user's own attribute"

@@ -330,3 +330,24 @@ def test_the_plot_draws_shares_laps_and_batch_sizes(got, monkeypatch):
         ask(f"plan {order} -w 2 -b 4 --epochs 2 --plot run.svg")
         assert "<svg" in Path("run.svg").read_text()
     assert len(figures[-1].legends[0].texts) == 10
+
+
+def test_a_listed_corpus_a_headerless_one_and_a_dropped_one_are_opened(data):
+    np.arange(1000, 1040, dtype="uint32").tofile("flat.bin")
+    corpora = {
+        "web": shardeck.Corpus(["web-1", "web-0"]),
+        "flat": shardeck.Corpus("flat.bin", dtype="uint32"),
+    }
+    sources = {name: Sequences(corpus, SEQ_LEN) for name, corpus in corpora.items()}
+    (first,) = launch(sources, [1, 1], (1, 4), 4, 2)
+    got = tokens_of(next(iter(first)))
+    (second,) = launch({"web": sources["web"]}, [1], (1, 4), 4, 2)
+    second.load_state_dict(first.state_dict(), remix=True)
+    save(second)
+    given = "--corpus web=web-1 --corpus web=web-0 --corpus flat=flat.bin --dtype flat=uint32"
+    found = defaultdict(list)
+    for span in ask(f"step 0 --state run.json --documents {given}")["documents"]:
+        document = corpora[span["corpus"]][span["document"]]
+        found[span["row"]] += document[span["start"] : span["stop"]].tolist()
+    assert list(found.values()) == got
+    assert {row[0] >= 1000 for row in got} == {False, True}

@@ -8,7 +8,13 @@ import pytest
 import torch
 from support.streams import SAMPLERS, SIZE, flatten, global_order
 
-from shardeck import BatchSchedule, DataLoader, DistributedSampler, ScheduledBatchSampler
+from shardeck import (
+    BatchSchedule,
+    DataLoader,
+    DistributedSampler,
+    MixtureSampler,
+    ScheduledBatchSampler,
+)
 
 RAMP = [(0, 12), (3, 24), (5, 36)]
 SIZES = [12, 12, 12, 24, 24, 36, 36, 36]
@@ -107,6 +113,20 @@ def test_a_resume_may_change_the_future_but_not_the_past():
     assert followed == [[0, 12], [3, 24], [4, 10], [6, 20]]
 
 
+def test_a_schedule_with_another_past_warns_that_it_moves_a_mixtures_phase():
+    def annealed(schedule):
+        weights = [(0, [1, 0]), (BatchSchedule(schedule).samples_before(9), [0, 1])]
+        return ScheduledBatchSampler(MixtureSampler([50, 50], weights), None, schedule, 12)
+
+    batches, kept, moved = annealed(8), annealed([(0, 8), (4, 4)]), annealed(4)
+    list(islice(batches, 4))
+    kept.load_state_dict(batches.state_dict(), remix=True)
+    assert [min(batch) >= 50 for batch in kept] == [False] * 5 + [True] * 3
+    with pytest.warns(UserWarning, match="phase at 36 starts at update 5, not 9"):
+        moved.load_state_dict(batches.state_dict(), remix=True)
+    assert [min(batch) >= 50 for batch in moved] == [False] + [True] * 7
+
+
 def test_a_finished_run_stays_finished_unless_it_is_lengthened():
     loader = loader_of(updates=4)
     read(loader)
@@ -144,9 +164,9 @@ def test_a_skip_inside_an_update_neither_repeats_nor_loses_a_batch():
     for batch in loader:
         seen += batch
         if len(seen) == 42:
-            loader.skip([4, 6])
+            loader.skip([range(4, 5), 6])
         if loader.update == 5 and not loader.ends_update:
-            loader.skip(5)
+            loader.skip(torch.tensor([5]))
     expected = updates_of()
     assert seen == flatten(expected[:4]) + expected[5][:6] + expected[7]
 
@@ -233,6 +253,12 @@ def test_torchs_loader_takes_what_was_consumed():
         (lambda: loader_of().skip(range(8, 9)), ValueError, r"0 and 7, got range\(8, 9\)"),
         (lambda: loader_of().set_epoch(1), ValueError, r"set_epoch\(1\) .* whole run"),
         (lambda: loader_of().batch_sampler.samples_of(8), IndexError, "update 8"),
+        (lambda: ScheduledBatchSampler(loader_of().batch_sampler, 1, 1, 1), TypeError, "not nest"),
+        (
+            lambda: loader_of().sampler.load_state_dict(loader_of().state_dict()),
+            ValueError,
+            "kind is 'scheduled'.*what saved it",
+        ),
         (lambda: DataLoader(range(4)).skip(1), TypeError, "ScheduledBatchSampler"),
     ],
 )

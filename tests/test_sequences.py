@@ -131,3 +131,9 @@ def test_the_description_follows_the_tokens_and_not_the_files(tmp_path):
     documents[40][0] += 1
     others.append(corpora.megatron(tmp_path / "e", documents))
     assert len({same["fingerprint"], *(described(path)["fingerprint"] for path in others)}) == 5
+
+
+def test_exclude_warns_that_it_means_whole_files_without_an_index(tmp_path):
+    np.arange(40, dtype="uint16").tofile(tmp_path / "train.bin")
+    with pytest.warns(UserWarning, match=r"exclude=\[0\] leaves out whole files"):
+        Sequences(Corpus(tmp_path / "train.bin", dtype="uint16"), 8, exclude=[0])

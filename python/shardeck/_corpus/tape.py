@@ -46,6 +46,11 @@ class Tape:
         self.shuffle = checks.flag("shuffle", shuffle)
         self._isolate = checks.flag("isolate_documents", isolate_documents)
         self._excluded = _documents(exclude, len(corpus))
+        if len(self._excluded) and not contents.indexed:
+            checks.warn(
+                f"exclude={checks.show(self._excluded.tolist())} leaves out whole files, since "
+                f"there is no document index in {contents}"
+            )
         if corpus.num_tokens <= self.seq_len:
             raise ValueError(
                 f"the corpus is shorter than one sequence: seq_len {self.seq_len:,} needs "

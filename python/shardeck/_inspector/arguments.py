@@ -52,7 +52,7 @@ def _add_corpus_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the corpora, which a state only fingerprints").add_argument
     add("--corpus", action="append", metavar="[NAME=]PATH", help="once for each: web='web/*'")
     add("--format", choices=FORMATS, help="by default it is detected")
-    add("--dtype", help="the token type of files with no header, such as uint16")
+    add("--dtype", action="append", metavar="[NAME=]TYPE", help="of files with no header: uint16")
     add("--tokenizer", metavar="NAME", help="show text: bytes, a tokenizer.json or a Hub model")
 
 

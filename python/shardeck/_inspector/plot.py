@@ -22,7 +22,7 @@ def draw(run: Run, epochs: int | None, path: Path) -> None:
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise ValueError("--plot needs matplotlib: pip install 'shardeck[plot]'") from None
+        raise ValueError("--plot needs matplotlib: pip install matplotlib") from None
     figure = Figure(layout="constrained")
     if (suffix := path.suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"--plot {path} must end in a picture's type, such as .png, .svg or .pdf")

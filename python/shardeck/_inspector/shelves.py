@@ -39,26 +39,46 @@ def shelves_from(args: Namespace, order: Order, data: Data) -> list[Shelf]:
     if not args.corpus:
         example = "PATH" if WHOLE in data else f"{next(iter(data))}=PATH"
         raise ValueError(f"a state does not hold paths: pass --corpus {example}")
-    shelves: dict[str, Shelf] = {}
+    paths: dict[str | None, list[str]] = {}
     for given in args.corpus:
-        name, equals, path = given.partition("=")
-        if not (equals and name in data):
-            name, path = None, given
-        try:
-            corpus = Corpus(path, format=args.format, dtype=args.dtype)
-        except FileNotFoundError as error:
-            hint = f". The sources with corpora are {show(list(data))}" if "=" in path else ""
-            raise ValueError(f"--corpus {given}: {error}{hint}") from None
+        name, path = _named(given, data)
+        paths.setdefault(name, []).append(path)
+    dtypes = dict(_named(given, data) for given in args.dtype or ())
+    shelves: dict[str, Shelf] = {}
+    for name, own in paths.items():
+        options = {"format": args.format, "dtype": dtypes.get(name, dtypes.get(None))}
         wanted = data if name is None else {name: data[name]}
-        found = [
-            shelf
-            for source, parts in wanted.items()
-            for shelf in _matches(corpus, source, parts, order)
-        ]
-        if not found:
-            raise ValueError(_mismatch(given, corpus, wanted))
-        shelves |= {shelf.name: shelf for shelf in found}
+        corpora = [_open(path, options, data) for path in own]
+        found = [_shelves_of(corpus, wanted, order) for corpus in corpora]
+        if not any(found) and len(own) > 1:  # the files of one corpus, in its order
+            found, corpora = (
+                [_shelves_of(joined := Corpus(own, **options), wanted, order)],
+                [joined],
+            )
+        for path, corpus, matches in zip(own, corpora, found, strict=False):
+            if not matches:
+                given = path if name is None else f"{name}={path}"
+                raise ValueError(_mismatch(given, corpus, wanted))
+            shelves |= {shelf.name: shelf for shelf in matches}
     return list(shelves.values())
+
+
+def _named(given: str, data: Data) -> tuple[str | None, str]:
+    name, equals, value = given.partition("=")
+    return (name, value) if equals and name in data else (None, given)
+
+
+def _open(path: str, options: dict[str, Any], data: Data) -> Corpus:
+    try:
+        return Corpus(path, **options)
+    except FileNotFoundError as error:
+        hint = f". The sources with corpora are {show(list(data))}" if "=" in path else ""
+        raise ValueError(f"--corpus {path}: {error}{hint}") from None
+
+
+def _shelves_of(corpus: Corpus, wanted: Data, order: Order) -> list[Shelf]:
+    matches = (_matches(corpus, source, parts, order) for source, parts in wanted.items())
+    return [shelf for shelves in matches for shelf in shelves]
 
 
 def _matches(

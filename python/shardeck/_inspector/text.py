@@ -31,7 +31,7 @@ def _from_tokenizers(name: str) -> tuple[int, Callable[[list[int]], str]]:
     try:
         from tokenizers import Tokenizer
     except ImportError:
-        raise ValueError("--tokenizer needs tokenizers: pip install 'shardeck[text]'") from None
+        raise ValueError("--tokenizer needs tokenizers: pip install tokenizers") from None
     path = Path(name).expanduser()
     path = path / "tokenizer.json" if path.is_dir() else path
     try:

@@ -50,6 +50,12 @@ class UpdateRun(Run):
                 for first, size in self._sizes()
             ],
         }
+        if len(phases := run.samples.phases) > 1:
+            answer["phases"] = [
+                {"from_update": self._schedule.update_at(at), "samples_before": at}
+                | {f"share_of_{name}": share for name, share in shares.items()}
+                for at, shares in phases
+            ]
         if skips := self._skips():
             answer["skips"] = [{"first_skipped": a, "last_skipped": b - 1} for a, b in skips]
         if usage := run.samples.usage_before(run.end):
@@ -66,7 +72,7 @@ class UpdateRun(Run):
 
     def step(self, step: int, epoch: int | None, only_rank: int | None) -> Step:
         _refuse_epochs(epoch)
-        checks.subscript("update", step, self._batching.num_updates, from_end=False)
+        self._batching.check_update(step)
         start, stop = map(self._schedule.samples_before, (step, step + 1))
         check_listable(stop - start, "samples in the update")
         rows: list[Answer] = []

@@ -84,6 +84,11 @@ class Order(Described):
         """In an order over several sources, the name of an index's source and its row there."""
         return None
 
+    @property
+    def phases(self) -> Sequence[tuple[int, dict[str, float]]]:
+        """The absolute position at which each set of weights starts, and its sources' shares."""
+        return ()
+
     def usage(self, epochs: Any) -> Sequence[Any]:
         """For each source, a named tuple of what the first `epochs` epochs take from it."""
         return ()

@@ -278,6 +278,12 @@ class Mixture(Order):
         draws = self._blend.draws_before(min(position, MAX_SIZE))
         return {self._name(place): draws[source] for place, source in enumerate(self._ids)}
 
+    @property
+    def phases(self) -> list[tuple[int, dict[str, float]]]:
+        named = [(self._name(place), source) for place, source in enumerate(self._ids)]
+        shares = ((at, schedule.mean_shares([(0, w)], 1)) for at, w in self.history.schedule)
+        return [(at, {name: share[source] for name, source in named}) for at, share in shares]
+
     def usage(self, epochs: Any) -> list[SourceUse]:
         """What the first `epochs` epochs take from each source."""
         return self.usage_before(

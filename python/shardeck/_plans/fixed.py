@@ -5,7 +5,7 @@ from typing import Any
 
 from shardeck import _core
 from shardeck._base import checks
-from shardeck._base.checks import Indices
+from shardeck._base.checks import Indices, show
 from shardeck._base.codec import Place
 from shardeck._base.described import Inputs
 from shardeck._base.topology import Shard
@@ -65,6 +65,12 @@ class Fixed(Batching):
         return FixedPass(self, layout, start)
 
     def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple["Fixed", Place]:
+        if isinstance(saved.get("samples"), dict) and saved.get("kind") != self.samples.kind:
+            raise ValueError(
+                f"state belongs to another order: its kind is {show(saved.get('kind'))}, but here "
+                f"it is {self.samples.kind!r}. Load it into what saved it: a loader, or the "
+                "batch sampler or sampler around this one"
+            )
         samples, place = self.samples.restore(saved, place, remix)
         return self.over(samples), place
 

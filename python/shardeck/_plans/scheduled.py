@@ -135,9 +135,25 @@ class Scheduled(Batching):
             skips=made,
             wanted=skips.merged(self.wanted + made),
         )
+        self._warn_of_moved_phases(restored, update)
         finished = position >= restored.end
         place = Place(0, position, finished, unit=self.unit) if position else Place(0)
         return restored.standing_at(place), place
+
+    def _warn_of_moved_phases(self, restored: "Scheduled", update: int) -> None:
+        """A mixture's phase is placed by the given schedule, but reached by the followed one."""
+        position = restored.schedule.samples_before(update)
+        if (counted := self.given.samples_before(update)) == position:
+            return
+        for start, _ in self.samples.phases:
+            if start > min(counted, position):
+                checks.warn(
+                    f"the run took {position:,} samples before update {update}, but this schedule "
+                    f"counts {counted:,}. So the mixture's phase at {start:,} starts at update "
+                    f"{restored.schedule.update_at(max(start, position))}, not "
+                    f"{self.given.update_at(start)}: keep the schedule's past entries as they were"
+                )
+                return
 
     def origins(self, positions: Indices) -> list[Origin]:
         """Ascending positions of the run, as those of its order's epochs."""
@@ -147,9 +163,17 @@ class Scheduled(Batching):
         bounds = [0, *(np.flatnonzero(np.diff(epochs)) + 1).tolist(), len(epochs)]
         return [Origin(int(epochs[a]), offsets[a:b]) for a, b in itertools.pairwise(bounds)]
 
+    def check_update(self, update: Any) -> int:
+        if not 0 <= (number := checks.whole("update", update)) < self.num_updates:
+            raise IndexError(
+                f"update {checks.show(number)} is out of range for a run of {self.num_updates} "
+                "updates, counted from 0"
+            )
+        return number
+
     def origins_of(self, update: int) -> list[Origin]:
         """Where all ranks' samples of an update stand."""
-        update = checks.subscript("update", update, self.num_updates, from_end=False)
+        update = self.check_update(update)
         start, stop = map(self.schedule.samples_before, (update, update + 1))
         return self.origins(POSITIONS.slice(start, 1, stop - start))
 

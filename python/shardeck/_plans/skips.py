@@ -1,6 +1,6 @@
 """Sets of skipped updates."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from shardeck._base import checks
@@ -21,19 +21,25 @@ def merged(ranges: Iterable[tuple[int, int]]) -> Skips:
 
 
 def parse(updates: Any, num_updates: int) -> Skips:
-    """Checks what a user asks to skip: a range, one update, or several."""
-    if isinstance(updates, range) and updates.step == 1:
-        if updates.start > updates.stop:
-            raise ValueError(f"updates must not run backwards, got {updates}")
-        spans = [(updates.start, updates.stop)]
-    elif isinstance(updates, range | list) or hasattr(updates, "__index__"):
-        numbers = updates if isinstance(updates, range | list) else [updates]
-        spans = [(first := checks.integer("an update", n), first + 1) for n in numbers]
-    else:  # A tuple could mean two updates, or the range between them.
-        raise TypeError(f"updates must be a range, an integer or a list, got {show(updates)}")
+    """Checks what a user asks to skip: a range, one update, or a list of those."""
+    spans = list(_spans(updates.tolist() if hasattr(updates, "tolist") else updates))
     if any(start < stop and not 0 <= start < num_updates for start, stop in spans):
         raise ValueError(f"updates must start between 0 and {num_updates - 1}, got {show(updates)}")
     return merged((start, min(stop, checks.MAX_SIZE)) for start, stop in spans)
+
+
+def _spans(updates: Any, depth: int = 1) -> Iterator[tuple[int, int]]:
+    if isinstance(updates, range) and updates.step == 1:
+        if updates.start > updates.stop:
+            raise ValueError(f"updates must not run backwards, got {updates}")
+        yield updates.start, updates.stop
+    elif isinstance(updates, range | list) and depth:
+        for item in updates:
+            yield from _spans(item, depth - 1)
+    elif hasattr(updates, "__index__"):
+        yield (first := checks.integer("an update", updates)), first + 1
+    else:  # A tuple could mean two updates, or the range between them.
+        raise TypeError(f"updates must be a range, an integer or a list, got {show(updates)}")
 
 
 def from_description(saved: Any) -> Skips:

@@ -64,6 +64,7 @@ class Feed:
     def load(self, state: object, remix: bool) -> None:
         place, saved = codec.read(state)
         fingerprints = self.stream.fingerprints.expecting(codec.pop_data(saved))
-        self._batching, place = self.batching.restore(saved, place, checks.flag("remix", remix))
-        self.stream.fingerprints = fingerprints
+        batching, place = self.batching.restore(saved, place, checks.flag("remix", remix))
+        fingerprints.warn_of_renaming()
+        self._batching, self.stream.fingerprints = batching, fingerprints
         self.stream.load(self._batching.samples, place)

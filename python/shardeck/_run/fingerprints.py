@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from shardeck._base import codec
-from shardeck._base.checks import show
+from shardeck._base.checks import show, warn
 from shardeck._base.draws import LapReader, description_of
 from shardeck._orders.base import Order
 
@@ -22,9 +22,24 @@ class Fingerprints:
 
     def __init__(self, own: Data | None = None, expected: Data | None = None) -> None:
         self.own = own or {}
-        #: What a loaded state says, for datasets that only a later loader will show.
+        #: What a loaded state says. A later loader may show those datasets, or a later remix bring
+        #: a dropped source back, so it is saved again.
         self._expected = expected or {}
-        self.json = codec.to_json(self.own) if self.own else None
+        known = self.own | {name: self._expected[name] for name in sorted(self._absent())}
+        self.json = codec.to_json(known) if known else None
+
+    def _absent(self) -> set[str]:
+        return self._expected.keys() - self.own.keys()
+
+    def warn_of_renaming(self) -> None:
+        """After a load, for a source that is new by its name alone."""
+        for old in self._absent():
+            for new in self.own.keys() - self._expected.keys():
+                if self.own[new] == self._expected[old]:
+                    warn(
+                        f"source {new!r} has the data of the saved run's {old!r}, but under a new "
+                        "name it starts over, and repeats what was read: keep the old name"
+                    )
 
     def adding(self, order: Order, *parts: tuple[Any, int]) -> "Fingerprints":
         """With the lap readers in some datasets, each given with its first index."""

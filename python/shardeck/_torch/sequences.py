@@ -8,6 +8,7 @@ from torch.utils.data import Dataset
 
 from shardeck._base import checks
 from shardeck._base.draws import LapReader, lap_of
+from shardeck._base.settings import warn_if_ignored
 from shardeck._corpus.corpus import Corpus
 from shardeck._corpus.tape import STYLES, Arrays, Tape
 
@@ -65,6 +66,10 @@ class Sequences(Dataset[_Item], LapReader):
         The lap is by default the one in which a sampler drew `index`, or 0 for a plain int.
         """
         return self._tape.spans(index, lap_of(index) if lap is None else lap)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        warn_if_ignored(self, name)
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         return self._count

@@ -3,6 +3,7 @@
 from typing import Any
 
 from shardeck._base.checks import show
+from shardeck._base.settings import warn_if_ignored
 from shardeck._hosts.find import find_host
 from shardeck._run.host import Host, Hosted, layout_of
 
@@ -14,7 +15,9 @@ class Source(Hosted):
     _settings: tuple[str, ...] = ()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._settings and "_reader" in vars(self):
+        if "_reader" in vars(self) and name not in self._settings:
+            warn_if_ignored(self, name)
+        elif "_reader" in vars(self):
             if name != "dataset" and value != getattr(self, name):
                 self._refuse_in_mid_pass(name, value)
             self._apply(name, value)

@@ -96,6 +96,11 @@ class BatchSource(Source):
 
 def order_of(sampler: object) -> Order:
     """The order of a sampler that can be batched."""
+    if isinstance(sampler, BatchSource):
+        raise TypeError(
+            f"sampler must be a shardeck sampler, got a {type(sampler).__name__}: batch samplers "
+            "do not nest, so choose one way to batch"
+        )
     if not isinstance(sampler, Sampler):
         raise TypeError(
             f"sampler must be a shardeck sampler, got {show(sampler)}. If a framework put it "

@@ -39,7 +39,7 @@ class ScheduledBatchSampler(BatchSource, torch.utils.data.Sampler[list[int]]):
             sampler, Scheduled(order_of(sampler), batch_size, global_batch_size, num_updates)
         )
 
-    def skip(self, updates: range | int | list[int]) -> None:
+    def skip(self, updates: range | int | list[int] | list[range]) -> None:
         """Leaves updates out. Later ones keep their numbers and their samples.
 
         Call it on every rank: before or after a load, or inside the loop. Updates that are already

@@ -167,7 +167,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         plan, step = self._reader.latest_step(name)
         return plan.update_of(step)
 
-    def skip(self, updates: range | int | list[int]) -> None:
+    def skip(self, updates: range | int | list[int] | list[range]) -> None:
         """Leaves updates of a scheduled run out, as `ScheduledBatchSampler.skip` does."""
         self._reader.check_not_replaced()
         self._reader.skip(updates)
