@@ -66,7 +66,7 @@ def once():
     started = time.process_time()
     assert len(list(itertools.islice(source, 3))) == 3
     return (time.process_time() - started) / 3
-print(min(once() for _ in range(25)) * 1e3)
+print(min(once() for _ in range(15)) * 1e3)
 """
 
 
@@ -77,8 +77,11 @@ def steps() -> Iterator[Row]:
         code = STEP.format(cost=cost)
         measure = f'A step of token batches, W = 16,384, `"{cost}"`'
         if baseline:
-            theirs = fresh_process(code, PYTHONPATH=baseline)
-            yield Row(measure, fresh_process(code), theirs, "ms", "the last release", faster=3)
+            turns = [
+                (fresh_process(code), fresh_process(code, PYTHONPATH=baseline)) for _ in range(3)
+            ]
+            best = map(min, zip(*turns, strict=True))
+            yield Row(measure, *best, "ms", "the last release", faster=3)
         else:
             yield Row(measure, fresh_process(code), 0, "ms")
 
