@@ -1,12 +1,11 @@
 """Each `check_*` in `on_ranks/` as a test. A module's checks share one launch a world size."""
 
-import json
-import re
 from functools import cache
 
 import pytest
 import torch
-from support.processes import ROOT, TESTS, job, logs, wait
+from support.checks import assert_passed, checks_in, run_checks
+from support.processes import ROOT, TESTS
 
 pytestmark = pytest.mark.slow
 
@@ -42,8 +41,7 @@ JOBS = {
 
 def checks():
     for name, (module, _) in JOBS.items():
-        source = (TESTS / f"on_ranks/{module}.py").read_text()
-        yield from ((name, check) for check in re.findall(r"^def (check_\w+)", source, re.M))
+        yield from ((name, check) for check in checks_in(TESTS / f"on_ranks/{module}.py"))
 
 
 def settings_for(name):
@@ -65,20 +63,11 @@ def outcomes(tmp_path_factory):
     def run(name):
         (module, size), folder = JOBS[name], tmp_path_factory.mktemp(name)
         arguments, extra = settings_for(name)
-        with job(size, ["-m", "on_ranks", module, *arguments], folder, **extra) as ranks:
-            wait(ranks)
-        files = [folder / f"outcomes{rank}.jsonl" for rank in range(size)]
-        lines = [file.read_text().splitlines() if file.exists() else [] for file in files]
-        return [dict(map(json.loads, rank)) for rank in lines], logs(folder)
+        return run_checks(size, [module, *arguments], folder, **extra)
 
     return run
 
 
 @pytest.mark.parametrize(("name", "check"), list(checks()))
 def test_check(outcomes, name, check):
-    ranks, log = outcomes(name)
-    failures = [
-        f"rank {rank}: {found[check]}" for rank, found in enumerate(ranks) if found.get(check)
-    ]
-    if failures or not all(check in found for found in ranks):
-        pytest.fail("\n".join(failures) or f"did not finish:\n{log}", pytrace=False)
+    assert_passed(check, *outcomes(name))
