@@ -16,7 +16,7 @@ _TRAINED_BY_STEPS: "WeakSet[LoaderReader]" = WeakSet()
 def begin_epoch(training: Training) -> bool:
     """When the fit loop sets the sampler's epoch. False if that epoch does not apply."""
     if training.loop.restarting:
-        _mend_counts(training)
+        _close_finished_epoch(training)
     if not training.goes_round:
         return True
     if (latest := training.memory.latest) is not None and latest.progress is not None:
@@ -25,18 +25,11 @@ def begin_epoch(training: Training) -> bool:
     return training.memory.state is None
 
 
-def _mend_counts(training: Training) -> None:
-    """A checkpoint's, before the epoch loop takes them up."""
-    epoch_loop, batches = training.loop.epoch_loop, training.batches
-    has_stages = hasattr(epoch_loop, "restarted_on_train_batch_end")
-    if not has_stages and batches.current.completed == training.counted - 1:
-        batches.increment_completed()  # Before 2.5, a step's checkpoint does not count that step.
-    is_over = training.memory.was_refused or (
-        has_stages and epoch_loop.restarted_on_train_batch_end
-    )
-    if is_over and training.has_had_last_batch and training.counted < training.loop.max_batches:
-        # Lightning knows that the epoch is over only by its count, and the data has grown since.
-        training.recount(training.loop.max_batches)
+def _close_finished_epoch(training: Training) -> None:
+    """Lightning knows that a checkpoint's epoch is over only by its count, but data may grow."""
+    has_moved_on = getattr(training.loop.epoch_loop, "restarted_on_train_batch_end", False)
+    if (has_moved_on or training.memory.was_refused) and training.has_had_last_batch:
+        training.recount(max(training.counted, training.loop.max_batches))
 
 
 def follow(training: Training) -> bool:

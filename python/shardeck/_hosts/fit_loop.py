@@ -86,6 +86,16 @@ class Training:
         for name, count in counts.state_dict().items():
             setattr(counts, name, count + shift)
 
+    def mend_old_counts(self) -> None:
+        """A checkpoint's, which Lightning before 2.5 takes up wrongly."""
+        if not self.loop.restarting or hasattr(
+            self.loop.epoch_loop, "restarted_on_train_batch_end"
+        ):
+            return
+        if self.batches.current.completed == self.counted - 1:  # saved as its step ended
+            self.batches.increment_completed()
+        self.batches.is_last_batch = self.has_had_last_batch
+
     def continue_checkpoint(self) -> None:
         """Lightning loads no state between epochs, nor into a loader that it built beforehand."""
         if self.memory.state is None or self.memory.has_continued:

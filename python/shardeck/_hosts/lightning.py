@@ -84,11 +84,13 @@ class Fitting(Lightning):
         return length if trainer is None else fit_updates.whole_updates(length, trainer)
 
     def set_epoch(self, reader: Reader, epoch: int) -> None:
-        training = fit_loop.calling(reader, "on_advance_start")
-        if training is not None and training.counts_updates:
+        if (training := fit_loop.calling(reader, "on_advance_start")) is None:
+            return super().set_epoch(reader, epoch)
+        training.mend_old_counts()
+        if training.counts_updates:
             fit_updates.begin_epoch(training)
-        elif training is None or fit_epochs.begin_epoch(training):
-            super().set_epoch(reader, epoch)
+        elif fit_epochs.begin_epoch(training):
+            reader.set_epoch(epoch)
 
     def open(self, reader: Reader) -> tuple[Progress, Iterator[Iterable[Any]]]:
         is_fetching = any(callers(*(f"{loops}.fetchers" for loops in TRAINER_LOOPS)))
