@@ -10,6 +10,7 @@ from accelerate import (
     DataLoaderConfiguration,
     DeepSpeedPlugin,
     DistributedType,
+    ParallelismConfig,
     PartialState,
 )
 from accelerate.state import AcceleratorState, GradientState
@@ -24,7 +25,7 @@ PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_CPU)
 os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
 
 
-def accelerator_with(split_batches=False, **config):
+def accelerator_with(split_batches=False, parallelism=None, **config):
     AcceleratorState._reset_state()
     GradientState._reset_state()
     automatic = dict.fromkeys(("train_micro_batch_size_per_gpu", "train_batch_size"), "auto")
@@ -35,6 +36,7 @@ def accelerator_with(split_batches=False, **config):
     }
     accelerator = Accelerator(
         deepspeed_plugin=DeepSpeedPlugin(automatic | fixed | config),
+        parallelism_config=parallelism,
         dataloader_config=DataLoaderConfiguration(split_batches=split_batches),
     )
     assert accelerator.distributed_type == DistributedType.DEEPSPEED
@@ -78,3 +80,12 @@ def check_a_schedule_must_have_deepspeeds_accumulation():
     assert train(8) == -(3.5 + 11.5 + 19.5)  # each update's mean
     with pytest.raises(ValueError, match="3 batches a rank in update 2, but DeepSpeed"):
         train([(0, 8), (2, 12)])
+
+
+def check_ulysses_is_warned_of_and_takes_no_schedule():
+    accelerator = accelerator_with(parallelism=ParallelismConfig(sp_size=2, sp_backend="deepspeed"))
+    with pytest.warns(UserWarning, match="only after a multiple of sp_size steps"):
+        prepare(accelerator, DataLoader(range(8), 2))
+    batches = ScheduledBatchSampler(DistributedSampler(8), 2, 4, 3)
+    with pytest.raises(ValueError, match="cannot follow a ScheduledBatchSampler"):
+        prepare(accelerator, DataLoader(range(8), batch_sampler=batches))

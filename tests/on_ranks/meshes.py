@@ -10,7 +10,7 @@ from accelerate.state import AcceleratorState
 from lightning.fabric.strategies import ModelParallelStrategy as FabricModelParallel
 from lightning.pytorch.strategies import ModelParallelStrategy
 from support.streams import by_step, chunks
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from on_ranks.accelerate_parts import accelerator_with
 from on_ranks.common import everyone
@@ -131,6 +131,15 @@ def check_megatrons_named_groups():
     assert_refused(group_of([[0, 1, 2, 3]], "DATA_PARALLEL_GROUP_WITH_CP"), ".*")
     group = group_of([[0, 2], [1, 3]], "DATA_PARALLEL_GROUP")
     assert_shared(DataLoader(range(24), 3, shuffle=True, group=group), [0, 0, 1, 1])
+
+
+def check_other_libraries_groups_and_meshes():
+    class Managed(DeviceMesh):
+        pass
+
+    assert_refused(Managed("cpu", [[0, 1], [2, 3]], mesh_dim_names=("dp", "tp")), "tp")
+    sampler = DistributedSampler(9, group=dist.ProcessGroup(dist.HashStore(), 1, 3))
+    assert (sampler.num_replicas, sampler.rank) == (3, 1)
 
 
 def check_half_of_the_data_parallel_ranks_is_warned_of():

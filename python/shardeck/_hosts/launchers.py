@@ -19,7 +19,7 @@ def check_alone() -> None:
     has_lightning = any(package in sys.modules for package in LIGHTNING)
     advice = "call init_process_group first"
     if has_lightning:
-        if "NODE_RANK" in os.environ and "RANK" not in os.environ:
+        if {"NODE_RANK", "LOCAL_RANK"} <= os.environ.keys() and "RANK" not in os.environ:
             # Lightning's launcher reruns the script, which must go as it did in the first process.
             # That one was alone until `fit`, and the Trainer will give both their topology.
             return

@@ -46,9 +46,13 @@ class _Dimension(NamedTuple):
 
 def check_data_parallel(group: Any) -> None:
     """Refuses a mesh or process group that holds model-parallel peers, or warns if it may."""
-    if isinstance(group, DeviceMesh):
+    if type(group) is DeviceMesh:
         _check_mesh(group)
-    else:
+    elif isinstance(group, DeviceMesh):  # Another library's may have no ranks to show.
+        for name, size in zip(group.mesh_dim_names or (), group.shape, strict=False):
+            own = _Dimension(name, frozenset(range(size)))
+            _report(_peers_in(own.ranks, [own]), is_certain=True)
+    elif group in _process_groups():  # and was not built by hand
         _check_process_group(group)
 
 
@@ -80,8 +84,11 @@ def _check_process_group(group: Any) -> None:
             # Every mesh that spans the job shares the default group, so it may be any of theirs.
             _report(_peers_in(own.ranks, _dimensions(_root_of(mesh))), is_certain=False)
     if own.says(_MODEL_WORDS):  # such as Megatron's DATA_PARALLEL_GROUP_WITH_CP
-        groups = dist.distributed_c10d._world.pg_map  # noqa: SLF001 (no public list of them)
-        _report(_peers_in(own.ranks, map(_dimension_of, groups)), is_certain=True)
+        _report(_peers_in(own.ranks, map(_dimension_of, _process_groups())), is_certain=True)
+
+
+def _process_groups() -> Iterable[Any]:
+    return dist.distributed_c10d._world.pg_map  # noqa: SLF001 (no public list of them)
 
 
 def _peers_in(ranks: frozenset[int], dimensions: Iterable[_Dimension]) -> _Dimension | None:
@@ -114,7 +121,7 @@ def _dimensions(mesh: DeviceMesh) -> Iterator[_Dimension]:
 def _root_of(mesh: DeviceMesh) -> DeviceMesh:
     if hasattr(mesh, "_get_root_mesh"):
         return mesh._get_root_mesh()  # noqa: SLF001 (a slice has no public way back)
-    root: DeviceMesh = vars(device_mesh)["_mesh_resources"].get_root_mesh(mesh)  # before torch 2.10
+    root: DeviceMesh = vars(device_mesh)["_mesh_resources"].get_root_mesh(mesh)  # older torch
     return root
 
 

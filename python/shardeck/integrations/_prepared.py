@@ -82,7 +82,7 @@ class Prepared(Host):
     def before_pass(self, reader: LoaderReader) -> bool:
         habits.check_schedulers(reader.feed, self.shard(reader.stream.topology).replicas)
         # "generator" is a random sampler's. An unbroken run would not synchronise in mid-epoch.
-        kinds = [kind for kind in self.accelerator.rng_types if str(kind) != "generator"]
+        kinds = [kind for kind in self.accelerator.rng_types or () if str(kind) != "generator"]
         if kinds and not reader.cursor.upcoming().position:
             synchronize_rng_states(kinds)
         return True

@@ -11,6 +11,7 @@ from shardeck._hosts.internals import version_of
 from shardeck._run.host import reader_of
 from shardeck._torch.loader.loader import DataLoader
 from shardeck.integrations import _accumulation, _prepared
+from shardeck.integrations._transformers import ulysses
 
 __all__ = ["prepare"]
 
@@ -35,6 +36,7 @@ def prepare(
         return loader
     batches = _prepared.batches_of(loader)
     counts_updates = reader_of(batches).feed.batching.counts_updates
+    _check_ulysses(accelerator, counts_updates=counts_updates, checkpoint=checkpoint)
     host = (_accumulation.Scheduling if counts_updates else _prepared.Prepared)(
         accelerator, loader.dataset
     )
@@ -49,3 +51,13 @@ def prepare(
     if checkpoint:
         accelerator.register_for_checkpointing(prepared)
     return prepared
+
+
+def _check_ulysses(accelerator: Accelerator, *, counts_updates: bool, checkpoint: bool) -> None:
+    if not ulysses.is_on(accelerator):
+        return
+    turns = "Ulysses makes sp_size training steps of each of this loader's"
+    if counts_updates:
+        raise ValueError(f"{turns}, so it cannot follow a ScheduledBatchSampler's updates")
+    if checkpoint:
+        checks.warn(f"{turns}: call save_state only after a multiple of sp_size steps")
