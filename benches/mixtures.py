@@ -76,9 +76,11 @@ def bulk() -> Iterator[Row]:
                 headline=None if backend else f"{name}\nbeside megatron-core",
             )
     weights = weights_of(1000)
-    times = seconds(partial(blend, weights, COUNT, 4096), partial(blend, weights, COUNT, 2))
+    times = seconds(*(partial(blend, weights, COUNT, replicas) for replicas in (4096, 1, 2)))
+    many, *few = (time / COUNT * 1e9 for time in times)
     measure = "Mixture of 1,000 sources, a bare sampler at W = 4,096"
-    yield Row(measure, *(t / COUNT * 1e9 for t in times), "ns/index", "W = 2", at_most=1.1)
+    for replicas, time in enumerate(few, 1):
+        yield Row(measure, many, time, "ns/index", f"W = {replicas}", at_most=1.1)
     times = seconds(partial(blend, weights_of(100_000), 1), partial(blend, weights, 1))
     yield Row("First index of 100,000 sources", *(t * 1e3 for t in times), "ms", "1,000 sources")
 

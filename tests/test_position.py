@@ -194,7 +194,8 @@ os.dup2(1, 2)
 loader = shardeck.DataLoader(range(40), 4)
 kept = [iter(source) for source in (loader, loader, loader.batch_sampler, loader.sampler)]
 it = iter(loader)
-for running in (*kept, it):
+os.kept = iter(loader.batch_sampler)  # which outlives shardeck's modules
+for running in (*kept, it, os.kept):
     loader.set_epoch(0)
     next(running)
 """

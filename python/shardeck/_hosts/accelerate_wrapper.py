@@ -10,6 +10,7 @@ from typing import Any
 
 from torch.utils.data import BatchSampler
 
+from shardeck._base.checks import warn
 from shardeck._base.topology import Topology
 from shardeck._hosts import habits
 from shardeck._hosts.accelerate_internals import HELPER, check_slicing, meshes, unexpected
@@ -203,5 +204,10 @@ class Wrapper:
 
 def rows_to_keep(plan: Pass, topology: Topology) -> int:
     """How many gathered rows of the last step accelerate should keep, or 0 for all of them."""
+    if plan.pads_any_step and not plan.samples.shuffled:  # and so most likely being evaluated
+        warn(
+            "with global_batch_size any short step is padded, and gather_for_metrics drops "
+            "only the last step's padding: evaluate with shardeck.gather, or with batch_size"
+        )
     # accelerate gathers from model-parallel peers too, and a cut would then lose real rows.
     return 0 if topology.has_peers(plan.layout.replicas) else plan.rows_before_padding()

@@ -138,6 +138,9 @@ class Batching(Described):
 
 
 class Pass(ABC):
+    #: Whether a step other than the last may be short, and so padded.
+    pads_any_step = False
+
     def __init__(self, batching: Batching, layout: Layout, start: Place) -> None:
         self.batching, self.samples = batching, batching.samples
         self.layout, self.start = layout, start

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shardeck import _core
-from shardeck._base.checks import Indices, warn
+from shardeck._base.checks import Indices
 from shardeck._base.codec import Place
 from shardeck._plans.base import POSITIONS, Origin, Pass
 from shardeck._plans.layout import Layout
@@ -16,6 +16,7 @@ class SplitPass(Pass):
     def __init__(self, batching: Windowed, layout: Layout, start: Place) -> None:
         super().__init__(batching, layout, start)
         self._whole = WindowedPass(batching, Layout(1, 0), start)
+        self.pads_any_step = layout.replicas > 1 and not batching.drop_last
 
     def _width(self, size: int) -> int:
         return -(-size // self.layout.replicas)
@@ -51,12 +52,6 @@ class SplitPass(Pass):
         return size and self._deal(size).real_rows(0)
 
     def rows_before_padding(self) -> int:
-        # An order that is not shuffled is most likely being evaluated.
-        if not (self.samples.shuffled or self.batching.drop_last) and self.layout.replicas > 1:
-            warn(
-                "with global_batch_size any short step is padded, and gather_for_metrics drops "
-                "only the last step's padding: evaluate with shardeck.gather, or with batch_size"
-            )
         size = self._whole.real_rows(self.steps - 1) if self.steps else 0
         return size if size % self.layout.replicas else 0
 

@@ -1,9 +1,9 @@
 """The iterator of samplers and batch samplers."""
 
 import itertools
+import sys
 import threading
 from collections.abc import Iterable, Iterator
-from sys import is_finalizing as _is_finalizing
 from typing import Any
 
 from shardeck._run.host import host_of, reader_of
@@ -31,7 +31,8 @@ class _Supply:
         self.was_loaded = self.is_spent = False
 
     def runs(self) -> Iterator[Iterable[Any]]:
-        reader, stream = self.reader, self.reader.stream
+        # Held here, since at exit the module's names are gone before this generator is closed.
+        reader, stream, is_finalizing = self.reader, self.reader.stream, sys.is_finalizing
         try:
             while self.progress is None:
                 if self.was_loaded and reader.cursor.upcoming().finished:
@@ -49,7 +50,7 @@ class _Supply:
                         progress.exhausted = True
                         stream.reclaim(progress, by_loader=False)
                 finally:
-                    if not _is_finalizing():
+                    if not is_finalizing():
                         stream.close(progress)
                 if self.progress is not None and not progress.exhausted:
                     self.progress = None  # a load or seek came in mid-pass
