@@ -62,6 +62,7 @@ GROUPS = [
     ("accelerate", ACCELERATOR | {"the mesh": renamed("ds_device_mesh")}, ["plain", "helper"]),
     ("lightning", FIT_LOOP | TRAINER | {"lightning": {}}, ["trainer", "elastic", "fabric"]),
     ("lightning", FABRIC, ["fabric"]),
+    ("torchdata", {"adapters.py": renamed("adapters"), "torchdata": {}}, ["nodes"]),
 ]
 
 
@@ -119,3 +120,10 @@ def test_lightning_warns_once_and_goes_on(outcomes, change):
         assert (
             f"ElasticResume cannot follow lightning {found['version']}" in found["elastic"]["error"]
         )
+
+
+def test_torchdatas_nodes_warn(outcomes):
+    assert outcomes["torchdata"]["nodes"] == {"batches": BATCHES, "warnings": []}
+    found = outcomes["adapters.py"]
+    (warning,) = found["nodes"]["warnings"]
+    assert f"torchdata {found['version']} is not as shardeck expects" in warning

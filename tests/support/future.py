@@ -1,4 +1,4 @@
-"""Runs short jobs on edited copies of accelerate and Lightning, and prints how each went.
+"""Runs short jobs on edited copies of the frameworks, and prints how each went.
 
 Each copy is imported in a fork of this process, so that torch is imported only once.
 """
@@ -89,6 +89,12 @@ def fabric():
     return [b.tolist() for b in lightning.Fabric(accelerator="cpu").setup_dataloaders(loader())]
 
 
+def nodes():
+    from torchdata.nodes import Loader, SamplerWrapper
+
+    return list(Loader(SamplerWrapper(loader().batch_sampler)))
+
+
 def outcomes(package, edits, jobs, folder):
     edited(package, edits, folder)
     found = {"version": importlib.import_module(package).__version__}
@@ -112,7 +118,7 @@ def main(cases):
     for number, (name, case) in enumerate(cases.items()):
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fork:
             found[name] = fork.submit(outcomes, *case, Path(f"copy{number}").resolve()).result()
-    assert not {"accelerate", "lightning"} & set(sys.modules)
+    assert not {"accelerate", "lightning", "torchdata"} & set(sys.modules)
     print(json.dumps(found))
 
 
