@@ -49,7 +49,7 @@ def _whole_fetch(loader: Any) -> Callable[[Any], Any] | None:
     return whole_batches_of(loader.dataset) if loader.collate_fn is default_collate else None
 
 
-def _seeded_fetch(loader: Any) -> SeededFetch | None:
+def _seeded_fetch(loader: Any) -> Callable[[Any], Any] | None:
     return SeededFetch(loader.dataset, loader.collate_fn) if loader.seed_samples else None
 
 
