@@ -76,16 +76,23 @@ def column(name: str, values: Any) -> Column | None:
     return _of_dataset(name, values, path[::-1]) if path else None
 
 
+def row_mapping(dataset: Any) -> Any:
+    """The table of stored rows that a shuffled or selected Dataset has, or None."""
+    return dataset._indices  # noqa: SLF001 (the public ways go through Python, a row at a time)
+
+
 def _of_dataset(name: str, dataset: Any, path: list[str]) -> Column | None:
     style = dataset.format
     # A transform, or a format with options, may hand out other values than are stored.
     is_as_stored = style["type"] in (None, "numpy", "torch") and not style["format_kwargs"]
-    if not is_as_stored or not hasattr(dataset, "_indices"):
+    if not is_as_stored:
+        return None
+    try:
+        mapping = row_mapping(dataset)
+    except AttributeError:  # an IterableDataset, or a `datasets` that keeps it elsewhere
         return None
     table = dataset.data.table.select(path[:1])
     for _ in path[1:]:
         table = table.flatten()
-    # The public ways to a shuffled dataset's rows all go through Python, a row at a time.
-    mapping = dataset._indices  # noqa: SLF001
     rows = None if mapping is None else np.asarray(mapping.column(0)).view(np.int64)
     return Column(name, table.column(".".join(path)), rows, style["type"] == "torch")

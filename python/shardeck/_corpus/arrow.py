@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardeck._base import checks
+from shardeck._base.arrow import row_mapping
 from shardeck._corpus.parts import Part
 
 
@@ -57,7 +58,7 @@ def _chunked(column: Any) -> Any:
 
 
 def _table_of(dataset: Any) -> Any:
-    if dataset._indices is not None:  # noqa: SLF001 (nothing public shows the mapping)
+    if row_mapping(dataset) is not None:
         raise ValueError(
             "this Dataset has an indices mapping, from shuffle, select or filter, which its stored "
             "column ignores: call its flatten_indices() first"

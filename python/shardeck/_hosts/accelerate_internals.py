@@ -85,6 +85,7 @@ def check_accelerator() -> None:
 
 def meshes() -> list[Any]:
     """The Accelerator's device meshes: its own, and the one that DeepSpeed's AutoTP makes."""
+    # Making an AcceleratorState, the public way in, could initialise it.
     state = getattr(sys.modules["accelerate"].state.AcceleratorState, "_shared_state", {})
     found = (state.get("device_mesh"), state.get("ds_device_mesh"))
     return [mesh for mesh in found if mesh is not None]

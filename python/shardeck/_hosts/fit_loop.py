@@ -70,7 +70,7 @@ class Training:
     @property
     def goes_round(self) -> bool:
         """Whether it starts over beside a longer loader, so Lightning's epoch is not its own."""
-        mode = self.loop._combined_loader._mode  # noqa: SLF001 (kept nowhere else)
+        mode = _combined(self.loop)._mode  # noqa: SLF001 (kept nowhere else)
         return not self.is_alone and mode == "max_size_cycle" and self.is_short
 
     @property
@@ -109,8 +109,12 @@ class Training:
             warn(f"this epoch does not continue the checkpoint's data ({error})")
 
 
+def _combined(loop: Any) -> Any:
+    return getattr(loop, "_combined_loader", None)  # the Trainer shows only what it holds
+
+
 def _loaders(loop: Any) -> list[Any]:
-    return list(getattr(getattr(loop, "_combined_loader", None), "flattened", ()))
+    return list(getattr(_combined(loop), "flattened", ()))
 
 
 def _training(loop: Any, reader: Reader) -> Training | None:

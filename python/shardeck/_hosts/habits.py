@@ -31,7 +31,7 @@ def note_preparation(given: Reader, feed: Feed, accelerator: Any) -> None:
 def check_schedulers(feed: Feed, replicas: int) -> None:
     """As a pass begins."""
     accelerator = _COUNTED_EARLY.get(feed, lambda: None)()
-    if replicas > 1 and getattr(accelerator, "_schedulers", None):
+    if replicas > 1 and getattr(accelerator, "_schedulers", None):  # it has no public list
         del _COUNTED_EARLY[feed]
         warn(
             "len(loader) was read before prepare, but unlike torch's it already counted one "

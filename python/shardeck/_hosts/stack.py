@@ -1,5 +1,6 @@
 """Looking up the call stack."""
 
+import inspect
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -16,7 +17,7 @@ def callers(*packages: str, depth: int = sys.maxsize) -> Iterator[FrameType]:
     if not any(package in sys.modules for package in packages):
         return
     prefixes = tuple(f"{package}." for package in packages)
-    frame: FrameType | None = sys._getframe(1)  # noqa: SLF001 (the documented way)
+    frame = inspect.currentframe()
     while frame is not None and depth:
         module = f"{frame.f_globals.get('__name__')}."
         if module.startswith(prefixes):

@@ -119,10 +119,11 @@ def _dimensions(mesh: DeviceMesh) -> Iterator[_Dimension]:
 
 
 def _root_of(mesh: DeviceMesh) -> DeviceMesh:
-    if hasattr(mesh, "_get_root_mesh"):
+    try:
         return mesh._get_root_mesh()  # noqa: SLF001 (a slice has no public way back)
-    root: DeviceMesh = vars(device_mesh)["_mesh_resources"].get_root_mesh(mesh)  # older torch
-    return root
+    except AttributeError:  # older torch
+        root: DeviceMesh = vars(device_mesh)["_mesh_resources"].get_root_mesh(mesh)
+        return root
 
 
 def _live_meshes() -> list[DeviceMesh]:

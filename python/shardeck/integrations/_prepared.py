@@ -141,7 +141,7 @@ def build(cls: type[_Loader], host: Prepared, template: Any, batches: BatchSourc
     settings = {name: getattr(template, name) for name in _WORKER_SETTINGS}
     settings["seed_samples"] = isinstance(template, DataLoader) and template.seed_samples
     loader = cls(template.dataset, batch_sampler=host.take(batches), **settings)
-    vars(loader).update(_given_host=host)
+    vars(loader).update(_given_host=host)  # a public argument would be permanent
     return loader
 
 

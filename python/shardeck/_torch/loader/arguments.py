@@ -52,7 +52,7 @@ def resolve_batches(
         raise TypeError(f"dataset must be map-style, got the IterableDataset {show(dataset)}")
     if batch_sampler is not None:
         _check_batch_sampler(batch_sampler, batch_size, shuffle, sampler, drop_last)
-        if not getattr(batch_sampler, "_was_sequential", False):
+        if not getattr(batch_sampler, "_was_sequential", False):  # a public flag would be permanent
             _check_fits(batch_sampler.sampler, dataset, sharding)
             batches: BatchSource = batch_sampler
             return batches

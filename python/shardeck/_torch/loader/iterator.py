@@ -54,6 +54,7 @@ class LoaderIterator(Iterator[Any]):
                 raise
             except BaseException:
                 # A failed batch is lost; but a wait for a worker that timed out loses nothing.
+                # Only torch's own count tells the two apart.
                 self._passed = getattr(self._batches, "_rcvd_idx", self._passed + 1)
                 raise
             progress.steps = self._passed = self._passed + 1

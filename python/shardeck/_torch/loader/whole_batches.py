@@ -18,7 +18,7 @@ _Take: TypeAlias = Callable[[Indices], Any]
 
 def whole_batches_of(dataset: Any) -> Callable[[Any], Any] | None:
     if type(dataset).__module__.startswith("shardeck."):
-        return getattr(dataset, "_fetch_batch", None)
+        return getattr(dataset, "_fetch_batch", None)  # a public method would be permanent
     take = _taker(dataset)
     return partial(_take_batch, take) if take and _agrees_with_torch(dataset, take) else None
 
