@@ -38,4 +38,6 @@ for _ in range(train.epoch, 3):
 with torch.no_grad():
     hits = torch.cat([accelerator.gather_for_metrics(model(x).argmax(1) == y) for x, y in test])
 accelerator.print(f"accuracy {hits.float().mean():.3f} on {len(hits)} digits")
+# A gloo thread that is still dropping the last gather's tensors would abort Python's exit.
+accelerator.wait_for_everyone()
 accelerator.end_training()

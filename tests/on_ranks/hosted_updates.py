@@ -87,6 +87,38 @@ def check_accumulate_follows_a_ramp_and_its_resume():
         assert accelerator.gradient_accumulation_steps == accumulation
 
 
+def check_accumulate_follows_the_loader_that_was_given_to_the_helper():
+    accelerator, loader = accelerator_with(), loader_of()
+    prepare(accelerator, loader)
+    model, optimizer = accelerator.prepare(*mean_model())
+    assert accumulate(accelerator, model, optimizer, loader, [0]) == expected()
+    assert_trained_on(model, expected())
+
+
+def check_a_rollback_inside_an_update_with_the_documented_scheduler():
+    accelerator = accelerator_with()
+    accelerator.step_scheduler_with_optimizer = False
+    loader, (model, optimizer) = prepare(accelerator, loader_of()), mean_model()
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: 1)
+    model, optimizer, scheduler = accelerator.prepare(model, optimizer, scheduler)
+    for batch in loader:
+        with accelerator.accumulate(model):
+            accelerator.backward(loss_of(model, batch))
+            optimizer.step()
+            optimizer.zero_grad()
+        if accelerator.sync_gradients:
+            scheduler.step()
+            if loader.update == 2:
+                accelerator.save_state("before-spike")
+                dist.barrier()
+        elif loader.update == 4:
+            accelerator.load_state("before-spike")
+            model.zero_grad()
+            loader.skip(4)
+    assert_trained_on(model, expected(updates=[0, 1, 2, 3, 5, 6, 7, 8]))
+    assert scheduler.state_dict()["last_epoch"] == 8  # whatever the number of processes
+
+
 def check_the_helper_leaves_a_loop_that_accumulates_by_itself_alone():
     accelerator, model, optimizer, loader = start_accelerate()
     for batch in loader:
@@ -207,6 +239,24 @@ def check_the_trainer_skips_updates():
     loader.skip(1)
     assert fit(loader, None, model, 2) == expected(8, [0, 2, 3, 5, 6, 7])
     assert len(model.validated_after) == 1
+
+
+def check_the_trainers_estimate_of_its_steps_is_the_runs_updates():
+    class Estimating(Stepping):
+        def configure_optimizers(self):
+            self.estimate = self.trainer.estimated_stepping_batches
+            return super().configure_optimizers()
+
+    for limit in ({"max_steps": UPDATES}, {"max_epochs": 1}):
+        loader, model, saver = loader_of(2, 8), Estimating(), SaveEverywhere("estimate")
+        loader.skip([1, 2])
+        assert fit(loader, None, model, 2, callbacks=[saver], **limit)[1:] == expected(8)[3:]
+        resumed = Estimating()
+        assert fit(loader_of(2, 8), "estimate-batch-7.ckpt", resumed, 2, **limit) == []
+        assert fit(loader_of(2, 8), "estimate-batch-3.ckpt", resumed, 2, **limit) == expected(8)[5:]
+        assert model.estimate == resumed.estimate == UPDATES
+    with pytest.raises(ValueError, match=r"would count 1000 epochs.* max_steps=9"):
+        fit(loader_of(None), None, Estimating())
 
 
 def check_the_trainer_refuses_the_rest_by_name():

@@ -8,13 +8,25 @@ whatever was skipped and however the past was batched.
 from typing import Any
 
 from shardeck._hosts.fit_loop import Training
+from shardeck._hosts.lightning_internals import TRAINERS
+from shardeck._hosts.stack import callers
 from shardeck._plans.base import Pass
 from shardeck._run.host import layout_of
 
 
-def whole_updates(length: int, trainer: Any) -> int:
-    """A run's length for Lightning. A past of another accumulation may not divide into its own."""
-    return length + -length % int(trainer.accumulate_grad_batches)
+def length_for(trainer: Any, steps: int, num_updates: int) -> int:
+    """Skipped updates count, so that learning rates do not depend on when a skip became known."""
+    is_estimating = any(
+        frame.f_code.co_name == "estimated_stepping_batches" for frame in callers(*TRAINERS)
+    )
+    if is_estimating and trainer.max_steps == -1 and trainer.max_epochs > 1:
+        raise ValueError(
+            f"estimated_stepping_batches would count {trainer.max_epochs} epochs, but one pass over "
+            f"a ScheduledBatchSampler is the whole run: give the Trainer max_steps={num_updates}"
+        )
+    accumulation = int(trainer.accumulate_grad_batches)
+    # A past of another accumulation may not divide into this one.
+    return max(num_updates, -(-steps // accumulation)) * accumulation
 
 
 def begin_epoch(training: Training) -> None:

@@ -79,9 +79,12 @@ class Fitting(Lightning):
     """A Trainer whose fit loop is as expected."""
 
     def length(self, reader: Reader) -> int:
-        length = super().length(reader)
-        trainer = _running_trainer() if reader.feed.batching.counts_updates else None
-        return length if trainer is None else fit_updates.whole_updates(length, trainer)
+        length, batching = super().length(reader), reader.feed.batching
+        if not batching.counts_updates or (trainer := _running_trainer()) is None:
+            return length
+        if trainer.state.fn != "fit":
+            return length
+        return fit_updates.length_for(trainer, length, batching.num_updates)
 
     def set_epoch(self, reader: Reader, epoch: int) -> None:
         if (training := fit_loop.calling(reader, "on_advance_start")) is None:

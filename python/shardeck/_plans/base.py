@@ -60,6 +60,8 @@ class Batching(Described):
     yields_batches: ClassVar[bool] = True
     #: Whether one pass is a whole run, whose steps make up optimizer updates.
     counts_updates: ClassVar[bool] = False
+    #: If so, how many, skipped ones included.
+    num_updates = 0
     #: One rank's rows in every step but the last, if a host may rely on that.
     batch_size: int | None = None
     #: Whether it drops an incomplete last step, whatever its sampler does.

@@ -8,6 +8,7 @@ from accelerate import Accelerator, DistributedType
 
 from shardeck._hosts.internals import version_of
 from shardeck._run.host import reader_of
+from shardeck._run.progress import Progress
 from shardeck._run.reader import LoaderReader
 from shardeck.integrations._prepared import Prepared, PreparedLoader
 
@@ -27,6 +28,14 @@ class Scheduling(Prepared):
         return super().before_pass(reader)
 
 
+def _running(reader: LoaderReader) -> Progress | None:
+    """The loop's pass. It may be over the loader that was given to `prepare`, on the same feed."""
+    for progress in filter(None, (reader.progress, reader.cursor.current)):
+        if progress in reader.feed.recent and progress.is_open and progress.steps:
+            return progress
+    return None
+
+
 def follow(accelerator: Accelerator, loader: PreparedLoader) -> None:
     """Gives this Accelerator an `accumulate` that goes by the loader's updates, in its loop.
 
@@ -38,8 +47,8 @@ def follow(accelerator: Accelerator, loader: PreparedLoader) -> None:
 
     @contextmanager
     def by_schedule(*models: Any) -> Iterator[None]:
-        progress, state = reader.progress, accelerator.gradient_state
-        if progress is None or not progress.is_open or not progress.steps:
+        progress, state = _running(reader), accelerator.gradient_state
+        if progress is None:
             with accumulate(*models):
                 yield
             return

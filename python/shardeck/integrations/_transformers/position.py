@@ -5,6 +5,7 @@ from typing import Any
 
 import transformers
 
+from shardeck._base.checks import warn
 from shardeck._base.codec import Place
 from shardeck._run.host import layout_of, reader_of
 from shardeck.integrations._prepared import PreparedLoader
@@ -73,6 +74,11 @@ class Position(transformers.TrainerCallback):
             self._load(loader, state)
         if updates.total(loader) is not None:
             updates.check_accumulation(loader, accumulation, self._turns)
+            if args.ignore_data_skip and state.global_step:
+                warn(
+                    f"with ignore_data_skip=True, step {state.global_step} takes the data of the "
+                    "run's start, since train_sampler's one epoch is the whole run"
+                )
             return
         # The Trainer works out its place from `global_step` alone.
         per_epoch = max(math.ceil(len(self._batches) / accumulation), 1)
@@ -85,14 +91,19 @@ class Position(transformers.TrainerCallback):
         reader = reader_of(loader)
         if not state.global_step:
             is_loaded = reader.cursor.resuming not in (None, Place(0))
-            if is_loaded or reader.steps_done(layout_of(loader)):
+            if is_loaded or (not reader.cursor.finished and reader.steps_done(layout_of(loader))):
                 raise ValueError(
                     "train_sampler holds a loaded or sought position, but training starts at "
                     "step 0: pass resume_from_checkpoint, or build a new sampler"
                 )
             reader.seek(Place(0))
         elif _STATE_KEY in state.stateful_callbacks:
-            loader.load_state_dict(state.stateful_callbacks[_STATE_KEY])
+            try:
+                loader.load_state_dict(state.stateful_callbacks[_STATE_KEY])
+            except ValueError as error:
+                raise ValueError(
+                    f"train_sampler, train_dataset or the seed is not this checkpoint's: {error}"
+                ) from None
         else:
             raise ValueError(
                 "this checkpoint was not saved by a shardeck Trainer, so its data order is "

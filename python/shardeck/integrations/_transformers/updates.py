@@ -11,7 +11,7 @@ from shardeck._run.host import Hosted, layout_of, reader_of
 def total(loader: Hosted) -> int | None:
     """The run's updates, skipped ones included; or None if the loader counts epochs."""
     batching = reader_of(loader).feed.batching
-    return int(batching.describe()["num_updates"]) if batching.counts_updates else None
+    return batching.num_updates if batching.counts_updates else None
 
 
 def is_over(loader: Hosted) -> bool:
