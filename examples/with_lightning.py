@@ -46,3 +46,4 @@ loader = shardeck.DataLoader(test, 64)
 guesses = shardeck.gather(torch.cat(trainer.predict(model, loader)), loader)
 if trainer.is_global_zero:
     print(f"accuracy {(guesses == labels[1500:]).float().mean():.3f} on {len(guesses)} digits")
+trainer.strategy.barrier()

@@ -60,3 +60,4 @@ trainer.train(get_last_checkpoint(OUTPUT) if os.path.isdir(OUTPUT) else None)
 metrics = trainer.evaluate()
 if trainer.is_world_process_zero():
     print(f"accuracy {metrics['eval_accuracy']:.3f} on {metrics['eval_rows']} of {len(test)} rows")
+trainer.accelerator.wait_for_everyone()

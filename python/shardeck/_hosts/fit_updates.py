@@ -21,8 +21,8 @@ def length_for(trainer: Any, steps: int, num_updates: int) -> int:
     )
     if is_estimating and trainer.max_steps == -1 and trainer.max_epochs > 1:
         raise ValueError(
-            f"estimated_stepping_batches would count {trainer.max_epochs} epochs, but one pass over "
-            f"a ScheduledBatchSampler is the whole run: give the Trainer max_steps={num_updates}"
+            f"estimated_stepping_batches would count {trainer.max_epochs} epochs, but one pass "
+            f"over a ScheduledBatchSampler is the whole run: pass max_steps={num_updates}"
         )
     accumulation = int(trainer.accumulate_grad_batches)
     # A past of another accumulation may not divide into this one.
