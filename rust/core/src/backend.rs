@@ -8,10 +8,12 @@ use std::sync::OnceLock;
 use crate::{Error, Result};
 
 mod lanes;
+mod partition;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 pub(crate) use lanes::{Lanes, Plain};
+pub(crate) use partition::Marked;
 
 /// Work whose inner loops vectorise.
 pub(crate) trait Kernel {

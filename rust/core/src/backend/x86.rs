@@ -24,11 +24,11 @@ fn store<V: bytemuck::Pod>(vectors: [V; 2], values: &mut [u64]) {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Avx2(());
+pub(crate) struct Avx2(());
 
 impl Avx2 {
     pub fn detect() -> Option<Self> {
-        has!("avx2").then_some(Self(()))
+        (has!("avx2") && has!("popcnt")).then_some(Self(()))
     }
 
     pub fn run(self, kernel: impl Kernel) {
@@ -106,11 +106,16 @@ impl Lanes for Avx2 {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Avx512(());
+pub(super) struct Avx512(Avx2);
 
 impl Avx512 {
     pub fn detect() -> Option<Self> {
-        (has!("avx512f") && has!("avx512dq") && has!("avx512vl")).then_some(Self(()))
+        let is_found = has!("avx512f") && has!("avx512dq") && has!("avx512vl");
+        Avx2::detect().filter(|_| is_found).map(Self)
+    }
+
+    pub fn avx2(self) -> Avx2 {
+        self.0
     }
 
     pub fn run(self, kernel: impl Kernel) {

@@ -7,7 +7,7 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use super::split::{BLOCK, LIGHT, ListKernel, MAX_LISTED, RouteKernel};
+use super::split::{LIGHT, ListKernel, MAX_LISTED, RouteKernel};
 use super::tree::Tree;
 use crate::fill::write_progression;
 use crate::{Backend, Result};
@@ -27,8 +27,8 @@ pub(super) fn route(
         let mut slots: Vec<u16> = (0..out.len() as u16).collect();
         let runs = long_runs(out);
         let mut positions = if runs.is_some() { vec![] } else { out.to_vec() };
-        let (spare_slots, places) = (vec![0; out.len()], vec![]);
-        let mut router = Router { tree, read: &mut read, out, spare: vec![], spare_slots, places };
+        let spare_slots = vec![0; out.len()];
+        let mut router = Router { tree, read: &mut read, out, spare: vec![], spare_slots };
         match runs {
             Some(runs) => router.descend_runs(tree.root(), runs, &mut positions, &mut slots),
             None => router.descend(tree.root(), &mut positions, &mut slots),
@@ -64,7 +64,6 @@ struct Router<'a, Read> {
     out: &'a mut [u64],
     spare: Vec<u64>,
     spare_slots: Vec<u16>,
-    places: Vec<u16>,
 }
 
 impl<Read: FnMut(usize, &mut [u64]) -> Result<()>> Router<'_, Read> {
@@ -88,16 +87,9 @@ impl<Read: FnMut(usize, &mut [u64]) -> Result<()>> Router<'_, Read> {
             return self.descend(id, &mut room[..at], slots);
         };
         let mut light_runs = Vec::with_capacity(runs.len());
-        self.places.resize(self.places.len().max(slots.len() + BLOCK), 0);
-        let (split, places) = (node.split, &mut self.places[..]);
-        Backend::active().run(ListKernel {
-            split,
-            runs: &mut runs,
-            light_runs: &mut light_runs,
-            places,
-        });
-        let lights = light_runs.iter().map(|run| (run.end - run.start) as usize).sum();
-        let heavies = move_to_end(&mut self.places[..lights], slots, &mut self.spare_slots);
+        let (backend, split) = (Backend::active(), node.split);
+        backend.run(ListKernel { split, runs: &mut runs, light_runs: &mut light_runs, slots });
+        let heavies = backend.partition(slots, &mut self.spare_slots);
         let (heavy_slots, light_slots) = slots.split_at_mut(heavies);
         self.descend_runs(node.heavy, runs, room, heavy_slots)?;
         self.descend_runs(node.light, light_runs, room, light_slots)
@@ -115,9 +107,11 @@ impl<Read: FnMut(usize, &mut [u64]) -> Result<()>> Router<'_, Read> {
         if positions.len() <= FEW {
             return self.descend_few(id, positions, slots);
         }
-        Backend::active().run(RouteKernel(node.split, positions));
+        let backend = Backend::active();
+        backend.run(RouteKernel(node.split, positions, slots));
         self.spare.resize(self.spare.len().max(positions.len()), 0);
-        let heavies = heavy_first(positions, slots, &mut self.spare, &mut self.spare_slots);
+        backend.partition(positions, &mut self.spare);
+        let heavies = backend.partition(slots, &mut self.spare_slots);
         let (heavy, light) = positions.split_at_mut(heavies);
         let (heavy_slots, light_slots) = slots.split_at_mut(heavies);
         self.descend(node.heavy, heavy, heavy_slots)?;
@@ -139,52 +133,4 @@ impl<Read: FnMut(usize, &mut [u64]) -> Result<()>> Router<'_, Read> {
         let mut each = ids.into_iter().zip(positions.chunks_mut(1)).zip(slots.chunks_mut(1));
         each.try_for_each(|((source, draw), slot)| self.descend(source, draw, slot))
     }
-}
-
-/// Moves the slots at `places`, which ascend, behind the rest. Returns how many the rest are.
-fn move_to_end(places: &mut [u16], slots: &mut [u16], spare: &mut [u16]) -> usize {
-    // Most gaps are short, and to copy too much is faster than to branch on their length.
-    const GAP: usize = 8;
-    let (old, mut from) = (&mut spare[..slots.len()], 0);
-    old.copy_from_slice(slots);
-    let mut to = 0;
-    for place in &mut *places {
-        let at = usize::from(*place);
-        match (old.get(from..from + GAP), slots.get_mut(to..to + GAP)) {
-            (Some(gap), Some(room)) if at <= from + GAP => room.copy_from_slice(gap),
-            _ => copy_long_gap(&old[from..at], &mut slots[to..]),
-        }
-        (*place, to, from) = (old[at], usize::from((to + at - from) as u16), at + 1);
-    }
-    let rest = slots.len() - places.len();
-    slots[to..rest].copy_from_slice(&old[from..]);
-    slots[rest..].copy_from_slice(places);
-    rest
-}
-
-/// Out of line, or the compiler joins both copies into one call of `memcpy`.
-#[cold]
-#[inline(never)]
-fn copy_long_gap(gap: &[u16], to: &mut [u16]) {
-    to[..gap.len()].copy_from_slice(gap);
-}
-
-/// A stable partition without branches, which also clears the marks. Returns the heavy count.
-fn heavy_first(
-    routed: &mut [u64],
-    slots: &mut [u16],
-    spare: &mut [u64],
-    spare_slots: &mut [u16],
-) -> usize {
-    let mut lights = 0;
-    for at in 0..routed.len() {
-        let (value, slot) = (routed[at], slots[at]);
-        (routed[at - lights], slots[at - lights]) = (value, slot);
-        (spare[lights], spare_slots[lights]) = (value & !LIGHT, slot);
-        lights += usize::from(value >= LIGHT);
-    }
-    let heavies = routed.len() - lights;
-    routed[heavies..].copy_from_slice(&spare[..lights]);
-    slots[heavies..].copy_from_slice(&spare_slots[..lights]);
-    heavies
 }

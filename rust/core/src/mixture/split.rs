@@ -26,11 +26,11 @@
 
 use std::ops::Range;
 
-use crate::backend::{Kernel, Lanes};
+use crate::backend::{Kernel, Lanes, Marked};
 use crate::key::Key;
 
 /// Marks a routed position as the lighter child's.
-pub(super) const LIGHT: u64 = 1 << 63;
+pub(super) const LIGHT: u64 = u64::MARK;
 
 #[derive(Clone, Copy)]
 pub(super) struct Split {
@@ -106,15 +106,18 @@ fn widening_mul(a: u64, b: u64) -> (u64, u64) {
     (high, other_middle << 32 | lowest & HALF)
 }
 
-/// [`Split::route`] over many positions, in place.
-pub(super) struct RouteKernel<'a>(pub Split, pub &'a mut [u64]);
+/// [`Split::route`] over many positions, in place. It marks the light ones' slots too.
+pub(super) struct RouteKernel<'a>(pub Split, pub &'a mut [u64], pub &'a mut [u16]);
 
 impl Kernel for RouteKernel<'_> {
     #[inline(always)]
     fn run<const N: usize, L: Lanes>(self, _: L) {
-        let Self(split, positions) = self;
-        for t in positions {
+        let Self(split, positions, slots) = self;
+        for t in &mut *positions {
             *t = split.route(*t);
+        }
+        for (slot, routed) in slots.iter_mut().zip(positions) {
+            *slot |= (*routed >> 48) as u16 & u16::MARK;
         }
     }
 }
@@ -127,20 +130,19 @@ pub(super) struct ListKernel<'a> {
     /// At most [`MAX_LISTED`] positions in all. They become the heavier child's runs.
     pub runs: &'a mut [Range<u64>],
     pub light_runs: &'a mut Vec<Range<u64>>,
-    /// Gets the light positions' places in the runs laid end to end. It needs [`BLOCK`] to spare.
-    pub places: &'a mut [u16],
+    /// One for each position of the runs, laid end to end. The light ones get a mark.
+    pub slots: &'a mut [u16],
 }
 
-pub(super) const MAX_LISTED: usize = 1 << 15;
+pub(super) const MAX_LISTED: usize = u16::MARK as usize;
 /// Draws are listed this many at a time, so that no loop has a scalar tail.
-pub(super) const BLOCK: usize = 8;
+const BLOCK: usize = 8;
 
 impl Kernel for ListKernel<'_> {
     #[inline(always)]
     fn run<const N: usize, L: Lanes>(self, _: L) {
-        let Self { split, runs, light_runs, places } = self;
-        let (mut run_place, mut listed) = (0, 0);
-        let mut hashes = [0; 16 * BLOCK + 1];
+        let Self { split, runs, light_runs, slots } = self;
+        let (mut hashes, mut places, mut run_place) = ([0; 16 * BLOCK + 1], [0; 16 * BLOCK], 0);
         for run in runs {
             let (first, end) = (split.light_count(run.start), split.light_count(run.end));
             // Two positions early, since a displaced draw's point lies before its position.
@@ -153,9 +155,8 @@ impl Kernel for ListKernel<'_> {
                     *hash = split.key.with(draw + at as u64).0;
                 }
                 let lead = (i128::from(draw) << 64) - origin;
-                let out = &mut places[listed..][..padded];
-                list(split, lead, &hashes[..=padded], run_place - 2, out);
-                listed += count;
+                list(split, lead, &hashes[..=padded], run_place - 2, &mut places[..padded]);
+                places[..count].iter().for_each(|&place| slots[usize::from(place)] |= u16::MARK);
             }
             run_place += (run.end - run.start) as i64;
             light_runs.push(first..end);
@@ -212,7 +213,7 @@ mod tests {
             let split = Split::new(light, light + extra, Key(key));
             for backend in Backend::available() {
                 let mut routed: Vec<u64> = (first..first + 100).collect();
-                backend.run(RouteKernel(split, &mut routed));
+                backend.run(RouteKernel(split, &mut routed, &mut [0; 100]));
                 for (t, routed) in (first..).zip(routed) {
                     let (count, next) = (split.light_count(t), split.light_count(t + 1));
                     let target = u128::from(t) * u128::from(split.share);
@@ -231,13 +232,13 @@ mod tests {
         ) {
             let split = Split::new(light, light + (ratio.0 >> ratio.1) * light / 1000, Key(key));
             let run = first >> shift..(first >> shift) + len;
-            let is_light = |place: &u16| split.route(run.start + u64::from(*place)) >= LIGHT;
-            let routed: Vec<u16> = (0..len as u16).filter(is_light).collect();
+            let mark = |t| if split.route(t) >= LIGHT { u16::MARK } else { 0 };
+            let routed: Vec<u16> = run.clone().map(mark).collect();
             for backend in Backend::available() {
-                let (mut light_runs, mut places) = (vec![], vec![0; len as usize + BLOCK]);
+                let (mut light_runs, mut slots) = (vec![], vec![0; len as usize]);
                 let runs = &mut [run.clone()];
-                backend.run(ListKernel { split, runs, light_runs: &mut light_runs, places: &mut places });
-                prop_assert_eq!(&places[..light_runs[0].clone().count()], &routed);
+                backend.run(ListKernel { split, runs, light_runs: &mut light_runs, slots: &mut slots });
+                prop_assert_eq!(&slots, &routed);
             }
         }
     }
