@@ -111,7 +111,8 @@ def items(prefix: Path, cache: Path) -> Iterator[Row]:
     passes = [iter(loader) for loader in loaders]
     times = seconds(*(lambda p=batches: drain(islice(p, 200)) for batches in passes), repeats=7)
     times = [time / (200 * 8 * SEQ_LEN) * 1e9 for time in times]
-    yield Row("Sequences through the loader, B = 8", *times, "ns/token", PEER, faster=10)
+    measure, label = "Sequences through the loader, B = 8", f"Token files to batches\nbeside {PEER}"
+    yield Row(measure, *times, "ns/token", PEER, faster=10, headline=label)
 
 
 def cold(prefix: Path, cache: Path) -> Iterator[Row]:

@@ -5,10 +5,10 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -16,11 +16,12 @@ import shardeck
 from benches.harness import Row
 
 RANKS = 2
-# name: (samples, the shape of one's result, with_indices)
+# name: (samples, the shape of one's result, an argument of `gather`)
 CASES = {
-    "1e7 floats": (10**7, (), False),
-    "1e7 floats, with indices": (10**7, (), True),
-    "1e5 rows of 256 floats": (10**5, (256,), False),
+    "1e7 floats": (10**7, (), None),
+    "1e7 floats, `with_indices=True`": (10**7, (), "with_indices"),
+    "1e7 floats, `indices=`": (10**7, (), "indices"),
+    "1e5 rows of 256 floats": (10**5, (256,), None),
 }
 
 
@@ -28,15 +29,16 @@ def status(field: str) -> int:
     return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 
-def measure(size: int, shape: tuple[int, ...], with_indices: bool) -> tuple[int, int]:
+def measure(size: int, shape: tuple[int, ...], argument: str | None) -> tuple[int, int]:
     """How far the process grows during the call, its result included, and the result's bytes."""
     sampler = shardeck.DistributedSampler(size)
-    deque(sampler, 0)
+    seen, with_indices = np.fromiter(sampler, np.int64), argument == "with_indices"
+    indices = seen if argument == "indices" else None
     values = torch.ones(len(sampler), *shape)
     ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be used again, unseen
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = status("VmRSS")
-    result = shardeck.gather(values, sampler, with_indices=with_indices)
+    result = shardeck.gather(values, sampler, with_indices=with_indices, indices=indices)
     return status("VmHWM") - before, sum(t.nbytes for t in (result if with_indices else [result]))
 
 
@@ -58,7 +60,7 @@ def rows() -> Iterator[Row]:
 
 if __name__ == "__main__":
     dist.init_process_group("gloo", sys.argv[1], world_size=RANKS, rank=int(sys.argv[2]))
-    measure(100, (), True)  # loads the code
+    measure(100, (), "with_indices")  # loads the code
     for case in CASES.values():
         print(*measure(*case))
     dist.barrier()

@@ -1,11 +1,19 @@
 from itertools import islice
 
+import numpy as np
 import pytest
 import torch
 from support.streams import flatten, real_batches
 from torch.utils.data import BatchSampler, ChainDataset, RandomSampler, SequentialSampler
 
-from shardeck import DataLoader, DistributedBatchSampler, DistributedSampler, Permutation, gather
+from shardeck import (
+    DataLoader,
+    DistributedBatchSampler,
+    DistributedSampler,
+    Permutation,
+    WeightedSampler,
+    gather,
+)
 
 
 def batch_samplers(n, replicas, size, pad=True, **options):
@@ -86,6 +94,17 @@ def test_gather_uses_the_whole_pass_despite_later_looks():
     next(iter(loader))
     list(loader.sampler)
     assert gather(rows, loader).tolist() == list(range(10))
+
+
+@pytest.mark.parametrize("size", [127, 128, 150_000])
+def test_gather_takes_a_samples_named_rows_as_its_first_draws(size):
+    sampler = WeightedSampler([20, 1, 1], size)
+    draws = list(sampler)
+    named = np.random.default_rng(0).permutation(draws)[5:]
+    rows_of = {sample: iter(np.flatnonzero(named == sample).tolist()) for sample in range(3)}
+    expected = [row for sample in draws for row in islice(rows_of[sample], 1)]
+    _, rows = gather(torch.arange(size - 5), sampler, indices=named, with_indices=True)
+    assert rows.tolist() == expected
 
 
 def test_two_loaders_on_one_sampler_warn():

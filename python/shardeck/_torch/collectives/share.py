@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from shardeck._base import checks
 from shardeck._base.checks import Indices
@@ -14,6 +15,7 @@ from shardeck._torch.collectives.columns import Column
 
 NAME_THE_ROWS = "If samples were dropped or reordered, pass each row's sample as indices="
 _NONE = np.empty(0, np.int64)
+_PIECE = 2**16
 
 
 class Share:
@@ -29,15 +31,17 @@ class Share:
         self._rows, self._last_real, self._last_padding = 0, 0, 0
         self._count_rows()
         found = dict(columns.find_columns(values))
-        #: Which of the pass's real rows are there.
-        self._present: slice | Indices = slice(None)
+        #: Which of the pass's real rows are there, unless all must be.
+        self._is_present: NDArray[np.bool_] | None = None
         if indices is None:
             self.count = self.real
             self.columns = {
                 name: self._by_count(name, column, progress) for name, column in found.items()
             }
         else:
-            self._present, rows = self._match(indices, found)
+            rows = self._match(indices, found)
+            self._is_present = rows >= 0
+            rows = rows[self._is_present].astype(np.int64)
             self.count = len(rows)
             self.columns = {name: columns.take(column, rows) for name, column in found.items()}
         if self.count and not found:
@@ -78,31 +82,51 @@ class Share:
         self.doubt = (self._last_real, self._last_padding) if real else None
         return column
 
-    def _match(self, indices: Any, found: dict[str, Column]) -> tuple[Indices, Indices]:
-        """The real rows of the pass that were named, and the rows of the values that name them."""
+    def _match(self, indices: Any, found: dict[str, Column]) -> NDArray[Any]:
+        """For each real row of the pass, the row of the values that names it, or -1."""
         indices = indices.cpu() if isinstance(indices, torch.Tensor) else indices
         named = checks.vector("indices", indices, integers=True).astype(np.int64, copy=False)
         for name, column in found.items():
             if len(column) != len(named):
                 raise ValueError(f"{name} has {len(column)} rows, but indices has {len(named)}")
-        dealt = np.concatenate([_NONE, *(run.indices for run in self._plan.row_runs())])
-        slots, rows = np.argsort(dealt, kind="stable"), np.argsort(named, kind="stable")
-        dealt, named = dealt[slots], named[rows]
-        # A sample's k-th row is its k-th draw.
-        at = np.searchsorted(dealt, named) + np.arange(len(named)) - np.searchsorted(named, named)
-        is_real = at < np.searchsorted(dealt, named, "right")
+        dealt, filled = np.empty(self.real, np.int64), 0
+        for run in self.runs("indices"):
+            dealt[filled : filled + len(run)] = run
+            filled += len(run)
+        row_at, spare = _pair(dealt, named)
         padding = np.concatenate([_NONE, *(run.padding for run in self._plan.row_runs())])
-        for stray, count in zip(*np.unique(named[~is_real], return_counts=True), strict=True):
+        for stray, count in zip(*np.unique(spare, return_counts=True), strict=True):
             if count > np.count_nonzero(padding == stray):
                 often = " that often" if stray in dealt or stray in padding else ""
                 raise ValueError(f"indices names sample {stray}, not in this rank's pass{often}")
-        slots, rows = slots[at[is_real]], rows[is_real]
-        in_turn = np.argsort(slots)
-        return slots[in_turn], rows[in_turn]
+        return row_at
 
     def runs(self, field: str) -> Iterator[Indices]:
         """A field of the pass's `Rows`, in runs, for the rows of `columns`."""
-        runs = (getattr(run, field) for run in self._plan.row_runs())
-        if isinstance(self._present, slice):
-            return runs
-        return iter([np.concatenate([_NONE, *runs])[self._present]])
+        first = 0
+        for rows in self._plan.row_runs():
+            run = getattr(rows, field)
+            yield run if self._is_present is None else run[self._is_present[first:][: len(run)]]
+            first += len(run)
+
+
+def _pair(dealt: Indices, named: Indices) -> tuple[NDArray[Any], Indices]:
+    """Each dealt sample's row in `named`, or -1; and the samples left over. It sorts `dealt`."""
+    # Narrow numbers and short pieces, since results may take only a few bytes a row.
+    narrow = np.min_scalar_type(-1 - max(len(dealt), len(named)))
+    slots, rows = (np.argsort(each, kind="stable").astype(narrow) for each in (dealt, named))
+    dealt.sort()
+    row_at, spare = np.full(len(dealt), -1, narrow), [_NONE]
+    latest, its_rows = -1, 0
+    for first in range(0, len(named), _PIECE):
+        own = rows[first : first + _PIECE]
+        samples = named[own]
+        # A sample's k-th row is its k-th draw.
+        earlier = np.arange(len(own)) - np.searchsorted(samples, samples)
+        earlier[samples == latest] += its_rows
+        latest, its_rows = samples[-1], earlier[-1] + 1
+        at = np.searchsorted(dealt, samples) + earlier
+        is_real = at < np.searchsorted(dealt, samples, "right")
+        row_at[slots[at[is_real]]] = own[is_real]
+        spare.append(samples[~is_real])
+    return row_at, np.concatenate(spare)
