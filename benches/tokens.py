@@ -81,7 +81,7 @@ def steps() -> Iterator[Row]:
                 (fresh_process(code), fresh_process(code, PYTHONPATH=baseline)) for _ in range(3)
             ]
             best = map(min, zip(*turns, strict=True))
-            yield Row(measure, *best, "ms", "the last release", faster=3)
+            yield Row(measure, *best, "ms", "the baseline", faster=3)
         else:
             yield Row(measure, fresh_process(code), 0, "ms")
 
