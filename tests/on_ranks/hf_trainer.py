@@ -131,9 +131,18 @@ def check_a_checkpoint_that_a_callback_saves_is_exact():
             setattr(self, event, request)
             callbacks.insert(0, self)
 
+    class Tidy(Trainer):
+        """transformers has every rank look for one marker file and remove it, which is a race."""
+
+        def _save_checkpoint(self, *args, **kwargs):
+            super()._save_checkpoint(*args, **kwargs)
+            dist.barrier()
+            marker = Path(self.args.output_dir, "checkpoint-9", "checkpoint-is-incomplete.txt")
+            marker.unlink(missing_ok=True)
+
     for event in ("on_step_begin", "on_pre_optimizer_step", "on_step_end"):
         settings = arguments(event, enable_jit_checkpoint=True)
-        trainer = Trainer(Echo(), settings, train_dataset=rows(SIZE))
+        trainer = Tidy(Echo(), settings, train_dataset=rows(SIZE))
         Preempt(trainer, event)
         trainer.train()
         dist.barrier()
