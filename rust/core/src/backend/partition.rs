@@ -2,15 +2,21 @@
 
 use std::ops::{BitAnd, Not};
 
+use bytemuck::Pod;
+
 use super::{Backend, Isa};
 
 /// An integer whose top bit is a mark.
-pub(crate) trait Marked: Copy + Ord + BitAnd<Output = Self> + Not<Output = Self> {
+pub(crate) trait Marked: Pod + Ord + BitAnd<Output = Self> + Not<Output = Self> {
     const MARK: Self;
+}
 
-    /// [`sift`] over the whole vectors of `values`. Returns how many it read, and how many it moved.
-    #[cfg(target_arch = "x86_64")]
-    fn sift_vectors(isa: super::x86::Avx2, values: &mut [Self], to: &mut [Self]) -> (usize, usize);
+impl Marked for u16 {
+    const MARK: Self = 1 << 15;
+}
+
+impl Marked for u64 {
+    const MARK: Self = 1 << 63;
 }
 
 impl Backend {
@@ -20,9 +26,9 @@ impl Backend {
         let (read, moved) = match self.0 {
             Isa::Scalar | Isa::Portable => (0, 0),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(isa) => T::sift_vectors(isa, values, spare),
+            Isa::Avx2(isa) => isa.sift(values, spare),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512(isa) => T::sift_vectors(isa.avx2(), values, spare),
+            Isa::Avx512(isa) => isa.avx2().sift(values, spare),
         };
         let moved = sift(values, spare, read, moved);
         let rest = values.len() - moved;
@@ -39,24 +45,6 @@ fn sift<T: Marked>(values: &mut [T], to: &mut [T], read: usize, mut moved: usize
         moved += usize::from(value >= T::MARK);
     }
     moved
-}
-
-impl Marked for u16 {
-    const MARK: Self = 1 << 15;
-
-    #[cfg(target_arch = "x86_64")]
-    fn sift_vectors(isa: super::x86::Avx2, values: &mut [Self], to: &mut [Self]) -> (usize, usize) {
-        isa.sift_u16(values, to)
-    }
-}
-
-impl Marked for u64 {
-    const MARK: Self = 1 << 63;
-
-    #[cfg(target_arch = "x86_64")]
-    fn sift_vectors(isa: super::x86::Avx2, values: &mut [Self], to: &mut [Self]) -> (usize, usize) {
-        isa.sift_u64(values, to)
-    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -88,7 +76,7 @@ mod vectors {
 
     /// Whole vectors are stored, and what follows the kept lanes is overwritten by the next store.
     #[inline(always)]
-    fn sift<T: Marked + Pod, V: Pod, const WIDTH: usize>(
+    fn sift<T: Marked, V: Pod, const WIDTH: usize>(
         values: &mut [T],
         to: &mut [T],
         marks_of: impl Fn(V) -> usize,
@@ -108,32 +96,28 @@ mod vectors {
     }
 
     impl Avx2 {
-        pub(super) fn sift_u16(self, values: &mut [u16], to: &mut [u16]) -> (usize, usize) {
+        /// Sifts the whole vectors of `values`. Returns how many values it read, and how many it moved.
+        pub(super) fn sift<T: Marked>(self, values: &mut [T], to: &mut [T]) -> (usize, usize) {
             #[target_feature(enable = "avx2,popcnt")]
-            fn compiled(values: &mut [u16], to: &mut [u16]) -> (usize, usize) {
-                sift::<_, _, 8>(
-                    values,
-                    to,
-                    |lanes| usize::from(_mm_movemask_epi8(_mm_packs_epi16(lanes, lanes)) as u8),
-                    |lanes, mask| _mm_shuffle_epi8(lanes, cast(EIGHT_LANES[mask])),
-                )
-            }
-            // SAFETY: `self` came from `detect`.
-            unsafe { compiled(values, to) }
-        }
-
-        pub(super) fn sift_u64(self, values: &mut [u64], to: &mut [u64]) -> (usize, usize) {
-            #[target_feature(enable = "avx2,popcnt")]
-            fn compiled(values: &mut [u64], to: &mut [u64]) -> (usize, usize) {
-                sift::<_, __m256i, 4>(
-                    values,
-                    to,
-                    |lanes| _mm256_movemask_pd(cast(lanes)) as usize,
-                    |lanes, mask| {
-                        let halves = _mm256_cvtepu8_epi32(cast([FOUR_LANES[mask]; 2]));
-                        _mm256_permutevar8x32_epi32(lanes, halves)
-                    },
-                )
+            fn compiled<T: Marked>(values: &mut [T], to: &mut [T]) -> (usize, usize) {
+                match size_of::<T>() {
+                    2 => sift::<_, _, 8>(
+                        values,
+                        to,
+                        |lanes| usize::from(_mm_movemask_epi8(_mm_packs_epi16(lanes, lanes)) as u8),
+                        |lanes, mask| _mm_shuffle_epi8(lanes, cast(EIGHT_LANES[mask])),
+                    ),
+                    8 => sift::<_, __m256i, 4>(
+                        values,
+                        to,
+                        |lanes| _mm256_movemask_pd(cast(lanes)) as usize,
+                        |lanes, mask| {
+                            let halves = _mm256_cvtepu8_epi32(cast([FOUR_LANES[mask]; 2]));
+                            _mm256_permutevar8x32_epi32(lanes, halves)
+                        },
+                    ),
+                    _ => (0, 0),
+                }
             }
             // SAFETY: `self` came from `detect`.
             unsafe { compiled(values, to) }

@@ -24,7 +24,7 @@ fn store<V: bytemuck::Pod>(vectors: [V; 2], values: &mut [u64]) {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Avx2(());
+pub(super) struct Avx2(());
 
 impl Avx2 {
     pub fn detect() -> Option<Self> {
