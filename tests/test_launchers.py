@@ -50,7 +50,6 @@ def test_the_advice_under_torchrun_suits_lightning(monkeypatch):
 
 SCRIPT = """
 import json
-from on_ranks.common import everyone
 from on_ranks.lightning_parts import QUIET, Recorder, lightning
 from shardeck import DataLoader
 
@@ -60,7 +59,7 @@ trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_ep
 trainer.fit(model, loader)
 with open(f"rank{trainer.global_rank}.json", "w") as file:
     json.dump([before, len(loader), model.trained], file)
-everyone("written")
+trainer.strategy.barrier()
 """
 
 

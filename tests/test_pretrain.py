@@ -6,12 +6,11 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
-import psutil
 import pytest
 import torch
-from support.processes import ROOT, environment, free_port, logs, run_job, wait
+from support.processes import ROOT, environment, free_port, kill, logs, run_job, wait
 
 pytestmark = pytest.mark.slow
 
@@ -36,16 +35,6 @@ def sequences_by_update(lines):
     return {update: sequences for (update, _), sequences in tries.items()}
 
 
-def kill(process):
-    """As the loss of a machine would: the agent and its workers at once."""
-    with suppress(psutil.NoSuchProcess):
-        agent = psutil.Process(process.pid)
-        for victim in (agent, *agent.children(recursive=True)):
-            with suppress(psutil.NoSuchProcess):
-                victim.kill()
-    process.wait()
-
-
 @contextmanager
 def agent(number, port, folder):
     settings = f"is_host={int(number == 0)},last_call_timeout=5,keep_alive_interval=2"
@@ -63,8 +52,7 @@ def agent(number, port, folder):
     try:
         yield process
     finally:
-        if process.poll() is None:
-            kill(process)
+        kill(process)
 
 
 def results(output):

@@ -52,6 +52,7 @@ def main(accumulation, first, end):
     starts = range(0, len(model.trained), accumulation)
     updates = [flatten(model.trained[at : at + accumulation]) for at in starts]
     Path(f"seen{settings.process_index}.json").write_text(json.dumps(updates))
+    trainer.accelerator.wait_for_everyone()
 
 
 if __name__ == "__main__":

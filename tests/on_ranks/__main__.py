@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import multiprocessing
 import os
 import sys
 import traceback
@@ -15,6 +16,7 @@ def main(module_name, backend="gloo"):
     module = importlib.import_module(
         module_name if "." in module_name else f"on_ranks.{module_name}"
     )
+    multiprocessing.set_forkserver_preload([module.__name__])  # or each worker would import it
     dist.init_process_group(backend, timeout=timedelta(seconds=90))
     for name, check in vars(module).items():
         if not name.startswith("check_") or os.getenv("ONLY", "") not in name:

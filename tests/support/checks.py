@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from support.processes import job, logs, wait
+from support.processes import finish, job, logs
 
 
 def checks_in(file):
@@ -17,7 +17,7 @@ def checks_in(file):
 def run_checks(size, arguments, folder, **extra):
     """For each rank, its finished checks with their tracebacks or None; and the logs."""
     with job(size, ["-m", "on_ranks", *arguments], folder, **extra) as ranks:
-        wait(ranks)
+        finish(ranks)
     files = [folder / f"outcomes{rank}.jsonl" for rank in range(size)]
     lines = [file.read_text().splitlines() if file.exists() else [] for file in files]
     return [dict(map(json.loads, rank)) for rank in lines], logs(folder)
@@ -27,5 +27,7 @@ def assert_passed(check, ranks, log):
     failures = [
         f"rank {rank}: {found[check]}" for rank, found in enumerate(ranks) if found.get(check)
     ]
-    if failures or not all(check in found for found in ranks):
-        pytest.fail("\n".join(failures) or f"did not finish:\n{log}", pytrace=False)
+    if unfinished := [rank for rank, found in enumerate(ranks) if check not in found]:
+        failures.append(f"ranks {unfinished} did not finish:\n{log}")
+    if failures:
+        pytest.fail("\n".join(failures), pytrace=False)

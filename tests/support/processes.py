@@ -1,12 +1,15 @@
 """Real processes on 127.0.0.1, always with a time limit."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 TESTS = Path(__file__).parent.parent
 ROOT = TESTS.parent
@@ -14,9 +17,8 @@ QUIET = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONUNBUFFERED":
 
 
 def environment(**extra):
-    path = os.pathsep.join(
-        filter(None, [extra.pop("path", ""), str(TESTS), os.getenv("PYTHONPATH")])
-    )
+    folders = [extra.pop("path", ""), TESTS, TESTS / "support/startup", os.getenv("PYTHONPATH")]
+    path = os.pathsep.join(map(str, filter(None, folders)))
     loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
     return os.environ | QUIET | loopback | {"PYTHONPATH": path} | extra
 
@@ -35,6 +37,17 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return str(probe.getsockname()[1])
+
+
+def kill(process):
+    """As the loss of a machine would: the process and all that it started, at once."""
+    if process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(process.pid)
+            for victim in (parent, *parent.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):
+                    victim.kill()
+    process.wait()
 
 
 @contextmanager
@@ -57,8 +70,7 @@ def job(world_size, arguments, folder, **extra):
         yield ranks
     finally:
         for process in ranks:
-            process.kill()
-            process.wait()
+            kill(process)
 
 
 def wait(ranks, timeout=500):
@@ -72,13 +84,23 @@ def wait(ranks, timeout=500):
     return False
 
 
+def finish(ranks):
+    """As `wait`; but after a failure, each rank that still runs logs where it is."""
+    if wait(ranks):
+        return True
+    for process in ranks:
+        process.send_signal(signal.SIGUSR2)
+    time.sleep(1)
+    return False
+
+
 def logs(folder):
     return "\n".join(
-        f"{log.name}:\n{log.read_text()[-4000:]}" for log in sorted(folder.glob("rank*.log"))
+        f"{log.name}:\n{log.read_text()[-8000:]}" for log in sorted(folder.glob("rank*.log"))
     )
 
 
 def run_job(world_size, arguments, folder, **extra):
     with job(world_size, arguments, folder, **extra) as ranks:
-        assert wait(ranks), logs(folder)
+        assert finish(ranks), logs(folder)
     return (folder / "rank0.log").read_text()
