@@ -171,6 +171,18 @@ def test_a_skip_inside_an_update_neither_repeats_nor_loses_a_batch():
     assert seen == flatten(expected[:4]) + expected[5][:6] + expected[7]
 
 
+@pytest.mark.parametrize(("told_again", "kept"), [(False, [1, 2, 6, 7]), (True, [1, 6, 7])])
+def test_a_restart_forgets_the_part_of_a_skip_that_was_trained_on(told_again, kept):
+    loader, restarted = loader_of(batch_size=None), loader_of(batch_size=None)
+    states = [loader.state_dict() for _ in islice(loader, 3)]
+    loader.skip(range(2, 6))
+    restarted.load_state_dict(loader.state_dict())
+    if told_again:
+        restarted.skip(range(2, 6))
+    restarted.load_state_dict(states[0])
+    assert read(restarted) == {update: updates_of()[update] for update in kept}
+
+
 class Logged(torch.utils.data.Dataset):
     def __init__(self, log):
         self.log = log
@@ -248,7 +260,8 @@ def test_torchs_loader_takes_what_was_consumed():
         (lambda: loader_of(updates=2**62), ValueError, r"more than 2\*\*63"),
         (lambda: loader_of(batch_size=0), ValueError, "batch_size .* 0"),
         (lambda: ScheduledBatchSampler(DistributedSampler(0), 1, 1, 1), ValueError, "no samples"),
-        (lambda: loader_of().skip((2, 4)), TypeError, r"range, .* \(2, 4\)"),
+        (lambda: loader_of().skip((2, 4)), TypeError, r"range\(a, b\), .* \(2, 4\)"),
+        (lambda: loader_of().skip([[2, 4]]), TypeError, r"each of updates .* \[2, 4\]"),
         (lambda: loader_of().skip(range(4, 2)), ValueError, "backwards"),
         (lambda: loader_of().skip(range(8, 9)), ValueError, r"0 and 7, got range\(8, 9\)"),
         (lambda: loader_of().set_epoch(1), ValueError, r"set_epoch\(1\) .* whole run"),

@@ -39,7 +39,11 @@ def _spans(updates: Any, depth: int = 1) -> Iterator[tuple[int, int]]:
     elif hasattr(updates, "__index__"):
         yield (first := checks.integer("an update", updates)), first + 1
     else:  # A tuple could mean two updates, or the range between them.
-        raise TypeError(f"updates must be a range, an integer or a list, got {show(updates)}")
+        raise TypeError(
+            f"updates must be range(a, b), an integer or a list of those, got {show(updates)}"
+            if depth
+            else f"each of updates must be range(a, b) or an integer, got {show(updates)}"
+        )
 
 
 def from_description(saved: Any) -> Skips:

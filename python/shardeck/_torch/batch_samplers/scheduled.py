@@ -43,7 +43,8 @@ class ScheduledBatchSampler(BatchSource, torch.utils.data.Sampler[list[int]]):
         """Leaves updates out. Later ones keep their numbers and their samples.
 
         Call it on every rank: before or after a load, or inside the loop. Updates that are already
-        past are skipped if the run is rolled back to before them.
+        past are skipped if the run is rolled back to before them. A skip of the update under way
+        drops its rest, so zero the gradients.
         """
         self._reader.skip(updates)
 
