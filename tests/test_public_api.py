@@ -1,6 +1,7 @@
 """What was released stays as it was, and nothing becomes public by accident.
 
-`fixtures/api_released.json` never changes. A new name goes into `ADDED`.
+Each file of `fixtures/api` is one release, named by its commit, and never changes. A new name goes
+into `ADDED`.
 """
 
 import inspect
@@ -13,16 +14,10 @@ from support.processes import TESTS
 
 import shardeck
 
-RELEASED = json.loads((TESTS / "fixtures/api_released.json").read_text())
+RELEASES = {file.stem: json.loads(file.read_text()) for file in (TESTS / "fixtures/api").iterdir()}
 
-# Exported since that release, one a line, as "shardeck.Name".
-ADDED = """
-shardeck.Corpus shardeck.Sequences
-shardeck.GroupedBatchSampler
-shardeck.RepeatedSampler
-shardeck.BatchSchedule
-shardeck.ScheduledBatchSampler
-""".split()  # noqa: SIM905
+# Exported since the latest release, as "shardeck.Name".
+ADDED = []
 
 either_part = pytest.mark.parametrize(
     "modules",
@@ -70,10 +65,11 @@ def test_which_changes_are_allowed(new, allowed):
 
 
 @either_part
-def test_released_names_and_signatures_still_hold(modules):
+@pytest.mark.parametrize("release", sorted(RELEASES))
+def test_released_names_and_signatures_still_hold(modules, release):
     now, broken = dict(api.surface(modules)), {}
-    for name in within(modules, RELEASED):
-        old, new = RELEASED[name], now.get(name)
+    for name in within(modules, RELEASES[release]):
+        old, new = RELEASES[release][name], now.get(name)
         if isinstance(old, list) and isinstance(new, list):
             holds = takes_every_call(old, new)
         else:
@@ -85,7 +81,8 @@ def test_released_names_and_signatures_still_hold(modules):
 
 @either_part
 def test_only_the_listed_names_are_exported(modules):
-    released = {name for name in RELEASED if name.rpartition(".")[0] in modules}
+    names = (name for release in RELEASES.values() for name in release)
+    released = {name for name in names if name.rpartition(".")[0] in modules}
     assert set(dict(api.exported(modules))) == released | within(modules, ADDED)
 
 
