@@ -38,7 +38,7 @@ nav:
       - corpora.md
       - mixtures.md
       - runs.md
-      - inspector.md
+      - command.md
       - megatron.md
   - Use a framework:
       - hosts.md

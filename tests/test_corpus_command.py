@@ -6,7 +6,7 @@ import numpy as np
 from support import corpora
 from support.corpora import numbered
 
-from shardeck._inspector.command import main
+from shardeck._cli.command import main
 
 
 def run(capsys, *arguments):

@@ -275,5 +275,5 @@ def test_each_row_knows_its_position_in_the_order(size):
     source, order = batches(3, 2, **size), DistributedSampler(N).indices()
     plan = reader_of(source).whole_epoch(layout_of(source))
     for step in range(0, plan.steps, 7):
-        ((_, positions),) = plan.origins(step)
+        ((_, positions),) = plan.positions(step)
         assert order[positions].tolist() == source[step]

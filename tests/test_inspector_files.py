@@ -76,7 +76,7 @@ def test_any_pickle_is_read_without_running_its_code(writer):
 def test_torch_is_not_imported():
     torch.save(checkpoint(STATE), "run.pt")
     dcp.save({"data": STATE, "weights": torch.ones(3)}, checkpoint_id="sharded")
-    code = "import sys, shardeck._inspector.command as c; c.main(); print('torch' in sys.modules)"
+    code = "import sys, shardeck._cli.command as c; c.main(); print('torch' in sys.modules)"
     for path in ("run.pt", "sharded"):
         command = f"plan --state {path} {JOB}"
         assert python("-c", code, *command.split()) == run(command)[1] + "False\n"

@@ -15,7 +15,7 @@ from support.corpora import as_lists, numbered
 
 import shardeck
 from shardeck._base.draws import Draw
-from shardeck._corpus.tape import Tape
+from shardeck._corpus.sequences import NumpySequences
 
 LENGTH = st.one_of(st.just(0), st.integers(0, 6), st.integers(0, 60))
 LENGTHS = st.one_of(
@@ -59,7 +59,7 @@ def check_lap(corpus, seq_len, seed, lap, shuffle, indexed=True, isolate=True, e
     for index, sequence in enumerate(spans):
         for document, _, _ in sequence:
             holding[document].add(index)
-    tape = Tape(corpus, seq_len, seed, shuffle)
+    tape = NumpySequences(corpus, seq_len, seed, shuffle)
     for document, indices in enumerate(holding):
         assert [i for run in tape.holding(document, lap) for i in run] == sorted(indices)
 

@@ -1,5 +1,5 @@
 """`python -m shardeck`."""
 
-from shardeck._inspector.command import main
+from shardeck._cli.command import main
 
 raise SystemExit(main())

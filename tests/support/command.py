@@ -5,7 +5,7 @@ import io
 import json
 import shlex
 
-from shardeck._inspector.command import main
+from shardeck._cli.command import main
 
 
 def run(command):

@@ -22,14 +22,15 @@ class Bookmark(NamedTuple):
     digest: int  # of the window's lengths, which decide what its earlier batches held
 
 
-class Place(NamedTuple):
-    """A point in a run."""
+class Position(NamedTuple):
+    """A position in the order of one epoch."""
 
     epoch: int
-    position: int = 0
+    #: How far into the epoch. Saved state calls it the position.
+    offset: int = 0
     finished: bool = False
     bookmark: Bookmark | None = None
-    #: What a position other than 0 counts.
+    #: What an offset other than 0 counts.
     unit: str = "samples"
 
 
@@ -37,17 +38,17 @@ def to_json(description: object) -> str:
     return json.dumps(description, separators=(",", ":"))
 
 
-def write(place: Place, order_json: str, data_json: str | None = None) -> dict[str, Any]:
+def write(position: Position, order_json: str, data_json: str | None = None) -> dict[str, Any]:
     # Spliced, since a large mixture's description is too slow to encode at every step.
     if data_json is not None:
         order_json = f'{order_json[:-1]},"data":{data_json}}}'
-    if place.bookmark is not None:
-        order_json = f'{order_json[:-1]},"bookmark":{to_json(place.bookmark)}}}'
-    return dict(zip(KEYS, (VERSION, place.epoch, place.position, order_json), strict=True))
+    if position.bookmark is not None:
+        order_json = f'{order_json[:-1]},"bookmark":{to_json(position.bookmark)}}}'
+    return dict(zip(KEYS, (VERSION, position.epoch, position.offset, order_json), strict=True))
 
 
-def read(state: object) -> tuple[Place, dict[str, Any]]:
-    """A state's place and its order's description. Whether they fit an order is not checked."""
+def read(state: object) -> tuple[Position, dict[str, Any]]:
+    """A state's position and its order's description. Whether they fit an order is not checked."""
     if not isinstance(state, Mapping):
         raise TypeError(f"state must be a dict from state_dict(), got {show(state)}")
     version = checks.integer("state's version", state.get("version", VERSION), 1)
@@ -65,7 +66,7 @@ def read(state: object) -> tuple[Place, dict[str, Any]]:
     epoch = checks.integer("state's epoch", state["epoch"])
     position = checks.integer("state's position", state["position"])
     description = _read_order(state["order"])
-    return Place(epoch, position, bookmark=_pop_bookmark(description)), description
+    return Position(epoch, position, bookmark=_pop_bookmark(description)), description
 
 
 def _read_order(text: object) -> dict[str, Any]:

@@ -16,7 +16,7 @@ _Self = TypeVar("_Self", bound="Described")
 
 
 class Inputs(Protocol):
-    """What a description does not hold, such as arrays. The inspector supplies its flags."""
+    """What a description does not hold, such as arrays. The command supplies its flags."""
 
     def get(self, name: str, default: Any = None) -> Any: ...
 

@@ -14,11 +14,11 @@ from shardeck._corpus.parts import have_index, joint_type
 
 
 class Contents:
-    def __init__(self, source: Files | ArrowColumn, eos: Any = None, bos: Any = None) -> None:
-        self.source = source
-        self.parts = source.parts()
+    def __init__(self, location: Files | ArrowColumn, eos: Any = None, bos: Any = None) -> None:
+        self.location = location
+        self.parts = location.parts()
         self.indexed = have_index(self.parts)
-        self.dtype = joint_type(self.parts, source.dtype)
+        self.dtype = joint_type(self.parts, location.dtype)
         self.eos, self.bos = self._marker("eos", eos), self._marker("bos", bos)
         if self.eos is not None and self.eos == self.bos:
             raise ValueError(f"eos and bos are both {self.eos}: pass the one that the files use")
@@ -31,7 +31,7 @@ class Contents:
         return None if token is None else checks.integer(name, token, 0, highest)
 
     def __str__(self) -> str:
-        return f"{'' if self._range is None else 'a split of '}{self.source}"
+        return f"{'' if self._range is None else 'a split of '}{self.location}"
 
     @property
     def units(self) -> int:
@@ -63,15 +63,15 @@ class Contents:
         return f"{self.core.fingerprint():016x}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.source, self.eos, self.bos, self._range, self.fingerprint)
+        return _reopen, (self.location, self.eos, self.bos, self._range, self.fingerprint)
 
 
 def _reopen(
-    source: Files | ArrowColumn, eos: Any, bos: Any, kept: range | None, fingerprint: str
+    location: Files | ArrowColumn, eos: Any, bos: Any, kept: range | None, fingerprint: str
 ) -> Contents:
-    contents = Contents(source, eos, bos)
+    contents = Contents(location, eos, bos)
     if kept is not None and kept.stop <= contents.units:
         contents = contents.slice(kept.start, kept.stop)
     if contents.fingerprint != fingerprint:
-        raise ValueError(f"the corpus in {source} has changed since it was first opened")
+        raise ValueError(f"the corpus in {location} has changed since it was first opened")
     return contents

@@ -1,6 +1,5 @@
-"""Noticing the framework that is calling us.
+"""A folder for each framework: what notices it, and in `adapter` what a user imports for it.
 
 Frameworks offer no way to say "this is already sharded", and tell a sampler neither their topology
-nor their progress. These modules look up the call stack for it. They import no framework, and do
-nothing unless theirs is loaded.
+nor their progress. So these modules look up the call stack. Only an adapter imports its framework.
 """

@@ -2,32 +2,31 @@
 
 from typing import Any
 
-from shardeck._hosts import accelerate, lightning, nodes
-from shardeck._hosts.lightning_internals import PACKAGES as LIGHTNING
+from shardeck._base.checks import show
+from shardeck._hosts import torchdata
+from shardeck._hosts.accelerate.plain import PlainPrepare
+from shardeck._hosts.lightning import find as lightning
+from shardeck._hosts.lightning.internals import PACKAGES as LIGHTNING
 from shardeck._hosts.stack import callers
+from shardeck._hosts.transformers.stock import note_skipping
 from shardeck._run.host import Host, Hosted
+from shardeck._run.reader import Reader
 
 _NO_HOST = Host()
-_PLAIN_PREPARE = accelerate.PlainPrepare()
+_PLAIN_PREPARE = PlainPrepare(note_skipping)
 
 
-def find_host() -> Host:
+def find_host(reader: Reader) -> Host:
     """The innermost framework on the call stack."""
-    if nodes.is_restoring_a_sampler():
-        return nodes.SamplerWrapper()
+    if torchdata.is_restoring_a_sampler():
+        return torchdata.SamplerWrapper()
     for frame in callers("accelerate", *LIGHTNING):
         is_accelerate = frame.f_globals["__name__"].startswith("accelerate")
-        return _PLAIN_PREPARE if is_accelerate else lightning.calling()
+        return (_PLAIN_PREPARE if is_accelerate else lightning.calling()).over(reader)
     return _NO_HOST
 
 
-def unwrap_batches(batch_sampler: Any) -> tuple[Any, Host | None]:
-    """The batch sampler inside a host's wrapper, and that host; or else itself and None."""
-    inner = lightning.unwrap_prediction_batches(batch_sampler)
-    return inner, None if inner is batch_sampler else lightning.Prediction()
-
-
-def unwrap_hosted(given: Any) -> Hosted | None:
+def hosted_in(given: Any) -> Hosted:
     """Our loader, batch sampler or sampler behind a loader of any make."""
     link = getattr(given, "_dataloader", given)  # Fabric's wrapper
     for _ in range(8):
@@ -35,4 +34,6 @@ def unwrap_hosted(given: Any) -> Hosted | None:
             return link
         inner = getattr(link, "batch_sampler", None)
         link = getattr(link, "sampler", None) if inner is None else inner
-    return None
+    raise TypeError(
+        f"source must be a shardeck sampler, batch sampler or loader, got {show(given)}"
+    )

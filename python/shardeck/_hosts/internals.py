@@ -51,10 +51,14 @@ def difference(package: str, expected: Mapping[str, str]) -> str | None:
     return None
 
 
-def _mentions(code: CodeType) -> Iterator[object]:
-    yield from (*code.co_names, *code.co_varnames, *code.co_cellvars)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _mentions(constant)
-        else:
+def codes_in(code: CodeType) -> list[CodeType]:
+    """A function's code, and that of the functions and comprehensions inside it."""
+    inner = (codes_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return [code, *(each for codes in inner for each in codes)]
+
+
+def _mentions(function: CodeType) -> Iterator[object]:
+    for code in codes_in(function):
+        yield from (*code.co_names, *code.co_varnames, *code.co_cellvars)
+        for constant in code.co_consts:
             yield from constant if isinstance(constant, tuple) else (constant,)

@@ -4,7 +4,7 @@ import os
 import sys
 
 from shardeck._base.checks import warn
-from shardeck._hosts.lightning_internals import PACKAGES as LIGHTNING
+from shardeck._hosts.lightning.internals import PACKAGES as LIGHTNING
 
 # Each counts the processes of one launch: by srun, Open MPI, MPICH or Intel MPI, MVAPICH, jsrun,
 # Flux and Horovod.

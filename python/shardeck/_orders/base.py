@@ -1,4 +1,4 @@
-"""What every order provides to passes, samplers and saved state."""
+"""What every order provides to plans, samplers and saved state."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import Indices, show
-from shardeck._base.codec import Place
+from shardeck._base.codec import Position
 from shardeck._base.described import Described, Inputs, kinds_of
+from shardeck._orders.sources import Sources
 
 
-class Sources(NamedTuple):
-    """The parts that an order draws on, as they lie in its dataset."""
+class EpochPositions(NamedTuple):
+    """Some positions of one epoch."""
 
-    sizes: list[int]
-    names: list[str] | None
+    epoch: int
+    offsets: Indices
 
 
 class Order(Described):
@@ -58,10 +59,13 @@ class Order(Described):
             latest = self._latest = (epoch, self._build(epoch))
         return latest[1]
 
-    def laps(self, epoch: int, positions: Indices) -> Indices:
+    def laps(self, positions: list[EpochPositions]) -> list[int]:
         """The lap over its source in which the sample at each position is drawn."""
-        laps = self.at(epoch).laps(positions.view(np.uint64))
-        return np.full(len(positions), epoch if self.shuffled else 0) if laps is None else laps
+        laps: list[int] = []
+        for epoch, offsets in positions:
+            own = self.at(epoch).laps(offsets.view(np.uint64))
+            laps += [epoch if self.shuffled else 0] * len(offsets) if own is None else own.tolist()
+        return laps
 
     def lap_at(self, index: int, position: int) -> int:
         """The lap that an index's dataset has reached at an absolute position."""
@@ -72,6 +76,11 @@ class Order(Described):
         return None
 
     @property
+    def all_sources(self) -> Sources | None:
+        """`sources`, and past the dataset's end those that a remix has dropped."""
+        return None
+
+    @property
     def is_remix(self) -> bool:
         """Whether it carries on a run whose weights or sources may have been others."""
         return False
@@ -79,10 +88,6 @@ class Order(Described):
     def rearranges(self, saved: Any) -> bool:
         """Whether a saved order's indices meant other samples, so that arrays will differ."""
         return False
-
-    def source_of(self, index: int) -> tuple[str, int] | None:
-        """In an order over several sources, the name of an index's source and its row there."""
-        return None
 
     @property
     def phases(self) -> Sequence[tuple[int, dict[str, float]]]:
@@ -103,13 +108,15 @@ class Order(Described):
     def check_reach(self, epoch: int, stop: int) -> None:
         """Raises if a pass, which may span epochs, may not go `stop` past an epoch's start."""
 
-    def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple["Order", Place]:
-        """The order and place with which to continue a saved run. `self` is left as it is."""
-        order = self.continuing(saved, place.epoch, min(place.position, self.size), remix)
-        if place.bookmark is not None:
+    def restore(
+        self, saved: dict[str, Any], position: Position, remix: bool
+    ) -> tuple["Order", Position]:
+        """The order and position with which to continue a saved run. `self` is left as it is."""
+        order = self.continuing(saved, position.epoch, min(position.offset, self.size), remix)
+        if position.bookmark is not None:
             raise ValueError("state's order has a bookmark, which only token batches use")
-        checks.integer("state's position", place.position, 0, self.size)
-        return order, place._replace(finished=0 < place.position == self.size)
+        checks.integer("state's position", position.offset, 0, self.size)
+        return order, position._replace(finished=0 < position.offset == self.size)
 
     def continuing(self, saved: dict[str, Any], epoch: int, position: int, remix: bool) -> "Order":
         """The order that carries on the saved one from a position, which may span epochs."""
@@ -125,6 +132,13 @@ def order_from(saved: Any, inputs: Inputs) -> Order:
     if not (isinstance(saved, dict) and isinstance(kind, str) and kind in kinds):
         raise ValueError(f"state's order is of the unknown kind {show(kind)}")
     return kinds[kind].from_description(saved, inputs)
+
+
+def inner_description(saved: dict[str, Any]) -> dict[str, Any]:
+    """The description of the order that a batching or another order is built on."""
+    if not isinstance(inner := saved["samples"], dict):
+        raise ValueError(f"state's order is damaged: samples is {show(inner)}")
+    return inner
 
 
 def digest(numbers: NDArray[Any]) -> str:

@@ -28,7 +28,7 @@ class Blocks(Order):
         self._sizes = Table("block_sizes", sizes, np.uint64, own_copy)
         self.open_blocks = checks.integer("open_blocks", open_blocks, 1)
         self.lanes = checks.integer("lanes", lanes, 1, _MAX_LANES)
-        total = _core.block_total(self._sizes.contents)
+        total = _core.block_total(self._sizes.made)
         super().__init__(total, total, seed)
 
     @classmethod
@@ -40,7 +40,7 @@ class Blocks(Order):
         return {
             "kind": self.kind,
             "size": self.size,
-            "blocks": len(self._sizes.contents),
+            "blocks": len(self._sizes.made),
             "block_sizes_digest": self._sizes.digest,
             "open_blocks": self.open_blocks,
             "lanes": self.lanes,
@@ -49,5 +49,5 @@ class Blocks(Order):
 
     def _build(self, epoch: int) -> _core.Order:
         return _core.Order.blocks(
-            self._sizes.contents, self.open_blocks, self.lanes, self.seed_bits, epoch
+            self._sizes.made, self.open_blocks, self.lanes, self.seed_bits, epoch
         )

@@ -1,7 +1,7 @@
 """What a mixture has followed so far, and how a remix carries that on.
 
-A source's place in the list that a run began with keys its laps and breaks ties between weights. So
-it keeps that place, its *id*, whatever a remix does to the list. New sources take the next ids.
+A source's number in the list that a run began with keys its laps and breaks ties between weights.
+So it keeps that number, its *id*, whatever a remix does to the list. New sources take the next ids.
 """
 
 from typing import Any, NamedTuple
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._orders import schedule
-from shardeck._orders.labels import label
 from shardeck._orders.schedule import Schedule
+from shardeck._orders.source_names import label
 
 
 class History(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from shardeck._base import checks
 from shardeck._base.checks import show
-from shardeck._orders import labels
+from shardeck._orders.source_names import label, match
 
 
 class Limit(NamedTuple):
-    place: int
+    number: int
     laps: float
     draws: int
 
@@ -20,17 +20,17 @@ def parse_limits(max_laps: Any, sizes: Sequence[int], names: Sequence[Any] | Non
     """From one number or one for each source, where None is no limit."""
     if max_laps is None:
         return []
-    given = labels.match("max_laps", max_laps, names, len(sizes), default=None)
+    given = match("max_laps", max_laps, names, len(sizes), default=None)
     given = given.tolist() if hasattr(given, "tolist") else given
     if not isinstance(given, list | tuple):
         given = [given] * len(sizes)
     if len(given) != len(sizes):
         raise ValueError(f"max_laps has {len(given)} entries, for {len(sizes)} sources")
     limits = []
-    for place, (value, size) in enumerate(zip(given, sizes, strict=True)):
+    for number, (value, size) in enumerate(zip(given, sizes, strict=True)):
         if value is None:
             continue
-        name = f"max_laps of {labels.label(names, place)}"
+        name = f"max_laps of {label(names, number)}"
         if isinstance(value, bool | str) or not hasattr(value, "__float__"):
             raise TypeError(f"{name} must be a number or None, got {show(value)}")
         laps = float(checks.vector(name, [value], integers=False)[0])
@@ -38,5 +38,5 @@ def parse_limits(max_laps: Any, sizes: Sequence[int], names: Sequence[Any] | Non
             raise ValueError(f"{name} must not be negative, got {show(value)}")
         if laps < math.inf:
             # Through its digits, so that 0.3 of 10 samples is 3.
-            limits.append(Limit(place, laps, int(Fraction(repr(laps)) * size)))
+            limits.append(Limit(number, laps, int(Fraction(repr(laps)) * size)))
     return limits

@@ -1,6 +1,5 @@
 """A weighted blend of sources, and its reweighting in the middle of a run."""
 
-import bisect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,13 +9,14 @@ from typing import Any, NamedTuple
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import MAX_SIZE, show
-from shardeck._base.codec import Place
+from shardeck._base.codec import Position
 from shardeck._base.described import Inputs
 from shardeck._orders import schedule
-from shardeck._orders.base import Order, Sources, order_from
+from shardeck._orders.base import Order, order_from
 from shardeck._orders.history import History
-from shardeck._orders.labels import label
 from shardeck._orders.limits import Limit, parse_limits
+from shardeck._orders.source_names import label
+from shardeck._orders.sources import Sources
 
 _REMIX_HINT = (
     ". To change weights or sources, call load_state_dict with remix=True; "
@@ -33,11 +33,11 @@ class SourceUse(NamedTuple):
 
 
 class Mixture(Order):
-    """Its sources are numbered by their *place* in the dataset, and in `history` by their id."""
+    """A source has a *number* in the dataset, which a remix may change, and a lasting *id*."""
 
     kind = "mixture"
     covers_dataset = False
-    _caches = ("json", "_latest", "_blend", "_ids", "_starts")
+    _caches = ("json", "_latest", "_blend", "_ids", "sources", "all_sources")
     #: Whether a load with `remix` made this order.
     _is_remix = False
     #: The orders of dropped sources by id, if their part of the past can be read.
@@ -76,8 +76,8 @@ class Mixture(Order):
 
     def _lap_sizes(self) -> list[int]:
         sizes = list(self.sizes)
-        for place, order in self.orders.items():
-            sizes[place] = order.size
+        for number, order in self.orders.items():
+            sizes[number] = order.size
         return sizes
 
     @property
@@ -99,7 +99,7 @@ class Mixture(Order):
         }
         if history.names != self.names:
             fields["history"] = {"sizes": history.sizes, "names": history.names}
-        own = {self._ids[place]: order.describe() for place, order in self.orders.items()}
+        own = {self._ids[number]: order.describe() for number, order in self.orders.items()}
         if orders := self._dropped | own:
             fields["orders"] = [orders.get(source) for source in range(len(history.sizes))]
         return fields
@@ -109,21 +109,23 @@ class Mixture(Order):
         fresh, history, described = _read(saved)
         by_id = {source: order_from(order, inputs) for source, order in described.items()}
         ids = history.ids_of(fresh)
-        orders = {place: by_id.pop(source) for place, source in enumerate(ids) if source in by_id}
+        orders = {number: by_id.pop(source) for number, source in enumerate(ids) if source in by_id}
         mixture = cls(*fresh, saved["epoch_size"], saved["seed"], orders)
         dropped = {source: described[source] for source in by_id}
         return mixture.replace(history=history, _dropped=dropped, _past_orders=by_id)
 
-    def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple[Order, Place]:
+    def restore(
+        self, saved: dict[str, Any], position: Position, remix: bool
+    ) -> tuple[Order, Position]:
         if saved.get("kind") != self.kind or saved.get("epoch_size", self.size) == self.size:
-            return super().restore(saved, place, remix)
+            return super().restore(saved, position, remix)
         # Epochs only cut one stream.
         size = checks.integer("state's epoch_size", saved["epoch_size"], 1)
-        cut = place.epoch * size + checks.integer("state's position", place.position, 0, size)
-        epoch, position = divmod(cut, self.size)
-        if place.position and not position:
-            epoch, position = epoch - 1, self.size
-        moved = place._replace(epoch=epoch, position=position)
+        cut = position.epoch * size + checks.integer("state's position", position.offset, 0, size)
+        epoch, offset = divmod(cut, self.size)
+        if position.offset and not offset:
+            epoch, offset = epoch - 1, self.size
+        moved = position._replace(epoch=epoch, offset=offset)
         order, moved = super().restore(saved | {"epoch_size": self.size}, moved, remix)
         return order.replace(renumbered=True), moved
 
@@ -175,39 +177,35 @@ class Mixture(Order):
             return {}
         draws = _core.Mixture(past.sizes, past.schedule, self.seed_bits).draws_before(cut)
         orders = dict(self.orders)
-        for place, source in enumerate(ids):
-            order, saved = orders.get(place), described.get(source)
+        for number, source in enumerate(ids):
+            order, saved = orders.get(number), described.get(source)
             if source >= len(past.sizes) or order is saved is None:
                 continue
-            with self._blaming(place):
+            with self._blaming(number):
                 if order is None or saved is None:
                     was = "a sampler" if order is None else "not a sampler"
                     raise ValueError(f"state belongs to another order, in which it is {was}")
                 may_remix = remix and order.sources is not None
-                orders[place] = order.continuing(saved, 0, draws[source], may_remix)
+                orders[number] = order.continuing(saved, 0, draws[source], may_remix)
         return orders
 
     @contextmanager
-    def _blaming(self, place: int) -> Iterator[None]:
+    def _blaming(self, number: int) -> Iterator[None]:
         try:
             yield
         except ValueError as error:
-            raise ValueError(f"in {label(self.names, place)}: {error}") from None
+            raise ValueError(f"in {label(self.names, number)}: {error}") from None
 
     # The stream
 
     @cached_property
     def _ids(self) -> list[int]:
-        """By place. Dropped sources come last, past the dataset's end."""
+        """By number. Dropped sources come last, past the dataset's end."""
         ids = self.history.ids_of(self._fresh)
         return ids + sorted(set(range(len(self.history.sizes))).difference(ids))
 
-    @cached_property
-    def _starts(self) -> list[int]:
-        return [0, *itertools.accumulate(self.history.sizes[source] for source in self._ids)]
-
     def _orders_by_id(self) -> dict[int, Order]:
-        own = {self._ids[place]: order for place, order in self.orders.items()}
+        own = {self._ids[number]: order for number, order in self.orders.items()}
         return {**(self._past_orders or {}), **own}
 
     @cached_property
@@ -218,7 +216,8 @@ class Mixture(Order):
             for source, order in self._orders_by_id().items()
         }
         if names != self.names and names is not None:
-            starts = [start for _, start in sorted(zip(self._ids, self._starts, strict=False))]
+            by_id = sorted(zip(self._ids, self.all_sources.table.starts, strict=False))
+            starts = [start for _, start in by_id]
             if self._past_orders is None:
                 laps |= {source: repr(names[source]) for source in self._ids[len(self.sizes) :]}
         return _core.Mixture(sizes, followed, self.seed_bits, starts, laps)
@@ -235,52 +234,49 @@ class Mixture(Order):
         end = min(epoch * self.size + stop, MAX_SIZE)
         draws = self._blend.draws_before(end)
         excesses = [
-            (self._blend.position_of_draw(self._ids[limit.place], limit.draws, end), limit)
+            (self._blend.position_of_draw(self._ids[limit.number], limit.draws, end), limit)
             for limit in self._limits
-            if draws[self._ids[limit.place]] > limit.draws
+            if draws[self._ids[limit.number]] > limit.draws
         ]
         if excesses:
             at, limit = min(excesses)
             raise ValueError(
-                f"{label(self.names, limit.place)} would pass its max_laps of {limit.laps:g} at "
+                f"{label(self.names, limit.number)} would pass its max_laps of {limit.laps:g} at "
                 f"position {at % self.size:,} of epoch {at // self.size:,}, sample {at:,} of the "
                 "run: lower its weight, end the run sooner, or raise max_laps"
             )
-        for place, order in self.orders.items():
-            if drawn := draws[self._ids[place]]:
-                with self._blaming(place):
+        for number, order in self.orders.items():
+            if drawn := draws[self._ids[number]]:
+                with self._blaming(number):
                     order.check_reach(0, drawn)
 
     # Its sources
 
-    @property
+    @cached_property
     def sources(self) -> Sources:
         return Sources(self.sizes, self.names)
 
-    def _name(self, place: int) -> str:
-        names = self.history.names
-        return str(place) if names is None else names[self._ids[place]]
-
-    def source_of(self, index: int) -> tuple[str, int]:
-        place = bisect.bisect_right(self._starts, index) - 1
-        return self._name(place), index - self._starts[place]
+    @cached_property
+    def all_sources(self) -> Sources:
+        (sizes, names, _), ids = self.history, self._ids
+        return Sources([sizes[source] for source in ids], names and [names[at] for at in ids])
 
     def lap_at(self, index: int, position: int) -> int:
-        place = bisect.bisect_right(self._starts, index) - 1
-        source, orders = self._ids[place], self._orders_by_id()
+        number, row = self.all_sources.table.locate(index)
+        source, orders = self._ids[number], self._orders_by_id()
         drawn = self._blend.draws_before(min(position, MAX_SIZE))[source]
         if source in orders:
-            return orders[source].lap_at(index - self._starts[place], drawn)
+            return orders[source].lap_at(row, drawn)
         return drawn // self.history.sizes[source]
 
     def draws_before(self, position: int) -> dict[str, int]:
         """Each source's draws before an absolute position, dropped ones included."""
         draws = self._blend.draws_before(min(position, MAX_SIZE))
-        return {self._name(place): draws[source] for place, source in enumerate(self._ids)}
+        return {self.all_sources.name(at): draws[source] for at, source in enumerate(self._ids)}
 
     @property
     def phases(self) -> list[tuple[int, dict[str, float]]]:
-        named = [(self._name(place), source) for place, source in enumerate(self._ids)]
+        named = [(self.all_sources.name(at), source) for at, source in enumerate(self._ids)]
         shares = ((at, schedule.mean_shares([(0, w)], 1)) for at, w in self.history.schedule)
         return [(at, {name: share[source] for name, source in named}) for at, share in shares]
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import show
-from shardeck._orders.labels import label, match
+from shardeck._orders.source_names import label, match
 
 #: (absolute position, a weight for each source), ascending from position 0.
 Schedule: TypeAlias = list[tuple[int, list[float]]]

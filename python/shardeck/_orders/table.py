@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from shardeck._base import checks, mapped
 from shardeck._orders.base import digest
 
-_Contents = TypeVar("_Contents")
+_Made = TypeVar("_Made")
 
 
-class Table(Generic[_Contents]):
+class Table(Generic[_Made]):
     """If the array is a memory map, this pickles as its file, and is made again from that."""
 
     def __init__(
@@ -20,11 +20,11 @@ class Table(Generic[_Contents]):
         name: str,
         given: NDArray[Any],
         dtype: type[np.generic],
-        make: Callable[[NDArray[Any]], _Contents],
+        make: Callable[[NDArray[Any]], _Made],
     ) -> None:
         """`make` must pickle. It may be given the caller's own array, which it must not keep."""
         values = checks.native(given, dtype)
-        self.contents, self.digest = make(values), digest(values)
+        self.made, self.digest = make(values), digest(values)
         self._recipe = (name, given, dtype, make) if mapped.is_mapped(given) else None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Draws by per-sample weight, with or without replacement."""
 
-import copyreg
 from types import MappingProxyType
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from shardeck import _core
 from shardeck._base import checks
-from shardeck._base.checks import Indices
 from shardeck._base.described import Inputs, not_held
 from shardeck._orders.base import Order
 from shardeck._orders.table import Table, own_copy
@@ -26,7 +24,7 @@ class Weighted(Order):
         make = _core.AliasTable if self.replacement else own_copy
         self._table: Table[Any] = Table("weights", given, np.float64, make)
         if not self.replacement:
-            _core.check_race(self._table.contents, self.size)
+            _core.check_race(self._table.made, self.size)
 
     @classmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Weighted":
@@ -44,15 +42,7 @@ class Weighted(Order):
         }
 
     def _build(self, epoch: int) -> _core.Order:
-        contents = self._table.contents
-        if isinstance(contents, _core.AliasTable):
-            return contents.draws(self.size, self.seed_bits, epoch)
-        return _core.Order.race(contents, self.size, self.seed_bits, epoch)
-
-
-def _unpickle_table(columns: Indices, capacity: int) -> _core.AliasTable:
-    return _core.AliasTable.from_parts(columns, capacity)
-
-
-# The table travels instead of the weights, which would double the memory held.
-copyreg.pickle(_core.AliasTable, lambda table: (_unpickle_table, table.parts()))
+        made = self._table.made
+        if isinstance(made, _core.AliasTable):
+            return made.draws(self.size, self.seed_bits, epoch)
+        return _core.Order.race(made, self.size, self.seed_bits, epoch)

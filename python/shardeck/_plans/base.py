@@ -1,7 +1,4 @@
-"""A batching turns an order into passes: one rank's share of an epoch, from some place on.
-
-Neither ever moves: progress through a pass is kept elsewhere.
-"""
+"""A batching turns an order into plans: one rank's batches in a pass. Neither ever changes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -12,11 +9,11 @@ import numpy as np
 
 from shardeck import _core
 from shardeck._base import checks, codec
-from shardeck._base.checks import MAX_SIZE, Indices, show
-from shardeck._base.codec import Place
+from shardeck._base.checks import MAX_SIZE, Indices
+from shardeck._base.codec import Position
 from shardeck._base.described import Described, Inputs
 from shardeck._base.topology import Shard
-from shardeck._orders.base import Order
+from shardeck._orders.base import EpochPositions, Order
 from shardeck._plans.layout import Layout, tail_of
 
 _Self = TypeVar("_Self", bound="Batching")
@@ -34,56 +31,37 @@ class Rows(NamedTuple):
     padding: Indices
 
 
-class Origin(NamedTuple):
-    """Where in the order some consecutive rows of a batch stand."""
-
-    epoch: int
-    positions: Indices
-
-
-class Update(NamedTuple):
-    """A step's place in an optimizer update."""
-
-    number: int
-    part: int
-    parts: int
-
-
 class Batching(Described):
     """A way to cut an order into batches. Hosts ask it, and never its type, what it can do."""
 
     #: What the batches are called in messages.
     noun: ClassVar[str] = "batches"
-    #: What a place's position counts.
+    #: What its positions count.
     unit: ClassVar[str] = "samples"
     #: Whether its passes yield batches, and not single samples.
     yields_batches: ClassVar[bool] = True
-    #: Whether one pass is a whole run, whose steps make up optimizer updates.
-    counts_updates: ClassVar[bool] = False
-    #: If so, how many, skipped ones included.
-    num_updates = 0
     #: One rank's rows in every step but the last, if a host may rely on that.
     batch_size: int | None = None
     #: Whether it drops an incomplete last step, whatever its sampler does.
     drop_last = False
 
-    def __init__(self, samples: Order) -> None:
-        self.samples = samples
+    def __init__(self, order: Order) -> None:
+        self.order = order
 
     @classmethod
     @abstractmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Batching":
         """The batching that `describe` gave `saved` for. A missing field may raise KeyError."""
 
-    def over(self: _Self, samples: Order) -> _Self:
-        return self if samples is self.samples else self.replace(samples=samples)
+    def over(self: _Self, order: Order) -> _Self:
+        return self if order is self.order else self.replace(order=order)
 
     @property
     def has_fixed_length(self) -> bool:
         """Whether every epoch has as many steps, whatever its order."""
         return True
 
-    def share(self, parts: int, option: str) -> int:
+    def share(self, processes: int, option: str) -> int:
         """One process's rows, when a host's `option` cuts each batch among so many."""
         raise ValueError(f"{option}=True cannot cut {self.noun}: turn it off")
 
@@ -95,56 +73,45 @@ class Batching(Described):
         """The layout for a sampler with these flags."""
         return Layout(*shard, tail=tail_of(drop_last=drop_last, pad=pad))
 
-    def plan(self, layout: Layout, start: Place) -> "Pass":
-        self.samples.check_epoch(start.epoch)
+    def plan(self, layout: Layout, start: Position) -> "Plan":
+        self.order.check_epoch(start.epoch)
         self._check_unit(start)
         return self._plan(layout, start)
 
     @abstractmethod
-    def _plan(self, layout: Layout, start: Place) -> "Pass": ...
+    def _plan(self, layout: Layout, start: Position) -> "Plan": ...
 
-    def start_for(self, place: Place, requested: int | None) -> Place:
-        """Where a pass starts that a cursor puts at `place`, with some epoch requested or none."""
-        return place
-
-    def standing_at(self, place: Place) -> "Batching":
-        """The batching once the run is at a place, for one whose description holds its past."""
-        return self
-
-    def skipping(self, updates: Any) -> "Batching":
-        raise TypeError(
-            f"skip({show(updates)}) counts optimizer updates, so it needs a ScheduledBatchSampler"
-        )
-
-    def write(self, place: Place, data_json: str | None) -> dict[str, Any]:
-        self._check_unit(place)
-        return codec.write(place, self.json, data_json)
+    def write(self, position: Position, data_json: str | None) -> dict[str, Any]:
+        self._check_unit(position)
+        return codec.write(position, self.json, data_json)
 
     @abstractmethod
-    def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple["Batching", Place]:
-        """The batching, with its order, and the place with which to continue a saved run."""
+    def restore(
+        self, saved: dict[str, Any], position: Position, remix: bool
+    ) -> tuple["Batching", Position]:
+        """The batching, with its order, and the position with which to continue a saved run."""
 
-    def _check_unit(self, place: Place) -> None:
-        if place.position and place.unit != self.unit:
+    def _check_unit(self, position: Position) -> None:
+        if position.offset and position.unit != self.unit:
             raise ValueError(
-                f"this sampler's position, {place.position}, counts {place.unit}: iterate, save "
-                "and load through the same object, either the sampler or its batch sampler"
+                f"this sampler's position, {position.offset}, counts {position.unit}: iterate, "
+                "save and load through the same object, either the sampler or its batch sampler"
             )
 
     def agreed_on(self, *, thorough: bool) -> dict[str, object]:
         """What ranks must agree on besides the description. A thorough answer may read data."""
         return {}
 
-    def check_job(self, layout: Layout, saved: Place | None, inputs: Inputs) -> None:
-        """Raises unless the job that the inspector was told of could have run this batching."""
+    def check_job(self, layout: Layout, saved: Position | None, inputs: Inputs) -> None:
+        """Raises unless the job that the command's flags describe could have run this batching."""
 
 
-class Pass(ABC):
+class Plan(ABC):
     #: Whether a step other than the last may be short, and so padded.
     pads_any_step = False
 
-    def __init__(self, batching: Batching, layout: Layout, start: Place) -> None:
-        self.batching, self.samples = batching, batching.samples
+    def __init__(self, batching: Batching, layout: Layout, start: Position) -> None:
+        self.batching, self.order = batching, batching.order
         self.layout, self.start = layout, start
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -152,7 +119,7 @@ class Pass(ABC):
 
     def check(self) -> None:
         """Raises if the pass, which can always be counted, must not be run."""
-        self.samples.check_reach(self.start.epoch, self.samples.size)
+        self.order.check_reach(self.start.epoch, self.order.size)
 
     @property
     @abstractmethod
@@ -160,19 +127,20 @@ class Pass(ABC):
         """How many batches this rank takes."""
 
     def has_step(self, step: int) -> bool:
-        """`step < steps`, which a pass may answer without counting further than that."""
+        """`step < steps`, which a plan may answer without counting further than that."""
         return step < self.steps
 
     @abstractmethod
-    def batch(self, step: int) -> list[int]: ...
+    def array(self, step: int) -> Indices:
+        """This rank's indices at a step."""
+
+    def batch(self, step: int) -> list[int]:
+        batch: list[int] = self.array(step).tolist()
+        return batch
 
     @abstractmethod
     def chunk(self, step: int) -> list[Indices]:
         """One or more batches from an existing step on, as many as spread the cost of a call."""
-
-    def flat_chunk(self, step: int) -> Indices:
-        """The rows of a chunk, end to end."""
-        return np.concatenate(self.chunk(step))
 
     def batches(self) -> Iterator[list[int]]:
         # A batch at a time: its ints are then made and freed in memory that is still cached.
@@ -189,38 +157,26 @@ class Pass(ABC):
             yield chunk
 
     @abstractmethod
-    def origins(self, step: int) -> list[Origin]:
-        """Where a batch's rows stand in the order, in the rows' sequence."""
-
-    def flat_origins(self, step: int, steps: int) -> list[Origin]:
-        """The origins of some steps' rows, end to end."""
-        return [origin for at in range(step, step + steps) for origin in self.origins(at)]
-
-    def update_of(self, step: int) -> Update:
-        """For a batching that counts updates."""
-        raise NotImplementedError
+    def positions(self, step: int) -> list[EpochPositions]:
+        """Where each of a batch's rows stands in the order."""
 
     @abstractmethod
     def real_rows(self, step: int) -> int:
         """How many rows of a batch are not padding. They come first."""
 
-    @abstractmethod
     def rows_before_padding(self) -> int:
         """All ranks' real rows in the last step if it has padding, else 0."""
+        return 0
 
     def row_runs(self) -> Iterator[Rows]:
         """All of this rank's rows."""
-        for step, batch in enumerate(chain.from_iterable(self._chunks())):
+        for step, batch in enumerate(self.arrays()):
             real, key = self.real_rows(step), step * self.layout.replicas + self.layout.rank
             yield Rows(np.full(real, key), batch[:real], batch[real:])
 
     @abstractmethod
-    def place_after(self, steps: int) -> Place:
+    def position_after(self, steps: int) -> Position:
         """Where the job stands once every rank has taken `steps` steps."""
-
-    def turning_points(self) -> list[Update]:
-        """The pass's first update, and each at which the number of parts may change."""
-        return []
 
     def steps_for(self, consumed_samples: Any, handed_out: int) -> int:
         """The steps, at most `handed_out`, that hold this many of this rank's samples."""
@@ -233,12 +189,12 @@ class Pass(ABC):
     def locate(self, index: int) -> list[tuple[int, int]]:
         """Every (step, rank) that is dealt a sample."""
 
-    @abstractmethod
     def summary(self) -> dict[str, int]:
-        """The facts about a whole epoch's batches that the inspector prints."""
+        """Facts about a whole epoch's batches, for `shardeck plan`."""
+        return {}
 
 
-def whole_batches(consumed_samples: Any, batch_size: int, handed_out: int, slots: int) -> int:
+def batches_holding(consumed_samples: Any, batch_size: int, handed_out: int, slots: int) -> int:
     """The batches of one size that hold some of a rank's `slots` samples. The last may be short."""
     consumed = checks.integer("consumed_samples", consumed_samples, 0, min(handed_out, slots))
     if consumed % batch_size and consumed != slots:

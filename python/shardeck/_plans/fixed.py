@@ -6,11 +6,11 @@ from typing import Any
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import Indices, show
-from shardeck._base.codec import Place
+from shardeck._base.codec import Position
 from shardeck._base.described import Inputs
 from shardeck._base.topology import Shard
-from shardeck._orders.base import Order, order_from
-from shardeck._plans.base import Batching, Origin, Pass, Rows, chunk_len, whole_batches
+from shardeck._orders.base import EpochPositions, Order, order_from
+from shardeck._plans.base import Batching, Plan, Rows, batches_holding, chunk_len
 from shardeck._plans.layout import Layout, tail_of
 
 _RUN = 2**15
@@ -23,9 +23,9 @@ class Fixed(Batching):
     _padding_last = False
 
     def __init__(
-        self, samples: Order, batch_size: int, drop_last: bool = False, full_batches: bool = False
+        self, order: Order, batch_size: int, drop_last: bool = False, full_batches: bool = False
     ) -> None:
-        super().__init__(samples)
+        super().__init__(order)
         self.batch_size, self.drop_last, self.full_batches = batch_size, drop_last, full_batches
 
     @classmethod
@@ -33,24 +33,25 @@ class Fixed(Batching):
         return cls.from_inputs(order_from(saved, inputs), inputs)
 
     @classmethod
-    def from_inputs(cls, samples: Order, inputs: Inputs) -> "Fixed":
+    def from_inputs(cls, order: Order, inputs: Inputs) -> "Fixed":
         size = inputs.need("batch_size", "steps depend on the batch size")
         full_batches = inputs.get("full_batches", False)
-        return cls(samples, checks.integer("--batch-size", size, 1), full_batches=full_batches)
+        return cls(order, checks.integer("--batch-size", size, 1), full_batches=full_batches)
 
     def describe(self) -> dict[str, Any]:
-        return self.samples.describe()
+        return self.order.describe()
 
     @property
     def json(self) -> str:
-        return self.samples.json
+        return self.order.json
 
-    def share(self, parts: int, option: str) -> int:
-        if self.batch_size % parts:
+    def share(self, processes: int, option: str) -> int:
+        if self.batch_size % processes:
             raise ValueError(
-                f"{option}=True cannot split batch_size={self.batch_size} among {parts} processes"
+                f"{option}=True cannot split batch_size={self.batch_size} among "
+                f"{processes} processes"
             )
-        return self.batch_size // parts
+        return self.batch_size // processes
 
     def with_padding_last(self) -> "Fixed":
         return self.replace(_padding_last=True)
@@ -58,21 +59,23 @@ class Fixed(Batching):
     def layout(self, shard: Shard, *, drop_last: bool, pad: bool) -> Layout:
         drop_last = drop_last or self.drop_last
         tail = tail_of(drop_last=drop_last, pad=pad, full_batches=self.full_batches)
-        layout = Layout(*shard, self.batch_size, tail, "turns" if self.samples.by_turns else "runs")
+        layout = Layout(*shard, self.batch_size, tail, "turns" if self.order.by_turns else "runs")
         return layout.with_padding_last() if self._padding_last else layout
 
-    def _plan(self, layout: Layout, start: Place) -> "FixedPass":
-        return FixedPass(self, layout, start)
+    def _plan(self, layout: Layout, start: Position) -> "FixedPlan":
+        return FixedPlan(self, layout, start)
 
-    def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple["Fixed", Place]:
-        if isinstance(saved.get("samples"), dict) and saved.get("kind") != self.samples.kind:
+    def restore(
+        self, saved: dict[str, Any], position: Position, remix: bool
+    ) -> tuple["Fixed", Position]:
+        if isinstance(saved.get("samples"), dict) and saved.get("kind") != self.order.kind:
             raise ValueError(
                 f"state belongs to another order: its kind is {show(saved.get('kind'))}, but here "
-                f"it is {self.samples.kind!r}. Load it into what saved it: a loader, or the "
+                f"it is {self.order.kind!r}. Load it into what saved it: a loader, or the "
                 "batch sampler or sampler around this one"
             )
-        samples, place = self.samples.restore(saved, place, remix)
-        return self.over(samples), place
+        order, position = self.order.restore(saved, position, remix)
+        return self.over(order), position
 
 
 class Single(Fixed):
@@ -80,14 +83,21 @@ class Single(Fixed):
 
     yields_batches = False
 
-    def __init__(self, samples: Order) -> None:
-        super().__init__(samples, 1)
+    def __init__(self, order: Order) -> None:
+        super().__init__(order, 1)
 
 
-class FixedPass(Pass):
-    def __init__(self, batching: Fixed, layout: Layout, start: Place) -> None:
+class WholeBatches(Fixed):
+    """The batches that one process would make, for a loss that is a mean over its batch."""
+
+    def layout(self, shard: Shard, *, drop_last: bool, pad: bool) -> Layout:
+        return Layout(*shard, self.batch_size, "whole")
+
+
+class FixedPlan(Plan):
+    def __init__(self, batching: Fixed, layout: Layout, start: Position) -> None:
         super().__init__(batching, layout, start)
-        self.deal = layout.deal(self.samples.size, start.position)
+        self.deal = layout.deal(self.order.size, start.offset)
 
     @property
     def steps(self) -> int:
@@ -95,18 +105,16 @@ class FixedPass(Pass):
 
     def indices(self, first: int, count: int) -> Indices:
         """Up to `count` of this rank's samples, from slot `first` on."""
-        return self._dealt(self.samples.at(self.start.epoch), first, count)
+        return self._dealt(self.order.at(self.start.epoch), first, count)
 
-    def _positions(self, first: int, count: int) -> Indices:
-        return self._dealt(_core.Order.sequential(self.samples.size), first, count)
+    def _offsets(self, first: int, count: int) -> Indices:
+        return self._dealt(_core.Order.sequential(self.order.size), first, count)
 
     def _dealt(self, order: _core.Order, first: int, count: int) -> Indices:
         return order.dealt(self.deal, first, min(count, self.deal.slots - first))
 
-    def batch(self, step: int) -> list[int]:
-        size = self.layout.batch_size
-        batch: list[int] = self.indices(step * size, size).tolist()
-        return batch
+    def array(self, step: int) -> Indices:
+        return self.indices(step * self.layout.batch_size, self.layout.batch_size)
 
     def flat_chunk(self, step: int) -> Indices:
         size = self.layout.batch_size
@@ -118,34 +126,31 @@ class FixedPass(Pass):
             return [rows]
         return list(rows[: len(rows) - len(rows) % size].reshape(-1, size))
 
-    def origins(self, step: int) -> list[Origin]:
-        return self.flat_origins(step, 1)
-
-    def flat_origins(self, step: int, steps: int) -> list[Origin]:
+    def positions(self, step: int, steps: int = 1) -> list[EpochPositions]:
         size = self.layout.batch_size
-        return [Origin(self.start.epoch, self._positions(step * size, steps * size))]
+        return [EpochPositions(self.start.epoch, self._offsets(step * size, steps * size))]
 
     def real_rows(self, step: int) -> int:
         return self.deal.real_rows(step)
 
     def rows_before_padding(self) -> int:
-        return self.deal.left_over if self.deal.padding else 0
+        return self.deal.rows_before_padding(max(self.steps - 1, 0))
 
     def row_runs(self) -> Iterator[Rows]:
         for first in range(0, self.deal.slots, _RUN):
             rows, real = self.indices(first, _RUN), max(self.deal.real_slots - first, 0)
-            yield Rows(self._positions(first, _RUN)[:real], rows[:real], rows[real:])
+            yield Rows(self._offsets(first, _RUN)[:real], rows[:real], rows[real:])
 
-    def place_after(self, steps: int) -> Place:
-        position = self.deal.position_after(steps)
-        return Place(self.start.epoch, position, finished=position == self.samples.size)
+    def position_after(self, steps: int) -> Position:
+        offset = self.deal.position_after(steps)
+        return Position(self.start.epoch, offset, finished=offset == self.order.size)
 
     def steps_for(self, consumed_samples: Any, handed_out: int) -> int:
         size = self.layout.batch_size
-        return whole_batches(consumed_samples, size, handed_out * size, self.deal.slots)
+        return batches_holding(consumed_samples, size, handed_out * size, self.deal.slots)
 
     def locate(self, index: int) -> list[tuple[int, int]]:
-        positions = self.samples.at(self.start.epoch).positions_of(index).tolist()
+        positions = self.order.at(self.start.epoch).positions_of(index).tolist()
         return sorted({seen for position in positions for seen in self.deal.locate(position)})
 
     def summary(self) -> dict[str, int]:

@@ -7,15 +7,15 @@ from typing import Any
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import Indices, show
-from shardeck._base.codec import Place
+from shardeck._base.codec import Position
 from shardeck._base.described import Inputs, not_held
 from shardeck._base.topology import Shard
 from shardeck._orders.base import Order, order_from
 from shardeck._plans import per_sample
-from shardeck._plans.base import Pass
-from shardeck._plans.labels import Label, labels_of
+from shardeck._plans.base import Plan
+from shardeck._plans.group_labels import Label, labels_of
 from shardeck._plans.layout import Layout
-from shardeck._plans.split import SplitPass
+from shardeck._plans.split import SplitPlan
 from shardeck._plans.windowed import Windowed
 
 Sizes = int | dict[Label, int]
@@ -28,7 +28,7 @@ class GroupedBatches(Windowed):
 
     def __init__(
         self,
-        samples: Order,
+        order: Order,
         groups: Any,
         sizes: Any,
         steps_per_epoch: int | None,
@@ -36,10 +36,10 @@ class GroupedBatches(Windowed):
         is_global: bool,
         drop_last: bool,
     ) -> None:
-        super().__init__(samples, steps_per_epoch)
+        super().__init__(order, steps_per_epoch)
         #: Whether a batch is a whole step, which the ranks split.
         self.is_global, self.drop_last = is_global, drop_last
-        self.labels = labels_of(groups, samples)
+        self.labels = labels_of(groups, order)
         self.sizes = self._checked(sizes)
         self._coded_sizes = (
             self.labels.coded(self._argument, self.sizes)
@@ -76,19 +76,19 @@ class GroupedBatches(Windowed):
         )
 
     @classmethod
-    def from_inputs(cls, samples: Order, inputs: Inputs) -> "GroupedBatches":
+    def from_inputs(cls, order: Order, inputs: Inputs) -> "GroupedBatches":
         groups = "source" if inputs.get("group_by_source") else inputs.need("groups", "")
         is_global = inputs.get("global_batch_size") is not None
         why = "grouped batches have a size, or else a --global-batch-size"
         size = inputs.need("global_batch_size" if is_global else "batch_size", why)
         steps, drop_last = inputs.get("steps_per_epoch"), inputs.get("drop_last")
-        return cls(samples, groups, size, steps, is_global=is_global, drop_last=drop_last)
+        return cls(order, groups, size, steps, is_global=is_global, drop_last=drop_last)
 
-    def over(self, samples: Order) -> "GroupedBatches":
+    def over(self, order: Order) -> "GroupedBatches":
         # A sampler that is swapped in must have its sources where the labels expect them.
-        if samples is not self.samples and samples.sources != self.samples.sources:
+        if order is not self.order and order.sources != self.order.sources:
             raise ValueError("sampler has other sources than before: build a new batch sampler")
-        return super().over(samples)
+        return super().over(order)
 
     def describe(self) -> dict[str, Any]:
         sizes = self.sizes
@@ -99,7 +99,7 @@ class GroupedBatches(Windowed):
             self._argument: sizes if isinstance(sizes, int) else sorted(map(list, sizes.items())),
             "drop_last": self.drop_last,
             **self.labels.describe(),
-            "samples": self.samples.describe(),
+            "samples": self.order.describe(),
         }
 
     def _check_same_packing(self, saved: dict[str, Any], is_remixed: bool) -> None:
@@ -112,7 +112,7 @@ class GroupedBatches(Windowed):
                 kept = theirs | {label: size for label, size in ours.items() if label in theirs}
                 if max(kept.values(), default=0) == max(ours.values()):
                     own = own.replace(sizes=kept)
-        moved = is_remixed and self.samples.rearranges(saved.get("samples"))
+        moved = is_remixed and self.order.rearranges(saved.get("samples"))
         moved = moved and "source" not in (saved.get("groups"), self.labels.describe()["groups"])
         own.check_same(saved, but=("samples", *(("groups", "groups_digest") if moved else ())))
 
@@ -124,7 +124,7 @@ class GroupedBatches(Windowed):
 
     @property
     def packer(self) -> _core.Packer:
-        return _core.Grouping(self._coded_sizes, self.samples.shuffled, self.drop_last)
+        return _core.Grouping(self._coded_sizes, self.order.shuffled, self.drop_last)
 
     def values(self, indices: Indices) -> Indices:
         return self.labels.codes_at(indices)
@@ -140,7 +140,7 @@ class GroupedBatches(Windowed):
             )
         return super().layout(shard, drop_last=self.drop_last, pad=pad)
 
-    def _plan(self, layout: Layout, start: Place) -> Pass:
+    def _plan(self, layout: Layout, start: Position) -> Plan:
         if not self.is_global:
             return super()._plan(layout, start)
         if layout.tail == "uneven" and layout.replicas > 1:
@@ -155,9 +155,9 @@ class GroupedBatches(Windowed):
             if size % layout.replicas:
                 name = "global_batch_size" + ("" if label is None else f"[{label!r}]")
                 raise ValueError(f"{name} is {size}, which {layout.replicas} ranks do not divide")
-        return SplitPass(self, layout, start)
+        return SplitPlan(self, layout, start)
 
-    def check_job(self, layout: Layout, saved: Place | None, inputs: Inputs) -> None:
+    def check_job(self, layout: Layout, saved: Position | None, inputs: Inputs) -> None:
         size = inputs.get("batch_size")
         if size is not None and (self.is_global or size != self.sizes):
             raise ValueError(

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from shardeck import _core
 
-Tail: TypeAlias = Literal["pad", "fill", "drop", "uneven"]
+Tail: TypeAlias = Literal["pad", "fill", "drop", "uneven", "whole"]
 Cut: TypeAlias = Literal["runs", "turns", "turns_then_runs"]
 
 
@@ -23,7 +23,7 @@ class Layout(NamedTuple):
         return self._replace(cut="turns_then_runs") if self.cut == "turns" else self
 
     def without_padding(self) -> "Layout":
-        return self if self.tail == "drop" else self._replace(tail="uneven")
+        return self if self.tail in ("drop", "whole") else self._replace(tail="uneven")
 
 
 def tail_of(*, drop_last: bool, pad: bool, full_batches: bool = False) -> Tail:

@@ -19,9 +19,9 @@ _THOROUGH_RUN = 2**16
 Meaning = Callable[[NDArray[Any]], Indices]
 
 
-def check_count(name: str, values: NDArray[Any], samples: Order) -> None:
-    if len(values) != samples.dataset_size:
-        raise ValueError(f"{name} has {len(values)} entries, for {samples.dataset_size} samples")
+def check_count(name: str, values: NDArray[Any], order: Order) -> None:
+    if len(values) != order.dataset_size:
+        raise ValueError(f"{name} has {len(values)} entries, for {order.dataset_size} samples")
 
 
 def as_int64(values: NDArray[Any]) -> Indices:

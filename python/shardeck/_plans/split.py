@@ -1,21 +1,22 @@
-"""A pass whose every step is one packed batch, split among the ranks."""
+"""A plan whose every step is one packed batch, split among the ranks."""
 
 import numpy as np
 
 from shardeck import _core
 from shardeck._base.checks import Indices
-from shardeck._base.codec import Place
-from shardeck._plans.base import POSITIONS, Origin, Pass
+from shardeck._base.codec import Position
+from shardeck._orders.base import EpochPositions
+from shardeck._plans.base import POSITIONS, Plan
 from shardeck._plans.layout import Layout
-from shardeck._plans.windowed import Windowed, WindowedPass
+from shardeck._plans.windowed import Windowed, WindowedPlan
 
 
-class SplitPass(Pass):
+class SplitPlan(Plan):
     """Ranks take a run each. A step that does not divide is padded with its own first samples."""
 
-    def __init__(self, batching: Windowed, layout: Layout, start: Place) -> None:
+    def __init__(self, batching: Windowed, layout: Layout, start: Position) -> None:
         super().__init__(batching, layout, start)
-        self._whole = WindowedPass(batching, Layout(1, 0), start)
+        self._whole = WindowedPlan(batching, Layout(1, 0), start)
         self.pads_any_step = layout.replicas > 1 and not batching.drop_last
 
     def _width(self, size: int) -> int:
@@ -37,15 +38,14 @@ class SplitPass(Pass):
     def has_step(self, step: int) -> bool:
         return self._whole.has_step(step)
 
-    def batch(self, step: int) -> list[int]:
-        batch: list[int] = self._share(self._whole.indices(step)).tolist()
-        return batch
+    def array(self, step: int) -> Indices:
+        return self._share(self._whole.array(step))
 
     def chunk(self, step: int) -> list[Indices]:
         return list(map(self._share, self._whole.chunk(step)))
 
-    def origins(self, step: int) -> list[Origin]:
-        return [Origin(epoch, self._share(at)) for epoch, at in self._whole.origins(step)]
+    def positions(self, step: int) -> list[EpochPositions]:
+        return [EpochPositions(epoch, self._share(at)) for epoch, at in self._whole.positions(step)]
 
     def real_rows(self, step: int) -> int:
         size = self._whole.real_rows(step)
@@ -55,13 +55,13 @@ class SplitPass(Pass):
         size = self._whole.real_rows(self.steps - 1) if self.steps else 0
         return size if size % self.layout.replicas else 0
 
-    def place_after(self, steps: int) -> Place:
-        return self._whole.place_after(steps)
+    def position_after(self, steps: int) -> Position:
+        return self._whole.position_after(steps)
 
     def locate(self, index: int) -> list[tuple[int, int]]:
         seen = set()
         for step, _ in self._whole.locate(index):
-            whole = self._whole.indices(step)
+            whole = self._whole.array(step)
             for row in np.flatnonzero(whole == index).tolist():
                 seen |= {(step, rank) for _, rank in self._deal(len(whole)).locate(row)}
         return sorted(seen)

@@ -6,7 +6,7 @@ from typing import Any
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import MAX_SIZE, Indices, show
-from shardeck._base.codec import Place
+from shardeck._base.codec import Position
 from shardeck._base.described import Inputs, not_held
 from shardeck._orders.base import Order, order_from
 from shardeck._plans import per_sample
@@ -28,7 +28,7 @@ class TokenBatches(Windowed):
 
     def __init__(
         self,
-        samples: Order,
+        order: Order,
         lengths: Any,
         max_tokens: int,
         cost: str,
@@ -37,7 +37,7 @@ class TokenBatches(Windowed):
         too_long: str = "raise",
     ) -> None:
         self.lengths = checks.vector("lengths", lengths, integers=True, hint=_SECONDS)
-        per_sample.check_count("lengths", self.lengths, samples)
+        per_sample.check_count("lengths", self.lengths, order)
         self.max_tokens = checks.integer("max_tokens", max_tokens, 1)
         self.max_rows = None if max_rows is None else checks.integer("max_rows", max_rows, 1)
         if cost not in ("padded", "sum"):
@@ -45,21 +45,21 @@ class TokenBatches(Windowed):
         if too_long not in ("raise", "alone"):
             raise ValueError(f"too_long must be 'raise' or 'alone', got {show(too_long)}")
         self.cost, self.too_long = cost, too_long
-        super().__init__(samples, steps_per_epoch)
+        super().__init__(order, steps_per_epoch)
 
     @classmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "TokenBatches":
         lengths = inputs.need("lengths", not_held("the samples' lengths"))
-        samples, steps = order_from(saved["samples"], inputs), inputs.get("steps_per_epoch")
+        order, steps = order_from(saved["samples"], inputs), inputs.get("steps_per_epoch")
         options: dict[str, Any] = {name: saved[name] for name in _DEFAULTS if name in saved}
-        return cls(samples, lengths, saved["max_tokens"], saved["cost"], steps, **options)
+        return cls(order, lengths, saved["max_tokens"], saved["cost"], steps, **options)
 
     @classmethod
-    def from_inputs(cls, samples: Order, inputs: Inputs) -> "TokenBatches":
+    def from_inputs(cls, order: Order, inputs: Inputs) -> "TokenBatches":
         lengths = inputs.need("lengths", "token batches need each sample's length")
         cost, steps = inputs.get("cost", "padded"), inputs.get("steps_per_epoch")
         options = {name: inputs.get(name, default) for name, default in _DEFAULTS.items()}
-        return cls(samples, lengths, inputs.get("max_tokens"), cost, steps, **options)
+        return cls(order, lengths, inputs.get("max_tokens"), cost, steps, **options)
 
     def describe(self) -> dict[str, Any]:
         options = {"max_rows": self.max_rows, "too_long": self.too_long}
@@ -70,7 +70,7 @@ class TokenBatches(Windowed):
             **{name: value for name, value in options.items() if value != _DEFAULTS[name]},
             "lengths": len(self.lengths),
             "lengths_digest": per_sample.spaced_digest(self.lengths),
-            "samples": self.samples.describe(),
+            "samples": self.order.describe(),
         }
 
     def _check_same_packing(self, saved: dict[str, Any], is_remixed: bool) -> None:
@@ -84,7 +84,7 @@ class TokenBatches(Windowed):
         lengths = self.lengths[:counted] if is_remixed and type(counted) is int else self.lengths
         # `too_long` may change, since it moves no batch of a run that has not raised.
         own = self.replace(lengths=lengths, too_long=theirs["too_long"])
-        moved = is_remixed and self.samples.rearranges(saved.get("samples"))
+        moved = is_remixed and self.order.rearranges(saved.get("samples"))
         own.check_same(saved, but=("samples", *(("lengths", "lengths_digest") if moved else ())))
 
     def agreed_on(self, *, thorough: bool) -> dict[str, object]:
@@ -94,7 +94,7 @@ class TokenBatches(Windowed):
             fields["the digest of lengths"] = per_sample.thorough_digest(self.lengths)
         return fields
 
-    def check_job(self, layout: Layout, saved: Place | None, inputs: Inputs) -> None:
+    def check_job(self, layout: Layout, saved: Position | None, inputs: Inputs) -> None:
         has_size = inputs.get("batch_size") is not None
         if has_size or inputs.get("full_batches") or inputs.get("strided"):
             raise ValueError(

@@ -5,26 +5,26 @@ from typing import Any
 
 from shardeck import _core
 from shardeck._base import checks
-from shardeck._base.checks import MAX_SIZE, Indices, show
-from shardeck._base.codec import Bookmark, Place
-from shardeck._orders.base import Order
+from shardeck._base.checks import MAX_SIZE, Indices
+from shardeck._base.codec import Bookmark, Position
+from shardeck._orders.base import EpochPositions, Order, inner_description
 from shardeck._plans import per_sample
-from shardeck._plans.base import POSITIONS, Batching, Origin, Pass
+from shardeck._plans.base import POSITIONS, Batching, Plan
 from shardeck._plans.layout import Layout
-from shardeck._plans.windows import Contents, Packing, Windows
+from shardeck._plans.windows import PackedWindows, Packing, Windows
 
 
 class Windowed(Batching, Packing):
-    """Its positions count batches. A subclass packs, and describes its order as `samples`."""
+    """Its positions count batches. A subclass packs, and describes its order as "samples"."""
 
     #: The latest epoch's windows, numbered from its start and from the latest bookmark.
     _latest: tuple[Windows, Windows] | None = None
 
-    def __init__(self, samples: Order, steps_per_epoch: int | None) -> None:
-        super().__init__(samples)
+    def __init__(self, order: Order, steps_per_epoch: int | None) -> None:
+        super().__init__(order)
         if steps_per_epoch is not None:
             steps_per_epoch = checks.integer("steps_per_epoch", steps_per_epoch, 1)
-            if samples.size == 0:
+            if order.size == 0:
                 raise ValueError(f"steps_per_epoch is {steps_per_epoch}, but there are no samples")
         self.steps_per_epoch = steps_per_epoch
 
@@ -42,20 +42,20 @@ class Windowed(Batching, Packing):
     def agreed_on(self, *, thorough: bool) -> dict[str, object]:
         return {"steps_per_epoch": self.steps_per_epoch}
 
-    def _plan(self, layout: Layout, start: Place) -> Pass:
-        return WindowedPass(self, layout, start)
+    def _plan(self, layout: Layout, start: Position) -> Plan:
+        return WindowedPlan(self, layout, start)
 
-    def windows(self, place: Place) -> Windows:
-        if self._latest is None or self._latest[0].contents.epoch != place.epoch:
+    def windows(self, position: Position) -> Windows:
+        if self._latest is None or self._latest[0].packed.epoch != position.epoch:
             # Over a copy, which has no cache: a cycle would keep the windows until a collection.
-            whole = Windows(Contents(self.replace(), place.epoch))
+            whole = Windows(PackedWindows(self.replace(), position.epoch))
             self._latest = (whole, whole)
         whole, resumed = self._latest
-        if place.bookmark is None:
+        if position.bookmark is None:
             return whole
         # Numbered apart: a bookmark comes from outside, and must not colour other counts.
-        if resumed.bookmark != place.bookmark:
-            resumed = Windows(whole.contents, place.bookmark)
+        if resumed.bookmark != position.bookmark:
+            resumed = Windows(whole.packed, position.bookmark)
             self._latest = (whole, resumed)
         return resumed
 
@@ -64,37 +64,38 @@ class Windowed(Batching, Packing):
 
     @abstractmethod
     def _check_same_packing(self, saved: dict[str, Any], is_remixed: bool) -> None:
-        """Raises if a field of `saved` other than `samples` differs."""
+        """Raises if a field of `saved` other than "samples" differs."""
 
-    def restore(self, saved: dict[str, Any], place: Place, remix: bool) -> tuple[Batching, Place]:
+    def restore(
+        self, saved: dict[str, Any], position: Position, remix: bool
+    ) -> tuple[Batching, Position]:
         # A framework loads without `remix`, after the script has loaded with it.
-        self._check_same_packing(saved, remix or self.samples.is_remix)
-        if not isinstance(saved["samples"], dict):
-            raise ValueError(f"state's order is damaged: samples is {show(saved['samples'])}")
-        size, bookmark = self.samples.size, place.bookmark or Bookmark(0, 0, 0, 0)
-        window_len = self.packer.window_len
+        self._check_same_packing(saved, remix or self.order.is_remix)
+        inner = inner_description(saved)
+        size, bookmark = self.order.size, position.bookmark or Bookmark(0, 0, 0, 0)
+        window_len, offset = self.packer.window_len, position.offset
         if not bookmark.window <= bookmark.first_batch <= bookmark.window * window_len <= size:
             raise ValueError(f"state's bookmark {list(bookmark)} does not fit this order")
-        checks.integer("state's position", place.position, 0, bookmark.end or size)
+        checks.integer("state's position", offset, 0, bookmark.end or size)
         # A window is packed as a whole, so new weights must wait for the next window.
-        cut = min((bookmark.window + 1) * window_len, size) if place.position else 0
-        restored = self.over(self.samples.continuing(saved["samples"], place.epoch, cut, remix))
-        if not place.position:
-            return restored, Place(place.epoch)
-        if place.bookmark is None:
-            raise ValueError(f"state's position is {place.position}, but its order has no bookmark")
-        windows = restored.windows(place)
-        if windows.contents.digest(bookmark.window) != bookmark.digest:
+        cut = min((bookmark.window + 1) * window_len, size) if offset else 0
+        restored = self.over(self.order.continuing(inner, position.epoch, cut, remix))
+        if not offset:
+            return restored, Position(position.epoch)
+        if position.bookmark is None:
+            raise ValueError(f"state's position is {offset}, but its order has no bookmark")
+        windows = restored.windows(position)
+        if windows.packed.digest(bookmark.window) != bookmark.digest:
             raise ValueError(
                 "state belongs to another order: its bookmark does not match these "
                 + " and ".join(self.arrays)
             )
-        end = bookmark.end or windows.count(place.position + 1)
-        checks.integer("state's position", place.position, 0, end)
-        return restored, place._replace(finished=place.position == end, unit=self.unit)
+        end = bookmark.end or windows.count(offset + 1)
+        checks.integer("state's position", offset, 0, end)
+        return restored, position._replace(finished=offset == end, unit=self.unit)
 
-    def _check_steps(self, layout: Layout, saved: Place | None) -> None:
-        """Raises unless the inspector's `--steps-per-epoch` fits a layout of whole batches."""
+    def _check_steps(self, layout: Layout, saved: Position | None) -> None:
+        """Raises unless `--steps-per-epoch` fits a layout of whole batches."""
         steps = self.steps_per_epoch
         if layout.tail == "uneven" and steps is not None:
             raise ValueError("--no-pad gives each sample once, so --steps-per-epoch cannot apply")
@@ -111,25 +112,25 @@ class Windowed(Batching, Packing):
             )
 
 
-class WindowedPass(Pass):
+class WindowedPlan(Plan):
     """Deals whole batches as a sampler deals samples, without first counting them all."""
 
-    def __init__(self, batching: Windowed, layout: Layout, start: Place) -> None:
+    def __init__(self, batching: Windowed, layout: Layout, start: Position) -> None:
         super().__init__(batching, layout, start)
         self.windows = batching.windows(start)
         # A resumed epoch keeps its saved end, whatever the new number of ranks.
         saved_end = start.bookmark.end if start.bookmark else 0
         self._end = saved_end or (batching.steps_per_epoch or 0) * layout.replicas
         checks.integer("steps_per_epoch x num_replicas", self._end)
-        self._end = self._end and max(self._end, start.position)
+        self._end = self._end and max(self._end, start.offset)
 
     def _size(self, steps: int) -> int:
         """The epoch's batches, or a lower bound that is as good for the first `steps` steps."""
-        horizon = self.start.position + steps * self.layout.replicas + 1
+        horizon = self.start.offset + steps * self.layout.replicas + 1
         return self._end or self.windows.count(min(horizon, MAX_SIZE))
 
     def _deal(self, steps: int) -> _core.Deal:
-        return self.layout.deal(self._size(steps), self.start.position)
+        return self.layout.deal(self._size(steps), self.start.offset)
 
     def _number(self, step: int) -> tuple[int, bool]:
         """The number of this rank's batch at a step, and whether it is not a repeat."""
@@ -147,11 +148,7 @@ class WindowedPass(Pass):
     def has_step(self, step: int) -> bool:
         return step < self._deal(step + 1).steps
 
-    def batch(self, step: int) -> list[int]:
-        batch: list[int] = self.indices(step).tolist()
-        return batch
-
-    def indices(self, step: int) -> Indices:
+    def array(self, step: int) -> Indices:
         return self.windows.batch(self._number(step)[0])
 
     def chunk(self, step: int) -> list[Indices]:
@@ -159,12 +156,12 @@ class WindowedPass(Pass):
         window, steps = self.windows.holding(number), 1
         if is_real:  # Later steps that end inside this window need no more counting.
             end = min(window.end, self._end or MAX_SIZE)
-            inside = self.layout._replace(tail="drop").deal(end, self.start.position)
+            inside = self.layout._replace(tail="drop").deal(end, self.start.offset)
             steps = max(inside.steps - step, 1)
         return window.batches(number, steps, self.layout.replicas)
 
-    def origins(self, step: int) -> list[Origin]:
-        return [Origin(self.start.epoch, self.windows.positions(self._number(step)[0]))]
+    def positions(self, step: int) -> list[EpochPositions]:
+        return [EpochPositions(self.start.epoch, self.windows.positions(self._number(step)[0]))]
 
     def real_rows(self, step: int) -> int:
         number, is_real = self._number(step)
@@ -172,20 +169,20 @@ class WindowedPass(Pass):
 
     def rows_before_padding(self) -> int:
         size, replicas = self._size(MAX_SIZE), self.layout.replicas
-        last_step = self.start.position + (self.steps - 1) * replicas
+        last_step = self.start.offset + (self.steps - 1) * replicas
         real = range(last_step, self.windows.count(size))
         if not self.steps or self.layout.tail != "pad" or len(real) >= replicas:
             return 0
         return sum(len(self.windows.batch(number)) for number in real)
 
-    def place_after(self, steps: int) -> Place:
-        position = self._deal(steps + 1).position_after(steps)
-        if not position:
-            return Place(self.start.epoch)
-        first, window = self.windows.start_of(self.windows.count(position) - 1)
-        finished = position == self._size(steps + 1)
-        bookmark = Bookmark(window, first, self._end, self.windows.contents.digest(window))
-        return Place(self.start.epoch, position, finished, bookmark, self.batching.unit)
+    def position_after(self, steps: int) -> Position:
+        offset = self._deal(steps + 1).position_after(steps)
+        if not offset:
+            return Position(self.start.epoch)
+        first, window = self.windows.start_of(self.windows.count(offset) - 1)
+        finished = offset == self._size(steps + 1)
+        bookmark = Bookmark(window, first, self._end, self.windows.packed.digest(window))
+        return Position(self.start.epoch, offset, finished, bookmark, self.batching.unit)
 
     def locate(self, index: int) -> list[tuple[int, int]]:
         size, deal = self._size(MAX_SIZE), self._deal(MAX_SIZE)

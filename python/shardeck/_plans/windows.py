@@ -21,7 +21,7 @@ _LONG_COUNT = 2**22
 
 
 class Packing(Protocol):
-    samples: Order
+    order: Order
     #: Whether short batches are left out, so that a window can have none.
     drop_last: bool
 
@@ -53,14 +53,14 @@ class Window(NamedTuple):
         return [rows[start:end] for start, end in spans]
 
 
-class Contents:
+class PackedWindows:
     """What each of an epoch's windows holds. No window is counted twice."""
 
     def __init__(self, packing: Packing, epoch: int) -> None:
-        self.packing, self.samples, self.epoch = packing, packing.samples, epoch
+        self.packing, self.order, self.epoch = packing, packing.order, epoch
         self._packer = packing.packer
         self.window_len = self._packer.window_len
-        self.total = -(-self.samples.size // self.window_len)
+        self.total = -(-self.order.size // self.window_len)
         self._counts: dict[int, int] = {}
         self._packed: dict[tuple[int, bool], tuple[Indices, list[int]]] = {}
         self._digests: dict[int, int] = {}
@@ -68,19 +68,19 @@ class Contents:
     def count(self, window: int, *, by_packing: bool) -> int:
         """A window's batches. Counting them takes a third of the time of packing them."""
         if by_packing and window not in self._counts:
-            self.packed(window)
+            self.pack(window)
         elif window not in self._counts:
             indices = self._indices(window)
             self._note_count(window, self._packer.count(indices, self.packing.values(indices)))
         return self._counts[window]
 
-    def packed(self, window: int, *, as_positions: bool = False) -> tuple[Indices, list[int]]:
+    def pack(self, window: int, *, as_positions: bool = False) -> tuple[Indices, list[int]]:
         """A window's samples, or their positions, batch after batch; and the batches' bounds."""
         if (window, as_positions) not in self._packed:
             rows = indices = self._indices(window)
             if as_positions:
                 rows = np.arange(len(indices), dtype=np.int64) + window * self.window_len
-            key = (self.samples.seed_bits, self.epoch if self.samples.shuffled else 0, window)
+            key = (self.order.seed_bits, self.epoch if self.order.shuffled else 0, window)
             rows, bounds = self._packer.pack(rows, self.packing.values(indices), *key)
             self._note_count(window, len(bounds) - 1)
             if len(self._packed) >= max(_KEPT_SAMPLES // self.window_len, 4):
@@ -105,28 +105,28 @@ class Contents:
         self._counts[window] = count
 
     def _indices(self, window: int) -> Indices:
-        samples, start = self.samples, window * self.window_len
-        return samples.at(self.epoch).slice(start, 1, min(self.window_len, samples.size - start))
+        order, start = self.order, window * self.window_len
+        return order.at(self.epoch).slice(start, 1, min(self.window_len, order.size - start))
 
 
 class Windows:
     """Numbers the batches, from the epoch's start and from a bookmark, as far as it is asked."""
 
-    def __init__(self, contents: Contents, bookmark: Bookmark | None = None) -> None:
-        self.contents, self.bookmark = contents, bookmark
+    def __init__(self, packed: PackedWindows, bookmark: Bookmark | None = None) -> None:
+        self.packed, self.bookmark = packed, bookmark
         # (first batch, window), ascending, for each window whose first batch is known.
         self._starts = [(0, 0)]
         if bookmark is not None and bookmark.window:
             self._starts.append((bookmark.first_batch, bookmark.window))
         # The batches in the latest window counted, or the most that there can be.
-        self._usual = contents.window_len
+        self._usual = packed.window_len
 
     def count(self, limit: int = MAX_SIZE) -> int:
         """How many batches there are, counting no further than `limit`."""
         if limit <= self._starts[-1][0]:
             return limit
         first, window = self._walk(len(self._starts) - 1, limit - 1)
-        return first if window == self.contents.total else limit
+        return first if window == self.packed.total else limit
 
     def start_of(self, batch: int) -> tuple[int, int]:
         """(first batch, window) for the window that holds an existing batch."""
@@ -134,7 +134,7 @@ class Windows:
 
     def holding(self, batch: int, *, as_positions: bool = False) -> Window:
         first, window = self.start_of(batch)
-        return Window(first, *self.contents.packed(window, as_positions=as_positions))
+        return Window(first, *self.packed.pack(window, as_positions=as_positions))
 
     def batch(self, number: int) -> Indices:
         return self.holding(number).batches(number)[0]
@@ -145,29 +145,29 @@ class Windows:
 
     def batches_with(self, index: int) -> Iterator[int]:
         """The number of each batch that holds a sample."""
-        contents, first = self.contents, 0
-        positions = contents.samples.at(contents.epoch).positions_of(index)
-        for wanted in np.unique(positions // contents.window_len).tolist():
+        packed, first = self.packed, 0
+        positions = packed.order.at(packed.epoch).positions_of(index)
+        for wanted in np.unique(positions // packed.window_len).tolist():
             while (start := self.start_of(first))[1] < wanted:
-                first = start[0] + contents.count(start[1], by_packing=False)
-            rows, bounds = contents.packed(wanted)
+                first = start[0] + packed.count(start[1], by_packing=False)
+            rows, bounds = packed.pack(wanted)
             found = np.searchsorted(bounds, np.flatnonzero(rows == index), "right")
             yield from (found - 1 + start[0]).tolist()
 
     def _walk(self, at: int, batch: int) -> tuple[int, int]:
-        starts, contents, wait = self._starts, self.contents, None
+        starts, packed, wait = self._starts, self.packed, None
         while True:
             first, window = starts[at]
             # A window's first batch needs no count to be found.
-            if window == contents.total or (batch == first and not contents.may_be_empty(window)):
+            if window == packed.total or (batch == first and not packed.may_be_empty(window)):
                 return first, window
             if at + 1 == len(starts) or starts[at + 1][1] != window + 1:
                 # A rank that is reading on from window to window will want this one's batches.
                 is_next = wait is None and batch - first < self._usual
                 wait = wait or _Wait(first, window)
-                self._usual = contents.count(window, by_packing=is_next)
+                self._usual = packed.count(window, by_packing=is_next)
                 starts.insert(at + 1, (first + self._usual, window + 1))
-                wait.warn_if_long(*starts[at + 1], batch, contents)
+                wait.warn_if_long(*starts[at + 1], batch, packed)
             if batch < starts[at + 1][0]:
                 return first, window
             at += 1
@@ -180,16 +180,16 @@ class _Wait:
         self._first, self._window, self._began = first, window, time.monotonic()
         self._has_warned = False
 
-    def warn_if_long(self, first: int, window: int, goal: int, contents: Contents) -> None:
+    def warn_if_long(self, first: int, window: int, goal: int, packed: PackedWindows) -> None:
         spent = time.monotonic() - self._began
         if spent < _PATIENCE or self._has_warned:
             return
         done = window - self._window
-        left = min(contents.total - window, (goal - first) * done // max(first - self._first, 1))
-        if spent * left / done >= _PATIENCE and left * contents.window_len >= _LONG_COUNT:
+        left = min(packed.total - window, (goal - first) * done // max(first - self._first, 1))
+        if spent * left / done >= _PATIENCE and left * packed.window_len >= _LONG_COUNT:
             self._has_warned = True
             warn(
-                f"counting the batches in {left * contents.window_len:,} more samples will take "
+                f"counting the batches in {left * packed.window_len:,} more samples will take "
                 f"about {spent * left / done:,.0f} s. If len() asked for that, as a progress bar "
                 "does, give the bar a total, or give the batch sampler steps_per_epoch"
             )

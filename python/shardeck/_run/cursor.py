@@ -1,31 +1,31 @@
-"""A place in a run."""
+"""The position of a sampler, or of its loaders."""
 
 import copy
 
-from shardeck._base.codec import Place
-from shardeck._plans.base import Pass
-from shardeck._run.epochs import Manual, Request
-from shardeck._run.progress import Progress
+from shardeck._base.codec import Position
+from shardeck._plans.base import Plan
+from shardeck._run.epochs import EpochRequest, SamplerEpochs
+from shardeck._run.passes import Pass
 
 
 class Cursor:
-    """`set_epoch` only files a request, which the next pass weighs against a loaded place. That is
-    why the two commute."""
+    """`set_epoch` only makes a request, which the next pass weighs against a loaded position. That
+    is why it does not matter which of the two comes first."""
 
-    def __init__(self, policy: Manual) -> None:
-        self.policy = policy
+    def __init__(self, epochs: SamplerEpochs) -> None:
+        self.epochs = epochs
         #: Where the latest pass began, or what was loaded or sought since.
-        self.start = Place(0)
-        self.loaded: Place | None = None
-        self.request: Request | None = None
+        self.start = Position(0)
+        self.loaded: Position | None = None
+        self.request: EpochRequest | None = None
         #: The pass that moved last, unless a load or seek came after it.
-        self.current: Progress | None = None
-        #: Passes of one era have the same start, so any of them may speak for the cursor.
-        self.era = object()
+        self.current: Pass | None = None
+        #: Replaced whenever `start` moves. Any pass that holds this one may become `current`.
+        self.start_token = object()
 
     def snapshot(self) -> "Cursor":
         twin = copy.copy(self)
-        twin.policy, twin.current = copy.copy(self.policy), copy.copy(self.current)
+        twin.epochs, twin.current = copy.copy(self.epochs), copy.copy(self.current)
         return twin
 
     # Where it stands
@@ -35,39 +35,44 @@ class Cursor:
         return self.current is not None and self.current.finished
 
     @property
-    def resuming(self) -> Place | None:
-        """The loaded place, if no pass has finished or started anywhere else since."""
+    def was_moved_to_an_end(self) -> bool:
+        """Whether a loop that follows the latest load is over, as the saved run's was."""
+        return self.start.finished and self.current is None
+
+    @property
+    def resuming(self) -> Position | None:
+        """The loaded position, if no pass has finished or started anywhere else since."""
         return self.loaded if self.start == self.loaded and not self.finished else None
 
     @property
-    def _unspent_load(self) -> Place | None:
-        """The loaded place, which survives any peek."""
+    def _unspent_load(self) -> Position | None:
+        """The loaded position, which survives any peek."""
         return None if self.current and self.current.exhausted else self.loaded
 
     def _is_behind_load(self, epoch: int) -> bool:
         return self._unspent_load is not None and epoch < self._unspent_load.epoch
 
-    def _unrequested(self) -> Place:
+    def _unrequested(self) -> Position:
         """Where the next pass starts if nobody asks for an epoch."""
         start = self.start
-        if not self.finished and (start.position or start == self.loaded):
-            return Place(start.epoch + 1) if start.finished else start
-        return Place(self.policy.next_epoch(start.epoch, self.current))
+        if not self.finished and (start.offset or start == self.loaded):
+            return Position(start.epoch + 1) if start.finished else start
+        return Position(self.epochs.next_epoch(start.epoch, self.current))
 
     @property
     def requested(self) -> int | None:
-        """The epoch asked for, unless the policy ignores the request."""
+        """The epoch asked for, unless `epochs` ignores the request."""
         if self.request is None:
             return None
         epoch = self.request.epoch
-        is_ignored = self.policy.ignores(
+        is_ignored = self.epochs.ignores(
             self.request,
             is_behind_load=self._is_behind_load(epoch),
             is_behind_next=epoch < self._unrequested().epoch,
         )
         return None if is_ignored else epoch
 
-    def upcoming(self) -> Place:
+    def upcoming(self) -> Position:
         """Where the next pass starts."""
         epoch, loaded = self.requested, self._unspent_load
         if epoch is None:
@@ -79,19 +84,19 @@ class Cursor:
             )
         if loaded is not None and epoch == loaded.epoch:
             return loaded
-        return self.start if epoch == self.start.epoch and not self.finished else Place(epoch)
+        return self.start if epoch == self.start.epoch and not self.finished else Position(epoch)
 
     @property
     def epoch(self) -> int:
         """The epoch of the latest pass; or of the next, once something has chosen it."""
         if (epoch := self.requested) is not None:
             return epoch
-        if self.policy.moves_on and self.current is not None:
+        if self.epochs.moves_on and self.current is not None:
             return self.start.epoch
         return self._unrequested().epoch
 
-    def describing(self) -> Progress | Place:
-        """What a state saved now stands for: a pass under way, or a place."""
+    def to_save(self) -> Pass | Position:
+        """What a state saved now stands for: a pass under way, or a position."""
         held, epoch = self.current or self.start, self.requested
         if epoch is None or self._is_behind_load(epoch):
             return held
@@ -100,56 +105,56 @@ class Cursor:
 
     # Moves
 
-    def load(self, place: Place) -> None:
-        self._move_to(place)
-        self.loaded = place
-        self.policy.note_load()
+    def load(self, position: Position) -> None:
+        self._move_to(position)
+        self.loaded = position
+        self.epochs.note_load()
 
-    def seek(self, place: Place) -> None:
-        self._move_to(place._replace(finished=False))
+    def seek(self, position: Position) -> None:
+        self._move_to(position._replace(finished=False))
         self.loaded = None
         self._drop_request()
 
     def forget_order(self) -> None:
-        """Forgets progress through an order that is about to change."""
-        self._move_to(Place(self._unrequested().epoch))
+        """Forgets the position in an order that is about to change."""
+        self._move_to(Position(self._unrequested().epoch))
         self.loaded = None
 
     def catch_up_with(self, other: "Cursor") -> None:
         """Stands where `other` does, at the start of its pass."""
         self._interrupt()
-        self.start, self.loaded, self.era = other.start, other.loaded, other.era
+        self.start, self.loaded, self.start_token = other.start, other.loaded, other.start_token
         self.current = other.current
         self._drop_request()
 
-    def begin(self, plan: Pass) -> Progress:
+    def begin(self, plan: Plan) -> Pass:
         """Starts a pass that was planned from `upcoming`."""
         is_requested, loaded = self.requested is not None, self._unspent_load
         self._interrupt()
         if self.request is not None:
-            self.policy.note_request(was_ignored=not is_requested)
+            self.epochs.note_request(was_ignored=not is_requested)
         self.loaded = None if plan.start != loaded and (is_requested or self.finished) else loaded
         if plan.start != self.start:
             self._move_to(plan.start)
         self._drop_request()
         interrupted = self.current if self.current and self.current.is_open else None
-        self.current = Progress(plan, self.era, interrupted)
+        self.current = Pass(plan, self.start_token, interrupted)
         return self.current
 
-    def reclaim(self, progress: Progress) -> None:
-        """Lets a pass speak for the cursor again, after a peek in its middle."""
-        if progress.era is self.era and progress is not self.current:
+    def return_to(self, pass_: Pass) -> None:
+        """Makes a pass the current one again, after a peek in its middle."""
+        if pass_.start_token is self.start_token and pass_ is not self.current:
             self._interrupt()
-            self.current = progress
+            self.current = pass_
 
     def _interrupt(self) -> None:
         if self.current is not None:
             self.current.take_back_chunk()  # so that, if it goes on, it looks at the cursor first
 
-    def _move_to(self, place: Place) -> None:
+    def _move_to(self, position: Position) -> None:
         self._interrupt()
-        self.start, self.era, self.current = place, object(), None
+        self.start, self.start_token, self.current = position, object(), None
 
     def _drop_request(self) -> None:
         self.request = None
-        self.policy.note_start()
+        self.epochs.note_start()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from shardeck._base import checks, mapped
 
 
-class Part(NamedTuple):
+class DatasetRange(NamedTuple):
     """A dataset, or only its size, and the indices that the order has for it."""
 
     name: str
@@ -15,9 +15,10 @@ class Part(NamedTuple):
     size: int
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Part, (self.name, mapped.by_reference(self.dataset), self.first, self.size)
+        return DatasetRange, (self.name, mapped.by_reference(self.dataset), self.first, self.size)
 
     def check_unchanged(self) -> None:
+        """Raises if the data no longer has the size that the order was built for."""
         if (size := checks.size_of(self.name, self.dataset)) != self.size:
             raise ValueError(
                 f"the length of {self.name} has changed from {self.size} to {size}: "
@@ -26,20 +27,10 @@ class Part(NamedTuple):
 
 
 class Datasets(NamedTuple):
-    #: All indices' dataset.
-    whole: Part
-    #: The datasets of an order's sources.
-    parts: Sequence[Part] = ()
+    whole: DatasetRange
+    of_sources: Sequence[DatasetRange]
 
-    @classmethod
-    def of(cls, dataset: Any, size: int, parts: Sequence[Part] = ()) -> "Datasets":
-        return cls(Part("dataset", dataset, 0, size), parts)
-
-    def check_unchanged(self) -> None:
-        """Raises if the data no longer has the size that the order was built for."""
-        self.whole.check_unchanged()
-
-    def check_parts_unchanged(self) -> None:
-        """The same for each source. That is too slow for every `len`, so a pass does it."""
-        for part in self.parts:
-            part.check_unchanged()
+    def check_sources_unchanged(self) -> None:
+        """This is too slow for every `len`, so only a pass does it."""
+        for each in self.of_sources:
+            each.check_unchanged()

@@ -1,45 +1,45 @@
-"""Epoch policies: which epoch follows a pass, and whose `set_epoch` counts."""
+"""Which epoch follows a pass, and whose `set_epoch` counts."""
 
 from typing import NamedTuple
 
-from shardeck._run.progress import Progress
+from shardeck._run.passes import Pass
 
 
-class Request(NamedTuple):
+class EpochRequest(NamedTuple):
     epoch: int
     #: Whether it was made of a loader, and not of the sampler inside it.
     on_loader: bool
 
 
-class Manual:
+class SamplerEpochs:
     """A sampler's: the epoch changes only on request."""
 
     #: Whether a finished pass is followed by the next epoch.
     moves_on = False
 
-    def next_epoch(self, epoch: int, latest: Progress | None) -> int:
+    def next_epoch(self, epoch: int, latest: Pass | None) -> int:
         """The epoch after `latest`, a pass over `epoch`, when nobody asks for one."""
         return epoch + (self.moves_on and latest is not None and latest.finished)
 
-    def ignores(self, request: Request, *, is_behind_load: bool, is_behind_next: bool) -> bool:
+    def ignores(self, request: EpochRequest, *, is_behind_load: bool, is_behind_next: bool) -> bool:
         return False
 
     def note_request(self, *, was_ignored: bool) -> None:
         """A pass has begun with a request on file."""
 
     def note_start(self) -> None:
-        """A pass has begun, or the place of the next was chosen."""
+        """A pass has begun, or the start of the next was chosen."""
 
     def note_load(self) -> None: ...
 
 
-class Automatic(Manual):
+class LoaderEpochs(SamplerEpochs):
     """A loader's. It ignores a wrapper that sets its sampler's epoch from 0 after a resume."""
 
     moves_on = True
     _wrapper_lags = False
 
-    def ignores(self, request: Request, *, is_behind_load: bool, is_behind_next: bool) -> bool:
+    def ignores(self, request: EpochRequest, *, is_behind_load: bool, is_behind_next: bool) -> bool:
         return not request.on_loader and (is_behind_load or (self._wrapper_lags and is_behind_next))
 
     def note_request(self, *, was_ignored: bool) -> None:
@@ -49,15 +49,15 @@ class Automatic(Manual):
         self._wrapper_lags = False
 
 
-class Counted(Manual):
-    """Follows a host's own count of passes. That starts at 0 after a resume, so it only nudges."""
+class HostEpochs(SamplerEpochs):
+    """Follows a host's own count of passes. That starts at 0 after a resume, so it is a minimum."""
 
     def __init__(self, owner: int, count: int) -> None:
         #: (owner, count): now, and at the latest pass.
         self.counter = (owner, count)
         self._used: tuple[int, int] | None = None
 
-    def next_epoch(self, epoch: int, latest: Progress | None) -> int:
+    def next_epoch(self, epoch: int, latest: Pass | None) -> int:
         finished = latest is not None and latest.finished
         # A host may not count an empty pass.
         was_empty = latest is not None and finished and not latest.steps

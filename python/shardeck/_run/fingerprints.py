@@ -41,14 +41,13 @@ class Fingerprints:
                         "name it starts over, and repeats what was read: keep the old name"
                     )
 
-    def adding(self, order: Order, *parts: tuple[Any, int]) -> "Fingerprints":
+    def adding(self, order: Order, *datasets: tuple[Any, int]) -> "Fingerprints":
         """With the lap readers in some datasets, each given with its first index."""
         found: Data = {}
-        readers = (reader for part in parts for reader in _readers(*part, _DEPTH))
+        readers = (reader for each in datasets for reader in _readers(*each, _DEPTH))
         for start, reader in readers if LapReader.__subclasses__() else ():
             if start < order.dataset_size:
-                source = order.source_of(start)
-                name = WHOLE if source is None else str(source[0])
+                name = WHOLE if order.all_sources is None else order.all_sources.source_of(start)[0]
                 found.setdefault(name, []).append(description_of(reader))
         for name, theirs in found.items():
             ours = self.own.get(name, [])

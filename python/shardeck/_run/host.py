@@ -2,23 +2,35 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from shardeck._base.topology import Shard, Topology
-from shardeck._plans.base import Pass
+from shardeck._plans.base import Plan
 from shardeck._plans.layout import Layout
-from shardeck._run.progress import Progress
+from shardeck._plans.scheduled import Scheduled
+from shardeck._run.passes import Pass
 from shardeck._run.reader import LoaderReader, Reader
+
+_Self = TypeVar("_Self", bound="Host")
 
 
 class Host:
     """The default, which changes nothing."""
 
+    def over(self: _Self, reader: Reader) -> _Self:
+        """This host, as it must be for a reader's kind of run."""
+        scheduled = reader.scheduled
+        return self if scheduled is None else cast(_Self, self.for_scheduled_run(scheduled))
+
+    def for_scheduled_run(self, run: Scheduled) -> "Host":
+        """A host that counts updates otherwise than epochs returns a subclass that does so."""
+        return self
+
     def shard(self, topology: Topology) -> Shard:
         return topology.resolve()
 
     def layout(self, reader: Reader) -> Layout:
-        return reader.feed.layout(self.shard(reader.stream.topology))
+        return reader.layout(self.shard(reader.stream.topology))
 
     def length(self, reader: Reader) -> int:
         reader.was_counted = True
@@ -34,10 +46,10 @@ class Host:
         """The call may be the host's own count of passes, and not the user's choice."""
         reader.set_epoch(epoch)
 
-    def open(self, reader: Reader) -> tuple[Progress, Iterator[Iterable[Any]]]:
-        """Begins a pass, and gives its items a few at a time."""
-        progress = reader.begin(self.layout(reader))
-        return progress, reader.runs(progress)
+    def open(self, reader: Reader) -> tuple[Pass, Iterator[Iterable[Any]]]:
+        """Begins a pass, and gives its samples or batches in chunks."""
+        pass_ = reader.begin(self.layout(reader))
+        return pass_, reader.chunks(pass_)
 
     def nominal_batch_size(self, reader: Reader) -> int | None:
         """For a host that needs a `batch_size` of a batch sampler that has none."""
@@ -55,9 +67,8 @@ class Host:
         """Puts the loader where the host is, or raises. False means that no pass is due."""
         return True
 
-    def batches(self, plan: Pass, batches: Iterator[list[int]]) -> Iterator[list[int]]:
-        """What to fetch at each of a pass's steps."""
-        return batches
+    def note_pass(self, plan: Plan) -> None:
+        """A pass has begun, and nothing has been fetched yet."""
 
     def untrained_steps(self, reader: LoaderReader) -> int:
         """How many batches that the loop has received a state saved now must leave out."""

@@ -1,193 +1,294 @@
-"""What a sampler or a loader does with a feed: plan passes, begin them, and save its place."""
+"""What a sampler, batch sampler or loader does with a stream: plan passes, begin them, and save."""
 
 from array import array
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, MutableSequence, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
 
 import numpy as np
 
 from shardeck._base import checks
-from shardeck._base.checks import warn
-from shardeck._base.codec import Place
-from shardeck._plans.base import Pass
+from shardeck._base.codec import Position
+from shardeck._base.topology import Shard
+from shardeck._plans.base import Batching, Plan
+from shardeck._plans.fixed import FixedPlan
 from shardeck._plans.layout import Layout
+from shardeck._plans.scheduled import Scheduled, ScheduledPlan, Update
 from shardeck._run.cursor import Cursor
-from shardeck._run.draws import as_draws
-from shardeck._run.feed import Feed
-from shardeck._run.progress import Progress
+from shardeck._run.indices import with_laps
+from shardeck._run.passes import Pass, worth_keeping
 from shardeck._run.stream import Stream
+from shardeck._run.warnings import PassWarnings
 
 
 class Reader:
-    """A sampler's or batch sampler's."""
+    """A sampler's; or a batch sampler's, which lies over its sampler's."""
 
     is_loaders = False
     #: Whether anybody has asked for its length.
     was_counted = False
+    #: While a loader creates torch's iterator: the batches of the loader's own pass.
+    loader_batches: Iterator[list[int]] | None = None
 
-    def __init__(self, feed: Feed) -> None:
-        self.feed = feed
+    def __init__(self, stream: Stream, batching: Batching, sampler: "Reader | None" = None) -> None:
+        self._stream, self._batching, self._sampler = stream, batching, sampler
+        self._recent: Sequence[Pass] = ()
 
     @property
     def stream(self) -> Stream:
-        return self.feed.stream
+        return self._stream
+
+    @property
+    def batching(self) -> Batching:
+        """Over the stream's order, which a load or a new seed may have replaced."""
+        return self._batching.over(self._stream.order)
+
+    @property
+    def scheduled(self) -> Scheduled | None:
+        """All that only a scheduled run has: its updates, their sizes and their skips."""
+        return batching if isinstance(batching := self.batching, Scheduled) else None
+
+    @property
+    def recent(self) -> Sequence[Pass]:
+        """The passes that `gather` may be asked about, a loader's included."""
+        return self._recent
+
+    @property
+    def sampler_reader(self) -> "Reader":
+        return self._sampler or self
+
+    @property
+    def batch_reader(self) -> "Reader":
+        """The reader that holds the batching. For a loader, that is its batch sampler's."""
+        return self
 
     @property
     def cursor(self) -> Cursor:
         return self.stream.cursor()
 
-    @property
-    def gives_draws(self) -> bool:
-        return bool(self.stream.fingerprints.own)
+    def set_batching(self, batching: Batching) -> None:
+        self._batching = batching
 
-    def set_epoch(self, epoch: int) -> None:
-        self.feed.batching.start_for(Place(epoch), epoch)  # for a prompt refusal
-        self.stream.set_epoch(epoch, on_loader=self.is_loaders)
+    def set_sampler(self, sampler: "Reader") -> None:
+        self._stream, self._sampler = sampler.stream, sampler
 
-    def next_start(self, cursor: Cursor | None = None) -> Place:
+    def remember(self, pass_: Pass) -> None:
+        self._recent = [*worth_keeping(self._recent), pass_]
+        if self._sampler is not None:
+            self._sampler.remember(pass_)
+
+    # Planning a pass
+
+    def layout(self, shard: Shard) -> Layout:
+        return self.stream.layout(self.batching, shard)
+
+    def _plan(self, layout: Layout, start: Position) -> Plan:
+        self.stream.datasets.whole.check_unchanged()
+        self.set_batching(batching := self.batching)  # so that its caches last
+        return batching.plan(layout, start)
+
+    def _start_for(self, position: Position, requested: int | None) -> Position:
+        scheduled = self.scheduled
+        return position if scheduled is None else scheduled.start_for(position, requested)
+
+    def next_start(self, cursor: Cursor | None = None) -> Position:
         cursor = cursor or self.cursor
-        return self.feed.batching.start_for(cursor.upcoming(), cursor.requested)
+        return self._start_for(cursor.upcoming(), cursor.requested)
 
-    @property
-    def has_jumped_to_an_end(self) -> bool:
-        """Whether a loop that follows the latest load is over, as the saved run's was."""
-        return self.cursor.start.finished and self.cursor.current is None
+    def upcoming(self, layout: Layout) -> Plan:
+        return self._plan(layout, self.next_start())
 
-    def upcoming(self, layout: Layout) -> Pass:
-        return self.feed.plan(layout, self.next_start())
-
-    def whole_epoch(self, layout: Layout) -> Pass:
-        """The pass that `len` counts."""
-        return self.feed.plan(layout, Place(self.cursor.epoch))
+    def whole_epoch(self, layout: Layout) -> Plan:
+        """The plan that `len` counts."""
+        return self._plan(layout, Position(self.cursor.epoch))
 
     def steps_done(self, layout: Layout) -> int:
         """How many of a whole epoch's batches the next pass leaves out."""
         plan = self.upcoming(layout)
-        if not plan.start.position:
+        if not plan.start.offset:
             return 0
-        return self.feed.plan(layout, Place(plan.start.epoch)).steps - plan.steps
+        return self._plan(layout, Position(plan.start.epoch)).steps - plan.steps
 
-    def _plan_next(self, layout: Layout, cursor: Cursor) -> Pass:
-        start = self.next_start(cursor)
-        self.feed.stand_at(start)
-        return self.feed.plan(layout, start)
+    # Making a pass
 
-    def begin(self, layout: Layout) -> Progress:
-        plan = self._plan_next(layout, self.cursor)
-        progress = self.stream.begin(plan, by_loader=False, leads=False)
-        self.feed.remember(progress)
-        return progress
+    def begin(self, layout: Layout) -> Pass:
+        cursor = self.stream.cursor(of_loaders=self.is_loaders)
+        self._stand_at(start := self.next_start(cursor))
+        if_repeated = PassWarnings.of_epoch if self.scheduled is None else PassWarnings.of_run
+        plan, moves_sampler = self._plan(layout, start), self.is_loaders and cursor is self.cursor
+        self.remember(pass_ := self.stream.begin(plan, if_repeated, self.is_loaders, moves_sampler))
+        return pass_
 
-    def drawn(self, plan: Pass, step: int, batch: list[int]) -> list[int]:
-        """A step's batch as the dataset needs it."""
-        return as_draws(plan.samples, plan.origins(step), batch) if self.gives_draws else batch
+    def batch(self, plan: Plan, step: int, indices: list[int] | None = None) -> list[int]:
+        """A step's indices, with their laps if the dataset needs those."""
+        indices = plan.batch(step) if indices is None else indices
+        if not self.stream.gives_laps:
+            return indices
+        return with_laps(plan.order, plan.positions(step), indices)
 
-    def batches(self, plan: Pass) -> Iterator[list[int]]:
-        if not self.gives_draws:
+    def batches(self, plan: Plan) -> Iterator[list[int]]:
+        if not self.stream.gives_laps:
             return plan.batches()
-        return (self.drawn(plan, step, batch) for step, batch in enumerate(plan.batches()))
+        return (self.batch(plan, step, indices) for step, indices in enumerate(plan.batches()))
 
-    def runs(self, progress: Progress) -> Iterator[Iterator[Any]]:
-        """A pass's items, a few at a time, counted into `progress` as they go."""
-        plan = progress.plan
-        run = self._run_of_batches if plan.batching.yields_batches else self._run_of_samples
-        while plan.has_step(progress.steps):
-            yield run(progress, plan, progress.steps)
+    def chunks(self, pass_: Pass) -> Iterator[Iterator[Any]]:
+        """A pass's samples or batches, a few at a time, counted into the pass as they go."""
+        plan = pass_.plan
+        while plan.has_step(step := pass_.steps):
+            if not plan.batching.yields_batches:
+                yield pass_.hand_out(self._samples(cast(FixedPlan, plan), step))
+            elif self.stream.gives_laps:
+                yield pass_.hand_out([self.batch(plan, step)])
+            else:
+                yield map(np.ndarray.tolist, pass_.hand_out(plan.chunk(step)))
 
-    def _run_of_batches(self, progress: Progress, plan: Pass, step: int) -> Iterator[list[int]]:
-        if self.gives_draws:
-            return progress.hand_out([self.drawn(plan, step, plan.batch(step))])
-        return map(np.ndarray.tolist, progress.hand_out(plan.chunk(step)))
-
-    def _run_of_samples(self, progress: Progress, plan: Pass, step: int) -> Iterator[int]:
+    def _samples(self, plan: FixedPlan, step: int) -> MutableSequence[int]:
         samples = array("q")
         samples.frombytes(plan.flat_chunk(step).data.cast("B"))
-        if self.gives_draws:
-            origins = plan.flat_origins(step, len(samples))
-            return progress.hand_out(as_draws(plan.samples, origins, samples))
-        return progress.hand_out(samples)
+        if not self.stream.gives_laps:
+            return samples
+        return with_laps(plan.order, plan.positions(step, len(samples)), samples)
 
-    def place(
-        self, consumed_samples: int | None = None, consumed_batches: int | None = None
-    ) -> Place:
+    # Saving and moving the position
+
+    def position(self, consumed_samples: Any = None, consumed_batches: Any = None) -> Position:
         """What a state saved now says, if the loop has used only so much of the current pass."""
-        at = self.cursor.describing()
+        at = self.cursor.to_save()
         if consumed_samples is not None and consumed_batches is not None:
             raise ValueError("pass either consumed_samples or consumed_batches, not both")
-        if not isinstance(at, Progress):
+        if not isinstance(at, Pass):
             for name, count in (("samples", consumed_samples), ("batches", consumed_batches)):
                 if count is not None and checks.whole(f"consumed_{name}", count):
                     raise ValueError(f"consumed_{name} is {count}, but no pass is under way")
-            return self.feed.batching.start_for(at, self.cursor.requested)
+            return self._start_for(at, self.cursor.requested)
         if consumed_samples is not None:
-            return at.plan.place_after(at.plan.steps_for(consumed_samples, at.taken))
+            return at.plan.position_after(at.plan.steps_for(consumed_samples, at.taken))
         if consumed_batches is not None:
             steps = checks.integer("consumed_batches", consumed_batches, 0, at.taken)
-            return at.plan.place_after(steps)
-        return at.place
+            return at.plan.position_after(steps)
+        return at.position
 
-    def seek(self, place: Place) -> None:
-        self.feed.stand_at(place)
-        self.stream.seek(place)
+    def state_at(self, position: Position) -> dict[str, Any]:
+        return self.batching.write(position, self.stream.fingerprints.json)
+
+    def load(self, state: object, remix: bool) -> None:
+        self.set_batching(self.stream.load(state, self.batching, remix))
+
+    def set_epoch(self, epoch: int) -> None:
+        self._start_for(Position(epoch), epoch)  # for a prompt refusal
+        self.stream.set_epoch(epoch, on_loader=self.is_loaders)
+
+    def seek(self, position: Position) -> None:
+        self._stand_at(position)
+        self.stream.seek(position)
 
     def skip(self, updates: Any) -> None:
-        skipping, place = self.feed.batching.skipping(updates), self.place()
-        self.feed.batching = skipping.standing_at(place)
+        if (scheduled := self.scheduled) is None:
+            raise TypeError(
+                f"skip({checks.show(updates)}) counts optimizer updates, so it needs a "
+                "ScheduledBatchSampler"
+            )
+        skipping, position = scheduled.skipping(updates), self.position()
+        self.set_batching(skipping.standing_at(position))
         if (running := self.cursor.current) is not None and running.is_under_way:
-            self.stream.seek(place)  # so that the loop plans the rest again
+            self.stream.seek(position)  # so that the loop plans the rest again
+
+    def _stand_at(self, position: Position) -> None:
+        if (scheduled := self.scheduled) is not None:
+            self.set_batching(scheduled.standing_at(position))
 
 
 class LoaderReader(Reader):
-    is_loaders = True
-    #: Whether the loader seeds each sample, which no other make of loader would do.
-    seeds_samples = False
+    """A loader's. It shares its batch sampler's batching, and moves the loaders' cursor."""
 
-    def __init__(self, feed: Feed) -> None:
-        super().__init__(feed)
+    is_loaders = True
+
+    def __init__(self, batches: Reader, *, seeds_samples: bool) -> None:
+        #: Whether the loader seeds each sample, which no other make of loader would do.
+        self.seeds_samples, self._batches = seeds_samples, batches
         #: The pass whose batch the loop has.
-        self.progress: Progress | None = None
-        #: Why the loader's count is void, once a host reads its batch sampler in its place.
+        self.latest_pass: Pass | None = None
+        #: Why the loader's count is void, once a host reads its batch sampler instead of it.
         self.replaced: str | None = None
+
+    @property
+    def stream(self) -> Stream:
+        return self._batches.stream
+
+    @property
+    def batching(self) -> Batching:
+        return self._batches.batching
+
+    @property
+    def recent(self) -> Sequence[Pass]:
+        return self._batches.recent
+
+    @property
+    def sampler_reader(self) -> Reader:
+        return self._batches.sampler_reader
+
+    @property
+    def batch_reader(self) -> Reader:
+        return self._batches
 
     @property
     def cursor(self) -> Cursor:
         return self.stream.cursor(of_loaders=self.replaced is None)
 
+    def set_batching(self, batching: Batching) -> None:
+        self._batches.set_batching(batching)
+
+    def remember(self, pass_: Pass) -> None:
+        self.latest_pass = pass_
+        self._batches.remember(pass_)
+
     def check_not_replaced(self) -> None:
         if self.replaced is not None:
             raise RuntimeError(self.replaced)
 
-    def whole_epoch(self, layout: Layout) -> Pass:
+    def whole_epoch(self, layout: Layout) -> Plan:
         """Lengths can vary by epoch: a loop asks about its own, and then about the next."""
         current = self.cursor.current
         if current is not None and current.finished and not current.is_open:
-            return self.feed.plan(layout, Place(self.cursor.upcoming().epoch))
+            return self._plan(layout, Position(self.cursor.upcoming().epoch))
         return super().whole_epoch(layout)
 
-    def begin(self, layout: Layout) -> Progress:
-        cursor = self.stream.cursor(of_loaders=True)
-        if self.progress is not None and cursor.current not in (None, *self.feed.recent):
-            warn("two loaders take turns on one sampler's epochs: give each its own")
-        plan = self._plan_next(layout, cursor)
-        self.progress = self.stream.begin(plan, by_loader=True, leads=self.replaced is None)
-        self.feed.remember(self.progress)
-        return self.progress
+    def begin(self, layout: Layout) -> Pass:
+        current = self.stream.cursor(of_loaders=True).current
+        if self.latest_pass is not None and current not in (None, *self.recent):
+            checks.warn("two loaders take turns on one sampler's epochs: give each its own")
+        return super().begin(layout)
 
-    def next_step(self, layout: Layout) -> tuple[Pass, int]:
-        """The pass and step of the batch that the loop gets next, if there is one."""
+    @contextmanager
+    def yielding(self, batches: Iterator[list[int]]) -> Iterator[None]:
+        """Meanwhile, an iterator of the batch sampler gives these, and begins no pass."""
+        self._batches.loader_batches = batches
+        try:
+            yield
+        finally:
+            self._batches.loader_batches = None
+
+    def close(self, pass_: Pass) -> None:
+        resumed = self.stream.close(pass_)
+        if self.latest_pass is pass_:
+            self.latest_pass = resumed
+
+    def next_step(self, layout: Layout) -> tuple[Plan, int]:
+        """The plan and step of the batch that the loop gets next, if there is one."""
         running = self.cursor.current
         if running is not None and running.is_under_way and self.cursor.requested is None:
             return running.plan, running.taken
         return self.upcoming(layout), 0
 
-    def close(self, progress: Progress) -> None:
-        speaker = self.stream.close(progress)
-        if self.progress is progress:
-            self.progress = speaker
-
-    def latest_step(self, name: str) -> tuple[Pass, int]:
-        """The pass and step of the batch just yielded, for the loader's attribute `name`."""
+    def latest_step(self, name: str) -> tuple[Plan, int]:
+        """The plan and step of the batch just yielded, for the loader's attribute `name`."""
         self.check_not_replaced()
-        if self.progress is None or not self.progress.steps:
+        if self.latest_pass is None or not self.latest_pass.steps:
             raise RuntimeError(f"{name} is not known before the first batch")
-        return self.progress.plan, self.progress.steps - 1
+        return self.latest_pass.plan, self.latest_pass.steps - 1
+
+    def latest_update(self, name: str) -> Update:
+        if self.scheduled is None:
+            raise AttributeError(f"a loader has {name} only over a ScheduledBatchSampler")
+        plan, step = self.latest_step(name)
+        return cast(ScheduledPlan, plan).update_of(step)

@@ -1,114 +1,164 @@
 """The one owner of a run's state."""
 
 import copy
-from typing import Any
+from typing import Any, Final
 
-from shardeck._base.checks import warn
-from shardeck._base.codec import Place
-from shardeck._base.topology import Topology
+from shardeck._base import checks, codec
+from shardeck._base.codec import Position
+from shardeck._base.topology import Shard, Topology
 from shardeck._orders.base import Order
-from shardeck._plans.base import Pass
+from shardeck._plans.base import Batching, Plan
+from shardeck._plans.layout import Layout
 from shardeck._run.cursor import Cursor
 from shardeck._run.datasets import Datasets
-from shardeck._run.epochs import Automatic, Counted, Manual, Request
+from shardeck._run.epochs import EpochRequest, HostEpochs, LoaderEpochs, SamplerEpochs
 from shardeck._run.fingerprints import Fingerprints
-from shardeck._run.progress import Progress
-from shardeck._run.watcher import Watcher
+from shardeck._run.passes import Pass
+from shardeck._run.warnings import IfRepeated, PassWarnings
 
 
 class Stream:
-    """An order, a topology and a place, shared by a sampler and all that is built on it.
+    """An order, its ranks and a position, shared by a sampler and all that is built on it.
 
-    There are two cursors: the sampler's, and its loaders'. Commands go to both, and the first
-    follows a loader's pass. But a pass over the sampler alone, such as `list(loader.sampler)` on
-    one rank, must not move the loader.
+    There are two cursors: the sampler's, and its loaders'. A load, a seek or `set_epoch` goes to
+    both, and the sampler's follows a loader's pass. But a pass over the sampler alone, such as
+    `list(loader.sampler)` on one rank, must not move the loader.
     """
 
     def __init__(
         self, order: Order, topology: Topology, datasets: Datasets, *, drop_last: bool, pad: bool
     ) -> None:
-        self.order, self.topology, self.datasets = order, topology, datasets
-        self.drop_last, self.pad = drop_last, pad
-        parts = ((part.dataset, part.first) for part in datasets.parts or [datasets.whole])
-        self.fingerprints = Fingerprints().adding(order, *parts)
-        #: Counts loads and seeks, so that a running loop can tell that it must follow one.
-        self.jumps = 0
-        self._cursors = (Cursor(Manual()), Cursor(Automatic()))
-        self._watchers = (Watcher(), Watcher())
+        self.topology: Final = topology
+        self._order, self._datasets, self._moves = order, datasets, 0
+        self._flags = {"drop_last": drop_last, "pad": pad}
+        shown = ((each.dataset, each.first) for each in datasets.of_sources or [datasets.whole])
+        self._fingerprints = Fingerprints().adding(order, *shown)
+        self._cursors = (Cursor(SamplerEpochs()), Cursor(LoaderEpochs()))
+        self._warnings = (PassWarnings(), PassWarnings())
 
     def snapshot(self) -> "Stream":
         twin = copy.copy(self)
         vars(twin).update(
             _cursors=tuple(map(Cursor.snapshot, self._cursors)),
-            _watchers=tuple(map(copy.copy, self._watchers)),
+            _warnings=tuple(map(copy.copy, self._warnings)),
         )
         return twin
+
+    @property
+    def order(self) -> Order:
+        return self._order
+
+    @property
+    def datasets(self) -> Datasets:
+        return self._datasets
+
+    @property
+    def fingerprints(self) -> Fingerprints:
+        return self._fingerprints
+
+    @property
+    def gives_laps(self) -> bool:
+        """Whether some dataset needs each index's lap."""
+        return bool(self._fingerprints.own)
+
+    @property
+    def moves(self) -> int:
+        """Counts loads and seeks, so that a running loop can tell that it must follow one."""
+        return self._moves
 
     def cursor(self, *, of_loaders: bool = False) -> Cursor:
         """To ask where a reader stands. Only the stream moves it."""
         return self._cursors[of_loaders]
 
-    def set_epoch(self, epoch: int, *, on_loader: bool = False) -> None:
-        for cursor in self._cursors:
-            cursor.request = Request(epoch, on_loader)
+    def layout(self, batching: Batching, shard: Shard) -> Layout:
+        return batching.layout(shard, **self._flags)
 
-    def follow(self, owner: int, count: int) -> None:
-        """Notes a host's own count of passes over the sampler."""
-        cursor = self.cursor()
-        if isinstance(cursor.policy, Counted):
-            cursor.policy.counter = (owner, count)
-        else:
-            cursor.policy = Counted(owner, count)
+    # Changing what is read
 
-    def load(self, order: Order, place: Place) -> None:
-        self.order, self.jumps = order, self.jumps + 1
-        for cursor in self._cursors:
-            cursor.load(place)
+    def set_flag(self, name: str, value: bool) -> None:
+        self._flags = self._flags | {name: value}  # a new dict, since a snapshot shares the old
 
-    def seek(self, place: Place) -> None:
-        self.jumps += 1
-        for cursor in self._cursors:
-            cursor.seek(place)
+    def set_dataset(self, dataset: Any) -> None:
+        whole, of_sources = self._datasets
+        self._datasets = Datasets(whole._replace(dataset=dataset), of_sources)
+        self.note_dataset(dataset)
+
+    def note_dataset(self, dataset: Any) -> None:
+        """Takes the fingerprints of a dataset that all the indices point into."""
+        self._fingerprints = self._fingerprints.adding(self._order, (dataset, 0))
 
     def change_order(self, **changes: Any) -> None:
-        if all(getattr(self.order, name) == value for name, value in changes.items()):
+        if all(getattr(self._order, name) == value for name, value in changes.items()):
             return
-        if position := self.cursor().upcoming().position:
-            raise ValueError(f"cannot set {changes}: position {position} belongs to the old order")
+        if offset := self.cursor().upcoming().offset:
+            raise ValueError(f"cannot set {changes}: position {offset} belongs to the old order")
         if any(cursor.current and cursor.current.is_under_way for cursor in self._cursors):
-            warn(
+            checks.warn(
                 f"setting {changes} in mid-pass: that pass goes on in the old order, and saved "
                 "state no longer follows it"
             )
         for cursor in self._cursors:
             cursor.forget_order()
-        self.order = self.order.replace(**changes)
+        self._order = self._order.replace(**changes)
 
-    def begin(self, plan: Pass, *, by_loader: bool, leads: bool) -> Progress:
-        """Starts a pass. If a loader's `leads`, the sampler's cursor follows it."""
-        self.datasets.check_parts_unchanged()
+    # Moving the position
+
+    def set_epoch(self, epoch: int, *, on_loader: bool = False) -> None:
+        for cursor in self._cursors:
+            cursor.request = EpochRequest(epoch, on_loader)
+
+    def follow_host(self, owner: int, count: int) -> None:
+        """Notes a host's own count of passes over the sampler."""
+        cursor = self.cursor()
+        if isinstance(cursor.epochs, HostEpochs):
+            cursor.epochs.counter = (owner, count)
+        else:
+            cursor.epochs = HostEpochs(owner, count)
+
+    def load(self, state: object, batching: Batching, remix: bool) -> Batching:
+        """Returns the batching that continues the saved run. A refused load changes nothing."""
+        position, saved = codec.read(state)
+        fingerprints = self._fingerprints.expecting(codec.pop_data(saved))
+        batching, position = batching.restore(saved, position, checks.flag("remix", remix))
+        fingerprints.warn_of_renaming()
+        self._order, self._fingerprints, self._moves = batching.order, fingerprints, self._moves + 1
+        for cursor in self._cursors:
+            cursor.load(position)
+        return batching
+
+    def seek(self, position: Position) -> None:
+        self._moves += 1
+        for cursor in self._cursors:
+            cursor.seek(position)
+
+    # Passes
+
+    def begin(
+        self, plan: Plan, if_repeated: IfRepeated, by_loader: bool, moves_sampler: bool
+    ) -> Pass:
+        self._datasets.check_sources_unchanged()
         plan.check()
         cursor = self._cursors[by_loader]
-        self._watchers[by_loader].before_pass(cursor, plan)
-        progress = cursor.begin(plan)
-        if leads:
+        self._warnings[by_loader].before_pass(cursor, plan, if_repeated)
+        pass_ = cursor.begin(plan)
+        if moves_sampler:
             self.cursor().catch_up_with(cursor)
-        return progress
+        return pass_
 
-    def is_at(self, progress: Progress) -> bool:
-        """Whether a loader's pass speaks for the whole stream."""
+    def is_at(self, pass_: Pass) -> bool:
+        """Whether a loader's pass is the current one of both cursors."""
         own, loaders = self._cursors
-        return own.current is loaders.current is progress
+        return own.current is loaders.current is pass_
 
-    def reclaim(self, progress: Progress, *, by_loader: bool) -> None:
-        """Lets a pass speak for the stream again, after a peek in its middle."""
+    def return_to(self, pass_: Pass, *, by_loader: bool) -> None:
+        """Makes a pass the current one again, after a peek in its middle."""
         for cursor in self._cursors[: 1 + by_loader]:
-            cursor.reclaim(progress)
+            cursor.return_to(pass_)
 
-    def close(self, progress: Progress) -> Progress:
-        """Notes that a pass's iterator is gone, and returns the pass that speaks for it."""
-        speaker = progress.close()
+    def close(self, pass_: Pass) -> Pass:
+        """Notes that a pass's iterator is gone. Returns the pass it was a peek in, or itself."""
+        resumed = pass_.close()
         for cursor in self._cursors:
-            if cursor.current is progress:
-                cursor.reclaim(speaker)
-        return speaker
+            if cursor.current is pass_:
+                cursor.return_to(resumed)
+        return resumed

@@ -1,6 +1,5 @@
 """A mixture's sources as one dataset."""
 
-import bisect
 import copy
 from collections.abc import Iterator, MutableMapping, Sequence
 from itertools import compress, count
@@ -10,10 +9,11 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset
 
+from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._base.draws import Draw
-from shardeck._corpus.tape import Arrays
+from shardeck._corpus.sequences import Arrays
 from shardeck._torch.sequences import Sequences
 
 _Batch = dict[str, torch.Tensor]
@@ -25,6 +25,7 @@ class Concat(ConcatDataset[Any]):
     def __init__(self, datasets: Sequence[Any], source_key: str | None) -> None:
         super().__init__(datasets)
         self.source_key = source_key
+        self._sources = _core.SourceTable(list(map(len, datasets)))
 
     def __getitem__(self, index: int) -> Any:
         source, row = self._locate(index)
@@ -47,8 +48,7 @@ class Concat(ConcatDataset[Any]):
 
     def _locate(self, index: int) -> tuple[int, int]:
         at = checks.subscript("index", index, self.cumulative_sizes[-1])
-        source = bisect.bisect_right(self.cumulative_sizes, at)
-        row = at - self.cumulative_sizes[source - 1] if source else at
+        source, row = self._sources.locate(at)
         return source, Draw(row, index.lap) if isinstance(index, Draw) else row
 
     def _shares(self, indices: Sequence[int]) -> Iterator[tuple[int, list[int], list[int]]]:

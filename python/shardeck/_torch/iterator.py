@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shardeck._run.host import host_of, reader_of
-from shardeck._run.progress import Progress
-from shardeck._torch.source import Source
+from shardeck._run.passes import Pass
+from shardeck._torch.any_sampler import AnySampler
 
 
 class _Failure(Iterator[Any]):
@@ -22,39 +22,39 @@ class _Failure(Iterator[Any]):
 
 
 class _Supply:
-    """Supplies the iterator's runs. It does not point back, so neither waits for the collector."""
+    """Supplies the iterator's chunks. It does not point back, so neither waits for the GC."""
 
-    def __init__(self, source: Source) -> None:
-        self.source, self.reader = source, reader_of(source)
-        self.progress: Progress | None = None
-        self.jumps = 0
+    def __init__(self, sampler: AnySampler) -> None:
+        self.sampler, self.reader = sampler, reader_of(sampler)
+        self.pass_: Pass | None = None
+        self.moves = 0
         self.was_loaded = self.is_spent = False
 
-    def runs(self) -> Iterator[Iterable[Any]]:
+    def chunks(self) -> Iterator[Iterable[Any]]:
         # Held here, since at exit the module's names are gone before this generator is closed.
         reader, stream, is_finalizing = self.reader, self.reader.stream, sys.is_finalizing
         try:
-            while self.progress is None:
+            while self.pass_ is None:
                 if self.was_loaded and reader.cursor.upcoming().finished:
                     # A resuming loader throws this iterator away for a new one, which is empty too.
                     return
-                progress, runs = host_of(self.source).open(reader)
-                self.progress, self.jumps = progress, stream.jumps
+                pass_, chunks = host_of(self.sampler).open(reader)
+                self.pass_, self.moves = pass_, stream.moves
                 try:
-                    for run in runs:
-                        stream.reclaim(progress, by_loader=False)
-                        yield run
-                        if self.progress is None or self.jumps != stream.jumps:
+                    for chunk in chunks:
+                        stream.return_to(pass_, by_loader=False)
+                        yield chunk
+                        if self.pass_ is None or self.moves != stream.moves:
                             break
                     else:
-                        progress.exhausted = True
-                        stream.reclaim(progress, by_loader=False)
+                        pass_.exhausted = True
+                        stream.return_to(pass_, by_loader=False)
                 finally:
                     if not is_finalizing():
-                        stream.close(progress)
-                if self.progress is not None and not progress.exhausted:
-                    self.progress = None  # a load or seek came in mid-pass
-                    if reader.has_jumped_to_an_end:
+                        stream.close(pass_)
+                if self.pass_ is not None and not pass_.exhausted:
+                    self.pass_ = None  # a load or seek came in mid-pass
+                    if reader.cursor.was_moved_to_an_end:
                         return
         except (Exception, KeyboardInterrupt) as error:
             self.is_spent = True
@@ -64,19 +64,19 @@ class _Supply:
 
 
 class _OneAtATime(Iterator[Iterator[Any]]):
-    """Refuses threads that want a run at once. `chain` would crash, or drop one of their runs."""
+    """Refuses threads that want a chunk at once. `chain` would crash, or drop a chunk."""
 
-    def __init__(self, runs: Iterator[Iterable[Any]]) -> None:
-        self._runs, self._lock = runs, threading.Lock()
+    def __init__(self, chunks: Iterator[Iterable[Any]]) -> None:
+        self._chunks, self._lock = chunks, threading.Lock()
         self._latest: Iterator[Any] = iter(())
         self._failure: _Failure | None = None
 
     def __next__(self) -> Iterator[Any]:
         if self._lock.acquire(blocking=False):
             try:
-                # If the latest run is not spent, another thread has yet to hand it to `chain`.
+                # If the latest chunk is not spent, another thread has yet to hand it to `chain`.
                 if self._failure is None and next(self._latest, None) is None:
-                    self._latest = iter(next(self._runs))
+                    self._latest = iter(next(self._chunks))
                     return self._latest
             finally:
                 self._lock.release()
@@ -97,9 +97,9 @@ class PassIterator(itertools.chain[Any]):
     _supply: _Supply
 
     @classmethod
-    def over(cls, source: Source) -> "PassIterator":
-        supply = _Supply(source)
-        iterator = cls.from_iterable(_OneAtATime(supply.runs()))
+    def over(cls, sampler: AnySampler) -> "PassIterator":
+        supply = _Supply(sampler)
+        iterator = cls.from_iterable(_OneAtATime(supply.chunks()))
         assert isinstance(iterator, cls)
         vars(iterator).update(_supply=supply)
         return iterator
@@ -107,17 +107,17 @@ class PassIterator(itertools.chain[Any]):
     def state_dict(self) -> dict[str, Any]:
         """The position after what this iterator has yielded."""
         supply, reader = self._supply, self._supply.reader
-        if supply.progress is None or (supply.jumps != reader.stream.jumps and not supply.is_spent):
-            return reader.feed.write(reader.next_start())
-        return reader.feed.write(supply.progress.place)
+        if supply.pass_ is None or (supply.moves != reader.stream.moves and not supply.is_spent):
+            return reader.state_at(reader.next_start())
+        return reader.state_at(supply.pass_.position)
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Loads the state into the sampler, and continues from there."""
         supply = self._supply
         if supply.is_spent:
             raise RuntimeError("this iterator has ended: load the state into a new one")
-        host_of(supply.source).note_iterator_load()
-        supply.source.load_state_dict(state_dict, remix=remix)
-        if supply.progress is not None:
-            supply.progress.take_back_chunk()
-        supply.progress, supply.was_loaded = None, True
+        host_of(supply.sampler).note_iterator_load()
+        supply.sampler.load_state_dict(state_dict, remix=remix)
+        if supply.pass_ is not None:
+            supply.pass_.take_back_chunk()
+        supply.pass_, supply.was_loaded = None, True

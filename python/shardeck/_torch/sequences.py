@@ -10,7 +10,7 @@ from shardeck._base import checks
 from shardeck._base.draws import LapReader, lap_of
 from shardeck._base.settings import warn_if_ignored
 from shardeck._corpus.corpus import Corpus
-from shardeck._corpus.tape import STYLES, Arrays, Tape
+from shardeck._corpus.sequences import STYLES, Arrays, NumpySequences
 
 _Item: TypeAlias = dict[str, torch.Tensor]
 
@@ -47,25 +47,25 @@ class Sequences(Dataset[_Item], LapReader):
         if not isinstance(style, str) or style not in STYLES:
             raise ValueError(f"style must be one of {STYLES}, got {checks.show(style)}")
         self._style = style
-        self._tape = Tape(corpus, seq_len, seed, shuffle, isolate_documents, exclude)
-        self._count = len(self._tape)
+        self._numpy = NumpySequences(corpus, seq_len, seed, shuffle, isolate_documents, exclude)
+        self._count = len(self._numpy)
 
     @property
     def corpus(self) -> Corpus:
         """The documents that `spans` and `exclude` number."""
-        return self._tape.corpus
+        return self._numpy.corpus
 
     @property
     def seq_len(self) -> int:
         """The length of each of an item's tensors."""
-        return self._tape.seq_len
+        return self._numpy.seq_len
 
     def spans(self, index: int, lap: int | None = None) -> list[tuple[int, int, int]]:
         """Where a sequence's `seq_len + 1` tokens lie, as (document, start, stop).
 
         The lap is by default the one in which a sampler drew `index`, or 0 for a plain int.
         """
-        return self._tape.spans(index, lap_of(index) if lap is None else lap)
+        return self._numpy.spans(index, lap_of(index) if lap is None else lap)
 
     def __setattr__(self, name: str, value: Any) -> None:
         warn_if_ignored(self, name)
@@ -76,7 +76,7 @@ class Sequences(Dataset[_Item], LapReader):
 
     def __getitem__(self, index: int) -> _Item:
         draw = checks.subscript("index", index, self._count), lap_of(index)
-        return _tensors(self._tape.arrays([draw], self._style, stacked=False))
+        return _tensors(self._numpy.arrays([draw], self._style, stacked=False))
 
     def __getitems__(self, indices: Sequence[int]) -> list[_Item]:
         if type(self).__getitem__ is not Sequences.__getitem__:  # a subclass makes its own items
@@ -87,17 +87,17 @@ class Sequences(Dataset[_Item], LapReader):
 
     def _fetch_batch(self, indices: Sequence[int]) -> _Item:
         """What default collation would make of these items, built in one piece."""
-        return _tensors(self._tape.arrays(self._draws(indices), self._style))
+        return _tensors(self._numpy.arrays(self._draws(indices), self._style))
 
     def _fill(self, batch: Arrays, slots: list[bool], indices: Sequence[int]) -> None:
         """The same for the marked rows of a batch that a mixture's sources share."""
-        self._tape.fill(batch, slots, self._draws(indices), self._style)
+        self._numpy.fill(batch, slots, self._draws(indices), self._style)
 
     def _draws(self, indices: Sequence[int]) -> list[tuple[int, int]]:
         return [(checks.subscript("index", i, self._count), lap_of(i)) for i in indices]
 
     def _describe(self) -> dict[str, Any]:
-        return self._tape.describe()
+        return self._numpy.describe()
 
     def __repr__(self) -> str:
         return f"<{len(self):,} Sequences of {self.seq_len:,} tokens from {self.corpus!r}>"

@@ -36,6 +36,7 @@ impl Deal {
             "fill" => Tail::Fill,
             "drop" => Tail::Drop,
             "uneven" => Tail::Uneven,
+            "whole" => Tail::Whole,
             _ => return Err(PyValueError::new_err(format!("unknown tail {tail:?}"))),
         };
         let layout = Layout { replicas, rank, batch_size, tail, cut: cut_named(cut)? };
@@ -69,6 +70,10 @@ impl Deal {
 
     fn real_rows(&self, step: u64) -> u64 {
         self.0.real_rows(step)
+    }
+
+    fn rows_before_padding(&self, step: u64) -> u64 {
+        self.0.rows_before_padding(step)
     }
 
     fn position_after(&self, steps: u64) -> u64 {

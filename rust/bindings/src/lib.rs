@@ -7,6 +7,7 @@ mod order;
 mod packers;
 mod runtime;
 mod schedule;
+mod sources;
 mod tables;
 
 #[pyo3::pymodule]
@@ -20,11 +21,13 @@ mod _core {
     #[pymodule_export]
     use crate::order::{Order, sample_seeds};
     #[pymodule_export]
-    use crate::packers::{Budget, Grouping, Packer, sources_at, values_at};
+    use crate::packers::{Budget, Grouping, Packer, values_at};
     #[pymodule_export]
     use crate::runtime::backend;
     #[pymodule_export]
     use crate::schedule::{Schedule, Timetable};
+    #[pymodule_export]
+    use crate::sources::SourceTable;
     #[pymodule_export]
     use crate::tables::{AliasTable, block_total, check_race, digest};
 

@@ -106,19 +106,6 @@ impl Grouping {
     }
 }
 
-/// The number of each index's source, given where the sources start.
-#[pyfunction]
-pub fn sources_at<'py>(
-    starts: PyReadonlyArray1<'py, u64>,
-    indices: PyReadonlyArray1<'py, i64>,
-) -> PyResult<Indices<'py>> {
-    let (py, starts, indices) = (indices.py(), starts.as_slice()?, indices.as_slice()?);
-    new_indices(py, indices.len() as u64, |out, _, _| {
-        out.copy_from_slice(bytemuck::cast_slice(indices));
-        core::replace_by_sources(starts, out)
-    })
-}
-
 /// `values[indices]` as int64, in half of numpy's time, or None unless `values` is a plain array.
 #[pyfunction]
 pub fn values_at<'py>(

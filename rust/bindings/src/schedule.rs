@@ -51,8 +51,8 @@ impl Timetable {
     }
 
     fn step(&self, step: u64) -> PyResult<(u64, u64, u64)> {
-        let core::Step { update, part, parts } = self.0.step(step).map_err(to_python)?;
-        Ok((update, part, parts))
+        let core::Step { update, batch, accumulation } = self.0.step(step).map_err(to_python)?;
+        Ok((update, batch, accumulation))
     }
 
     fn position_after(&self, step: u64) -> PyResult<u64> {

@@ -22,15 +22,20 @@ impl AliasTable {
     }
 
     #[staticmethod]
-    fn from_parts(columns: PyReadonlyArray1<i64>, capacity: u64) -> PyResult<Self> {
+    fn from_columns(columns: PyReadonlyArray1<i64>, capacity: u64) -> PyResult<Self> {
         let table =
-            core::AliasTable::from_parts(bytemuck::cast_slice(columns.as_slice()?), capacity);
+            core::AliasTable::from_columns(bytemuck::cast_slice(columns.as_slice()?), capacity);
         Ok(Self(Arc::new(table.map_err(to_python)?)))
     }
 
-    fn parts<'py>(&self, py: Python<'py>) -> PyResult<(Indices<'py>, u64)> {
-        let (columns, capacity) = self.0.parts();
-        Ok((copy_indices(py, columns)?, capacity))
+    /// The table travels instead of the weights, which would double the memory held.
+    fn __reduce__<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<(Bound<'py, PyAny>, (Indices<'py>, u64))> {
+        let ((columns, capacity), make) =
+            (self.0.columns(), py.get_type::<Self>().getattr("from_columns")?);
+        Ok((make, (copy_indices(py, columns)?, capacity)))
     }
 
     fn draws(&self, size: u64, seed: u64, epoch: u64) -> PyResult<Order> {

@@ -51,17 +51,17 @@ impl AliasTable {
         Ok(Self { columns: masses, capacity })
     }
 
-    /// The table's contents, for [`AliasTable::from_parts`].
-    pub fn parts(&self) -> (&[u64], u64) {
+    /// The table's contents, for [`AliasTable::from_columns`].
+    pub fn columns(&self) -> (&[u64], u64) {
         (&self.columns, self.capacity)
     }
 
-    pub fn from_parts(parts: &[u64], capacity: u64) -> Result<Self> {
-        if parts.is_empty() {
+    pub fn from_columns(stored: &[u64], capacity: u64) -> Result<Self> {
+        if stored.is_empty() {
             return Err(Error::Invalid("an alias table needs at least one column".into()));
         }
-        let mut columns = reserve(parts.len() as u64)?;
-        columns.extend_from_slice(parts);
+        let mut columns = reserve(stored.len() as u64)?;
+        columns.extend_from_slice(stored);
         Ok(Self { columns, capacity })
     }
 

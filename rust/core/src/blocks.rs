@@ -8,7 +8,7 @@ mod window;
 use crate::error::{MAX_LEN, check_range, reserve};
 use crate::fill::write_progression;
 use crate::key::{Key, Purpose};
-use crate::order::{group_by, offsets, part_at};
+use crate::order::{group_by, offsets, range_at};
 use crate::pieces::{in_pieces, poll_at};
 use crate::{Order, Permutation, Poll, Result, TASK_LEN};
 use window::Window;
@@ -77,8 +77,9 @@ impl BlockShuffle {
     /// Windows are as equal as can be: a last one with a single block would barely mix.
     fn cut_into_windows(&mut self, lane: u64, open_blocks: u64, poll: Poll) -> Result<()> {
         let start = self.lane_start(lane);
-        let first = part_at(&self.tape_starts, start);
-        let blocks = (part_at(&self.tape_starts, self.lane_start(lane + 1) - 1) + 1 - first) as u64;
+        let first = range_at(&self.tape_starts, start);
+        let blocks =
+            (range_at(&self.tape_starts, self.lane_start(lane + 1) - 1) + 1 - first) as u64;
         let windows = blocks.div_ceil(open_blocks);
         for window in 0..windows {
             let block = first + part_start(blocks, windows, window) as usize;
@@ -98,10 +99,10 @@ impl BlockShuffle {
 
     /// The window that holds a place on the tape.
     fn window_at(&self, place: u64) -> Window<'_> {
-        let number = part_at(&self.window_starts, place);
+        let number = range_at(&self.window_starts, place);
         let span = self.window_starts[number]..self.window_starts[number + 1];
         let blocks =
-            part_at(&self.tape_starts, span.start)..=part_at(&self.tape_starts, span.end - 1);
+            range_at(&self.tape_starts, span.start)..=range_at(&self.tape_starts, span.end - 1);
         Window {
             shuffle: Permutation::keyed(span.end - span.start, self.window_key.with(number as u64)),
             span,

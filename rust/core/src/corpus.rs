@@ -6,9 +6,9 @@
 
 mod integers;
 mod part;
+mod part_table;
 mod row;
 mod sequences;
-mod shelf;
 mod tape;
 #[cfg(test)]
 mod tests;
@@ -23,7 +23,7 @@ pub use row::{Labels, Marks, Row};
 pub use sequences::Sequences;
 pub use tape::Span;
 
-use self::shelf::Shelf;
+use self::part_table::PartTable;
 use crate::error::{check_bound, check_range};
 use crate::{Error, Result, digest};
 
@@ -33,7 +33,7 @@ const CHECKED_ON_OPENING: u64 = 1 << 17;
 /// A run of documents. Clones and slices share their parts.
 #[derive(Clone)]
 pub struct Corpus {
-    shelf: Arc<Shelf>,
+    table: Arc<PartTable>,
     documents: Range<u64>,
     tokens: Range<u64>,
     /// Otherwise each part counts as one document, and real documents may straddle parts.
@@ -42,12 +42,12 @@ pub struct Corpus {
 
 impl Corpus {
     pub fn new(parts: Vec<Part>, indexed: bool) -> Result<Self> {
-        Ok(Self::whole(Shelf::new(parts, CHECKED_ON_OPENING)?, indexed))
+        Ok(Self::whole(PartTable::new(parts, CHECKED_ON_OPENING)?, indexed))
     }
 
-    fn whole(shelf: Shelf, indexed: bool) -> Self {
-        let (documents, tokens) = shelf.before[shelf.parts.len()];
-        Self { shelf: Arc::new(shelf), documents: 0..documents, tokens: 0..tokens, indexed }
+    fn whole(table: PartTable, indexed: bool) -> Self {
+        let (documents, tokens) = table.before[table.parts.len()];
+        Self { table: Arc::new(table), documents: 0..documents, tokens: 0..tokens, indexed }
     }
 
     pub fn documents(&self) -> u64 {
@@ -66,7 +66,7 @@ impl Corpus {
             (self.documents.start + start..self.documents.start + stop, self.extent(start..stop)?)
         } else {
             let parts_upto = |token| {
-                self.shelf.before.partition_point(|b| b.1 <= self.tokens.start + token) as u64
+                self.table.before.partition_point(|b| b.1 <= self.tokens.start + token) as u64
             };
             let first = parts_upto(start) - 1;
             (first..if start < stop { parts_upto(stop - 1) } else { first }, start..stop)
@@ -81,9 +81,9 @@ impl Corpus {
         if document == 0 || document == self.documents() {
             return Ok(if document == 0 { 0 } else { self.tokens() });
         }
-        let (at, within) = self.shelf.find(self.documents.start + document);
-        let part = &self.shelf.parts[at];
-        match part.start(within).map(|start| self.shelf.before[at].1 + start) {
+        let (at, within) = self.table.find(self.documents.start + document);
+        let part = &self.table.parts[at];
+        match part.start(within).map(|start| self.table.before[at].1 + start) {
             Some(start) if (self.tokens.start..=self.tokens.end).contains(&start) => {
                 Ok(start - self.tokens.start)
             }
@@ -93,14 +93,14 @@ impl Corpus {
 
     #[inline(always)]
     fn prefetch(&self, document: u64) {
-        let (part, within) = self.shelf.find(self.documents.start + document);
-        self.shelf.parts[part].prefetch(within);
+        let (part, within) = self.table.find(self.documents.start + document);
+        self.table.parts[part].prefetch(within);
     }
 
     /// Prepares for [`Corpus::locate`].
     fn prefetch_length(&self, document: u64) {
-        let (part, within) = self.shelf.find(self.documents.start + document);
-        self.shelf.parts[part].lengths.iter().for_each(|lengths| lengths.prefetch(within));
+        let (part, within) = self.table.find(self.documents.start + document);
+        self.table.parts[part].lengths.iter().for_each(|lengths| lengths.prefetch(within));
     }
 
     /// The tokens of a run of documents.
@@ -121,17 +121,17 @@ impl Corpus {
                 (Err(error), _) | (_, Err(error)) => return error,
             }
         }
-        let (part, within) = self.shelf.find(self.documents.start + start);
-        self.shelf.parts[part].backwards(within)
+        let (part, within) = self.table.find(self.documents.start + start);
+        self.table.parts[part].backwards(within)
     }
 
     /// The part that holds a document, and its tokens there, once its offsets have been checked.
     pub fn locate(&self, document: u64) -> Result<(usize, Range<u64>)> {
         check_bound("document", document, self.documents())?;
-        let (part, within) = self.shelf.find(self.documents.start + document);
-        self.shelf.parts[part].check(within)?;
+        let (part, within) = self.table.find(self.documents.start + document);
+        self.table.parts[part].check(within)?;
         let Range { start, end } = self.extent(document..document + 1)?;
-        let start_in_part = self.tokens.start + start - self.shelf.before[part].1;
+        let start_in_part = self.tokens.start + start - self.table.before[part].1;
         Ok((part, start_in_part..start_in_part + (end - start)))
     }
 
@@ -142,10 +142,10 @@ impl Corpus {
         for document in spread(self.documents()) {
             words.push(self.start(document)?);
         }
-        let before = &self.shelf.before;
+        let before = &self.table.before;
         for token in spread(self.tokens()).map(|token| self.tokens.start + token) {
             let at = before.partition_point(|&(_, first)| first <= token) - 1;
-            let (part, within) = (&self.shelf.parts[at], token - before[at].1);
+            let (part, within) = (&self.table.parts[at], token - before[at].1);
             let word = part.tokens.get(within) as u64;
             let masked = part.loss.as_ref().is_some_and(|loss| loss[within as usize] == 0);
             words.push(if masked { !word } else { word });

@@ -18,6 +18,9 @@ pub enum Tail {
     Drop,
     /// Cut it as `Pad` does, without the repeats and without empty batches.
     Uneven,
+    /// Cut it into the batches that one rank would make, and give the short one a step to itself.
+    /// A rank with no batch in a step repeats another rank's, so no batch is partly padding.
+    Whole,
 }
 
 /// How one step's positions are shared out.
@@ -48,7 +51,8 @@ pub struct Deal {
     start: u64,
     layout: Layout,
     full_steps: u64,
-    /// Rows per rank in the incomplete last step, padding included; 0 if there is no such step.
+    /// Rows per rank after the full steps, padding included. Only `Tail::Whole` makes two steps
+    /// of them.
     tail_width: u64,
 }
 
@@ -66,6 +70,8 @@ impl Deal {
             Tail::Pad | Tail::Uneven => left_over.div_ceil(replicas),
             Tail::Fill if left_over > 0 => batch_size,
             Tail::Fill | Tail::Drop => 0,
+            Tail::Whole if left_over >= batch_size => batch_size + left_over % batch_size,
+            Tail::Whole => left_over,
         };
         Ok(Self { size, start, layout, full_steps: (size - start) / global_batch, tail_width })
     }
@@ -85,29 +91,52 @@ impl Deal {
 
     /// This rank's samples that are not padding. They come first.
     pub fn real_slots(&self) -> u64 {
-        self.full_steps * self.layout.batch_size + self.real_rows(self.full_steps)
+        let tail = self.real_rows(self.full_steps) + self.real_rows(self.full_steps + 1);
+        self.full_steps * self.layout.batch_size + tail
     }
 
     /// The rows of this rank's batch at `step` that are not padding.
     pub fn real_rows(&self, step: u64) -> u64 {
-        if step > self.full_steps {
+        if step >= self.all_steps()
+            || self.whole_batches(step).is_some_and(|n| self.layout.rank >= n)
+        {
             return 0;
         }
         let (first, stride) = self.run(step);
         self.size.saturating_sub(first).div_ceil(stride).min(self.width(step))
     }
 
+    /// All ranks' real rows in a step that has padding, or 0 for any other step.
+    pub fn rows_before_padding(&self, step: u64) -> u64 {
+        let real = self.position_after(step.saturating_add(1)) - self.position_after(step);
+        if self.padding() > 0 && real < self.width(step) * self.layout.replicas { real } else { 0 }
+    }
+
     /// The global position once every rank has taken `steps` steps. A dropped tail is consumed.
     pub fn position_after(&self, steps: u64) -> u64 {
-        let all_steps = self.full_steps + u64::from(self.tail_width > 0);
-        if steps >= all_steps { self.size } else { self.step_start(steps) }
+        if steps >= self.all_steps() {
+            self.size
+        } else if steps > self.full_steps {
+            self.size - self.width(steps)
+        } else {
+            self.step_start(steps)
+        }
     }
 
     /// Every (step, rank) that is dealt `position`, padding included, in order.
     pub fn locate(&self, position: u64) -> Result<Vec<(u64, u64)>> {
         check_bound("position", position, self.size)?;
         let Layout { replicas, batch_size, tail, .. } = self.layout;
-        let end = if tail == Tail::Drop {
+        if tail == Tail::Whole && position >= self.step_start(self.full_steps) {
+            let step =
+                self.full_steps + u64::from(position >= self.position_after(self.full_steps + 1));
+            let first = (position - self.position_after(step)) / batch_size;
+            let apart = self.whole_batches(step).unwrap_or(1);
+            let mut found = reserve((replicas - first).div_ceil(apart))?;
+            found.extend((first..replicas).step_by(apart as usize).map(|rank| (step, rank)));
+            return Ok(found);
+        }
+        let end = if matches!(tail, Tail::Drop | Tail::Whole) {
             self.size - self.left_over()
         } else {
             self.size + self.padding()
@@ -134,7 +163,9 @@ impl Deal {
     /// The repeats dealt to all ranks together.
     pub fn padding(&self) -> u64 {
         match self.layout.tail {
-            Tail::Pad | Tail::Fill => self.tail_width * self.layout.replicas - self.left_over(),
+            Tail::Pad | Tail::Fill | Tail::Whole => {
+                self.tail_width * self.layout.replicas - self.left_over()
+            }
             Tail::Drop | Tail::Uneven => 0,
         }
     }
@@ -149,7 +180,25 @@ impl Deal {
     }
 
     fn width(&self, step: u64) -> u64 {
-        if step < self.full_steps { self.layout.batch_size } else { self.tail_width }
+        let batch_size = self.layout.batch_size;
+        match step.checked_sub(self.full_steps) {
+            None => batch_size,
+            Some(later) => {
+                self.tail_width.saturating_sub(later.saturating_mul(batch_size)).min(batch_size)
+            }
+        }
+    }
+
+    /// The steps of the rank that takes the most.
+    fn all_steps(&self) -> u64 {
+        self.full_steps + self.tail_width.div_ceil(self.layout.batch_size)
+    }
+
+    /// How many different batches an existing step has, if `Tail::Whole` cuts it.
+    fn whole_batches(&self, step: u64) -> Option<u64> {
+        let rows = || self.position_after(step + 1) - self.position_after(step);
+        (self.layout.tail == Tail::Whole && step >= self.full_steps)
+            .then(|| rows().div_ceil(self.layout.batch_size))
     }
 
     fn takes_turns(&self, step: u64) -> bool {
@@ -163,6 +212,9 @@ impl Deal {
     /// The first position of this rank's batch at `step`, and the distance between its rows.
     fn run(&self, step: u64) -> (u64, u64) {
         let Layout { replicas, rank, .. } = self.layout;
+        if let Some(batches) = self.whole_batches(step) {
+            return (self.position_after(step) + rank % batches * self.layout.batch_size, 1);
+        }
         match self.takes_turns(step) {
             true => (self.step_start(step) + rank, replicas),
             false => (self.step_start(step) + rank * self.width(step), 1),
@@ -183,9 +235,13 @@ impl Deal {
             write_progression(first + row * stride, stride, run);
             (step, row, slot, out) = (end, 0, slot + len, rest);
         }
-        let (first, stride) = self.run(self.full_steps);
-        for (row, position) in (row..).zip(out) {
-            *position = (first + row * stride) % self.size;
+        while !out.is_empty() {
+            let (first, stride) = self.run(step);
+            let (run, rest) = out.split_at_mut((batch_size - row).min(out.len() as u64) as usize);
+            for (row, position) in (row..).zip(run) {
+                *position = (first + row * stride) % self.size;
+            }
+            (step, row, out) = (step + 1, 0, rest);
         }
     }
 }
@@ -275,6 +331,45 @@ mod tests {
                 let slots = (0..).zip(&wrapped).filter(|(_, dealt)| **dealt == position);
                 prop_assert!(found.eq(slots.map(|(slot, _)| slot / batch_size)));
             }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_whole_tail_deals_the_batches_of_one_rank(
+            (size, start) in (0..80u64).prop_flat_map(|size| (Just(size), 0..=size)),
+            (replicas, rank) in (1..7u64).prop_flat_map(|replicas| (Just(replicas), 0..replicas)),
+            batch_size in 1..6u64,
+        ) {
+            let layout = Layout { replicas, rank, batch_size, tail: Tail::Whole, cut: Cut::Runs };
+            let deal = Deal::new(size, start, layout).unwrap();
+            let positions: Vec<u64> = (start..size).collect();
+            let (whole, short) = positions.split_at(positions.len() - positions.len() % batch_size as usize);
+            let steps = whole.chunks((replicas * batch_size) as usize).chain(short.chunks(batch_size as usize));
+            let (mut slots, mut real_slots, mut seen) = (Vec::new(), 0, Vec::new());
+            for (step, rows) in (0..).zip(steps) {
+                let batches: Vec<_> = rows.chunks(batch_size as usize).collect();
+                let (own, count) = (batches[rank as usize % batches.len()], batches.len() as u64);
+                let real = if rank < count { own.len() as u64 } else { 0 };
+                prop_assert_eq!((deal.real_rows(step), deal.position_after(step)), (real, rows[0]));
+                prop_assert_eq!(deal.rows_before_padding(step), if count < replicas { rows.len() as u64 } else { 0 });
+                slots.extend(own);
+                seen.extend(own.iter().map(|&position| (position, step)));
+                real_slots += real;
+            }
+            prop_assert_eq!((deal.slots(), deal.real_slots()), (slots.len() as u64, real_slots));
+            for first in 0..slots.len() {
+                let mut out = vec![0; slots.len() - first];
+                deal.write(first as u64, &mut out);
+                prop_assert_eq!(&out, &slots[first..]);
+            }
+            let located = (0..size).flat_map(|position| {
+                let found = deal.locate(position).unwrap().into_iter();
+                found.filter(|at| at.1 == rank).map(move |at| (position, at.0))
+            });
+            prop_assert!(located.eq(seen));
         }
     }
 

@@ -8,7 +8,6 @@ use rustc_hash::FxHashMap;
 
 use crate::error::{MAX_LEN, check_range};
 use crate::key::{Key, Purpose};
-use crate::order::part_at;
 use crate::{Batches, Error, Packer, Result, Samples};
 
 /// A group has at most one short batch in a window, so 80 groups leave 2% of them short.
@@ -129,15 +128,6 @@ impl Packer for Grouping {
         };
         Ok(self.groups(samples)?.iter().map(batches).sum::<usize>() as u64)
     }
-}
-
-/// Replaces each index by the number of its source. `starts` ascends from 0.
-pub fn replace_by_sources(starts: &[u64], indices: &mut [u64]) -> Result<()> {
-    if starts.first() != Some(&0) {
-        return Err(Error::Invalid("the first source must start at 0".into()));
-    }
-    indices.iter_mut().for_each(|index| *index = part_at(starts, *index) as u64);
-    Ok(())
 }
 
 #[cfg(test)]

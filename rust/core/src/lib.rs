@@ -34,6 +34,7 @@ mod powers;
 mod race;
 mod repeated;
 mod schedule;
+mod sources;
 mod tokens;
 mod weights;
 
@@ -44,7 +45,7 @@ pub use blocks::BlockShuffle;
 pub use deal::{Cut, Deal, Layout, Slots, Tail};
 pub use error::{CallerError, Error, Poll, Result};
 pub use fill::{Positions, Progression, TASK_LEN, fill, index_at, replace};
-pub use groups::{Grouping, Sizes, replace_by_sources};
+pub use groups::{Grouping, Sizes};
 pub use key::{digest, sample_seeds};
 pub use laps::{DroppedLaps, EpochLaps, Laps, ShuffledLaps};
 pub use mixture::{Mixture, MixtureEpoch, Source};
@@ -54,6 +55,7 @@ pub use powers::relative_powers;
 pub use race::Race;
 pub use repeated::Repeated;
 pub use schedule::{Schedule, Step, Timetable};
+pub use sources::SourceTable;
 pub use tokens::{Budget, Cost, TooLong};
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use self::tree::Tree;
 use crate::error::{MAX_LEN, check_bound, check_range, reserve};
 use crate::key::{Key, Purpose};
-use crate::order::{for_each_run, part_at};
+use crate::order::{for_each_run, range_at};
 use crate::weights::{count_positive, to_integers};
 use crate::{Error, Laps, Order, Poll, Result};
 
@@ -112,13 +112,13 @@ impl Mixture {
 
     /// The draws before `position`, as counted by the phase that holds `inside`.
     fn draws(&self, inside: u64, position: u64) -> Vec<u64> {
-        let at = part_at(&self.phase_starts, inside);
+        let at = range_at(&self.phase_starts, inside);
         let counts = self.phases[at].tree.counts(position - self.phase_starts[at]);
         counts.iter().zip(&self.phases[at].drawn_before).map(|(now, before)| now + before).collect()
     }
 
     fn source_draws_before(&self, source: usize, position: u64) -> u64 {
-        let at = part_at(&self.phase_starts, position);
+        let at = range_at(&self.phase_starts, position);
         let phase = &self.phases[at];
         phase.drawn_before[source] + phase.tree.count(source, position - self.phase_starts[at])
     }
@@ -139,7 +139,7 @@ impl MixtureEpoch {
     ) -> Result<()> {
         let Mixture { sources, phase_starts, phases } = &*self.mixture;
         let find_phase = |position| {
-            let at = part_at(phase_starts, position);
+            let at = range_at(phase_starts, position);
             (&phases[at], phase_starts[at]..*phase_starts.get(at + 1).unwrap_or(&MAX_LEN))
         };
         positions.iter_mut().for_each(|position| *position += self.span.start);

@@ -108,14 +108,14 @@ pub(crate) fn offsets(name: &str, sizes: &[u64]) -> Result<Vec<u64>> {
     Ok(offsets)
 }
 
-/// The last part that starts at or before `at`. `starts` ascends from 0.
-pub(crate) fn part_at(starts: &[u64], at: u64) -> usize {
+/// The last range that starts at or before `at`. `starts` ascends from 0.
+pub(crate) fn range_at(starts: &[u64], at: u64) -> usize {
     starts.partition_point(|&start| start <= at) - 1
 }
 
-/// Cuts `values` into runs that lie in one part each, so that a run can be mapped as a vector.
+/// Cuts `values` into runs that lie in one range each, so that a run can be mapped as a vector.
 ///
-/// `find` gives a value's part and that part's span. `visit` gets the part, and the run with its
+/// `find` gives a value's range and that range's span. `visit` gets the range, and the run with its
 /// values made relative to the span's start.
 pub(crate) fn for_each_run<Part>(
     mut values: &mut [u64],
@@ -123,10 +123,10 @@ pub(crate) fn for_each_run<Part>(
     mut visit: impl FnMut(Part, &mut [u64]) -> Result<()>,
 ) -> Result<()> {
     while let Some(&first) = values.first() {
-        let (part, span) = find(first);
+        let (range, span) = find(first);
         let (run, rest) = values.split_at_mut(run_len(values, &span));
         run.iter_mut().for_each(|value| *value -= span.start);
-        visit(part, run)?;
+        visit(range, run)?;
         values = rest;
     }
     Ok(())

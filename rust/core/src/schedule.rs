@@ -87,15 +87,15 @@ struct Stretch {
     /// One rank's rows in a step.
     rows: u64,
     /// The steps in an update. Where the job does not divide the size, the last would be short.
-    parts: u64,
+    accumulation: u64,
 }
 
 /// A step's place in its update.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     pub update: u64,
-    pub part: u64,
-    pub parts: u64,
+    pub batch: u64,
+    pub accumulation: u64,
 }
 
 /// One job's steps through a run. They are numbered from 0, and skipped updates have none.
@@ -125,16 +125,16 @@ impl Timetable {
                 let phase = schedule.0[at];
                 let end = schedule.0.get(at + 1).map_or(stop, |next| next.first_update.min(stop));
                 let rows = batch_size.unwrap_or(phase.size.div_ceil(replicas));
-                let parts = phase.size.div_ceil(rows * replicas);
+                let accumulation = phase.size.div_ceil(rows * replicas);
                 table.stretches.push(Stretch {
                     first_update: update,
                     first_step: table.steps,
                     positions: phase.position_of(update)?..phase.position_of(end)?,
                     size: phase.size,
                     rows,
-                    parts,
+                    accumulation,
                 });
-                table.steps += (end - update) * parts;
+                table.steps += (end - update) * accumulation;
                 update = end;
             }
             update = update.max(skip.end);
@@ -155,16 +155,20 @@ impl Timetable {
 
     pub fn step(&self, step: u64) -> Result<Step> {
         let (at, step) = self.find(step)?;
-        let Stretch { first_update, parts, .. } = self.stretches[at];
-        Ok(Step { update: first_update + step / parts, part: step % parts, parts })
+        let Stretch { first_update, accumulation, .. } = self.stretches[at];
+        Ok(Step {
+            update: first_update + step / accumulation,
+            batch: step % accumulation,
+            accumulation,
+        })
     }
 
     /// The position once every rank has taken a step.
     pub fn position_after(&self, step: u64) -> Result<u64> {
         let (at, step) = self.find(step)?;
-        let Stretch { ref positions, size, rows, parts, .. } = self.stretches[at];
-        let (updates, part) = ((step + 1) / parts, (step + 1) % parts);
-        Ok(positions.start + updates * size + part * rows * self.replicas)
+        let Stretch { ref positions, size, rows, accumulation, .. } = self.stretches[at];
+        let (updates, batch) = ((step + 1) / accumulation, (step + 1) % accumulation);
+        Ok(positions.start + updates * size + batch * rows * self.replicas)
     }
 
     /// The step that takes a position, or else the first one after it; or else the count of steps.
@@ -172,8 +176,8 @@ impl Timetable {
         let at = self.stretches.partition_point(|stretch| stretch.positions.end <= position);
         self.stretches.get(at).map_or(self.steps, |stretch| {
             let offset = position.saturating_sub(stretch.positions.start);
-            let part = offset % stretch.size / (stretch.rows * self.replicas);
-            stretch.first_step + offset / stretch.size * stretch.parts + part
+            let batch = offset % stretch.size / (stretch.rows * self.replicas);
+            stretch.first_step + offset / stretch.size * stretch.accumulation + batch
         })
     }
 
@@ -185,8 +189,8 @@ impl Timetable {
     }
 
     fn check(&self, stretch: &Stretch, from_update: u64) -> Result<()> {
-        let (&Stretch { size, rows, parts, .. }, replicas) = (stretch, self.replicas);
-        if size == parts * rows * replicas {
+        let (&Stretch { size, rows, accumulation, .. }, replicas) = (stretch, self.replicas);
+        if size == accumulation * rows * replicas {
             return Ok(());
         }
         let job = match size % replicas {
@@ -229,8 +233,8 @@ mod tests {
         ) {
             let width = replicas * batch_size;
             let (mut entries, mut first) = (Vec::new(), 0);
-            for (updates, parts) in changes {
-                entries.push((first, parts * width));
+            for (updates, accumulation) in changes {
+                entries.push((first, accumulation * width));
                 first += updates;
             }
             let schedule = Schedule::new(&entries)?;
@@ -241,14 +245,14 @@ mod tests {
             table.check_from(0)?;
             let (mut step, mut position) = (0, 0);
             for update in updates {
-                let parts = entries.iter().rfind(|entry| entry.0 <= update).unwrap().1 / width;
+                let accumulation = entries.iter().rfind(|entry| entry.0 <= update).unwrap().1 / width;
                 prop_assert_eq!(schedule.samples_before(update)?, position);
-                for part in 0..parts {
+                for batch in 0..accumulation {
                     prop_assert_eq!(table.step_at(position), step);
                     position += width;
                     prop_assert_eq!(schedule.update_at(position - 1), update);
                     if !skipped[update as usize] {
-                        prop_assert_eq!(table.step(step)?, Step { update, part, parts });
+                        prop_assert_eq!(table.step(step)?, Step { update, batch, accumulation });
                         prop_assert_eq!(table.position_after(step)?, position);
                         let (deal, inner) = table.deal(step, 0, Cut::Runs)?;
                         prop_assert_eq!(deal.position_after(inner + 1), position);

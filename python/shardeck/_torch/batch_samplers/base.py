@@ -6,21 +6,20 @@ from typing import Any, TypeVar
 from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._orders.base import Order
-from shardeck._plans.base import Batching, Pass
-from shardeck._run.feed import Feed
+from shardeck._plans.base import Batching, Plan
 from shardeck._run.host import host_of, layout_of, reader_of
 from shardeck._run.reader import Reader
+from shardeck._torch.any_sampler import AnySampler, refuse_own_iteration
 from shardeck._torch.iterator import PassIterator
 from shardeck._torch.samplers.base import Sampler
-from shardeck._torch.source import Source, refuse_own_iteration
 
-_Self = TypeVar("_Self", bound="BatchSource")
+_Self = TypeVar("_Self", bound="BaseBatchSampler")
 
 
 class _NominalBatchSize:
     """Absent unless a host insists, since frameworks take it to mean that all batches are equal."""
 
-    def __get__(self, batches: "BatchSource | None", owner: type) -> Any:
+    def __get__(self, batches: "BaseBatchSampler | None", owner: type) -> Any:
         if batches is None:
             return self
         if (size := host_of(batches).nominal_batch_size(reader_of(batches))) is None:
@@ -28,7 +27,7 @@ class _NominalBatchSize:
         return size
 
 
-class BatchSource(Source):
+class BaseBatchSampler(AnySampler):
     """A sampler's stream, in batches."""
 
     sampler: Sampler
@@ -37,23 +36,21 @@ class BatchSource(Source):
 
     def _read(self, sampler: Sampler, batching: Batching) -> None:
         """A subclass's constructor ends with this."""
-        root = reader_of(sampler).feed
-        vars(self).update(sampler=sampler, _reader=Reader(Feed(root.stream, batching, root)))
+        inner = reader_of(sampler)
+        vars(self).update(sampler=sampler, _reader=Reader(inner.stream, batching, inner))
 
     def _apply(self, name: str, value: Any) -> None:
-        self._reader.feed.batching.over(order_of(value))  # raises if it does not fit
-        feed, root = self._reader.feed, reader_of(value).feed
-        feed.stream, feed.root = root.stream, root  # in place, since loaders share the feed
+        self._reader.batching.over(order_of(value))  # raises if it does not fit
+        self._reader.set_sampler(reader_of(value))  # in place, since loaders share the reader
 
     def __copy__(self: _Self) -> _Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
-        BatchSource._read(twin, self.sampler, self._reader.feed.batching)
+        BaseBatchSampler._read(twin, self.sampler, self._reader.batching)
         return twin
 
     def __iter__(self) -> Iterator[list[int]]:
-        lent = self._reader.feed.lent
-        return PassIterator.over(self) if lent is None else lent
+        return self._reader.loader_batches or PassIterator.over(self)
 
     def __bool__(self) -> bool:
         # Python would ask for the length, which can take a pass over the data.
@@ -64,7 +61,7 @@ class BatchSource(Source):
         plan, step = self._whole_epoch(), checks.whole("step", step)
         if step < 0 or not plan.has_step(min(step, checks.MAX_SIZE)):
             step = checks.subscript("step", step, plan.steps)
-        return self._reader.drawn(plan, step, plan.batch(step))
+        return self._reader.batch(plan, step)
 
     def seek(self, step: int) -> None:
         """Moves to a step of the whole epoch: the running loop, or else the next pass."""
@@ -73,7 +70,7 @@ class BatchSource(Source):
         plan = self._reader.whole_epoch(layout._replace(rank=0))
         if step < 0 or (step and not plan.has_step(min(step - 1, checks.MAX_SIZE))):
             raise IndexError(f"step {show(step)} is out of range for {plan.steps} steps")
-        self._reader.seek(plan.place_after(step))
+        self._reader.seek(plan.position_after(step))
 
     def state_dict(
         self, *, consumed_samples: int | None = None, consumed_batches: int | None = None
@@ -83,20 +80,20 @@ class BatchSource(Source):
         This counts what has been handed out, which runs ahead of a loader that prefetches. Then
         pass how many samples, or batches, this rank has used in the current pass.
         """
-        return self._reader.feed.write(self._reader.place(consumed_samples, consumed_batches))
+        return self._reader.state_at(self._reader.position(consumed_samples, consumed_batches))
 
     def locate(self, index: int) -> list[tuple[int, int]]:
         """The `(step, rank)` pairs that see a sample in this epoch, as padding too."""
         size = self._reader.stream.order.dataset_size
         return self._whole_epoch().locate(checks.subscript("index", index, size, from_end=False))
 
-    def _whole_epoch(self) -> Pass:
+    def _whole_epoch(self) -> Plan:
         return self._reader.whole_epoch(layout_of(self))
 
 
 def order_of(sampler: object) -> Order:
     """The order of a sampler that can be batched."""
-    if isinstance(sampler, BatchSource):
+    if isinstance(sampler, BaseBatchSampler):
         raise TypeError(
             f"sampler must be a shardeck sampler, got a {type(sampler).__name__}: batch samplers "
             "do not nest, so choose one way to batch"

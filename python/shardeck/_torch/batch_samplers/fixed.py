@@ -7,12 +7,12 @@ import torch.utils.data
 from shardeck._base import checks
 from shardeck._plans.fixed import Fixed
 from shardeck._plans.layout import tail_of
-from shardeck._torch.batch_samplers.base import BatchSource, order_of
+from shardeck._torch.batch_samplers.base import BaseBatchSampler, order_of
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
 
 
-class DistributedBatchSampler(BatchSource, torch.utils.data.BatchSampler):
+class DistributedBatchSampler(BaseBatchSampler, torch.utils.data.BatchSampler):
     """Deals whole batches, so that a global batch is the same for every W x B of equal product.
 
     Every rank takes equally many steps. The last step is cut evenly, with fewer repeats than there
@@ -52,6 +52,6 @@ class DistributedBatchSampler(BatchSource, torch.utils.data.BatchSampler):
         if name == "sampler":
             super()._apply(name, value)
         else:
-            feed, is_size = self._reader.feed, name == "batch_size"
+            reader, is_size = self._reader, name == "batch_size"
             value = checks.integer(name, value, 1) if is_size else checks.flag(name, value or False)
-            feed.batching = feed.batching.replace(**{name: value})
+            reader.set_batching(reader.batching.replace(**{name: value}))

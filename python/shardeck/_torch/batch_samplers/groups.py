@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from shardeck._base.checks import show
 from shardeck._plans.groups import GroupedBatches
-from shardeck._torch.batch_samplers.base import BatchSource, order_of
+from shardeck._torch.batch_samplers.base import BaseBatchSampler, order_of
 from shardeck._torch.samplers.base import Sampler
 
 
-class GroupedBatchSampler(BatchSource, torch.utils.data.Sampler[list[int]]):
+class GroupedBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]]):
     """Batches of one group each, the same list for any number of ranks.
 
     Every rank takes equally many steps. A group has at most one short batch in a window of the

@@ -7,12 +7,12 @@ import torch.utils.data
 
 from shardeck._plans.batch_schedule import BatchSchedule
 from shardeck._plans.scheduled import Scheduled
-from shardeck._run.draws import as_draws
-from shardeck._torch.batch_samplers.base import BatchSource, order_of
+from shardeck._run.indices import with_laps
+from shardeck._torch.batch_samplers.base import BaseBatchSampler, order_of
 from shardeck._torch.samplers.base import Sampler
 
 
-class ScheduledBatchSampler(BatchSource, torch.utils.data.Sampler[list[int]]):
+class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]]):
     """A whole run's batches in one pass, under a global batch size that may change.
 
     The sampler's epochs lie end to end and each update takes the next samples, so no batch is short
@@ -50,7 +50,7 @@ class ScheduledBatchSampler(BatchSource, torch.utils.data.Sampler[list[int]]):
 
     def samples_of(self, update: int) -> list[int]:
         """All ranks' indices in an update, in order. For a skipped one, those left out."""
-        run = cast(Scheduled, self._reader.feed.batching)
-        origins = run.origins_of(update)
-        indices: list[int] = run.indices(origins).tolist()
-        return as_draws(run.samples, origins, indices) if self._reader.gives_draws else indices
+        run = cast(Scheduled, self._reader.batching)
+        positions, gives_laps = run.positions_in(update), self._reader.stream.gives_laps
+        indices: list[int] = run.indices(positions).tolist()
+        return with_laps(run.order, positions, indices) if gives_laps else indices

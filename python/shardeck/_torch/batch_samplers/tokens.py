@@ -6,11 +6,11 @@ import torch.utils.data
 from numpy.typing import ArrayLike
 
 from shardeck._plans.tokens import TokenBatches
-from shardeck._torch.batch_samplers.base import BatchSource, order_of
+from shardeck._torch.batch_samplers.base import BaseBatchSampler, order_of
 from shardeck._torch.samplers.base import Sampler
 
 
-class TokenBatchSampler(BatchSource, torch.utils.data.Sampler[list[int]]):
+class TokenBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]]):
     """Batches of varying size under a token budget, the same list for any number of ranks.
 
     Every rank takes equally many steps; the last step is padded with repeated batches.

@@ -7,19 +7,14 @@ import torch
 
 from shardeck._base import checks
 from shardeck._base.checks import Indices, warn
-from shardeck._plans.base import Pass
+from shardeck._hosts.find import hosted_in
+from shardeck._plans.base import Plan
 from shardeck._run.host import reader_of
-from shardeck._run.progress import last_whole
+from shardeck._run.passes import last_whole
 from shardeck._torch.collectives import columns
 from shardeck._torch.collectives.assembly import Party, assemble, joined
 from shardeck._torch.collectives.columns import Column, Header
-from shardeck._torch.collectives.reports import (
-    Report,
-    agreed_reports,
-    own_process,
-    report_on,
-    source_of,
-)
+from shardeck._torch.collectives.reports import Report, agreed_reports, own_process, report_on
 from shardeck._torch.collectives.share import NAME_THE_ROWS, Share
 from shardeck._torch.topology import topology_of
 
@@ -60,30 +55,29 @@ def gather(
         indices: The dataset index of each row of `values`, where samples were dropped or
             reordered on the way. A sample that no row names is left out of the result.
     """
-    hosted = source_of(source)
-    feed = reader_of(hosted).feed
-    recent = feed.recent or (feed.root or feed).recent
-    progress, shares = last_whole(recent), list[Share]()
+    reader = reader_of(hosted := hosted_in(source))
+    recent = reader.recent or reader.sampler_reader.recent
+    pass_, shares = last_whole(recent), list[Share]()
 
     def report() -> Report:
-        if progress is None:
+        if pass_ is None:
             done = "read to its end" if recent else "iterated"
             raise ValueError(f"source has not been {done} on this process")
-        shares.append(share := Share(progress, values, indices))
+        shares.append(share := Share(pass_, values, indices))
         headers = {name: columns.header_of(column) for name, column in share.columns.items()}
         return report_on(
-            progress.plan,
+            pass_.plan,
             _Offer(share.count, share.real, share.doubt, headers, _plain(values)),
-            epoch=progress.plan.start.epoch,
-            position=progress.plan.start.position,
+            epoch=pass_.plan.start.epoch,
+            position=pass_.plan.start.offset,
             with_indices=checks.flag("with_indices", with_indices),
             pad_value=float(pad_value),
         )
 
     groups = topology_of(hosted).process_groups()
     reports = agreed_reports("gather", report, groups)
-    assert progress is not None
-    (share,), plan, offers = shares, progress.plan, _one_offer_a_shard(reports)
+    assert pass_ is not None
+    (share,), plan, offers = shares, pass_.plan, _one_offer_a_shard(reports)
     senders = {at: offer for at, offer in offers.items() if offer.count} or {0: offers[0]}
     model = next(iter(senders.values()))
     _check_alike(reports, model)
@@ -94,7 +88,7 @@ def gather(
 
     # Where every sample is there, its index is its place, and nothing need be sorted.
     places, found = share.runs("indices"), None
-    if with_indices or sum(counts) < plan.samples.size:
+    if with_indices or sum(counts) < plan.order.size:
         own, found = _sorted_places(party, share, "keys" if with_indices else "indices")
         places = iter([own])
     headers = {
@@ -139,15 +133,15 @@ def _check_alike(reports: list[Report], model: _Offer) -> None:
             )
 
 
-def _check_whole_dataset(plan: Pass, rows: int) -> None:
-    if not plan.samples.covers_dataset:
+def _check_whole_dataset(plan: Plan, rows: int) -> None:
+    if not plan.order.covers_dataset:
         raise _not_whole("its sampler draws by weight, or repeats")
-    if plan.start.position:
-        raise _not_whole(f"it resumed at position {plan.start.position}")
-    if rows < plan.samples.size:
-        raise _not_whole(f"it dropped {plan.samples.size - rows} samples")
-    if rows > plan.samples.size:
-        raise _not_whole(f"it had {rows} rows for {plan.samples.size} samples")
+    if plan.start.offset:
+        raise _not_whole(f"it resumed at position {plan.start.offset}")
+    if rows < plan.order.size:
+        raise _not_whole(f"it dropped {plan.order.size - rows} samples")
+    if rows > plan.order.size:
+        raise _not_whole(f"it had {rows} rows for {plan.order.size} samples")
 
 
 def _not_whole(reason: str) -> ValueError:

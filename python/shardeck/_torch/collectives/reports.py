@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 from shardeck._base import codec
 from shardeck._base.checks import show
-from shardeck._hosts.find import unwrap_hosted
-from shardeck._plans.base import Pass
-from shardeck._run.host import Hosted
+from shardeck._plans.base import Plan
 from shardeck._torch.collectives.exchange import all_objects, name_ranks
 from shardeck._torch.topology import default_group
 
@@ -23,17 +21,8 @@ class Report(NamedTuple):
     process: int = 0
 
 
-def source_of(given: Any) -> Hosted:
-    """Our loader, batch sampler or sampler behind a loader of any make."""
-    if (source := unwrap_hosted(given)) is None:
-        raise TypeError(
-            f"source must be a shardeck sampler, batch sampler or loader, got {show(given)}"
-        )
-    return source
-
-
-def report_on(plan: Pass, payload: Any = None, **fields: object) -> Report:
-    layout, order = plan.layout, plan.samples.describe() | plan.batching.describe()
+def report_on(plan: Plan, payload: Any = None, **fields: object) -> Report:
+    layout, order = plan.layout, plan.order.describe() | plan.batching.describe()
     shown = {f"the order's {name}": _fingerprint(value) for name, value in order.items()}
     fields |= {
         "num_replicas": layout.replicas,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shardeck._base import checks
 from shardeck._base.checks import Indices
-from shardeck._run.progress import Progress
+from shardeck._run.passes import Pass
 from shardeck._torch.collectives import columns
 from shardeck._torch.collectives.columns import Column
 
@@ -21,8 +21,8 @@ _PIECE = 2**16
 class Share:
     """One rank's results, without their padding."""
 
-    def __init__(self, progress: Progress, values: Any, indices: Any) -> None:
-        self._plan = progress.plan
+    def __init__(self, pass_: Pass, values: Any, indices: Any) -> None:
+        self._plan = pass_.plan
         #: The pass's real rows, which `indices` may make more than `count`.
         self.real = 0
         #: If the padding seems left out: the samples of the last real row and of the last padding.
@@ -36,7 +36,7 @@ class Share:
         if indices is None:
             self.count = self.real
             self.columns = {
-                name: self._by_count(name, column, progress) for name, column in found.items()
+                name: self._by_count(name, column, pass_) for name, column in found.items()
             }
         else:
             rows = self._match(indices, found)
@@ -57,7 +57,7 @@ class Share:
                 self._last_padding = int(padding[-1])
                 self._padding.append(np.arange(self._rows - len(padding), self._rows))
 
-    def _by_count(self, name: str, column: Column, progress: Progress) -> Column:
+    def _by_count(self, name: str, column: Column, pass_: Pass) -> Column:
         real, rows = self.real, self._rows
         if len(column) == real == rows:
             return column
@@ -72,9 +72,9 @@ class Share:
                 + NAME_THE_ROWS
             )
         # A collation may also pack a batch into one row, or put time first.
-        most, size = progress.most_collated, self._plan.batching.batch_size
+        most, size = pass_.most_collated, self._plan.batching.batch_size
         counts_samples = most > 1 if size is None else most == size
-        if real and progress.collated == real and counts_samples:
+        if real and pass_.collated == real and counts_samples:
             raise ValueError(
                 f"the loader's batches held {real} rows of the {rows} that it asked for, so a lost "
                 f"row cannot be told from padding that was left out. {NAME_THE_ROWS}"

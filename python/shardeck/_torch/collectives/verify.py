@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from shardeck._hosts.find import hosted_in
 from shardeck._run.host import layout_of, reader_of
-from shardeck._torch.collectives.reports import Report, agreed_reports, report_on, source_of
+from shardeck._torch.collectives.reports import Report, agreed_reports, report_on
 from shardeck._torch.topology import process_groups
 
 
@@ -19,11 +20,11 @@ def verify(source: Any, *, group: Any = None) -> None:
     """
 
     def report() -> Report:
-        hosted = source_of(source)
+        hosted = hosted_in(source)
         reader = reader_of(hosted)
-        plan, state = reader.upcoming(layout_of(hosted)), reader.feed.write(reader.place())
+        plan, state = reader.upcoming(layout_of(hosted)), reader.state_at(reader.position())
         fields = {"epoch": state["epoch"], "position": state["position"]}
-        fields |= {"the next pass's epoch": plan.start.epoch, "its start": plan.start.position}
+        fields |= {"the next pass's epoch": plan.start.epoch, "its start": plan.start.offset}
         fields["the data"] = reader.stream.fingerprints.own
         return report_on(plan, None, **fields, **plan.batching.agreed_on(thorough=True))
 

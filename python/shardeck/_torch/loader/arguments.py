@@ -7,12 +7,12 @@ from torch.utils.data import IterableDataset, SequentialSampler
 from shardeck._base import checks
 from shardeck._base.checks import show, warn
 from shardeck._run.host import reader_of
-from shardeck._torch.batch_samplers.base import BatchSource
+from shardeck._torch.any_sampler import refuse_own_iteration
+from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
 from shardeck._torch.loader.sources import check_sources
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
-from shardeck._torch.source import refuse_own_iteration
 from shardeck._torch.topology import topology_of
 
 
@@ -47,14 +47,14 @@ def resolve_batches(
     batch_sampler: Any,
     drop_last: bool,
     sharding: Sharding,
-) -> BatchSource:
+) -> BaseBatchSampler:
     if isinstance(dataset, IterableDataset):
         raise TypeError(f"dataset must be map-style, got the IterableDataset {show(dataset)}")
     if batch_sampler is not None:
         _check_batch_sampler(batch_sampler, batch_size, shuffle, sampler, drop_last)
         if not getattr(batch_sampler, "_was_sequential", False):  # a public flag would be permanent
             _check_fits(batch_sampler.sampler, dataset, sharding)
-            batches: BatchSource = batch_sampler
+            batches: BaseBatchSampler = batch_sampler
             return batches
         # Its sampler was made without our topology, so make it again.
         batch_size, drop_last = batch_sampler.batch_size, batch_sampler.drop_last
@@ -78,10 +78,10 @@ def resolve_batches(
 def _check_batch_sampler(
     batches: Any, batch_size: int | None, shuffle: bool | None, sampler: Any, drop_last: bool
 ) -> None:
-    if not isinstance(batches, BatchSource):
+    if not isinstance(batches, BaseBatchSampler):
         raise TypeError(f"batch_sampler must be a shardeck batch sampler, got {show(batches)}")
-    refuse_own_iteration(batches, BatchSource)
-    batching = reader_of(batches).feed.batching
+    refuse_own_iteration(batches, BaseBatchSampler)
+    batching = reader_of(batches).batching
     # Values that agree are let through, for frameworks that rebuild a loader from its attributes.
     conflicts = {
         f"batch_size={show(batch_size)}": batch_size not in (1, batching.batch_size),

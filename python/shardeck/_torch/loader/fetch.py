@@ -7,13 +7,13 @@ from typing import Any
 from torch.utils.data import DataLoader, default_collate, get_worker_info
 
 from shardeck._base.checks import Indices
+from shardeck._torch.loader.fast_path import fast_path_of
 from shardeck._torch.loader.seeding import SeededFetch, keeping_generators
-from shardeck._torch.loader.whole_batches import whole_batches_of
 
 
 def torch_iterator(loader: Any, **settings: Any) -> Any:
     """torch's iterator, over a loader whose settings are these for its sake."""
-    if (fetch := _whole_fetch(loader) or _seeded_fetch(loader)) is not None:
+    if (fetch := _fast_fetch(loader) or _seeded_fetch(loader)) is not None:
         stand_in = _StandIn(loader.dataset, fetch, loader.worker_init_fn)
         settings.update(dataset=stand_in, collate_fn=_unchanged, worker_init_fn=stand_in.start)
     twin = copy.copy(loader) if settings else loader
@@ -28,7 +28,7 @@ def fetch_here(
     # torch's iterator takes longer over a batch than indexing does. It is made even where it is
     # not used, since the loop's random numbers depend on the seed that it draws.
     stock: Iterator[Any] = _stock_iterator(loader)
-    if (whole := _whole_fetch(loader)) is not None:
+    if (whole := _fast_fetch(loader)) is not None:
         return map(whole, arrays or batches)
     return stock if (seeded := _seeded_fetch(loader)) is None else map(seeded, batches)
 
@@ -44,9 +44,9 @@ def _stock_iterator(loader: Any) -> Any:
     return DataLoader._get_iterator(loader)  # noqa: SLF001 (the method that our loader overrides)
 
 
-def _whole_fetch(loader: Any) -> Callable[[Any], Any] | None:
+def _fast_fetch(loader: Any) -> Callable[[Any], Any] | None:
     """Data that comes in one piece has nothing random in it, and so never needs seeds."""
-    return whole_batches_of(loader.dataset) if loader.collate_fn is default_collate else None
+    return fast_path_of(loader.dataset) if loader.collate_fn is default_collate else None
 
 
 def _seeded_fetch(loader: Any) -> Callable[[Any], Any] | None:

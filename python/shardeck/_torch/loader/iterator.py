@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from torch.utils.data import default_collate
 
-from shardeck._run.progress import Progress
+from shardeck._run.passes import Pass
 from shardeck._run.reader import LoaderReader
 from shardeck._torch.loader.rows import rows_in
 
@@ -29,14 +29,14 @@ class LoaderIterator(Iterator[Any]):
         self,
         loader: _Loader,
         reader: LoaderReader,
-        begin: Callable[[], tuple[Progress, Iterator[Any]] | None],
+        begin: Callable[[], tuple[Pass, Iterator[Any]] | None],
     ) -> None:
         self._loader, self._reader, self._begin = loader, reader, begin
-        self._progress: Progress | None = None
+        self._pass: Pass | None = None
         self._batches: Iterator[Any] = iter(())
         # Batches that torch has moved past, the failed ones included.
         self._passed = 0
-        self._jumps, self._has_ended = 0, False
+        self._moves, self._has_ended = 0, False
         self._lock = threading.RLock()
 
     def __len__(self) -> int:
@@ -44,60 +44,60 @@ class LoaderIterator(Iterator[Any]):
 
     def __next__(self) -> Any:
         with self._lock:
-            progress = self._progress
-            if progress is None or not self._reader.stream.is_at(progress):
-                progress = self._take_over()
+            pass_ = self._pass
+            if pass_ is None or not self._reader.stream.is_at(pass_):
+                pass_ = self._take_over()
             try:
                 batch = next(self._batches)
             except StopIteration:
-                self._end(progress)
+                self._end(pass_)
                 raise
             except BaseException:
                 # A failed batch is lost; but a wait for a worker that timed out loses nothing.
                 # Only torch's own count tells the two apart.
                 self._passed = getattr(self._batches, "_rcvd_idx", self._passed + 1)
                 raise
-            progress.steps = self._passed = self._passed + 1
+            pass_.steps = self._passed = self._passed + 1
             if self._loader.collate_fn is not default_collate:
-                progress.note_collated(rows_in(batch))
+                pass_.note_collated(rows_in(batch))
             return batch
 
     @property
     def _must_follow(self) -> bool:
         """Whether a load or seek has come in the middle of this pass."""
-        is_running = self._progress is not None and not self._progress.exhausted
-        return is_running and self._jumps != self._reader.stream.jumps
+        is_running = self._pass is not None and not self._pass.exhausted
+        return is_running and self._moves != self._reader.stream.moves
 
-    def _take_over(self) -> Progress:
+    def _take_over(self) -> Pass:
         reader = self._reader
         if self._must_follow:
             self._close()
-            self._progress, self._has_ended = None, reader.has_jumped_to_an_end
-        if (progress := self._progress) is None:
+            self._pass, self._has_ended = None, reader.cursor.was_moved_to_an_end
+        if (pass_ := self._pass) is None:
             if self._has_ended or (begun := self._begin()) is None:
                 raise StopIteration
-            progress, self._batches = begun
-            self._progress, self._passed, self._jumps = progress, 0, reader.stream.jumps
-        elif not progress.exhausted:
-            if not progress.is_open:
+            pass_, self._batches = begun
+            self._pass, self._passed, self._moves = pass_, 0, reader.stream.moves
+        elif not pass_.exhausted:
+            if not pass_.is_open:
                 raise RuntimeError(
                     "a newer pass over this loader has taken its persistent workers, "
                     "so this one cannot continue"
                 )
-            reader.stream.reclaim(progress, by_loader=True)
-            reader.progress = progress
-        return progress
+            reader.stream.return_to(pass_, by_loader=True)
+            reader.latest_pass = pass_
+        return pass_
 
-    def _end(self, progress: Progress) -> None:
-        if progress.plan.has_step(self._passed):
+    def _end(self, pass_: Pass) -> None:
+        if pass_.plan.has_step(self._passed):
             raise RuntimeError("this pass cannot continue after its earlier error") from None
-        progress.exhausted = True
+        pass_.exhausted = True
         self._close()
 
     def _close(self) -> None:
         self._batches = iter(())
-        if self._progress is not None:
-            self._reader.close(self._progress)
+        if self._pass is not None:
+            self._reader.close(self._pass)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing():  # By then, the names that closing needs may be gone.
@@ -106,12 +106,12 @@ class LoaderIterator(Iterator[Any]):
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that this iterator yielded."""
         reader = self._reader
-        if self._progress is None or self._must_follow:
-            return reader.feed.write(reader.next_start(reader.stream.cursor(of_loaders=True)))
-        return reader.feed.write(self._progress.place)
+        if self._pass is None or self._must_follow:
+            return reader.state_at(reader.next_start(reader.stream.cursor(of_loaders=True)))
+        return reader.state_at(self._pass.position)
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Loads the state into the loader, and continues from there."""
         self._loader.load_state_dict(state_dict, remix=remix)
         self._close()
-        self._progress, self._has_ended = None, False
+        self._pass, self._has_ended = None, False

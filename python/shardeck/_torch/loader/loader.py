@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 import torch.utils.data
 
 from shardeck._base import checks
-from shardeck._hosts.find import find_host, unwrap_batches
-from shardeck._plans.base import Pass, Update
-from shardeck._run.draws import with_seeds
+from shardeck._hosts.find import find_host
+from shardeck._hosts.lightning.find import unwrap_batches
+from shardeck._plans.base import Plan
 from shardeck._run.host import Host, Hosted, layout_of, reader_of
-from shardeck._run.progress import Progress
+from shardeck._run.indices import with_seeds
+from shardeck._run.passes import Pass
 from shardeck._run.reader import LoaderReader
-from shardeck._torch.batch_samplers.base import BatchSource
+from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.loader.arguments import Sharding, resolve_batches
 from shardeck._torch.loader.fetch import fetch_here, fetch_one, torch_iterator
 from shardeck._torch.loader.iterator import LoaderIterator
@@ -39,6 +40,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     """
 
     _reader: LoaderReader
+    _given_host: Host | None
 
     def __init__(
         self,
@@ -46,7 +48,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Sampler | None = None,
-        batch_sampler: BatchSource | None = None,
+        batch_sampler: BaseBatchSampler | None = None,
         num_workers: int = 0,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         pin_memory: bool = False,
@@ -71,10 +73,9 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         given, self._given_host = unwrap_batches(batch_sampler)
         sharding = Sharding(seed, num_replicas, rank, group)
         batches = resolve_batches(dataset, batch_size, shuffle, sampler, given, drop_last, sharding)
-        feed = reader_of(batches).feed
         self.seed_samples = checks.flag("seed_samples", seed_samples)
-        self._batches, self._reader = batches, LoaderReader(feed)
-        self._reader.seeds_samples = self.seed_samples
+        reader = LoaderReader(reader_of(batches), seeds_samples=self.seed_samples)
+        self._batches, self._reader = batches, reader
         super().__init__(
             dataset,
             batch_sampler=batches if given is batch_sampler else batch_sampler,
@@ -92,12 +93,12 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         # Beside a batch sampler torch reports placeholders, and then locks these attributes.
         vars(self).update(
             sampler=batches.sampler,
-            batch_size=feed.batching.batch_size,
-            drop_last=feed.batching.drop_last or batches.sampler.drop_last,
+            batch_size=reader.batching.batch_size,
+            drop_last=reader.batching.drop_last or batches.sampler.drop_last,
             shuffle=shuffle,
             **Sharding.of(batches.sampler)._asdict(),
         )
-        feed.stream.fingerprints = feed.stream.fingerprints.adding(feed.stream.order, (dataset, 0))
+        reader.stream.note_dataset(dataset)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("shuffle", "seed_samples", *Sharding._fields) and name in vars(self):
@@ -148,24 +149,18 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     @property
     def update(self) -> int:
         """The optimizer update that the batch just yielded belongs to, in a scheduled run."""
-        return self._latest_update("update").number
+        return self._reader.latest_update("update").number
 
     @property
     def accumulation(self) -> int:
         """How many of this rank's batches that update has. Divide each batch's loss by it."""
-        return self._latest_update("accumulation").parts
+        return self._reader.latest_update("accumulation").accumulation
 
     @property
     def ends_update(self) -> bool:
         """Whether the batch just yielded is the last of its update, so the optimizer steps."""
-        update = self._latest_update("ends_update")
-        return update.part + 1 == update.parts
-
-    def _latest_update(self, name: str) -> Update:
-        if not self._reader.feed.batching.counts_updates:
-            raise AttributeError(f"a loader has {name} only over a ScheduledBatchSampler")
-        plan, step = self._reader.latest_step(name)
-        return plan.update_of(step)
+        update = self._reader.latest_update("ends_update")
+        return update.batch + 1 == update.accumulation
 
     def skip(self, updates: range | int | list[int] | list[range]) -> None:
         """Leaves updates of a scheduled run out, as `ScheduledBatchSampler.skip` does."""
@@ -177,7 +172,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         plan, step = self._reader.next_step(layout_of(self))
         if not plan.has_step(step):
             raise IndexError("there is no batch to peek at: the next pass is empty")
-        batch = self._reader.drawn(plan, step, plan.batch(step))
+        batch = self._reader.batch(plan, step)
         return fetch_one(self, self._seeded(plan, step, batch))
 
     def state_dict(self, *, consumed_batches: int | None = None) -> dict[str, Any]:
@@ -188,10 +183,10 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         """
         reader = self._reader
         reader.check_not_replaced()
-        progress = reader.cursor.current if consumed_batches is None else None
-        if progress and progress.steps and (untrained := self._host().untrained_steps(reader)):
-            return reader.feed.write(progress.plan.place_after(progress.steps - untrained))
-        return reader.feed.write(reader.place(consumed_batches=consumed_batches))
+        pass_ = reader.cursor.current if consumed_batches is None else None
+        if pass_ and pass_.steps and (untrained := self._host().untrained_steps(reader)):
+            return reader.state_at(pass_.plan.position_after(pass_.steps - untrained))
+        return reader.state_at(reader.position(consumed_batches=consumed_batches))
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Continues a saved pass, under any ranks, batch size and workers.
@@ -200,35 +195,35 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         """
         self._reader.check_not_replaced()
         with self._host().loading(self._reader):
-            self._reader.feed.load(state_dict, remix)
+            self._reader.load(state_dict, remix)
 
     def _host(self) -> Host:
-        return self._given_host or find_host()
+        return self._given_host or find_host(self._reader)
 
-    def _begin(self) -> tuple[Progress, Iterator[Any]] | None:
+    def _begin(self) -> tuple[Pass, Iterator[Any]] | None:
         reader, host = self._reader, self._host()
         if not host.before_pass(reader):
             return None
-        if reader.progress is not None and self.persistent_workers:
-            reader.progress.is_open = False
+        if reader.latest_pass is not None and self.persistent_workers:
+            reader.latest_pass.is_open = False
         was_loaded = reader.cursor.loaded is not None
-        progress = reader.begin(host.layout(reader))
-        plan = progress.plan
-        plain = reader.batches(plan)
-        batches = host.batches(plan, plain)
+        pass_ = reader.begin(host.layout(reader))
+        plan = pass_.plan
+        host.note_pass(plan)
+        batches = reader.batches(plan)
         if self.seed_samples:
             batches = (self._seeded(plan, step, batch) for step, batch in enumerate(batches))
         # torch draws the workers' seed as it starts, which an unbroken run did before the save.
         had_workers = self.persistent_workers and was_loaded and plan.start.epoch > 0
-        has_drawn = had_workers or plan.start.position > 0
-        with reader.feed.lending(batches), keeping(self.generator) if has_drawn else nullcontext():
+        has_drawn = had_workers or plan.start.offset > 0
+        with reader.yielding(batches), keeping(self.generator) if has_drawn else nullcontext():
             if self.num_workers or self.pin_memory or self.batch_sampler is not self._batches:
-                return progress, super().__iter__()
-            is_plain = batches is plain and not reader.gives_draws
-            return progress, fetch_here(self, batches, plan.arrays() if is_plain else None)
+                return pass_, super().__iter__()
+            is_plain = not (self.seed_samples or reader.stream.gives_laps)
+            return pass_, fetch_here(self, batches, plan.arrays() if is_plain else None)
 
-    def _seeded(self, plan: Pass, step: int, batch: list[int]) -> list[int]:
-        return with_seeds(plan.samples, plan.origins(step), batch) if self.seed_samples else batch
+    def _seeded(self, plan: Plan, step: int, batch: list[int]) -> list[int]:
+        return with_seeds(plan.order, plan.positions(step), batch) if self.seed_samples else batch
 
     def _get_iterator(self) -> Any:
         return torch_iterator(self)

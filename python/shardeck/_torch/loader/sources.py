@@ -19,7 +19,7 @@ def check_sources(stream: Stream, dataset: Any) -> None:
     firsts: dict[int, set[int]] = {}
     for part, first in _nested_parts(dataset, 0):
         firsts.setdefault(id(part), set()).add(first)
-    for name, part, first, size in stream.datasets.parts:
+    for name, part, first, size in stream.datasets.of_sources:
         found = firsts.get(id(part), ()) if size else ()
         if found and first not in found:
             raise ValueError(

@@ -7,22 +7,21 @@ import torch.utils.data
 
 from shardeck._base import checks, mapped
 from shardeck._base.checks import Indices
+from shardeck._base.topology import Topology
 from shardeck._orders.base import Order
-from shardeck._plans.fixed import FixedPass, Single
+from shardeck._plans.fixed import FixedPlan, Single
 from shardeck._plans.layout import tail_of
-from shardeck._run.datasets import Datasets, Part
-from shardeck._run.feed import Feed
+from shardeck._run.datasets import DatasetRange, Datasets
 from shardeck._run.host import layout_of, reader_of
 from shardeck._run.reader import Reader
 from shardeck._run.stream import Stream
+from shardeck._torch.any_sampler import AnySampler
 from shardeck._torch.iterator import PassIterator
-from shardeck._torch.source import Source
-from shardeck._torch.topology import Topology
 
 _Self = TypeVar("_Self", bound="Sampler")
 
 
-class Sampler(Source, torch.utils.data.DistributedSampler[int]):
+class Sampler(AnySampler, torch.utils.data.DistributedSampler[int]):
     """Rank r of W gets positions r, r + W, ... of a global order."""
 
     _settings = ("dataset", "drop_last", "pad")
@@ -31,33 +30,28 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
     def __init__(
         self,
         order: Order,
-        num_replicas: int | None,
-        rank: int | None,
+        topology: Topology,
         drop_last: bool,
         pad: bool,
-        group: Any,
         dataset: Any = None,
-        parts: Sequence[Part] = (),
+        of_sources: Sequence[DatasetRange] = (),
     ) -> None:
         vars(self).pop("_reader", None)
-        topology = Topology(num_replicas, rank, group)
         self.drop_last = checks.flag("drop_last", drop_last, may_be_none=True)
         self.pad = checks.flag("pad", pad)
         tail_of(drop_last=self.drop_last, pad=self.pad)
         self.dataset: Any = order.dataset_size if dataset is None else dataset
-        datasets = Datasets.of(self.dataset, order.dataset_size, parts)
-        self._read(Stream(order, topology, datasets, drop_last=self.drop_last, pad=self.pad))
+        data = Datasets(DatasetRange("dataset", self.dataset, 0, order.dataset_size), of_sources)
+        self._read(Stream(order, topology, data, drop_last=self.drop_last, pad=self.pad))
 
     def _read(self, stream: Stream) -> None:
-        self._stream, self._reader = stream, Reader(Feed(stream, Single(stream.order)))
+        self._stream, self._reader = stream, Reader(stream, Single(stream.order))
 
     def _apply(self, name: str, value: Any) -> None:
-        stream = self._stream
         if name == "dataset":
-            stream.datasets = Datasets.of(value, stream.order.dataset_size, stream.datasets.parts)
-            stream.fingerprints = stream.fingerprints.adding(stream.order, (value, 0))
+            self._stream.set_dataset(value)
         else:
-            setattr(stream, name, value)
+            self._stream.set_flag(name, value)
 
     @property
     def num_replicas(self) -> int:  # type: ignore[override]
@@ -95,12 +89,12 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
     @property
     def num_samples(self) -> int:  # type: ignore[override]
         """This rank's samples in an epoch, padding included."""
-        return self._whole_pass().deal.slots
+        return self._whole_epoch().deal.slots
 
     @property
     def num_real(self) -> int:
         """This rank's samples in an epoch that are not padding. Padding always comes last."""
-        return self._whole_pass().deal.real_slots
+        return self._whole_epoch().deal.real_slots
 
     @property
     def total_size(self) -> int:  # type: ignore[override]
@@ -109,7 +103,7 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
 
     def indices(self, start: int = 0, stop: int | None = None) -> Indices:
         """This rank's whole epoch, or the slice `[start:stop]` of it, as an int64 array."""
-        plan = self._whole_pass()
+        plan = self._whole_epoch()
         stop = None if stop is None else checks.whole("stop", stop)
         span = range(plan.steps)[checks.whole("start", start) : stop]
         return plan.indices(span.start, len(span))
@@ -130,8 +124,8 @@ class Sampler(Source, torch.utils.data.DistributedSampler[int]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self._stream.order.size} samples, epoch {self.epoch}>"
 
-    def _whole_pass(self) -> FixedPass:
-        return cast(FixedPass, self._reader.whole_epoch(layout_of(self)))
+    def _whole_epoch(self) -> FixedPlan:
+        return cast(FixedPlan, self._reader.whole_epoch(layout_of(self)))
 
 
 def stream_of(name: str, sampler: Any) -> Stream:

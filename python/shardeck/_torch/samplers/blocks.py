@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from shardeck._base import checks
 from shardeck._orders.blocks import Blocks
 from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.topology import Topology
 
 
 class BlockShuffleSampler(Sampler):
@@ -35,4 +36,4 @@ class BlockShuffleSampler(Sampler):
         group: Any = None,
     ) -> None:
         order = Blocks(block_sizes, open_blocks, lanes, seed)
-        super().__init__(order, num_replicas, rank, drop_last, pad, group)
+        super().__init__(order, Topology(num_replicas, rank, group), drop_last, pad)

@@ -8,6 +8,7 @@ from torch.utils.data import Dataset
 from shardeck._base import checks
 from shardeck._orders.shuffle import Shuffle
 from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.topology import Topology
 
 
 class DistributedSampler(Sampler):
@@ -38,7 +39,7 @@ class DistributedSampler(Sampler):
         group: Any = None,
     ) -> None:
         order = Shuffle(checks.size_of("dataset", dataset), shuffle, seed)
-        super().__init__(order, num_replicas, rank, drop_last, pad, group, dataset)
+        super().__init__(order, Topology(num_replicas, rank, group), drop_last, pad, dataset)
 
     @property
     def shuffle(self) -> bool:

@@ -1,7 +1,5 @@
 """The sampler for a weighted blend of datasets."""
 
-import bisect
-import itertools
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any, NamedTuple, cast
 
@@ -9,16 +7,18 @@ import numpy as np
 import torch.utils.data
 from torch.utils.data import ConcatDataset
 
+from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import MAX_SIZE, show
 from shardeck._base.tables import format_table
 from shardeck._orders import schedule
-from shardeck._orders.labels import label, labelled
 from shardeck._orders.mixture import Mixture, SourceUse
-from shardeck._run.datasets import Part
+from shardeck._orders.source_names import label, labelled
+from shardeck._run.datasets import DatasetRange
 from shardeck._run.stream import Stream
 from shardeck._torch.concat import concat
 from shardeck._torch.samplers.base import Sampler, stream_of
+from shardeck._torch.topology import Topology
 
 
 class MixtureSampler(Sampler):
@@ -53,12 +53,13 @@ class MixtureSampler(Sampler):
         group: Any = None,
     ) -> None:
         given = _unpack(sources)
-        orders = {place: stream.order for place, stream in given.streams.items()}
+        orders = {number: stream.order for number, stream in given.streams.items()}
         order = Mixture(
             given.sizes, given.names, weights, epoch_size, seed, orders, max_laps, given.labels
         )
         whole = sources if isinstance(sources, ConcatDataset) and not orders else None
-        super().__init__(order, num_replicas, rank, drop_last, pad, group, whole, [*given.parts()])
+        topology = Topology(num_replicas, rank, group)
+        super().__init__(order, topology, drop_last, pad, whole, [*given.datasets()])
 
     @property
     def _order(self) -> Mixture:
@@ -73,8 +74,8 @@ class MixtureSampler(Sampler):
         A temperature of 1 reads every source equally often, and higher ones favour small sources.
         """
         given = _unpack(sources)
-        for place, stream in given.streams.items():
-            given.sizes[place] = stream.order.size
+        for number, stream in given.streams.items():
+            given.sizes[number] = stream.order.size
         weights = schedule.from_sizes(given.sizes, temperature)
         return weights if given.names is None else dict(zip(given.names, weights, strict=True))
 
@@ -85,18 +86,17 @@ class MixtureSampler(Sampler):
         """
         if source_key is not None and not isinstance(source_key, str):
             raise TypeError(f"source_key must be a string or None, got {show(source_key)}")
-        sizes, names = self._order.sources
-        ends = list(itertools.accumulate(sizes))
-        pieces: list[list[Any]] = [[] for _ in sizes]
-        for part in self._stream.datasets.parts:
-            if part.size:
-                pieces[bisect.bisect_right(ends, part.first)].append(part.dataset)
-        self._stream.datasets.check_parts_unchanged()
-        for place, (own, size) in enumerate(zip(pieces, sizes, strict=True)):
+        sources = self._order.sources
+        pieces: list[list[Any]] = [[] for _ in sources.sizes]
+        for each in self._stream.datasets.of_sources:
+            if each.size:
+                pieces[sources.table.locate(each.first)[0]].append(each.dataset)
+        self._stream.datasets.check_sources_unchanged()
+        for number, (own, size) in enumerate(zip(pieces, sources.sizes, strict=True)):
             if sum(map(len, own)) != size:
                 raise TypeError(
-                    f"{label(names, place)} has a size but no dataset: pass the dataset in its "
-                    "place, or set a sampler's `dataset` before it becomes a source"
+                    f"{label(sources.names, number)} has a size but no dataset: pass the dataset "
+                    "in its place, or set a sampler's `dataset` before it becomes a source"
                 )
         datasets = [concat(own) if len(own) > 1 else own[0] if own else () for own in pieces]
         return concat(datasets, source_key)
@@ -104,7 +104,7 @@ class MixtureSampler(Sampler):
     def source_of(self, index: int) -> tuple[str | int, int]:
         """An index's source, by name or else by number, and its row there."""
         order = self._order
-        name, row = order.source_of(checks.subscript("index", index, order.dataset_size))
+        name, row = order.sources.source_of(checks.subscript("index", index, order.dataset_size))
         return self._key(name), row
 
     def consumed(self) -> dict[str | int, int]:
@@ -112,12 +112,12 @@ class MixtureSampler(Sampler):
 
         Sources that a remix has dropped come last.
         """
-        place = self._reader.place()
-        if place.bookmark is not None:
+        position = self._reader.position()
+        if position.bookmark is not None:
             raise ValueError(
-                f"consumed() needs a position in samples, but this one counts {place.unit}"
+                f"consumed() needs a position in samples, but this one counts {position.unit}"
             )
-        draws = self._order.draws_before(place.epoch * self._order.size + place.position)
+        draws = self._order.draws_before(position.epoch * self._order.size + position.offset)
         return {self._key(name): count for name, count in draws.items()}
 
     def summary(self, epochs: int = 1) -> str:
@@ -134,22 +134,22 @@ class _Given(NamedTuple):
     names: list[str] | None
     #: A container's own labels, such as a Series has. They match weights, but state lacks them.
     labels: list[Any] | None
-    #: Of the sources that are samplers, by place.
+    #: Of the sources that are samplers, by number.
     streams: dict[int, Stream]
 
-    def parts(self) -> Iterator[Part]:
+    def datasets(self) -> Iterator[DatasetRange]:
         """The datasets that are known, which do not overlap."""
-        firsts = itertools.accumulate(self.sizes, initial=0)
-        for place, (source, first) in enumerate(zip(self.sources, firsts, strict=False)):
-            if place in self.streams:
-                name, datasets = label(self.names, place), self.streams[place].datasets
+        firsts = _core.SourceTable(self.sizes).starts
+        for number, (source, first) in enumerate(zip(self.sources, firsts, strict=False)):
+            if number in self.streams:
+                name, datasets = label(self.names, number), self.streams[number].datasets
                 if _is_dataset(datasets.whole.dataset):
                     yield datasets.whole._replace(name=name, first=first)
                     continue
-                for part in datasets.parts:
-                    yield part._replace(name=f"{part.name} of {name}", first=first + part.first)
+                for each in datasets.of_sources:
+                    yield each._replace(name=f"{each.name} of {name}", first=first + each.first)
             elif _is_dataset(source):
-                yield Part(label(self.names, place), source, first, self.sizes[place])
+                yield DatasetRange(label(self.names, number), source, first, self.sizes[number])
 
 
 def _is_dataset(source: Any) -> bool:
@@ -175,12 +175,12 @@ def _unpack(sources: Any) -> _Given:
         )
     listed = list(sources)
     given = _Given(listed, list(listed), names, labels, {})
-    for place, source in enumerate(listed):
+    for number, source in enumerate(listed):
         if type(source) is int and 0 <= source <= MAX_SIZE:
             continue
         if isinstance(source, torch.utils.data.Sampler | torch.utils.data.DataLoader):
-            stream = given.streams[place] = stream_of(label(names, place), source)
-            given.sizes[place] = stream.order.dataset_size
+            stream = given.streams[number] = stream_of(label(names, number), source)
+            given.sizes[number] = stream.order.dataset_size
         else:
-            given.sizes[place] = checks.size_of(label(names, place), source)
+            given.sizes[number] = checks.size_of(label(names, number), source)
     return given

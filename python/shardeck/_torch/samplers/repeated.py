@@ -19,8 +19,7 @@ class RepeatedSampler(Sampler):
     def __init__(self, sampler: Sampler, repeats: int, *, epoch_size: int | None = None) -> None:
         inner = stream_of("sampler", sampler)
         order = Repeated(inner.order, repeats, epoch_size)
-        dataset, parts = sampler.dataset, inner.datasets.parts
-        super().__init__(order, None, None, sampler.drop_last, sampler.pad, None, dataset, parts)
-        self._stream.topology = inner.topology
+        datasets = sampler.dataset, inner.datasets.of_sources
+        super().__init__(order, inner.topology, sampler.drop_last, sampler.pad, *datasets)
         if sampler.epoch:
             self.epoch = sampler.epoch

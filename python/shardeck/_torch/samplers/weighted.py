@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from shardeck._base import checks
 from shardeck._orders.weighted import Weighted
 from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.topology import Topology
 
 
 class WeightedSampler(Sampler):
@@ -36,4 +37,4 @@ class WeightedSampler(Sampler):
         group: Any = None,
     ) -> None:
         order = Weighted(weights, epoch_size, replacement, seed)
-        super().__init__(order, num_replicas, rank, drop_last, pad, group)
+        super().__init__(order, Topology(num_replicas, rank, group), drop_last, pad)

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::Permutation;
-use crate::order::part_at;
+use crate::order::range_at;
 
 /// In place of an index, for a cell that more than one block shares.
 const SHARED: u64 = u64::MAX;
@@ -55,7 +55,7 @@ impl Window<'_> {
     #[inline(always)]
     fn search(&self, row: u64) -> u64 {
         let place = self.span.start + row;
-        let block = part_at(self.tape_starts, place);
+        let block = range_at(self.tape_starts, place);
         self.first_indices[block] + (place - self.tape_starts[block])
     }
 }

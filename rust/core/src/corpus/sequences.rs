@@ -94,7 +94,7 @@ impl Sequences {
         runs.clear();
         for &Span { document, start, stop } in spans {
             let (part, extent) = self.corpus.locate(document)?;
-            let (part, first) = (&self.corpus.shelf.parts[part], extent.start + start);
+            let (part, first) = (&self.corpus.table.parts[part], extent.start + start);
             let len = (stop - start) as usize;
             part.tokens.prefetch_run(first, len);
             runs.push(Run {

@@ -61,8 +61,8 @@ proptest! {
         (seq_len, seed, skipped) in (4..40u64, any::<Option<u64>>(), 0..3u64),
     ) {
         let parts = parts.iter().map(|lengths| part(lengths, &damage)).collect();
-        let outcome = Shelf::new(parts, 0).and_then(|shelf| {
-            let corpus = Corpus::whole(shelf, true);
+        let outcome = PartTable::new(parts, 0).and_then(|table| {
+            let corpus = Corpus::whole(table, true);
             read(corpus.slice(corpus.documents() * skipped / 4, corpus.documents())?, seq_len, seed)
         });
         if let Err(error) = outcome {

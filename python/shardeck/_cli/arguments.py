@@ -1,0 +1,100 @@
+"""The command line."""
+
+import argparse
+from pathlib import Path
+
+from shardeck import _core
+from shardeck._cli import corpus, numbers
+from shardeck._cli.numbers import whole
+from shardeck._cli.orders import ARRAYS, flag
+from shardeck._corpus.files import FORMATS
+
+
+def _add_order_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the order, from a saved state").add_argument
+    add("--state", type=Path, metavar="PATH", help="JSON, or a checkpoint's file or folder")
+    add("--key", help="which state, if there are several")
+
+    add = parser.add_argument_group("the order, from flags").add_argument
+    add("--size", type=whole, metavar="N", help="a DistributedSampler's samples")
+    add("--no-shuffle", action="store_true", default=None, help="as shuffle=False")
+    add("--seed", type=whole, help="default 0")
+    add("--sources", type=numbers.sizes, metavar="SIZES", help="a mixture: web=1e9,code=5e7")
+    add("--weights", type=numbers.weights, help="the mixture's weights: web=3,code=1")
+    add("--epoch-size", type=whole, metavar="N", help="draws in an epoch")
+    add("--no-replacement", action="store_true", default=None, help="as replacement=False")
+    add("--open-blocks", type=whole, metavar="N", help="default 16")
+    add("--lanes", type=whole, metavar="N", help="default 1")
+    add("--max-tokens", type=whole, metavar="N", help="batch by a token budget")
+    add("--cost", choices=("padded", "sum"), help="default padded")
+    add("--max-rows", type=whole, metavar="N", help="the most samples in a token batch")
+    add("--too-long", choices=("raise", "alone"), help="default raise")
+    add("--group-by-source", action="store_true", default=None, help="as groups='source'")
+    add("--global-batch-size", type=whole, metavar="N", help="samples in a step of one group")
+
+    add = parser.add_argument_group("arrays that a state does not hold, as .npy files").add_argument
+    for name, summary in ARRAYS.items():
+        add(flag(name), type=Path, metavar="FILE", help=summary)
+
+
+def _add_job_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the job, optional for a run counted in updates").add_argument
+    add("-w", "--world-size", type=whole, metavar="W", help="data-parallel ranks")
+    add("-b", "--batch-size", type=whole, metavar="B", help="samples in one rank's batch")
+    add("--steps-per-epoch", type=whole, metavar="N", help="of token or grouped batches")
+    add("--drop-last", action="store_true", help="as drop_last=True")
+    add("--full-batches", action="store_true", help="as full_batches=True")
+    add("--no-pad", action="store_true", help="as pad=False")
+    add("--strided", action="store_true", help="torch's DataLoader batched a bare sampler")
+
+
+def _add_corpus_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the corpora, which a state only fingerprints").add_argument
+    add("--corpus", action="append", metavar="[NAME=]PATH", help="once for each: web='web/*'")
+    add("--format", choices=FORMATS, help="by default it is detected")
+    add("--dtype", action="append", metavar="[NAME=]TYPE", help="of files with no header: uint16")
+    add("--tokenizer", metavar="NAME", help="show text: bytes, a tokenizer.json or a Hub model")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="shardeck",
+        description="Answers questions about a run's data order.",
+        allow_abbrev=False,
+    )
+    top.add_argument("--version", action="version", version=f"shardeck {_core.__version__}")
+    commands = top.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        question = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        question.add_argument("--json", action="store_true", help="print JSON instead of tables")
+        _add_job_flags(question)
+        _add_order_flags(question)
+        return question
+
+    epochs_help = "the first N epochs; by default 1, or up to the state's"
+    plan = command("plan", "summarise a run: steps, padding, a mixture's laps")
+    plan.add_argument("--epochs", type=whole, metavar="N", help=epochs_help)
+    plan.add_argument("--plot", type=Path, metavar="FILE", help="draw the run, as .png or .svg")
+
+    step = command("step", "list the samples in a step, or in an update of a scheduled run")
+    step.add_argument("step", type=numbers.one_or_several, help="counted from 0: 14, or 14-16")
+    step.add_argument("--epoch", type=whole, help="count the step from this epoch's start")
+    step.add_argument("--rank", type=whole, help="list one rank's batch only")
+    step.add_argument("--documents", action="store_true", help="list each sequence's documents")
+    _add_corpus_flags(step)
+
+    sample = command("sample", "list the steps that see a sample")
+    sample.add_argument("index", type=numbers.in_source, help="in the dataset, or a source: code:5")
+    document = command("document", "list the steps that read a document")
+    document.add_argument("document", type=numbers.in_source, help="its corpus and number: web:123")
+    _add_corpus_flags(document)
+    for search in (sample, document):
+        span = search.add_mutually_exclusive_group()
+        span.add_argument("--epoch", type=whole, help="search this epoch only")
+        span.add_argument("--epochs", type=whole, metavar="N", help=epochs_help)
+
+    about = corpus.SUMMARY
+    files = commands.add_parser("corpus", help=about, description=about, allow_abbrev=False)
+    corpus.add_arguments(files)
+    return top

@@ -1,0 +1,72 @@
+"""From a command line to its answer."""
+
+import io
+import json
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+
+from shardeck._base import checks
+from shardeck._base.codec import Position
+from shardeck._base.topology import Shard
+from shardeck._cli import corpus, plot, questions, text
+from shardeck._cli.arguments import parser
+from shardeck._cli.epochs import EpochRun
+from shardeck._cli.orders import Flags, batching_from
+from shardeck._cli.printing import for_people
+from shardeck._cli.run import Answer, Run
+from shardeck._cli.run_corpora import corpora_from
+from shardeck._cli.updates import UpdateRun
+from shardeck._plans.base import Batching
+from shardeck._plans.scheduled import Scheduled
+
+#: The kinds of state whose steps are not counted across epochs.
+_RUNS: dict[str, Callable[..., Run]] = {Scheduled.kind: UpdateRun}
+
+
+def _run(args: Namespace, flags: Flags, batching: Batching, saved: Position | None) -> Run:
+    layout = None
+    if args.world_size is not None:
+        shard = Shard(checks.integer("--world-size", args.world_size, 1), 0)
+        layout = batching.layout(shard, drop_last=args.drop_last, pad=not args.no_pad)
+        batching.check_job(layout, saved, flags)
+    return _RUNS.get(batching.describe()["kind"], EpochRun)(batching, layout, saved, flags)
+
+
+def _answer(args: Namespace) -> Answer:
+    if args.command == "corpus":
+        return corpus.answer(args)
+    flags = Flags(args)
+    batching, saved, data = batching_from(flags)
+    run = _run(args, flags, batching, saved)
+    if args.command == "plan":
+        answer = run.plan(args.epochs)
+        if args.plot is not None:
+            plot.draw(run, args.epochs, args.plot)
+        return answer
+    if args.command == "sample":
+        return questions.sample(run, args.index, args.epoch, args.epochs)
+    reads_corpora = args.command == "document" or args.documents or args.corpus or args.tokenizer
+    corpora = corpora_from(args, run.order, data) if reads_corpora else []
+    decode = None if args.tokenizer is None else text.decoder(args.tokenizer)
+    if args.command == "step":
+        return questions.steps(run, args.step, args.epoch, args.rank, corpora, decode)
+    return questions.document(run, args.document, args.epoch, args.epochs, corpora, decode)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parser().parse_args(argv)
+    try:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # text need not fit the terminal's encoding
+            sys.stdout.reconfigure(errors="backslashreplace")
+        answer = _answer(args)
+        print(json.dumps(answer) if args.json else for_people(answer), flush=True)
+    except BrokenPipeError:  # as under `| head`; Python would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ValueError, TypeError, IndexError, MemoryError, OSError) as error:
+        print(f"shardeck: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

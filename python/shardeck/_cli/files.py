@@ -1,0 +1,145 @@
+"""Finding a saved state in a file or a checkpoint's folder, and loading arrays."""
+
+import io
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardeck._base import codec
+from shardeck._cli import pickles, sharded
+
+States = dict[str, dict[str, Any]]
+
+# What is opened in a folder, and how deep: a run's folder, a checkpoint's, and a part of that.
+_SUFFIXES = (".json", ".pt", ".pth", ".pkl", ".pickle", ".bin", ".ckpt", ".tar")
+_DEPTH = 3
+_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh")
+
+
+def read_state(path: Path, key: str | None) -> dict[str, Any]:
+    states = _states_under(path) if path.is_dir() else _states_at(path)
+    if not states:
+        raise ValueError(f"{path} holds no shardeck state, a dict with the keys {codec.KEYS}")
+    if key in states:
+        return states[key]
+    chosen = [state for at, state in states.items() if key is None or f"/{key}/" in f"/{at}/"]
+    if not chosen or any(state != chosen[0] for state in chosen):
+        more = f" and {len(states) - 20} more" if len(states) > 20 else ""
+        raise ValueError(
+            f"{path} holds states at {sorted(states)[:20]}{more}: choose one with --key"
+        )
+    return chosen[0]
+
+
+def _states_under(root: Path) -> States:
+    """The states in the shallowest files that hold any."""
+    folders, states = [root], States()
+    for _ in range(_DEPTH):
+        entries = [entry for folder in folders for entry in _entries(folder)]
+        # All parts of a distributed checkpoint give the same, so one stands for its folder.
+        parts = {entry.parent: entry for entry in entries if sharded.is_part(entry)}
+        files = [entry for entry in entries if entry.suffix in _SUFFIXES and entry.is_file()]
+        for owner, path in (parts | {file: file for file in files}).items():
+            try:
+                found = _states_at(path)
+            except ValueError as error:  # most files have nothing to do with the state
+                print(f"shardeck: skipped: {error}", file=sys.stderr)
+                continue
+            for at, state in found.items():
+                states["/".join([*owner.relative_to(root).parts, at]).strip("/")] = state
+        if states:
+            break
+        folders = [entry for entry in entries if entry.is_dir()]
+    return states
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError as error:
+        print(f"shardeck: skipped: {folder}: {error.strerror}", file=sys.stderr)
+        return []
+
+
+def _states_at(path: Path) -> States:
+    is_sharded = sharded.is_part(path) and path.exists()
+    try:
+        if is_sharded:
+            return _states_in(sharded.load(path.parent))
+        with path.open("rb") as file:
+            return _states_in(_parse(file if file.seekable() else io.BytesIO(file.read())))
+    except OSError as error:
+        raise ValueError(f"{error.filename or path}: {error.strerror}") from None
+    except Exception as error:  # a damaged pickle or archive can raise nearly anything
+        named = path.parent if is_sharded else path
+        raise ValueError(f"{named} cannot be read as JSON or a torch checkpoint: {error}") from None
+
+
+def _parse(file: IO[bytes]) -> Any:
+    head, size = file.read(16), file.seek(0, 2)
+    file.seek(0)
+    if head[4:9] == b"\0\0\0\0{":  # the length of a header, then that header
+        raise ValueError("it is in safetensors, which holds only tensors: name its folder")
+    if pickles.is_one(head):
+        return pickles.load(file)
+    if head.startswith(_COMPRESSED):
+        raise ValueError("it is compressed: unpack it first")
+    pickles.check_size(size)
+    data = file.read()
+    if not data.strip():
+        raise ValueError("the file is empty")
+    try:
+        return json.loads(data, object_pairs_hook=_without_duplicates)
+    except UnicodeDecodeError:
+        raise ValueError("it is neither text in UTF-8 nor a pickle") from None
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = [key for key, _ in pairs if key in codec.KEYS]
+    if "order" in keys and len(set(keys)) < len(keys):
+        raise ValueError(f"the key {max(keys, key=keys.count)!r} appears twice")
+    return dict(pairs)
+
+
+def _states_in(contents: Any) -> States:
+    """Every state at any depth, by its path of keys."""
+    # Items are kept, so that no id is used twice.
+    found, seen, pending = {}, dict[int, object](), [("", contents)]
+    while pending:
+        path, item = pending.pop()
+        if not isinstance(item, dict | list | tuple | bytes) or id(item) in seen:
+            continue
+        seen[id(item)] = item
+        # Three keys are enough, so that a damaged state is found and its fault named.
+        if isinstance(item, dict) and sum(key in item for key in codec.KEYS) >= 3:
+            found[path.lstrip("/")] = dict(item)
+        elif len(path) <= 1000:
+            pending += [(f"{path}/{key}", child) for key, child in _children(item)]
+    return found
+
+
+def _children(item: Iterable[Any]) -> Iterator[tuple[object, Any]]:
+    if isinstance(item, bytes):
+        # torchtitan, for one, pickles its loader's state before it saves it.
+        if pickles.is_one(item) and all(key.encode() in item for key in codec.KEYS):
+            yield 0, pickles.load(io.BytesIO(item))
+    elif isinstance(item, dict):
+        yield from item.items()
+        yield from enumerate(getattr(item, "parts", ()))
+    else:
+        yield from enumerate(item)
+
+
+def read_array(flag: str, path: Path) -> NDArray[Any]:
+    try:
+        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise ValueError(f"{flag} {path}: {error.strerror}") from None
+    except (ValueError, EOFError) as error:
+        raise ValueError(f"{flag} {path} is not an array from numpy.save: {error}") from None
+    return array

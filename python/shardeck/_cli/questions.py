@@ -1,0 +1,128 @@
+"""The command's answers, as data."""
+
+from collections.abc import Iterator
+
+from shardeck._base.checks import show, subscript
+from shardeck._cli.run import Answer, Run, Step, check_listable
+from shardeck._cli.run_corpora import RunCorpus
+from shardeck._cli.text import Decode
+from shardeck._orders.base import Order
+
+# A file with no document index is one document, of any length.
+_MOST_TOKENS_SHOWN = 10**5
+
+
+def steps(
+    run: Run,
+    wanted: int | range,
+    epoch: int | None,
+    rank: int | None,
+    corpora: list[RunCorpus],
+    decode: Decode | None,
+) -> Answer:
+    """The samples in a step or in several; and with `corpora`, the documents in those."""
+    if isinstance(wanted, int):
+        facts, rows, laps = run.step(wanted, epoch, rank)
+    else:
+        facts, rows, laps = _several(run, wanted, epoch, rank)
+    rows = [row | _source_facts(run.order, row["index"]) for row in rows]
+    if not corpora:
+        return facts | {"samples": rows}
+    documents = [
+        document
+        for row, lap in zip(rows, laps, strict=True)
+        for document in _documents_in(row, lap, corpora, decode)
+    ]
+    unread = sum(not any(row["index"] in each.indices for each in corpora) for row in rows)
+    facts |= {"samples_with_no_corpus": unread} if unread else {}
+    return facts | {"samples": rows, "documents": documents}
+
+
+def _several(run: Run, wanted: range, epoch: int | None, rank: int | None) -> Step:
+    # The last one first, so that a range that goes too far is refused at once.
+    last = run.step(wanted[-1], epoch, rank)
+    check_listable((wanted.stop - wanted.start) * max(len(last.rows), 1), "rows in that range")
+    found = [*(run.step(step, epoch, rank) for step in wanted[:-1]), last]
+    ends = {f"first_{run.unit}": found[0].when[run.unit], f"last_{run.unit}": last.when[run.unit]}
+    rows = [{key: s.when[key] for key in run.in_rows} | row for s in found for row in s.rows]
+    return Step(ends, rows, [lap for step in found for lap in step.laps])
+
+
+def _documents_in(
+    row: Answer, lap: int, corpora: list[RunCorpus], decode: Decode | None
+) -> Iterator[Answer]:
+    place = {key: row[key] for key in ("update", "step", "rank", "batch", "row") if key in row}
+    for each in (each for each in corpora if row["index"] in each.indices):
+        for number, start, stop in each.sequences.spans(row["index"] - each.indices.start, lap):
+            found = {"corpus": each.name, "document": number, "start": start, "stop": stop}
+            text = {"text": decode(each.sequences.corpus[number][start:stop])} if decode else {}
+            yield place | found | {"file": each.file_of(number)} | text
+
+
+def sample(
+    run: Run, given: tuple[str | None, int], epoch: int | None, epochs: int | None
+) -> Answer:
+    index = _index_of(run.order, *given)
+    searched, facts = run.to_search(epoch, epochs)
+    seen = [sighting for epoch in searched for sighting in run.sightings(epoch, index)]
+    return {"index": index, **_source_facts(run.order, index), **facts, "seen": seen}
+
+
+def _index_of(order: Order, source: str | None, row: int) -> int:
+    if source is None:
+        return subscript("index", row, order.dataset_size, from_end=False)
+    ranges = order.all_sources.ranges() if order.all_sources else {}
+    if source not in ranges:
+        corpora = f"its sources are {show(list(ranges))}" if ranges else "it is not a mixture"
+        raise ValueError(f"this run has no source {source!r}: {corpora}")
+    rows = ranges[source]
+    return rows[subscript(f"source {source!r}'s row", row, len(rows), from_end=False)]
+
+
+def _source_facts(order: Order, index: int) -> Answer:
+    found = order.all_sources and order.all_sources.source_of(index)
+    return {"source": found[0], "source_index": found[1]} if found else {}
+
+
+def document(
+    run: Run,
+    given: tuple[str | None, int],
+    epoch: int | None,
+    epochs: int | None,
+    corpora: list[RunCorpus],
+    decode: Decode | None,
+) -> Answer:
+    """When each span of a document is read."""
+    each = _corpus_named(given[0], corpora)
+    number = subscript("document", given[1], len(each.sequences.corpus), from_end=False)
+    searched, facts = run.to_search(epoch, epochs)
+    seen = [found for epoch in searched for found in _spans_read(run, epoch, each, number)]
+    tokens = each.sequences.corpus[number]
+    about = {"corpus": each.name, "document": number, "file": each.file_of(number)}
+    answer = about | {"tokens": len(tokens), **facts}
+    answer["seen"] = sorted(seen, key=lambda row: (row[run.unit], row["lap"], row["start"]))
+    if decode is not None:
+        is_cut = len(tokens) > _MOST_TOKENS_SHOWN
+        answer["text"] = decode(tokens[:_MOST_TOKENS_SHOWN]) + " [...]" * is_cut
+    return answer
+
+
+def _corpus_named(name: str | None, corpora: list[RunCorpus]) -> RunCorpus:
+    named = [each for each in corpora if name in (None, each.name)]
+    if len(named) != 1:
+        names = show([each.name for each in corpora])
+        raise ValueError(f"name the document as CORPUS:NUMBER, where --corpus has given {names}")
+    return named[0]
+
+
+def _spans_read(run: Run, epoch: int, each: RunCorpus, number: int) -> Iterator[Answer]:
+    order, start = run.order, each.indices.start
+    first, last = (order.lap_at(start, at * order.size) for at in (epoch, epoch + 1))
+    check_listable(last - first, "laps to search in an epoch")
+    for lap in range(first, last + 1):
+        for sequence in (at for held in each.sequences.holding(number, lap) for at in held):
+            for when in run.sightings(epoch, start + sequence, lap):
+                for own, *span in each.sequences.spans(sequence, lap):
+                    if own == number:
+                        place = {"lap": lap, "index": start + sequence}
+                        yield when | place | {"start": span[0], "stop": span[1]}

@@ -1,0 +1,140 @@
+"""A corpus cut into sequences, lap by lap: all of `Sequences` that needs no torch."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardeck import _core
+from shardeck._base import checks
+from shardeck._corpus.corpus import Corpus, contents_of
+
+# Each style's keys for the arrays that the core's `fill` takes, in its order: the inputs, the
+# targets, the positions, the unshifted labels and the mask. "" is one that the style lacks.
+_KEYS = {
+    "plain": ("input_ids", "targets", "position_ids"),
+    # A model that is given shift_labels uses them as they are. If a collator drops them, it shifts
+    # the labels itself, and loses only the last target.
+    "transformers": ("input_ids", "shift_labels", "position_ids", "labels"),
+    "megatron": ("tokens", "labels", "position_ids", "", "loss_mask"),
+}
+_TYPES = {
+    style: {key: np.dtype(np.float32 if key == "loss_mask" else np.int64) for key in keys if key}
+    for style, keys in _KEYS.items()
+}
+STYLES = tuple(_KEYS)
+_MAX_LAP = 2**64 - 1
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+
+class NumpySequences:
+    def __init__(
+        self,
+        corpus: Corpus,
+        seq_len: int,
+        seed: int = 0,
+        shuffle: bool = True,
+        isolate_documents: bool = True,
+        exclude: Iterable[int] = (),
+    ) -> None:
+        contents = contents_of(corpus)
+        self.corpus = corpus
+        self.seq_len = checks.integer("seq_len", seq_len, 1)
+        self.seed = checks.seed(seed)
+        self.shuffle = checks.flag("shuffle", shuffle)
+        self._isolate = checks.flag("isolate_documents", isolate_documents)
+        self._excluded = _documents(exclude, len(corpus))
+        if len(self._excluded) and not contents.indexed:
+            checks.warn(
+                f"exclude={checks.show(self._excluded.tolist())} leaves out whole files, since "
+                f"there is no document index in {contents}"
+            )
+        if corpus.num_tokens <= self.seq_len:
+            raise ValueError(
+                f"the corpus is shorter than one sequence: seq_len {self.seq_len:,} needs "
+                f"{self.seq_len + 1:,} tokens, and there are {corpus.num_tokens:,} in {contents}"
+            )
+        self._core = _core.Sequences(
+            contents.core,
+            self.seq_len,
+            self.seed % 2**64 if self.shuffle else None,
+            self._isolate,
+            contents.eos,
+            contents.bos,
+            self._excluded,
+        )
+        self._count = self._core.count
+        if self.shuffle:
+            contents.expect_random_reads()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def describe(self) -> dict[str, Any]:
+        """What decides each sequence's tokens. It is part of the state format."""
+        return {
+            "documents": len(self.corpus),
+            "tokens": self.corpus.num_tokens,
+            "fingerprint": contents_of(self.corpus).fingerprint,
+            "seq_len": self.seq_len,
+            "seed": self.seed,
+            "shuffle": self.shuffle,
+        }
+
+    def spans(self, index: int, lap: int) -> list[tuple[int, int, int]]:
+        index = checks.subscript("index", index, self._count)
+        return self._core.spans(index, checks.integer("lap", lap, 0, _MAX_LAP))
+
+    def holding(self, document: int, lap: int) -> list[range]:
+        """The sequences of a lap whose spans name a document, as at most two ascending ranges."""
+        document = checks.subscript("document", document, len(self.corpus))
+        ranges = self._core.holding(document, checks.integer("lap", lap, 0, _MAX_LAP))
+        return [range(start, stop) for start, stop in ranges]
+
+    def arrays(
+        self, draws: Sequence[tuple[int, int]], style: str, *, stacked: bool = True
+    ) -> Arrays:
+        """A row for each (index, lap). Without `stacked`, the one draw's own arrays."""
+        arrays = _empty((len(draws), self.seq_len) if stacked else (self.seq_len,), style)
+        self._core.fill(draws, *_arguments(arrays, style))
+        return arrays
+
+    def fill(
+        self, batch: Arrays, slots: list[bool], draws: Sequence[tuple[int, int]], style: str
+    ) -> None:
+        """Writes the marked rows of a batch that several corpora share. The first allocates it."""
+        if not batch:
+            batch |= _empty((len(slots), self.seq_len), style)
+        keys, seq_len = _TYPES[style], batch["position_ids"].shape[1]
+        if batch.keys() != keys.keys() or seq_len != self.seq_len:
+            raise ValueError(
+                f"sequences of {self.seq_len:,} tokens in the style {style!r} cannot share a batch "
+                f"with ones of {seq_len:,} that have the keys {list(batch)}"
+            )
+        self._core.fill(draws, *_arguments(batch, style), slots=slots)  # type: ignore[misc]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = (self.seed, self.shuffle, self._isolate, self._excluded)
+        return NumpySequences, (self.corpus, self.seq_len, *options)
+
+
+def _empty(shape: tuple[int, ...], style: str) -> Arrays:
+    return {key: np.empty(shape, dtype) for key, dtype in _TYPES[style].items()}
+
+
+def _arguments(arrays: Arrays, style: str) -> Any:
+    # By position: keywords cost time in every item.
+    return map(arrays.get, _KEYS[style])
+
+
+def _documents(exclude: Any, count: int) -> NDArray[np.uint64]:
+    if isinstance(exclude, str | bytes) or not isinstance(exclude, Iterable):
+        raise TypeError(f"exclude must be a list of documents, got {checks.show(exclude)}")
+    listed = exclude if hasattr(exclude, "__array__") else list(exclude)
+    documents = np.unique(checks.vector("exclude", listed, integers=True))
+    for document in (*documents[:1], *documents[-1:]):
+        if not 0 <= document < count:
+            raise ValueError(f"exclude has document {document}, but the corpus has {count:,}")
+    return documents.astype(np.uint64)

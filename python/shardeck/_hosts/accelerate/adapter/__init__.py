@@ -1,0 +1,1 @@
+"""The helper, which takes the place of accelerate's own wrapper around a loader."""

@@ -1,0 +1,205 @@
+"""What accelerate's plain `prepare` puts around a sampler, and the stream that this needs.
+
+Its `BatchSamplerShard` keeps one batch in every P. So it is fed this rank's own batch P times, and
+whichever it keeps is right. Its dispatcher reads on one process only, and is fed the global order.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from torch.utils.data import BatchSampler
+
+from shardeck._base.checks import warn
+from shardeck._base.topology import Topology
+from shardeck._hosts.accelerate import habits
+from shardeck._hosts.accelerate.internals import HELPER, check_slicing, meshes, unexpected
+from shardeck._plans.base import Batching, Plan
+from shardeck._plans.fixed import Fixed
+from shardeck._plans.layout import Layout
+from shardeck._run.host import Hosted, reader_of
+from shardeck._run.passes import Pass
+from shardeck._run.reader import Reader
+
+
+def refusal(problem: str) -> ValueError:
+    return ValueError(f"{problem}. Use {HELPER} instead of accelerator.prepare(loader)")
+
+
+def _setting(owner: object, name: str) -> Any:
+    if not hasattr(owner, name):
+        raise unexpected(f"{type(owner).__name__} has no {name}")
+    return getattr(owner, name)
+
+
+def kind_of(link: object) -> str | None:
+    """The name of `link`'s class, if that is accelerate's or derives from one of its."""
+    ours = (cls for cls in type(link).__mro__ if cls.__module__.startswith("accelerate."))
+    return type(link).__name__ if next(ours, None) else None
+
+
+def foreign(batch_sampler: object) -> ValueError:
+    return ValueError(
+        f"accelerate would shard the batches of {type(batch_sampler).__name__} a second time: "
+        "batch with batch_size= or a shardeck batch sampler, or do not prepare the loader"
+    )
+
+
+def _has_mesh(loader: object) -> bool:
+    return bool(meshes()) or getattr(loader, "torch_device_mesh", None) is not None
+
+
+class Wrapper:
+    """accelerate's objects around one sampler, and the stream that they need."""
+
+    def __init__(self, path: list[Any], reader: Reader) -> None:
+        self._reader, self._stream = reader, reader.stream
+        self._gives_samples = not reader.batching.yields_batches
+        links: dict[str, Any] = {}
+        for link in path:
+            if kind := kind_of(link):
+                if kind in links and kind != "SkipBatchSampler":
+                    raise refusal("this loader was prepared twice")
+                links[kind] = link
+        self._skipped = getattr(links.pop("SkipBatchSampler", None), "skip_batches", 0)
+        self._shard = links.pop("BatchSamplerShard", None)
+        self._dispatcher = links.pop("DataLoaderDispatcher", None)
+        self._loader = links.pop("DataLoaderShard", self._dispatcher)
+        if links:
+            raise unexpected(f"found {', '.join(links)}")
+        if getattr(self._loader, "use_stateful_dataloader", False):
+            raise refusal(
+                "use_stateful_dataloader=True saves no epoch, and reads ahead before one is set"
+            )
+        self.reshards = self._shard is not None or self._dispatcher is not None
+        if self.reshards:
+            self._batcher = self._find_batcher(path)
+            self._agree_on_topology()
+        elif self._loader is not None and _has_mesh(self._loader):
+            self._stream.topology.adopt(1, 0, is_binding=True)
+
+    def _find_batcher(self, path: list[Any]) -> Any:
+        links = [link for link in path[:-1] if not kind_of(link)]
+        batcher: Any = links[0] if links else None
+        is_ours = isinstance(batcher, Hosted) and reader_of(batcher).stream is self._stream
+        if len(links) != 1 or not (is_ours or type(batcher).__iter__ is BatchSampler.__iter__):
+            raise foreign(batcher)
+        if not path[-1].pad:
+            raise ValueError(
+                "pad=False would leave accelerate's processes with different batch counts: "
+                "leave it out, since gather_for_metrics drops the padding"
+            )
+        return batcher
+
+    def _agree_on_topology(self) -> None:
+        if self._shard is not None:
+            check_slicing(self._shard.__class__)
+        counts = self._shard if self._shard is not None else _setting(self._dispatcher, "state")
+        self._processes: int = _setting(counts, "num_processes")
+        self._process: int = _setting(counts, "process_index")
+        cutter = self._shard if self._shard is not None else self._dispatcher
+        self._split: bool = _setting(cutter, "split_batches")
+        self._even: bool = self._shard is None or _setting(self._shard, "even_batches")
+        has_mesh, topology = _has_mesh(self._loader), self._stream.topology
+        topology.adopt(self._processes, self._process, is_binding=has_mesh)
+        option = "dispatch_batches" if self._shard is None else "split_batches"
+        self._cuts_batches = self._shard is None or self._split
+        batching = self._batching()
+        self._batch_size = batching.batch_size
+        if self._cuts_batches:
+            if (own := topology.resolve()) != (self._processes, self._process):
+                raise ValueError(
+                    f"{option}=True shares batches among {self._processes} processes, but the "
+                    f"sampler has num_replicas={own.replicas}, "
+                    f"rank={own.rank}: leave those out, or turn {option} off"
+                )
+            self._batch_size = batching.share(self._processes if self._split else 1, option)
+        if not self._even and batching.batch_size is None:  # One that needs its padding raises.
+            self._reader.whole_epoch(self._reader.layout(topology.resolve()).without_padding())
+        if self._shard is None and has_mesh:
+            raise ValueError("dispatch_batches=True is not supported on a device mesh: turn it off")
+
+    def _batching(self) -> Batching:
+        if isinstance(self._batcher, Hosted):
+            return reader_of(self._batcher).batching
+        return Fixed(self._stream.order, self._batcher.batch_size, self._batcher.drop_last)
+
+    def layout(self) -> Layout:
+        stream, shard = self._stream, self._stream.topology.resolve()
+        if not self.reshards or (size := self._batch_size) is None:
+            return self._reader.layout(shard)
+        full = Fixed(stream.order, size, self._batcher.drop_last, full_batches=True)
+        layout = stream.layout(full, shard)
+        if self._shard is None:  # The dispatcher pads by itself, and trims only its own padding.
+            return Layout(1, 0, size * self._processes, "drop" if layout.tail == "drop" else "pad")
+        return layout.with_padding_last()
+
+    def length(self) -> int:
+        """How many items `open` gives for a whole epoch."""
+        plan = self._reader.whole_epoch(self.layout())
+        if not self.reshards or not plan.steps:
+            return plan.steps
+        first, last = (self._items(plan, step) for step in (0, plan.steps - 1))
+        return first * (plan.steps - 1) + last
+
+    def _items(self, plan: Plan, step: int) -> int:
+        if not self._gives_samples and self._even and not self._cuts_batches:
+            return self._processes  # without packing a token batch
+        batches = self._step(plan, step, plan.batch(step))
+        return sum(map(len, batches)) if self._gives_samples else len(batches)
+
+    def open(self) -> tuple[Pass, Iterator[Iterable[Any]]]:
+        if self._loader is not None:
+            # Read here, because after skip_first_batches its set_epoch no longer reaches us.
+            self._stream.follow_host(id(self._loader), _setting(self._loader, "iteration"))
+        if self._skipped and (position := self._reader.cursor.upcoming().offset):
+            raise ValueError(
+                f"the loaded state already resumes at position {position}, so "
+                f"skip_first_batches({self._skipped}) would skip unseen data: leave it out"
+            )
+        layout = self.layout()
+        habits.check_schedulers(self._reader, layout.replicas)
+        pass_ = self._reader.begin(layout)
+        chunks = self._chunks(pass_) if self.reshards else self._reader.chunks(pass_)
+        return pass_, chain(chunks, self._finish(pass_.plan))
+
+    def _chunks(self, pass_: Pass) -> Iterator[Iterable[Any]]:
+        plan = pass_.plan
+        for step, batch in enumerate(self._reader.batches(plan)):
+            pass_.steps += 1
+            batches = self._step(plan, step, batch)
+            yield chain.from_iterable(batches) if self._gives_samples else batches
+
+    def _step(self, plan: Plan, step: int, batch: list[int]) -> list[list[int]]:
+        """The batches to give accelerate for one of this rank's."""
+        if self._shard is None:
+            if step == 0 and 2 * len(batch) < self._processes:
+                raise refusal(f"dispatch_batches=True cannot pad {len(batch)} samples that far")
+            rows, size = batch, self._batcher.batch_size
+        else:
+            real = len(batch) if self._even else plan.real_rows(step)
+            copies = [batch] * self._processes
+            if real < len(batch):  # even_batches=False: the stream ends inside this rank's slot
+                copies = [*copies[: self._process], batch[:real]] if real else []
+            if not self._split:
+                return copies
+            rows, size = list(chain.from_iterable(copies)), self._batcher.batch_size
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def _finish(self, plan: Plan) -> Iterator[Iterable[Any]]:
+        """Tells `gather_for_metrics` where the padding starts: it guesses from `len(dataset)`."""
+        if self._loader is not None and self._dispatcher is None:
+            is_padded = not self.reshards or self._even
+            self._loader.remainder = rows_to_keep(plan, self._stream.topology) if is_padded else 0
+        yield from ()
+
+
+def rows_to_keep(plan: Plan, topology: Topology) -> int:
+    """How many gathered rows of the last step accelerate should keep, or 0 for all of them."""
+    if plan.pads_any_step and not plan.order.shuffled:  # and so most likely being evaluated
+        warn(
+            "with global_batch_size any short step is padded, and gather_for_metrics drops "
+            "only the last step's padding: evaluate with shardeck.gather, or with batch_size"
+        )
+    # accelerate gathers from model-parallel peers too, and a cut would then lose real rows.
+    return 0 if topology.has_peers(plan.layout.replicas) else plan.rows_before_padding()

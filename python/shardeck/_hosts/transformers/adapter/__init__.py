@@ -1,0 +1,1 @@
+"""`TrainerMixin` and its parts."""

@@ -1,0 +1,91 @@
+"""Which batches to train on, from what the user passed and what the Trainer's class asks for."""
+
+from typing import Any, NamedTuple, NoReturn
+
+from shardeck._base.checks import show
+from shardeck._hosts.transformers.adapter import inherited
+from shardeck._hosts.transformers.adapter.inherited import Inherited
+from shardeck._run.host import reader_of
+from shardeck._torch.batch_samplers.base import BaseBatchSampler
+from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
+from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.samplers.distributed import DistributedSampler
+
+
+def sampler_of(given: Sampler | BaseBatchSampler) -> Sampler:
+    return given.sampler if isinstance(given, BaseBatchSampler) else given
+
+
+def check_train_sampler(given: object) -> None:
+    if not isinstance(given, Sampler | BaseBatchSampler):
+        raise TypeError(f"train_sampler must be a shardeck sampler, got {show(given)}")
+    if not sampler_of(given).pad:
+        raise ValueError("train_sampler has pad=False, so ranks would take unequally many steps")
+    if not (batching := reader_of(given).batching).has_fixed_length:
+        raise ValueError(
+            "the Trainer takes every epoch to be as long as the first, but the number of "
+            f"{batching.noun} varies: pass steps_per_epoch to {type(given).__name__}"
+        )
+
+
+class Choice(NamedTuple):
+    #: The user's `train_sampler`.
+    given: Sampler | BaseBatchSampler | None
+    args: Any
+    #: The class to name in messages.
+    owner: str
+
+    def sampler(self, dataset: Any, *, in_order: bool = False) -> Sampler:
+        if self.given is not None:
+            return sampler_of(self.given)
+        args, strategy = self.args, self.args.train_sampling_strategy
+        if strategy not in ("random", "sequential"):
+            raise ValueError(
+                f"train_sampling_strategy={strategy!r} cannot be resumed by "
+                "seeking: pass train_sampler=shardeck.TokenBatchSampler(...) instead"
+            )
+        seed = args.seed if args.data_seed is None else args.data_seed
+        return DistributedSampler(dataset, shuffle=strategy == "random" and not in_order, seed=seed)
+
+    def in_place_of(self, theirs: Any, dataset: Any) -> Sampler:
+        """Our sampler for one that a subclass made."""
+        if isinstance(theirs, Sampler):
+            return theirs
+        if inherited.follows_strategy(theirs, self.args):
+            return self.sampler(dataset)
+        in_order = not inherited.shuffles(theirs, dataset, self.owner)
+        if in_order and self.given is not None and self.args.train_sampling_strategy == "random":
+            self.refuse_both("reads its rows in order")
+        return self.sampler(dataset, in_order=in_order)
+
+    def batches(
+        self, theirs: Inherited, sampler: Sampler, batch_size: int, *, full_batches: bool
+    ) -> BaseBatchSampler:
+        """`batch_size` is what the stock Trainer would use."""
+        if theirs.batches is not None:
+            if isinstance(self.given, BaseBatchSampler) and self.given is not theirs.batches:
+                self.refuse_both(f"has its own {type(theirs.batches).__name__}")
+            return theirs.batches
+        if not isinstance(self.given, BaseBatchSampler):
+            size, drop_last = theirs.batch_size, theirs.drop_last
+            return DistributedBatchSampler(sampler, size, drop_last, full_batches=full_batches)
+        if sampler is not self.given.sampler:
+            self.refuse_both(f"has its own {type(sampler).__name__}")
+        if theirs.batch_size != batch_size:
+            self.refuse_both(f"has its own batch size, {theirs.batch_size}")
+        return self.given
+
+    def refuse_both(self, what: str) -> NoReturn:
+        raise TypeError(f"{self.owner} {what}, so it cannot follow train_sampler: leave that out")
+
+    def check_rows_stay(self, batches: BaseBatchSampler) -> None:
+        """TRL can shuffle the dataset itself, which only a plain shuffle does not notice."""
+        is_skipped = (getattr(self.args, "dataset_kwargs", None) or {}).get("skip_prepare_dataset")
+        if self.given is None or is_skipped or not getattr(self.args, "shuffle_dataset", False):
+            return
+        described = reader_of(batches).batching.describe()
+        if described["kind"] != "shuffle" or not described["shuffle"]:
+            raise ValueError(
+                f"with shuffle_dataset=True, {self.owner} moves the rows that train_sampler's "
+                "indices point to: turn it off"
+            )

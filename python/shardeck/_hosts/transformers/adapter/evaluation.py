@@ -1,0 +1,87 @@
+"""Evaluation under the Trainer: each row once, and the loss that one process would report."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object, recursively_apply, send_to_device
+
+from shardeck._hosts.accelerate.adapter.prepared import PreparedLoader
+from shardeck._plans.fixed import FixedPlan
+
+
+class EvaluationLoader(PreparedLoader):
+    """A loader over `WholeBatches`, which can have repeats in its last two steps."""
+
+    #: Of the batch just yielded: its rows, if it holds a list with an entry for each.
+    listed_rows: int | None = None
+    is_last_step = False
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        for batch in super().__iter__():
+            plan, step = self._reader.latest_step("the step")
+            assert isinstance(plan, FixedPlan)
+            rows, self.is_last_step = len(plan.batch(step)), step == plan.steps - 1
+            fields = batch.values() if isinstance(batch, Mapping) else ()
+            has_list = any(isinstance(field, list) and len(field) == rows for field in fields)
+            self.listed_rows = rows if has_list else None
+            topology, real = self._reader.stream.topology, plan.deal.rows_before_padding(step)
+            if real and not topology.has_peers(plan.layout.replicas):
+                # `gather_for_metrics` cuts repeats off only in what it takes for the last step.
+                status = self._given_host.accelerator.gradient_state.active_dataloader
+                status.end_of_dataloader, status.remainder = True, real
+            yield batch
+
+
+class RealRows:
+    """Gathers the current step's rows from every rank, without repeats or peers' copies.
+
+    A model may return any number of rows for a sample, so a batch is kept or dropped whole.
+    """
+
+    def __init__(
+        self, loader: EvaluationLoader, accelerator: Accelerator, args: Any, *, is_sliced: bool
+    ) -> None:
+        self._loader, self._accelerator = loader, accelerator
+        self._as_objects, self._loss_repeats = args.eval_use_gather_object, args.eval_batch_size
+        #: Whether context-parallel peers each score a slice of the sequences.
+        self._is_sliced = is_sliced
+        self._was_called = False
+
+    def was_bypassed(self, output: Any) -> bool:
+        """Whether an evaluation loop joined several processes' results in another way."""
+        has_loss = any(name.endswith("_loss") for name in output.metrics or ())
+        has_results = has_loss or output.predictions is not None
+        is_needed = self._accelerator.num_processes > 1 and len(self._loader) > 0
+        return is_needed and has_results and not self._was_called
+
+    def __call__(self, values: Any) -> Any:
+        loader, self._was_called = self._loader, True
+        # The model's step is over, and `batch_eval_metrics` is about to ask for the true end.
+        if (status := self._accelerator.gradient_state.active_dataloader) is not None:
+            status.end_of_dataloader = loader.is_last_step
+        if isinstance(values, list) and (self._as_objects or len(values) == loader.listed_rows):
+            own = send_to_device(values, "cpu") if loader.batch_num_real else []
+            shares = dict(gather_object([(loader.sampler.rank, own)]))
+            return [row for shard in sorted(shares) for row in shares[shard]]
+        return recursively_apply(self._gather_tensor, values, error_on_other_type=True)
+
+    def _gather_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        accelerator, loader, rows = self._accelerator, self._loader, torch.atleast_1d(tensor)
+        real = loader.batch_num_real
+        # The Trainer repeats a loss to its own batch size, whatever the batch's.
+        could_be_loss = rows.shape == (self._loss_repeats,) and rows.is_floating_point()
+        if not real or (could_be_loss and rows.allclose(rows[0], 0, 0, equal_nan=True)):
+            rows = rows[:1].repeat_interleave(real, dim=0)
+        own = torch.tensor([[loader.sampler.rank, len(rows)]], device=rows.device)
+        shares = accelerator.gather(own).tolist()
+        longest = max(count for _, count in shares)
+        padded = torch.cat([rows, rows.new_zeros((longest - len(rows), *rows.shape[1:]))])
+        peers: dict[int, list[torch.Tensor]] = {}
+        parts = accelerator.gather(padded).unflatten(0, (len(shares), longest))
+        for (shard, count), part in zip(shares, parts, strict=True):
+            peers.setdefault(shard, []).append(part[:count])
+        if self._is_sliced and could_be_loss:
+            return torch.cat([torch.stack(peers[shard]).mean(0) for shard in sorted(peers)])
+        return torch.cat([peers[shard][0] for shard in sorted(peers)])

@@ -1,0 +1,63 @@
+"""A run counted in updates, under a Trainer that has one accumulation for all of them."""
+
+import copy
+from typing import Any, cast
+
+import transformers
+
+from shardeck._base.checks import warn
+from shardeck._plans.scheduled import ScheduledPlan
+from shardeck._run.host import Hosted, layout_of, reader_of
+
+
+def is_over(loader: Hosted) -> bool:
+    """Skips make that sooner than the Trainer expects."""
+    reader = reader_of(loader)
+    return reader.scheduled is not None and reader.position().finished
+
+
+def planned(loader: Hosted, args: Any, batches: Any, turns: int) -> tuple[Any, Any]:
+    """The arguments and batches from which the Trainer plans. A scheduled run is one epoch.
+
+    Skipped updates count, so that the learning rates do not depend on when a skip became known.
+    """
+    if (run := reader_of(loader).scheduled) is None:
+        return args, batches
+    if args.max_steps > (num_updates := run.num_updates):
+        raise ValueError(f"max_steps is {args.max_steps}, but train_sampler has {num_updates=}")
+    epochs = args.num_train_epochs
+    if args.max_steps < 0 and epochs not in (1, transformers.TrainingArguments.num_train_epochs):
+        raise ValueError(
+            f"num_train_epochs={epochs} cannot apply: one pass over train_sampler is the whole "
+            f"run of {num_updates} updates"
+        )
+    args = copy.copy(args)
+    args.max_steps = args.max_steps if args.max_steps > 0 else num_updates
+    return args, range(-(-num_updates * args.gradient_accumulation_steps // turns))
+
+
+def goes_on(loader: Hosted, args: Any, global_step: int, turns: int) -> bool:
+    """Whether it is a scheduled run, which goes on from its own position. Raises if it cannot."""
+    if reader_of(loader).scheduled is None:
+        return False
+    plan = cast(ScheduledPlan, reader_of(loader).upcoming(layout_of(loader)))
+    accumulation = args.gradient_accumulation_steps
+    plan.check()
+    needs = [(number, steps * turns) for number, _, steps in plan.changes_of_accumulation()]
+    for number, batches in needs:
+        if batches != accumulation:
+            advice = (
+                f"set gradient_accumulation_steps={batches}"
+                if all(other == batches for _, other in needs)
+                else "the Trainer cannot vary it, so give ScheduledBatchSampler batch_size=None"
+            )
+            raise ValueError(
+                f"update {number} of train_sampler has {batches} batches for each process, but "
+                f"gradient_accumulation_steps is {accumulation}: {advice}"
+            )
+    if args.ignore_data_skip and global_step:
+        warn(
+            f"with ignore_data_skip=True, step {global_step} takes the data of the run's start, "
+            "since train_sampler's one epoch is the whole run"
+        )
+    return True

@@ -1,0 +1,75 @@
+"""What samplers and batch samplers share."""
+
+from typing import Any
+
+from shardeck._base.checks import show
+from shardeck._base.settings import warn_if_ignored
+from shardeck._hosts.find import find_host
+from shardeck._run.host import Host, Hosted, layout_of
+
+
+class AnySampler(Hosted):
+    """A sampler or a batch sampler."""
+
+    #: Plain attributes, as torch's are, whose new values go through `_apply`.
+    _settings: tuple[str, ...] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_reader" in vars(self) and name not in self._settings:
+            warn_if_ignored(self, name)
+        elif "_reader" in vars(self):
+            if name != "dataset" and value != getattr(self, name):
+                self._refuse_in_mid_pass(name, value)
+            self._apply(name, value)
+        super().__setattr__(name, value)
+
+    def _refuse_in_mid_pass(self, name: str, value: Any) -> None:
+        if any(pass_.is_under_way for pass_ in self._reader.recent):
+            raise RuntimeError(
+                f"cannot set {name} to {show(value)} while a pass is under way, since its batches "
+                "are planned: leave the loop and drop its iterator first, or use a "
+                "ScheduledBatchSampler for a batch size that changes"
+            )
+
+    def _apply(self, name: str, value: Any) -> None: ...
+
+    def _host(self) -> Host:
+        return find_host(self._reader)
+
+    def __len__(self) -> int:
+        """A whole epoch, also after a load."""
+        return self._host().length(self._reader)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch, and so the order, of the next pass."""
+        self._host().set_epoch(self._reader, self._reader.stream.order.check_epoch(epoch))
+
+    @property
+    def remaining(self) -> int:
+        """How many items the next pass yields: fewer than `len()` after a load."""
+        return self._reader.upcoming(layout_of(self)).steps
+
+    def state_dict(self, *, consumed_samples: int | None = None) -> dict[str, Any]:
+        """The epoch and global position, to be loaded under any number of ranks.
+
+        This counts what has been handed out, which runs ahead of a loader that prefetches. Then
+        pass `consumed_samples`: how many samples this rank has used in the current pass.
+        """
+        return self._reader.state_at(self._reader.position(consumed_samples))
+
+    def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
+        """Continues a saved pass: in the running loop, or else in the next one.
+
+        State of another order is refused. With `remix=True`, a mixture may have other weights and
+        sources than were saved.
+        """
+        with self._host().loading(self._reader):
+            self._reader.load(state_dict, remix)
+
+
+def refuse_own_iteration(sampler: AnySampler, base: type[AnySampler]) -> None:
+    if type(sampler).__iter__ is not base.__iter__:  # type: ignore[attr-defined]
+        raise TypeError(
+            f"{type(sampler).__name__} overrides __iter__, which would be ignored here, since "
+            "batches are computed from positions: use torch's DataLoader"
+        )

@@ -1,0 +1,79 @@
+"""Datasets whose batch is one indexing call, and equals default collation of their items.
+
+Types must match exactly, since a subclass may make its items in any way.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch.utils.data import Subset, TensorDataset, default_collate
+
+from shardeck._base.checks import Indices
+
+_Take: TypeAlias = Callable[[Indices], Any]
+
+
+def fast_path_of(dataset: Any) -> Callable[[Any], Any] | None:
+    if type(dataset).__module__.startswith("shardeck."):
+        return getattr(dataset, "_fetch_batch", None)  # a public method would be permanent
+    take = _taker(dataset)
+    return partial(_take_batch, take) if take and _agrees_with_torch(dataset, take) else None
+
+
+def _taker(dataset: Any) -> _Take | None:
+    kind = type(dataset)
+    if kind is torch.Tensor and dataset.layout == torch.strided and not dataset.is_nested:
+        return partial(_take_tensor, dataset)
+    if kind in (np.ndarray, np.memmap) and dataset.dtype.kind in "biufc":
+        return partial(_take_array, dataset)
+    if kind is TensorDataset and all(map(_taker, dataset.tensors)):
+        return partial(_take_each, list(map(_taker, dataset.tensors)))
+    if kind is Subset and (take := _taker(dataset.dataset)):
+        return partial(_take_subset, dataset, take)
+    return None
+
+
+def _agrees_with_torch(dataset: Any, take: _Take) -> bool:
+    """Tries the first item both ways. What fails either way is left to torch, and its errors."""
+    try:
+        ours, theirs = take(np.zeros(1, np.int64)), default_collate([dataset[0]])
+        pairs = zip(ours, theirs, strict=True) if type(ours) is list else [(ours, theirs)]
+        alike = all((a.dtype, a.shape, a.device) == (b.dtype, b.shape, b.device) for a, b in pairs)
+    except Exception:
+        return False
+    return alike and type(ours) is type(theirs)
+
+
+def _take_batch(take: _Take, indices: list[int] | Indices) -> Any:
+    return take(np.asarray(indices, np.int64))
+
+
+def _take_tensor(tensor: torch.Tensor, rows: Indices) -> torch.Tensor:
+    index = torch.from_numpy(rows)
+    return tensor.index_select(0, index if tensor.is_cpu else index.to(tensor.device)).contiguous()
+
+
+def _take_array(values: Any, rows: Indices) -> torch.Tensor:
+    # Not `take`, which first copies all of an array that is not contiguous.
+    return torch.from_numpy(np.ascontiguousarray(values[rows]))
+
+
+def _take_each(takes: list[Any], rows: Indices) -> list[Any]:
+    return [take(rows) for take in takes]
+
+
+def _take_subset(subset: Any, take: _Take, rows: Indices) -> Any:
+    chosen = subset.indices
+    if isinstance(chosen, torch.Tensor):
+        inner = _take_tensor(chosen, rows).cpu().numpy()
+    elif isinstance(chosen, np.ndarray):
+        inner = chosen[rows]
+    else:
+        inner = np.array([chosen[row] for row in rows.tolist()])
+    if inner.dtype.kind != "i" or inner.ndim != 1:
+        return default_collate([subset[row] for row in rows.tolist()])
+    inner = inner.astype(np.int64, copy=False)
+    return take(np.where(inner < 0, inner + len(subset.dataset), inner))
