@@ -33,7 +33,7 @@ def steps(
         for row, lap in zip(rows, laps, strict=True)
         for document in _documents_in(row, lap, corpora, decode)
     ]
-    unread = sum(not any(row["index"] in each.indices for each in corpora) for row in rows)
+    unread = sum(not any(row["index"] in data.indices for data in corpora) for row in rows)
     facts |= {"samples_with_no_corpus": unread} if unread else {}
     return facts | {"samples": rows, "documents": documents}
 
@@ -52,11 +52,11 @@ def _documents_in(
     row: Answer, lap: int, corpora: list[RunCorpus], decode: Decode | None
 ) -> Iterator[Answer]:
     place = {key: row[key] for key in ("update", "step", "rank", "batch", "row") if key in row}
-    for each in (each for each in corpora if row["index"] in each.indices):
-        for number, start, stop in each.sequences.spans(row["index"] - each.indices.start, lap):
-            found = {"corpus": each.name, "document": number, "start": start, "stop": stop}
-            text = {"text": decode(each.sequences.corpus[number][start:stop])} if decode else {}
-            yield place | found | {"file": each.file_of(number)} | text
+    for data in (data for data in corpora if row["index"] in data.indices):
+        for number, start, stop in data.sequences.spans(row["index"] - data.indices.start, lap):
+            found = {"corpus": data.name, "document": number, "start": start, "stop": stop}
+            text = {"text": decode(data.sequences.corpus[number][start:stop])} if decode else {}
+            yield place | found | {"file": data.file_of(number)} | text
 
 
 def sample(
@@ -73,8 +73,8 @@ def _index_of(order: Order, source: str | None, row: int) -> int:
         return subscript("index", row, order.dataset_size, from_end=False)
     ranges = order.all_sources.ranges() if order.all_sources else {}
     if source not in ranges:
-        corpora = f"its sources are {show(list(ranges))}" if ranges else "it is not a mixture"
-        raise ValueError(f"this run has no source {source!r}: {corpora}")
+        known = f"its sources are {show(list(ranges))}" if ranges else "it is not a mixture"
+        raise ValueError(f"this run has no source {source!r}: {known}")
     rows = ranges[source]
     return rows[subscript(f"source {source!r}'s row", row, len(rows), from_end=False)]
 
@@ -93,12 +93,12 @@ def document(
     decode: Decode | None,
 ) -> Answer:
     """When each span of a document is read."""
-    each = _corpus_named(given[0], corpora)
-    number = subscript("document", given[1], len(each.sequences.corpus), from_end=False)
+    data = _corpus_named(given[0], corpora)
+    number = subscript("document", given[1], len(data.sequences.corpus), from_end=False)
     searched, facts = run.to_search(epoch, epochs)
-    seen = [found for epoch in searched for found in _spans_read(run, epoch, each, number)]
-    tokens = each.sequences.corpus[number]
-    about = {"corpus": each.name, "document": number, "file": each.file_of(number)}
+    seen = [found for epoch in searched for found in _spans_read(run, epoch, data, number)]
+    tokens = data.sequences.corpus[number]
+    about = {"corpus": data.name, "document": number, "file": data.file_of(number)}
     answer = about | {"tokens": len(tokens), **facts}
     answer["seen"] = sorted(seen, key=lambda row: (row[run.unit], row["lap"], row["start"]))
     if decode is not None:
@@ -108,21 +108,21 @@ def document(
 
 
 def _corpus_named(name: str | None, corpora: list[RunCorpus]) -> RunCorpus:
-    named = [each for each in corpora if name in (None, each.name)]
+    named = [data for data in corpora if name in (None, data.name)]
     if len(named) != 1:
-        names = show([each.name for each in corpora])
+        names = show([data.name for data in corpora])
         raise ValueError(f"name the document as CORPUS:NUMBER, where --corpus has given {names}")
     return named[0]
 
 
-def _spans_read(run: Run, epoch: int, each: RunCorpus, number: int) -> Iterator[Answer]:
-    order, start = run.order, each.indices.start
+def _spans_read(run: Run, epoch: int, data: RunCorpus, number: int) -> Iterator[Answer]:
+    order, start = run.order, data.indices.start
     first, last = (order.lap_at(start, at * order.size) for at in (epoch, epoch + 1))
     check_listable(last - first, "laps to search in an epoch")
     for lap in range(first, last + 1):
-        for sequence in (at for held in each.sequences.holding(number, lap) for at in held):
+        for sequence in (at for held in data.sequences.holding(number, lap) for at in held):
             for when in run.sightings(epoch, start + sequence, lap):
-                for own, *span in each.sequences.spans(sequence, lap):
+                for own, *span in data.sequences.spans(sequence, lap):
                     if own == number:
                         place = {"lap": lap, "index": start + sequence}
                         yield when | place | {"start": span[0], "stop": span[1]}

@@ -58,7 +58,7 @@ def corpora_from(args: Namespace, order: Order, data: Data) -> list[RunCorpus]:
             if not matches:
                 given = path if name is None else f"{name}={path}"
                 raise ValueError(_mismatch(given, corpus, wanted))
-            by_name |= {each.name: each for each in matches}
+            by_name |= {match.name: match for match in matches}
     return list(by_name.values())
 
 
@@ -77,7 +77,7 @@ def _open(path: str, options: dict[str, Any], data: Data) -> Corpus:
 
 def _found_in(corpus: Corpus, wanted: Data, order: Order) -> list[RunCorpus]:
     matches = (_matches(corpus, source, parts, order) for source, parts in wanted.items())
-    return [each for found in matches for each in found]
+    return [match for found in matches for match in found]
 
 
 def _matches(

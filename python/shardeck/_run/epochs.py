@@ -25,7 +25,7 @@ class SamplerEpochs:
         return False
 
     def note_request(self, *, was_ignored: bool) -> None:
-        """A pass has begun with a request on file."""
+        """A pass has begun after a request."""
 
     def note_start(self) -> None:
         """A pass has begun, or the start of the next was chosen."""

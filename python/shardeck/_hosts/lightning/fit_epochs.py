@@ -23,7 +23,7 @@ class FittingEpochs(Fitting):
     def for_scheduled_run(self, run: Scheduled) -> Host:
         return FittingUpdates(run.num_updates)
 
-    def _begin_epoch(self, training: Training, reader: Reader, epoch: int) -> None:
+    def begin_epoch(self, training: Training, reader: Reader, epoch: int) -> None:
         memory = training.memory
         if training.loop.restarting:
             _close_finished_epoch(training)

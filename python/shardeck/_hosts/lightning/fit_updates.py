@@ -48,7 +48,7 @@ class FittingUpdates(Fitting):
         fit_loop.restoring(reader)
         return super().loading(reader)
 
-    def _begin_epoch(self, training: Training, reader: Reader, epoch: int) -> None:
+    def begin_epoch(self, training: Training, reader: Reader, epoch: int) -> None:
         # Next, the epoch loop decides by the checkpoint's count whether there is anything to do.
         if training.loop.restarting and training.counted and not training.has_had_last_batch:
             training.continue_checkpoint()

@@ -85,10 +85,11 @@ class Fitting(Lightning):
         if (training := fit_loop.calling(reader, "on_advance_start")) is None:
             return super().set_epoch(reader, epoch)
         training.mend_old_counts()
-        self._begin_epoch(training, reader, epoch)
+        # The reader is the sampler's, and only the loader's knows the kind of run.
+        self.over(training.reader).begin_epoch(training, reader, epoch)
 
     @abstractmethod
-    def _begin_epoch(self, training: Training, reader: Reader, epoch: int) -> None: ...
+    def begin_epoch(self, training: Training, reader: Reader, epoch: int) -> None: ...
 
     def before_pass(self, reader: LoaderReader) -> bool:
         super().before_pass(reader)
