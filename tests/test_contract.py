@@ -1,4 +1,4 @@
-"""What every sampler promises, whatever its order."""
+"""What every sampler and batch sampler promises, whatever its order."""
 
 import copy
 import json
@@ -9,6 +9,7 @@ import pytest
 import torch
 from support.streams import (
     ALONE,
+    BATCHINGS,
     GROUPS,
     LENGTHS,
     SAMPLERS,
@@ -21,6 +22,8 @@ from support.streams import (
 )
 
 import shardeck
+
+each_batching = pytest.mark.parametrize("batching", BATCHINGS)
 
 
 @pytest.fixture(params=SAMPLERS)
@@ -89,20 +92,9 @@ def test_it_resumes_on_another_world_size(kind):
 
 
 @pytest.mark.parametrize("options", [{}, {"drop_last": True}, {"pad": False}])
-@pytest.mark.parametrize("batching", ["fixed", "tokens", "fixed tokens", "groups", "group steps"])
+@each_batching
 def test_random_access_matches_iteration(kind, batching, options):
-    def batched(sampler):
-        sampler.set_epoch(2)
-        if batching == "fixed":
-            return shardeck.DistributedBatchSampler(sampler, 4)
-        if batching == "group steps" and sampler.pad:
-            return shardeck.GroupedBatchSampler(sampler, GROUPS, global_batch_size=6)
-        if batching.startswith("group"):
-            return shardeck.GroupedBatchSampler(sampler, GROUPS, 3)
-        steps = 9 if batching == "fixed tokens" and sampler.pad else None
-        return shardeck.TokenBatchSampler(sampler, LENGTHS, 60, steps_per_epoch=steps)
-
-    ranks = [batched(sampler) for sampler in on_ranks(kind, 3, **options)]
+    ranks = [BATCHINGS[batching](sampler) for sampler in on_ranks(kind, 3, **options)]
     shares = [list(batches) for batches in ranks]
     for batches, share in zip(ranks, shares, strict=True):
         assert [batches[step] for step in range(len(batches))] == share
@@ -116,6 +108,25 @@ def test_random_access_matches_iteration(kind, batching, options):
             if index in batch
         ]
         assert ranks[0].locate(index) == sorted(seen)
+
+
+@each_batching
+def test_batches_resume_where_the_loop_stopped(kind, batching):
+    def loader():
+        batches = BATCHINGS[batching](SAMPLERS[kind](num_replicas=3, rank=1))
+        return shardeck.DataLoader(range(SIZE), batch_sampler=batches, collate_fn=list)
+
+    whole, stopped, resumed = list(loader()), loader(), loader()
+    head = list(islice(stopped, 2))
+    resumed.load_state_dict(json.loads(json.dumps(stopped.state_dict())))
+    assert resumed.remaining == len(whole) - 2
+    assert head + list(resumed) == whole
+
+
+def test_scheduled_batches_hold_the_epochs_end_to_end(kind):
+    run = flatten(global_order(kind, epoch) for epoch in range(3))
+    batches = BATCHINGS["scheduled"](SAMPLERS[kind](**ALONE))
+    assert flatten(batches) == run[: 3 * 6 + 5 * 18]
 
 
 def test_gather_gives_the_order_with_its_indices(kind):

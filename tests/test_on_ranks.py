@@ -1,73 +1,62 @@
-"""Each `check_*` in `on_ranks/` as a test. A module's checks share one launch a world size."""
+"""Each `check_*` as a test. There is one launch for each framework and number of processes."""
 
 from functools import cache
 
 import pytest
 import torch
-from support.checks import assert_passed, checks_in, run_checks
-from support.processes import ROOT, TESTS
+from support.launches import assert_passed, checks_of, run_checks
+from support.processes import ROOT
 
 pytestmark = pytest.mark.slow
 
-# name: (module, processes)
-JOBS = {
-    **{
-        f"{module}-{size}": (module, size)
-        for module in (
-            "collectives",
-            "plain_prepare",
-            "prepare_helper",
-            "hf_trainer",
-            "hf_evaluation",
-            "lightning_runs",
-        )
-        for size in (2, 3)
-    },
-    "hosted_updates-2": ("hosted_updates", 2),
-    "hosted_draws-2": ("hosted_draws", 2),
-    "grouped-2": ("grouped", 2),
-    "hf_runs-2": ("hf_runs", 2),
-    "hf_subclasses-2": ("hf_subclasses", 2),
-    "plain_prepare-1": ("plain_prepare", 1),
-    "lightning_resumes-1": ("lightning_resumes", 1),
-    "meshes-4": ("meshes", 4),
-    "oldest_accelerate-plain": ("plain_prepare", 2),
-    "oldest_accelerate-helper": ("prepare_helper", 2),
-    "oldest_lightning-resumes": ("lightning_resumes", 1),
-    "cuda-gloo": ("on_gpu", 2),
-    "cuda-nccl": ("on_gpu", max(min(torch.cuda.device_count(), 2), 1)),
+
+def within(package, modules):
+    return [f"{package}.{module}" for module in modules.split()]
+
+
+# name: (processes, modules)
+LAUNCHES = {
+    "torch-2": (2, within("torch_api", "collectives")),
+    "torch-3": (3, within("torch_api", "collectives")),
+    "accelerate-1": (1, within("hosts.accelerate", "plain")),
+    "accelerate-2": (2, within("hosts.accelerate", "plain helper")),
+    "accelerate-3": (3, within("hosts.accelerate", "plain helper")),
+    "oldest-accelerate": (2, within("hosts.accelerate", "plain helper")),
+    "transformers-2": (2, within("hosts.transformers", "trainer evaluation runs subclasses")),
+    "transformers-3": (3, within("hosts.transformers", "trainer evaluation")),
+    "lightning-1": (1, within("hosts.lightning", "resumes")),
+    "lightning-2": (2, within("hosts.lightning", "runs")),
+    "lightning-3": (3, within("hosts.lightning", "runs")),
+    "oldest-lightning": (1, within("hosts.lightning", "resumes")),
+    "together-2": (2, within("hosts.together", "updates laps_and_seeds grouped")),
+    "together-4": (4, within("hosts.together", "meshes")),
+    "cuda-gloo": (2, within("torch_api", "on_gpu")),
+    "cuda-nccl": (max(min(torch.cuda.device_count(), 2), 1), within("torch_api", "on_gpu")),
 }
 
 
-def checks():
-    for name, (module, _) in JOBS.items():
-        yield from ((name, check) for check in checks_in(TESTS / f"on_ranks/{module}.py"))
-
-
-def settings_for(name):
-    if name.startswith("cuda"):
+def settings_for(launch):
+    if launch.startswith("cuda"):
         if not torch.cuda.is_available():
             pytest.skip("needs a GPU")
-        return [name.removeprefix("cuda-")], {"CUDA_VISIBLE_DEVICES": "0,1"}
-    if name.startswith("oldest"):
-        library = ROOT / "build" / name.partition("-")[0].replace("_", "-")
-        if not library.exists():
-            pytest.skip(f"`make test` installs {library.name}")
-        return [], {"path": str(library)}
-    return [], {}
+        return {"backend": launch.removeprefix("cuda-"), "CUDA_VISIBLE_DEVICES": "0,1"}
+    if launch.startswith("oldest"):
+        if not (library := ROOT / "build" / launch).exists():
+            pytest.skip(f"`make test` installs {launch}")
+        return {"path": str(library)}
+    return {}
 
 
 @pytest.fixture(scope="session")
 def outcomes(tmp_path_factory):
     @cache
-    def run(name):
-        (module, size), folder = JOBS[name], tmp_path_factory.mktemp(name)
-        arguments, extra = settings_for(name)
-        return run_checks(size, [module, *arguments], folder, **extra)
+    def run(launch):
+        folder = tmp_path_factory.mktemp(launch)
+        return run_checks(*LAUNCHES[launch], folder, **settings_for(launch))
 
     return run
 
 
-@pytest.mark.parametrize(("name", "check"), list(checks()))
-def test_check(outcomes, name, check):
-    assert_passed(check, *outcomes(name))
+@pytest.mark.parametrize(("launch", "check"), checks_of(LAUNCHES))
+def test_check(outcomes, launch, check):
+    assert_passed(check, *outcomes(launch))

@@ -70,7 +70,7 @@ def helper():
 
 def trainer(*callbacks):
     import lightning
-    from on_ranks.lightning_parts import QUIET, Recorder
+    from hosts.lightning.parts import QUIET, Recorder
 
     model, options = Recorder(), {"accelerator": "cpu", "max_epochs": 1, **QUIET}
     lightning.Trainer(callbacks=list(callbacks), **options).fit(model, loader())

@@ -1,4 +1,4 @@
-"""One small sampler of each kind, and ways to read what ranks get."""
+"""One small sampler and batch sampler of each kind, and ways to read what ranks get."""
 
 from itertools import zip_longest
 
@@ -31,6 +31,32 @@ SAMPLERS = {
     "repeated": lambda **rest: shardeck.RepeatedSampler(
         shardeck.DistributedSampler(SIZE, **rest), 3, epoch_size=79
     ),
+}
+
+
+def _in_epoch_2(make):
+    def batched(sampler):
+        sampler.set_epoch(2)
+        return make(sampler)
+
+    return batched
+
+
+# Two of these need padding, and without it fall back on the kind before them.
+BATCHINGS = {
+    "fixed": _in_epoch_2(lambda s: shardeck.DistributedBatchSampler(s, 4)),
+    "tokens": _in_epoch_2(lambda s: shardeck.TokenBatchSampler(s, LENGTHS, 60)),
+    "fixed tokens": _in_epoch_2(
+        lambda s: shardeck.TokenBatchSampler(s, LENGTHS, 60, steps_per_epoch=9 if s.pad else None)
+    ),
+    "groups": _in_epoch_2(lambda s: shardeck.GroupedBatchSampler(s, GROUPS, 3)),
+    "group steps": _in_epoch_2(
+        lambda s: shardeck.GroupedBatchSampler(
+            s, GROUPS, **{"global_batch_size": 6} if s.pad else {"batch_size": 3}
+        )
+    ),
+    "scheduled": lambda s: shardeck.ScheduledBatchSampler(s, 2, [(0, 6), (3, 18)], 8),
+    "scheduled whole updates": lambda s: shardeck.ScheduledBatchSampler(s, None, 9, 12),
 }
 ALONE = {"num_replicas": 1, "rank": 0}
 

@@ -1,0 +1,1 @@
+"""Other projects' trainers and loops, for real. `make hosts` installs them and runs these."""

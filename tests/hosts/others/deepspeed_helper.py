@@ -1,0 +1,91 @@
+"""The accelerate helper over DeepSpeed."""
+
+import os
+
+import deepspeed
+import pytest
+import torch
+from accelerate import (
+    Accelerator,
+    DataLoaderConfiguration,
+    DeepSpeedPlugin,
+    DistributedType,
+    ParallelismConfig,
+    PartialState,
+)
+from accelerate.state import AcceleratorState, GradientState
+from support.ranks import everyone
+
+from shardeck import DataLoader, DistributedSampler, Permutation, ScheduledBatchSampler
+from shardeck.integrations.accelerate import prepare
+
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+# accelerate starts DeepSpeed only where it finds an accelerator, though both run on gloo.
+PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_CPU)
+os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
+
+
+def accelerator_with(split_batches=False, parallelism=None, **config):
+    AcceleratorState._reset_state()
+    GradientState._reset_state()
+    automatic = dict.fromkeys(("train_micro_batch_size_per_gpu", "train_batch_size"), "auto")
+    fixed = {
+        "zero_optimization": {"stage": 0},
+        "gradient_accumulation_steps": 1,
+        "gradient_clipping": 0,
+    }
+    accelerator = Accelerator(
+        deepspeed_plugin=DeepSpeedPlugin(automatic | fixed | config),
+        parallelism_config=parallelism,
+        dataloader_config=DataLoaderConfiguration(split_batches=split_batches),
+    )
+    assert accelerator.distributed_type == DistributedType.DEEPSPEED
+    return accelerator
+
+
+def engine_for(accelerator, loader):
+    model = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(model.weight)
+    return accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=1), loader)[0]
+
+
+def check_split_batches_are_divided_once():
+    accelerator = accelerator_with(split_batches=True)
+    loader = prepare(accelerator, DataLoader(range(32), 8))
+    engine = engine_for(accelerator, loader)
+    assert engine.train_micro_batch_size_per_gpu() == len(next(iter(loader))) == 4
+    assert (engine.train_batch_size(), loader.batch_size) == (8, 4)
+
+
+def check_autotps_peers_get_equal_batches():
+    accelerator = accelerator_with(tensor_parallel={"autotp_size": 2})
+    loader = prepare(accelerator, DataLoader(range(12), 3, shuffle=True))
+    assert len(loader) == 4
+    assert accelerator.prepare(loader) is loader
+    assert accelerator.state.ds_device_mesh.size() == 2
+    assert everyone(torch.cat(list(loader)).tolist()) == [list(Permutation(12))] * 2
+
+
+def check_a_schedule_must_have_deepspeeds_accumulation():
+    def train(schedule):
+        accelerator = accelerator_with(gradient_accumulation_steps=2)
+        batches = ScheduledBatchSampler(DistributedSampler(32, shuffle=False), 2, schedule, 3)
+        loader = prepare(accelerator, DataLoader(range(32), batch_sampler=batches))
+        engine = engine_for(accelerator, loader)
+        for batch in loader:
+            with accelerator.accumulate(engine):
+                accelerator.backward(engine(batch[:, None].float()).mean())
+        return engine.module.weight.item()
+
+    assert train(8) == -(3.5 + 11.5 + 19.5)  # each update's mean
+    with pytest.raises(ValueError, match="3 batches a rank in update 2, but DeepSpeed"):
+        train([(0, 8), (2, 12)])
+
+
+def check_ulysses_is_warned_of_and_takes_no_schedule():
+    accelerator = accelerator_with(parallelism=ParallelismConfig(sp_size=2, sp_backend="deepspeed"))
+    with pytest.warns(UserWarning, match="only after a multiple of sp_size steps"):
+        prepare(accelerator, DataLoader(range(8), 2))
+    batches = ScheduledBatchSampler(DistributedSampler(8), 2, 4, 3)
+    with pytest.raises(ValueError, match="cannot follow a ScheduledBatchSampler"):
+        prepare(accelerator, DataLoader(range(8), batch_sampler=batches))

@@ -1,1 +1,0 @@
-"""Checks that run inside every rank of a real job. `test_on_ranks.py` launches them."""

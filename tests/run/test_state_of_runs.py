@@ -1,0 +1,146 @@
+"""Saved states of scheduled runs and of corpora. `fixtures/state_v1_runs.json` never changes."""
+
+import json
+import random
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from support.command import run
+from support.corpora import numbered
+from support.damage import damaged_states
+from support.processes import TESTS
+
+from shardeck import (
+    Corpus,
+    DataLoader,
+    DistributedSampler,
+    MixtureSampler,
+    ScheduledBatchSampler,
+    Sequences,
+)
+
+FIXTURE = TESTS / "fixtures/state_v1_runs.json"
+RAMP = [(0, 4), (3, 8)]
+
+
+def write_corpora():
+    documents = numbered([index * 7 % 13 for index in range(60)])
+    for at, name in enumerate(("web", "code", "wiki")):
+        Corpus.write(name, documents[at * 20 :][:20], "uint16")
+
+
+@pytest.fixture(autouse=True)
+def corpora(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_corpora()
+
+
+def sequences(name):
+    return Sequences(Corpus(name).split("9,1")[0], 3, seed=5)
+
+
+def scheduled(schedule=RAMP):
+    batches = ScheduledBatchSampler(DistributedSampler(13, seed=2), 2, schedule, 20)
+    return DataLoader(range(13), batch_sampler=batches)
+
+
+def pretraining(*names, nest=False):
+    sources = {name: sequences(name) for name in names}
+    mix = MixtureSampler(sources, [(0, [1, 2]), (200, [3, 1])])
+    if nest:
+        mix = MixtureSampler({"both": mix, "wiki": sequences("wiki")}, [2, 1])
+    return DataLoader(mix.concat(), batch_sampler=ScheduledBatchSampler(mix, 2, RAMP, 50))
+
+
+def after(loader, batches, earlier=None, remix=False):
+    if earlier is not None:
+        loader.load_state_dict(earlier.state_dict(), remix=remix)
+    list(islice(loader, batches))
+    return loader
+
+
+def with_skips(loader):
+    loader.skip([2, 3, 9])
+    return loader
+
+
+def in_epoch_two(loader):
+    loader.set_epoch(2)
+    return loader
+
+
+# name: (what loads the state, how it came about)
+RUNS = {
+    "scheduled": (scheduled, lambda: after(scheduled(), 11)),
+    "skips": (scheduled, lambda: after(with_skips(scheduled()), 24)),
+    "rescheduled": (
+        lambda: scheduled([(0, 6), (9, 2)]),
+        lambda: after(scheduled([(0, 6), (9, 2)]), 6, after(scheduled(), 10)),
+    ),
+    "corpus": (
+        lambda: DataLoader(sequences("web"), 2, shuffle=True),
+        lambda: after(in_epoch_two(DataLoader(sequences("web"), 2, shuffle=True)), 3),
+    ),
+    "pretraining": (
+        lambda: pretraining("web", "code"),
+        lambda: after(pretraining("web", "code"), 98),
+    ),
+    "nested_corpora": (
+        lambda: pretraining("web", "code", nest=True),
+        lambda: after(pretraining("web", "code", nest=True), 98),
+    ),
+    "remixed_corpora": (
+        lambda: pretraining("wiki", "web"),
+        lambda: after(pretraining("wiki", "web"), 40, after(pretraining("web", "code"), 30), True),
+    ),
+}
+
+
+def next_batches(loader):
+    return [(b["input_ids"] if isinstance(b, dict) else b).tolist() for b in islice(loader, 5)]
+
+
+def fixture(name):
+    return json.loads(FIXTURE.read_text())[name]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_state_loads_whole(name):
+    saved, loader = fixture(name), RUNS[name][0]()
+    loader.load_state_dict(saved["state"])
+    assert json.dumps(loader.state_dict()) == json.dumps(saved["state"])
+    assert next_batches(loader) == saved["next"]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_same_run_saves_the_same_state(name):
+    assert json.dumps(RUNS[name][1]().state_dict()) == json.dumps(fixture(name)["state"])
+
+
+@pytest.mark.filterwarnings("ignore:shardeck")
+@pytest.mark.parametrize("name", ["skips", "nested_corpora", "remixed_corpora"])
+def test_fuzzed_state_is_refused_cleanly_or_works(name):
+    loader, refusals = RUNS[name][0](), []
+    for damaged in damaged_states(fixture(name)["state"], random.Random(name)):
+        before = loader.state_dict()
+        try:
+            loader.load_state_dict(damaged)
+        except (TypeError, ValueError) as error:
+            refusals.append(str(error))
+            assert loader.state_dict() == before
+    assert len(refusals) > 800
+    assert [text for text in refusals if "state" not in text or len(text) > 1000] == []
+
+
+@pytest.mark.slow
+def test_the_command_answers_or_refuses_fuzzed_state():
+    states = islice(damaged_states(fixture("remixed_corpora")["state"], random.Random(0)), 600)
+    questions = ("plan", "step 3 --corpus web", "document 1 --corpus web")
+    statuses = set()
+    for at, damaged in enumerate(states):
+        Path("run.json").write_text(json.dumps(damaged))
+        status, _, error = run(f"{questions[at // 3 % 3]} --state run.json")
+        assert len(error) < 1000
+        statuses.add(status)
+    assert statuses == {0, 2}

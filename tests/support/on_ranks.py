@@ -1,0 +1,49 @@
+"""Runs each `check_*` of some modules on this rank, and records how it went as it goes."""
+
+import importlib
+import json
+import multiprocessing
+import os
+import sys
+import traceback
+import warnings
+from datetime import timedelta
+from pathlib import Path
+
+import torch.distributed as dist
+
+
+def failure_of(check):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "shardeck")
+        try:
+            check()
+        except BaseException:
+            return traceback.format_exc()
+    return None
+
+
+def main(backend, *names):
+    modules, home = list(map(importlib.import_module, names)), Path.cwd()
+    multiprocessing.set_forkserver_preload(names)  # or each worker would import them
+    dist.init_process_group(backend, timeout=timedelta(seconds=90))
+    for module in modules:
+        (home / module.__name__).mkdir(exist_ok=True)
+        os.chdir(home / module.__name__)  # so that no module finds another's checkpoints
+        for name, check in vars(module).items():
+            key = f"{module.__name__}.{name}"
+            if not name.startswith("check_") or os.getenv("ONLY", "") not in key:
+                continue
+            outcome = json.dumps([key, failure_of(check)])
+            with open(home / f"outcomes{dist.get_rank()}.jsonl", "a") as outcomes:
+                print(outcome, file=outcomes)
+            # A store, unlike a collective, cannot pair up with one that a failed check left open.
+            store = dist.distributed_c10d._get_default_store()
+            store.set(f"{key}/{dist.get_rank()}", "done")
+            store.wait([f"{key}/{rank}" for rank in range(dist.get_world_size())])
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
