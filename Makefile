@@ -2,12 +2,13 @@
 PYTHON ?= python3
 VENV ?= $(or $(VIRTUAL_ENV),.venv)
 PY := $(VENV)/bin/python
-PIP := $(PY) -m pip install --quiet
+# Python compiles the few modules that are imported sooner than pip compiles them all.
+PIP := $(PY) -m pip install --quiet --no-compile
 # What has been installed into this environment.
 DONE := build/installed/$(subst /,-,$(abspath $(VENV)))
 OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1/p' pyproject.toml)
 
-.PHONY: demo quick test hosts compare lint docs bench dist
+.PHONY: demo quick test hosts compare lint docs bench dist setup compile-tests
 
 demo: $(DONE)/shardeck $(DONE)/demo
 	$(PY) examples/demo.py
@@ -22,7 +23,7 @@ test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate build/oldest-lightni
 	$(PY) -m pytest $(ARGS)
 
 hosts: $(DONE)/shardeck $(DONE)/test $(DONE)/hosts build/hosts build/old-transformers
-	$(PY) -m pytest tests/hosts $(ARGS)
+	$(PY) -m pytest tests/hosts/others $(ARGS)
 
 compare: $(DONE)/shardeck $(DONE)/test
 	$(PY) -m torch.distributed.run --nproc-per-node 2 examples/four_failures.py
@@ -48,6 +49,14 @@ dist: $(DONE)/shardeck $(DONE)/demo $(DONE)/build
 	$(PY) -m maturin build --release --out dist --interpreter $(PY)
 	$(PY) -m maturin sdist --out dist
 	bash .ci/try-installs $(abspath $(PY))
+
+# All that .ci/run needs. Two pips must not write to one environment at once.
+setup:
+	$(MAKE) --jobs=1 $(addprefix $(DONE)/,shardeck test lint docs demo build hosts) \
+		$(addprefix build/,oldest-accelerate oldest-lightning hosts old-transformers)
+
+compile-tests:
+	cargo test --quiet --package shardeck-core --no-run
 
 # torch is several gigabytes, so one that is already installed is shared.
 $(PY):
