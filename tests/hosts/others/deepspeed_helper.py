@@ -1,8 +1,5 @@
 """The accelerate helper over DeepSpeed."""
 
-import os
-
-import deepspeed
 import pytest
 import torch
 from accelerate import (
@@ -11,21 +8,17 @@ from accelerate import (
     DeepSpeedPlugin,
     DistributedType,
     ParallelismConfig,
-    PartialState,
 )
 from accelerate.state import AcceleratorState, GradientState
 from support.ranks import everyone
 
+from hosts.others.deepspeed_parts import forget_parallelism
 from shardeck import DataLoader, DistributedSampler, Permutation, ScheduledBatchSampler
 from shardeck.integrations.accelerate import prepare
 
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-# accelerate starts DeepSpeed only where it finds an accelerator, though both run on gloo.
-PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_CPU)
-os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
-
 
 def accelerator_with(split_batches=False, parallelism=None, **config):
+    forget_parallelism()
     AcceleratorState._reset_state()
     GradientState._reset_state()
     automatic = dict.fromkeys(("train_micro_batch_size_per_gpu", "train_batch_size"), "auto")

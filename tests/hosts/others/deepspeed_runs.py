@@ -10,15 +10,14 @@ from support.ranks import assert_stream, everyone, steps_of
 from support.streams import SIZE, flatten, global_order
 
 import shardeck
-
-# An optional shortcut for collectives, which takes minutes to compile.
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+from hosts.others.deepspeed_parts import forget_parallelism
 
 CONFIG = {"train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 2}
 ROWS = [(torch.tensor([float(index)]), torch.zeros(1)) for index in range(SIZE)]
 
 
 def engine_for(model, **config):
+    forget_parallelism()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
     return deepspeed.initialize(model=model, optimizer=optimizer, config=CONFIG | config)[0]
 

@@ -1,7 +1,6 @@
 """transformers' Trainer over DeepSpeed: ZeRO, and Ulysses sequence parallelism."""
 
 import json
-import os
 from pathlib import Path
 
 import deepspeed
@@ -9,22 +8,15 @@ import pytest
 import torch
 import torch.distributed as dist
 import transformers
-from accelerate import DistributedType, ParallelismConfig, PartialState
+from accelerate import ParallelismConfig
 from accelerate.utils import DeepSpeedSequenceParallelConfig
-from deepspeed.runtime.sequence_parallel import parallel_state_sp
 from support.ranks import assert_stream, everyone, steps_of
 from support.streams import LENGTHS, SIZE, flatten, global_order
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 import shardeck
+from hosts.others.deepspeed_parts import forget_parallelism
 from hosts.transformers.parts import llama
 from shardeck.integrations.transformers import Trainer
-
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-# accelerate starts DeepSpeed only where it finds an accelerator, though both run on gloo.
-PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_CPU)
-os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
 
 # Row i is token i, eight times but for its end, so either half of it names the row.
 IDS = torch.arange(SIZE)[:, None].repeat(1, 8).index_fill(1, torch.tensor(7), 0)
@@ -41,6 +33,7 @@ class Recording(Trainer):
 
 
 def train(folder, resume=None, sampler=None, **options):
+    forget_parallelism()
     settings = {
         "deepspeed": dict.fromkeys(AUTOMATIC, "auto") | {"zero_optimization": {"stage": 1}},
         "per_device_train_batch_size": 4,
@@ -76,10 +69,6 @@ def check_zero_trains_and_resumes():
 
 
 def ulysses(*arguments, **options):
-    # DeepSpeed expects one such run in a process.
-    parallel_state_sp._SEQUENCE_PARALLEL_GROUP = None
-    parallel_state_sp._SEQUENCE_DATA_PARALLEL_GROUP = None
-    ALL_ATTENTION_FUNCTIONS["sdpa"] = sdpa_attention_forward
     handler = DeepSpeedSequenceParallelConfig(
         sp_seq_length_is_variable=True, sp_attn_implementation="sdpa"
     )
