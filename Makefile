@@ -2,8 +2,12 @@
 PYTHON ?= python3
 VENV ?= $(or $(VIRTUAL_ENV),.venv)
 PY := $(VENV)/bin/python
-# Python compiles the few modules that are imported sooner than pip compiles them all.
+# Python compiles the few modules that are imported sooner than pip compiles them all. It must be
+# free to keep the result, or each of the tests' many processes would compile torch again.
 PIP := $(PY) -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+# Cargo would look for make's job server, which only `$(MAKE)` is given.
+unexport MAKEFLAGS
 # What has been installed into this environment.
 DONE := build/installed/$(subst /,-,$(abspath $(VENV)))
 OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1/p' pyproject.toml)
