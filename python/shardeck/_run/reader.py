@@ -114,7 +114,7 @@ class Reader:
     def begin(self, layout: Layout) -> Pass:
         cursor = self.stream.cursor(of_loaders=self.is_loaders)
         self._stand_at(start := self.next_start(cursor))
-        if_repeated = PassWarnings.of_epoch if self.scheduled is None else PassWarnings.of_run
+        if_repeated = PassWarnings.run_repeats if self.scheduled else PassWarnings.epoch_repeats
         plan, moves_sampler = self._plan(layout, start), self.is_loaders and cursor is self.cursor
         self.remember(pass_ := self.stream.begin(plan, if_repeated, self.is_loaders, moves_sampler))
         return pass_

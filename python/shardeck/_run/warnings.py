@@ -11,7 +11,7 @@ from shardeck._run.cursor import Cursor
 # One restart is a peek at a batch. More is a loop that leaves early.
 _RESTARTS_BEFORE_WARNING = 2
 
-#: The check for a pass that starts in the same epoch as the last: `of_epoch` or `of_run`.
+#: What checks a pass that starts in the same epoch as the last: `run_repeats` or `epoch_repeats`.
 IfRepeated = Callable[["PassWarnings", Cursor, Plan], None]
 
 
@@ -58,7 +58,7 @@ class PassWarnings:
                 "trained on, and ranks that did not look are an epoch behind: use loader.peek()"
             )
 
-    def of_run(self, cursor: Cursor, plan: Plan) -> None:
+    def run_repeats(self, cursor: Cursor, plan: Plan) -> None:
         last = cursor.current
         if last is None or last.is_under_way or not plan.has_step(0):
             return
@@ -70,7 +70,7 @@ class PassWarnings:
                 "first call load_state_dict(state_dict())"
             )
 
-    def of_epoch(self, cursor: Cursor, plan: Plan) -> None:
+    def epoch_repeats(self, cursor: Cursor, plan: Plan) -> None:
         advice = "Call set_epoch before each epoch to get a new one."
         was_resumed = cursor.start == cursor.loaded and plan.start[:2] < cursor.start[:2]
         if cursor.finished and cursor.requested is None:
