@@ -22,9 +22,10 @@ demo: $(DONE)/shardeck $(DONE)/demo
 quick: $(DONE)/shardeck $(DONE)/test
 	$(PY) -m pytest -m "not slow" $(ARGS)
 
+# One worker runs all of a file, since its tests share launches.
 test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate build/oldest-lightning
 	cargo test --quiet --package shardeck-core
-	$(PY) -m pytest $(ARGS)
+	$(PY) -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 hosts: $(DONE)/shardeck $(DONE)/test $(DONE)/hosts build/hosts build/old-transformers
 	$(PY) -m pytest tests/hosts/others $(ARGS)

@@ -34,9 +34,12 @@ def python(*arguments, timeout=300, cwd=None, **extra):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
+    """A port left in TIME_WAIT: a server may take it, but the system gives it to nobody else."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = server.getsockname()
+        with socket.create_connection(address):
+            server.accept()[0].close()
+    return str(address[1])
 
 
 def kill(process):
