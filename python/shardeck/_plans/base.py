@@ -32,7 +32,7 @@ class Rows(NamedTuple):
 
 
 class Batching(Described):
-    """A way to cut an order into batches. Hosts ask it, and never its type, what it can do."""
+    """A way to cut an order into batches. Hosts ask it what it can do."""
 
     #: What the batches are called in messages.
     noun: ClassVar[str] = "batches"

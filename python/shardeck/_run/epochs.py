@@ -53,7 +53,7 @@ class HostEpochs(SamplerEpochs):
     """Follows a host's own count of passes. That starts at 0 after a resume, so it is a minimum."""
 
     def __init__(self, owner: int, count: int) -> None:
-        #: (owner, count): now, and at the latest pass.
+        #: The `id` of the object that counts, and its count: now, and at the latest pass.
         self.counter = (owner, count)
         self._used: tuple[int, int] | None = None
 

@@ -42,13 +42,13 @@ class Fingerprints:
                     )
 
     def adding(self, order: Order, *datasets: tuple[Any, int]) -> "Fingerprints":
-        """With the lap readers in some datasets, each given with its first index."""
+        """With the datasets that read laps inside these, which come with their first indices."""
         found: Data = {}
-        readers = (reader for each in datasets for reader in _readers(*each, _DEPTH))
-        for start, reader in readers if LapReader.__subclasses__() else ():
+        inner = (pair for each in datasets for pair in _lap_datasets(*each, _DEPTH))
+        for start, dataset in inner if LapReader.__subclasses__() else ():
             if start < order.dataset_size:
                 name = WHOLE if order.all_sources is None else order.all_sources.source_of(start)[0]
-                found.setdefault(name, []).append(description_of(reader))
+                found.setdefault(name, []).append(description_of(dataset))
         for name, theirs in found.items():
             ours = self.own.get(name, [])
             if all(description in ours for description in theirs):
@@ -84,21 +84,21 @@ def _refuse(
     )
 
 
-def _readers(dataset: Any, first: int, depth: int) -> Iterator[tuple[int, LapReader]]:
-    """Each lap reader with its first index: the dataset, its parts, or what it wraps."""
+def _lap_datasets(dataset: Any, first: int, depth: int) -> Iterator[tuple[int, LapReader]]:
+    """Each dataset that reads laps, with its first index: this one, or those inside it."""
     if isinstance(dataset, LapReader):
         yield first, dataset
     elif depth and _is_dataset(dataset):
         held = vars(dataset)
         if "cumulative_sizes" in held and "datasets" in held:  # a concatenation
             for start, part in zip([0, *held["cumulative_sizes"]], held["datasets"], strict=False):
-                yield from _readers(part, first + start, depth - 1)
+                yield from _lap_datasets(part, first + start, depth - 1)
             return
         for value in held.values():
             items = value.values() if type(value) is dict else value
             is_several = type(value) in (dict, list, tuple) and _is_dataset(next(iter(items), None))
             for item in items if is_several else (value,):
-                yield from _readers(item, first, depth - 1)
+                yield from _lap_datasets(item, first, depth - 1)
 
 
 def _is_dataset(value: object) -> bool:

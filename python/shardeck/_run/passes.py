@@ -17,7 +17,7 @@ class Pass:
         self.plan, self.start_token = plan, start_token
         #: The pass that was under way when this one began. This one may be a peek in its middle.
         self.interrupted = interrupted
-        #: Steps handed out, counting all of the chunk in hand.
+        #: Steps handed out, in chunks of several. `taken` counts those that the loop has read.
         self.steps = 0
         #: Whether the consumer has asked for more than there is.
         self.exhausted = False

@@ -24,7 +24,7 @@ from shardeck._run.warnings import PassWarnings
 class Reader:
     """A sampler's; or a batch sampler's, which lies over its sampler's."""
 
-    is_loaders = False
+    in_loader = False
     #: Whether anybody has asked for its length.
     was_counted = False
     #: While a loader creates torch's iterator: the batches of the loader's own pass.
@@ -112,11 +112,11 @@ class Reader:
     # Making a pass
 
     def begin(self, layout: Layout) -> Pass:
-        cursor = self.stream.cursor(of_loaders=self.is_loaders)
+        cursor = self.stream.cursor(by_loader=self.in_loader)
         self._stand_at(start := self.next_start(cursor))
         if_repeated = PassWarnings.run_repeats if self.scheduled else PassWarnings.epoch_repeats
-        plan, moves_sampler = self._plan(layout, start), self.is_loaders and cursor is self.cursor
-        self.remember(pass_ := self.stream.begin(plan, if_repeated, self.is_loaders, moves_sampler))
+        plan, moves_sampler = self._plan(layout, start), self.in_loader and cursor is self.cursor
+        self.remember(pass_ := self.stream.begin(plan, if_repeated, self.in_loader, moves_sampler))
         return pass_
 
     def batch(self, plan: Plan, step: int, indices: list[int] | None = None) -> list[int]:
@@ -176,7 +176,7 @@ class Reader:
 
     def set_epoch(self, epoch: int) -> None:
         self._start_for(Position(epoch), epoch)  # for a prompt refusal
-        self.stream.set_epoch(epoch, on_loader=self.is_loaders)
+        self.stream.set_epoch(epoch, on_loader=self.in_loader)
 
     def seek(self, position: Position) -> None:
         self._stand_at(position)
@@ -201,7 +201,7 @@ class Reader:
 class LoaderReader(Reader):
     """A loader's. It shares its batch sampler's batching, and moves the loaders' cursor."""
 
-    is_loaders = True
+    in_loader = True
 
     def __init__(self, batches: Reader, *, seeds_samples: bool) -> None:
         #: Whether the loader seeds each sample, which no other make of loader would do.
@@ -209,7 +209,7 @@ class LoaderReader(Reader):
         #: The pass whose batch the loop has.
         self.latest_pass: Pass | None = None
         #: Why the loader's count is void, once a host reads its batch sampler instead of it.
-        self.replaced: str | None = None
+        self.why_replaced: str | None = None
 
     @property
     def stream(self) -> Stream:
@@ -233,7 +233,7 @@ class LoaderReader(Reader):
 
     @property
     def cursor(self) -> Cursor:
-        return self.stream.cursor(of_loaders=self.replaced is None)
+        return self.stream.cursor(by_loader=self.why_replaced is None)
 
     def set_batching(self, batching: Batching) -> None:
         self._batches.set_batching(batching)
@@ -243,8 +243,8 @@ class LoaderReader(Reader):
         self._batches.remember(pass_)
 
     def check_not_replaced(self) -> None:
-        if self.replaced is not None:
-            raise RuntimeError(self.replaced)
+        if self.why_replaced is not None:
+            raise RuntimeError(self.why_replaced)
 
     def whole_epoch(self, layout: Layout) -> Plan:
         """Lengths can vary by epoch: a loop asks about its own, and then about the next."""
@@ -254,7 +254,7 @@ class LoaderReader(Reader):
         return super().whole_epoch(layout)
 
     def begin(self, layout: Layout) -> Pass:
-        current = self.stream.cursor(of_loaders=True).current
+        current = self.stream.cursor(by_loader=True).current
         if self.latest_pass is not None and current not in (None, *self.recent):
             checks.warn("two loaders take turns on one sampler's epochs: give each its own")
         return super().begin(layout)

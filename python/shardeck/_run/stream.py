@@ -66,9 +66,9 @@ class Stream:
         """Counts loads and seeks, so that a running loop can tell that it must follow one."""
         return self._moves
 
-    def cursor(self, *, of_loaders: bool = False) -> Cursor:
+    def cursor(self, *, by_loader: bool = False) -> Cursor:
         """To ask where a reader stands. Only the stream moves it."""
-        return self._cursors[of_loaders]
+        return self._cursors[by_loader]
 
     def layout(self, batching: Batching, shard: Shard) -> Layout:
         return batching.layout(shard, **self._flags)

@@ -14,7 +14,7 @@ def note_preparation(given: Reader, prepared: Reader, accelerator: Any) -> None:
     """A loader is being prepared. A scheduler may be prepared only later."""
     check_seed(given, "data_seed", getattr(accelerator.dataloader_config, "data_seed", None))
     steps_for_each = accelerator.step_scheduler_with_optimizer and not accelerator.split_batches
-    if given.is_loaders and given.was_counted and steps_for_each:
+    if given.in_loader and given.was_counted and steps_for_each:
         _COUNTED_EARLY[prepared.batch_reader] = ref(accelerator)
 
 

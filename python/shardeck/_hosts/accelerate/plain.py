@@ -32,7 +32,7 @@ class PlainPrepare(Host):
         return Wrapper(path, reader)
 
     def length(self, reader: Reader) -> int:
-        wrapper = None if reader.is_loaders else self._wrapper(reader)
+        wrapper = None if reader.in_loader else self._wrapper(reader)
         return super().length(reader) if wrapper is None else wrapper.length()
 
     def set_epoch(self, reader: Reader, epoch: int) -> None:
@@ -64,9 +64,9 @@ class PlainPrepare(Host):
                 # A mesh with one data replica leaves no trace on the loader that comes out.
                 if frame.f_locals.get("torch_device_mesh") and frame.f_locals["num_processes"] == 1:
                     reader.stream.topology.adopt(1, 0, is_binding=True)
-                if reader.replaced is None and (accelerator := _accelerator_calling()):
+                if reader.why_replaced is None and (accelerator := _accelerator_calling()):
                     habits.note_preparation(reader, reader, accelerator)
-                reader.replaced = (
+                reader.why_replaced = (
                     "accelerator.prepare replaced this loader with its own, so this one does not "
                     f"know what the loop has received. Use {HELPER} instead"
                 )

@@ -108,7 +108,7 @@ def _training(loop: Any, reader: Reader) -> Training | None:
     """For a loader's reader, or for its sampler's."""
     for loader in _loaders(loop):
         own = reader_of(loader) if isinstance(loader, Hosted) else None
-        if own and own.is_loaders and reader in (own, own.sampler_reader):
+        if own and own.in_loader and reader in (own, own.sampler_reader):
             return Training(loop, loader)
     return None
 

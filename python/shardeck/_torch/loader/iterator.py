@@ -107,7 +107,7 @@ class LoaderIterator(Iterator[Any]):
         """The position after the last batch that this iterator yielded."""
         reader = self._reader
         if self._pass is None or self._must_follow:
-            return reader.state_at(reader.next_start(reader.stream.cursor(of_loaders=True)))
+            return reader.state_at(reader.next_start(reader.stream.cursor(by_loader=True)))
         return reader.state_at(self._pass.position)
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
