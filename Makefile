@@ -7,7 +7,7 @@ PY := $(VENV)/bin/python
 PIP := $(PY) -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 # Cargo would look for make's job server, which only `$(MAKE)` is given.
-unexport MAKEFLAGS
+unexport MAKEFLAGS MFLAGS
 # What has been installed into this environment.
 DONE := build/installed/$(subst /,-,$(abspath $(VENV)))
 OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1/p' pyproject.toml)

@@ -1,5 +1,6 @@
 """Runs each `check_*` of some modules on this rank, and records how it went as it goes."""
 
+import gc
 import importlib
 import json
 import multiprocessing
@@ -14,6 +15,9 @@ import torch.distributed as dist
 
 
 def failure_of(check):
+    # Each `Trainer.train` collects garbage, which would walk all that has been imported.
+    gc.collect()
+    gc.freeze()
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "shardeck")
         try:
