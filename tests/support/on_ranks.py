@@ -15,9 +15,6 @@ import torch.distributed as dist
 
 
 def failure_of(check):
-    # Each `Trainer.train` collects garbage, which would walk all that has been imported.
-    gc.collect()
-    gc.freeze()
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "shardeck")
         try:
@@ -38,6 +35,9 @@ def main(backend, *names):
             key = f"{module.__name__}.{name}"
             if not name.startswith("check_") or os.getenv("ONLY", "") not in key:
                 continue
+            # Each `Trainer.train` collects garbage, which would walk all that has been imported.
+            gc.collect()
+            gc.freeze()
             outcome = json.dumps([key, failure_of(check)])
             with open(home / f"outcomes{dist.get_rank()}.jsonl", "a") as outcomes:
                 print(outcome, file=outcomes)

@@ -6,7 +6,6 @@ do so. Neither race involves shardeck.
 
 import atexit
 import faulthandler
-import gc
 import multiprocessing
 import os
 import signal
@@ -18,5 +17,4 @@ if "MASTER_ADDR" in os.environ:
     multiprocessing.set_forkserver_preload(["shardeck", "torch.utils.data"])
     # An interpreter that is shutting down aborts instead. Registered first, so this runs last.
     atexit.register(time.sleep, 0.5)
-    atexit.register(gc.freeze)  # Taking the frameworks' modules apart costs seconds a rank.
     faulthandler.register(signal.SIGUSR2)  # for `processes.finish`
