@@ -13,6 +13,13 @@ from pathlib import Path
 
 import torch.distributed as dist
 
+# Imported once for all of a rank's workers, if the checks use them.
+WORKERS_NEED = [
+    "shardeck._torch.loader.loader",
+    "transformers.data.data_collator",
+    "transformers.trainer_utils",
+]
+
 
 def failure_of(check):
     with warnings.catch_warnings():
@@ -26,7 +33,7 @@ def failure_of(check):
 
 def main(backend, *names):
     modules, home = list(map(importlib.import_module, names)), Path.cwd()
-    multiprocessing.set_forkserver_preload(names)  # or each worker would import them
+    multiprocessing.set_forkserver_preload([name for name in WORKERS_NEED if name in sys.modules])
     dist.init_process_group(backend, timeout=timedelta(seconds=90))
     for module in modules:
         (home / module.__name__).mkdir(exist_ok=True)

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from support.corpora import megatron, numbered
+from support.for_workers import NoisyPairs, input_ids
 from support.ranks import everyone, world
 from support.streams import flatten
 from torch.utils.data import DataLoader as TorchLoader
@@ -47,10 +48,6 @@ def joined(epochs):
     return [sorted(flatten(shares)) for shares in zip(*everyone(epochs), strict=True)]
 
 
-def input_ids(items):
-    return torch.stack([item["input_ids"] for item in items])
-
-
 def check_each_epoch_is_a_lap():
     prefix = Path(f"corpus{dist.get_rank()}")
     data = Sequences(Corpus(megatron(prefix, numbered([3, 5, 8, 9] * 4))), 8)
@@ -69,16 +66,8 @@ def check_each_epoch_is_a_lap():
             assert joined(host(loader)) == [lap(0), lap(1)], (host, make, workers)
 
 
-class Noisy(torch.utils.data.Dataset):
-    def __len__(self):
-        return 12
-
-    def __getitem__(self, index):
-        return torch.tensor([index, torch.randint(2**40, ())])
-
-
 def seeded(**options):
-    return DataLoader(Noisy(), batch_size=2, seed_samples=True, **options)
+    return DataLoader(NoisyPairs(), batch_size=2, seed_samples=True, **options)
 
 
 def check_sample_seeds_survive():

@@ -1,7 +1,6 @@
 """Pretraining under transformers' Trainer: schedules, seeds, token files, groups and repeats."""
 
 import json
-import random
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 import torch.distributed as dist
 import transformers
 from support.corpora import numbered
+from support.for_workers import NoisyTokens
 from support.ranks import everyone, steps_of
 from support.streams import SIZE, by_step, flatten, global_order
 
@@ -107,16 +107,6 @@ def check_a_schedule_that_the_trainer_cannot_follow_is_refused():
             train(sampler=sampler, **options)
 
 
-class Noisy(torch.utils.data.Dataset):
-    def __len__(self):
-        return SIZE
-
-    def __getitem__(self, index):
-        draws = [torch.randint(2**30, ()).item(), np.random.randint(2**30), random.getrandbits(30)]
-        ids = torch.tensor([index, *draws])
-        return {"input_ids": ids, "labels": ids}
-
-
 class Keeping(Trainer):
     def training_step(self, model, inputs, *rest):
         loss = super().training_step(model, inputs, *rest)
@@ -135,18 +125,18 @@ def batches_seen(model, data, resume=None, extra=(), **options):
 def check_seeded_samples_are_the_same_across_a_resume():
     def samples(resume=None, seed_samples=True, **options):
         extra = {"seed_samples": seed_samples}
-        seen = batches_seen(Echo(), Noisy(), resume, extra, num_train_epochs=2, **options)
+        seen = batches_seen(Echo(), NoisyTokens(), resume, extra, num_train_epochs=2, **options)
         return by_step(everyone([inputs["input_ids"].tolist() for inputs, _ in seen]))
 
     whole = samples(folder="seeded", **SAVING)
-    alone = shardeck.DataLoader(Noisy(), 8, shuffle=True, num_replicas=1, seed_samples=True)
+    alone = shardeck.DataLoader(NoisyTokens(), 8, shuffle=True, num_replicas=1, seed_samples=True)
     assert whole[:6] == [sorted(batch["input_ids"].tolist()) for batch in alone][:6]
     assert len({tuple(row) for row in flatten(whole)}) >= 2 * SIZE
     assert samples("seeded/checkpoint-8", dataloader_num_workers=2) == whole[8:]
     assert samples("seeded/checkpoint-8", seed_samples=False) != whole[8:]
 
     trainer = Trainer(Echo(), arguments(), seed_samples=True)
-    first, second = (trainer.predict(Noisy()).predictions.tolist() for _ in range(2))
+    first, second = (trainer.predict(NoisyTokens()).predictions.tolist() for _ in range(2))
     assert first == second
 
     class OwnLoader(Trainer):
@@ -154,7 +144,7 @@ def check_seeded_samples_are_the_same_across_a_resume():
             return torch.utils.data.DataLoader(self.train_dataset)
 
     with pytest.raises(TypeError, match=r"OwnLoader .* seed_samples"):
-        OwnLoader(Echo(), arguments(), train_dataset=Noisy(), seed_samples=True).train()
+        OwnLoader(Echo(), arguments(), train_dataset=NoisyTokens(), seed_samples=True).train()
 
 
 def sequences(name, lengths, **options):

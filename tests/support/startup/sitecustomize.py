@@ -1,4 +1,4 @@
-"""Python runs this as each of a test's ranks starts, to keep it clear of two races in torch.
+"""Python runs this as each of a test's processes starts. It keeps a rank clear of two races.
 
 A gloo thread drops a collective's tensors after the collective has returned, and enters Python to
 do so. Neither race involves shardeck.
@@ -6,10 +6,14 @@ do so. Neither race involves shardeck.
 
 import atexit
 import faulthandler
+import gc
 import multiprocessing
 import os
 import signal
 import time
+
+# At the default of 700 objects, collecting garbage is a quarter of a framework's import.
+gc.set_threshold(100_000)
 
 if "MASTER_ADDR" in os.environ:
     # Before Python 3.11.10, a worker that is forked at that moment never starts.
