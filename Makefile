@@ -12,7 +12,7 @@ unexport MAKEFLAGS MFLAGS
 DONE := build/installed/$(subst /,-,$(abspath $(VENV)))
 OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1/p' pyproject.toml)
 
-.PHONY: demo quick test hosts compare lint docs bench dist setup compile-tests
+.PHONY: demo quick test hosts compare lint docs bench dist setup compile
 
 demo: $(DONE)/shardeck $(DONE)/demo
 	$(PY) examples/demo.py
@@ -56,11 +56,13 @@ dist: $(DONE)/shardeck $(DONE)/demo $(DONE)/build
 	bash .ci/try-installs $(abspath $(PY))
 
 # All that .ci/run needs. Two pips must not write to one environment at once.
-setup:
-	$(MAKE) --jobs=1 $(addprefix $(DONE)/,shardeck test lint docs demo build hosts) \
-		$(addprefix build/,oldest-accelerate oldest-lightning hosts old-transformers)
+setup: $(DONE)/build
+	$(MAKE) --jobs=1 $(addprefix $(DONE)/,test lint docs demo hosts) \
+		$(addprefix build/,oldest-accelerate oldest-lightning hosts old-transformers) $(DONE)/shardeck
 
-compile-tests:
+# Outside pip, which can meanwhile install the rest. Every install reuses this build.
+compile: $(DONE)/build
+	$(PY) -m maturin build --release --interpreter $(PY)
 	cargo test --quiet --package shardeck-core --no-run
 
 # torch is several gigabytes, so one that is already installed is shared.
