@@ -36,6 +36,8 @@ nav:
       - tokens.md
   - Pretrain:
       - corpora.md
+      - sequences.md
+      - laps.md
       - mixtures.md
       - runs.md
       - command.md

@@ -119,7 +119,7 @@ def test_a_pickle_keeps_every_option(corpus):
 
 def test_the_description_follows_the_tokens_and_not_the_files(tmp_path):
     def described(path, **options):
-        return Sequences(Corpus(path), 8, **options)._describe()
+        return Sequences(Corpus(path), 8, **options)._numpy.describe()
 
     documents = numbered([at % 9 for at in range(100)])
     same = described(corpora.megatron(tmp_path / "a", documents))

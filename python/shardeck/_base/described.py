@@ -22,6 +22,9 @@ class Inputs(Protocol):
 
     def need(self, name: str, why: str) -> Any: ...
 
+    def of_source(self, name: str) -> "Inputs":
+        """The inputs of the order that is a mixture's source of this name, or number."""
+
 
 def not_held(what: str) -> str:
     """Why an array is needed, for `Inputs.need`."""

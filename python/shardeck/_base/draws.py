@@ -4,8 +4,9 @@
 holds several laps. So the lap travels with the index.
 """
 
-from abc import ABC, abstractmethod
 from typing import Any
+
+from shardeck._base import checks
 
 
 class Draw(int):
@@ -31,13 +32,11 @@ def lap_of(index: object) -> int:
     return index.lap if isinstance(index, Draw) else 0
 
 
-class LapReader(ABC):
-    """A dataset that must be given draws, and that saved state must recognise."""
+def with_lap(row: int, of: int) -> int:
+    """`row` as an index that reads `Sequences` in the lap in which the index `of` was drawn.
 
-    @abstractmethod
-    def _describe(self) -> dict[str, Any]:
-        """Everything that decides the items, as flat JSON data. It is part of the state format."""
-
-
-def description_of(reader: LapReader) -> dict[str, Any]:
-    return reader._describe()  # noqa: SLF001 (a public method would be permanent)
+    It is for a dataset that wraps `Sequences` and computes an index of its own. If `of` is a plain
+    int, the lap is 0.
+    """
+    checks.whole("of", of)
+    return Draw(checks.whole("row", row), lap_of(of))

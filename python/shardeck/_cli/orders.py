@@ -49,6 +49,9 @@ class Flags:
             raise ValueError(f"{why}: pass {flag(name)}")
         return files.read_array(flag(name), self.get(name)) if name in ARRAYS else self.get(name)
 
+    def of_source(self, name: str) -> "Flags":
+        return self
+
     def check_all_used(self, why: str) -> None:
         if self._unused:
             raise ValueError(f"{flag(min(self._unused))} does not apply: {why}")

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from shardeck import _core
 from shardeck._base import checks
+from shardeck._base.lap_readers import Stretch, Tokens
+from shardeck._corpus import overlap
 from shardeck._corpus.corpus import Corpus, contents_of
 
 # Each style's keys for the arrays that the core's `fill` takes, in its order: the inputs, the
@@ -29,7 +31,7 @@ _MAX_LAP = 2**64 - 1
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 
-class NumpySequences:
+class NumpySequences(Tokens):
     def __init__(
         self,
         corpus: Corpus,
@@ -73,7 +75,6 @@ class NumpySequences:
         return self._count
 
     def describe(self) -> dict[str, Any]:
-        """What decides each sequence's tokens. It is part of the state format."""
         return {
             "documents": len(self.corpus),
             "tokens": self.corpus.num_tokens,
@@ -82,6 +83,16 @@ class NumpySequences:
             "seed": self.seed,
             "shuffle": self.shuffle,
         }
+
+    def exclusions(self) -> dict[str, Any] | None:
+        count = len(self._excluded)
+        return {"count": count, "digest": f"{_core.digest(self._excluded):016x}"} if count else None
+
+    def stretches(self) -> list[Stretch]:
+        return overlap.stretches_of(contents_of(self.corpus))
+
+    def begins_with(self, saved: dict[str, Any]) -> bool:
+        return overlap.begins_with(contents_of(self.corpus), saved)
 
     def spans(self, index: int, lap: int) -> list[tuple[int, int, int]]:
         index = checks.subscript("index", index, self._count)

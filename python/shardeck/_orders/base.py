@@ -102,6 +102,10 @@ class Order(Described):
         """The same for the positions before an absolute one."""
         return ()
 
+    def in_few_epochs(self, end: int) -> "Order":
+        """The same samples at the absolute positions before `end`, for a search epoch by epoch."""
+        return self
+
     def check_epoch(self, epoch: Any) -> int:
         return checks.integer("epoch", epoch)
 

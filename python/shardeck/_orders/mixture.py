@@ -107,7 +107,11 @@ class Mixture(Order):
     @classmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Mixture":
         fresh, history, described = _read(saved)
-        by_id = {source: order_from(order, inputs) for source, order in described.items()}
+        name_of = Sources(history.sizes, history.names).name
+        by_id = {
+            source: order_from(order, inputs.of_source(name_of(source)))
+            for source, order in described.items()
+        }
         ids = history.ids_of(fresh)
         orders = {number: by_id.pop(source) for number, source in enumerate(ids) if source in by_id}
         mixture = cls(*fresh, saved["epoch_size"], saved["seed"], orders)
@@ -224,6 +228,9 @@ class Mixture(Order):
 
     def _build(self, epoch: int) -> _core.Order:
         return self._blend.epoch(epoch, self.size)
+
+    def in_few_epochs(self, end: int) -> Order:
+        return self.replace(size=end) if self.size < end < MAX_SIZE else self
 
     def check_epoch(self, epoch: Any) -> int:
         return checks.integer("epoch", epoch, 0, MAX_SIZE // self.size - 1)

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from shardeck._base import codec
 from shardeck._base.checks import show, warn
-from shardeck._base.draws import LapReader, description_of
+from shardeck._base.lap_readers import LapReader, tokens_of
 from shardeck._orders.base import Order
 
 #: For each source by name, the descriptions of the datasets in it.
@@ -48,7 +48,7 @@ class Fingerprints:
         for start, dataset in inner if LapReader.__subclasses__() else ():
             if start < order.dataset_size:
                 name = WHOLE if order.all_sources is None else order.all_sources.source_of(start)[0]
-                found.setdefault(name, []).append(description_of(dataset))
+                found.setdefault(name, []).append(tokens_of(dataset).describe())
         for name, theirs in found.items():
             ours = self.own.get(name, [])
             if all(description in ours for description in theirs):

@@ -7,7 +7,8 @@ import torch
 from torch.utils.data import Dataset
 
 from shardeck._base import checks
-from shardeck._base.draws import LapReader, lap_of
+from shardeck._base.draws import lap_of
+from shardeck._base.lap_readers import LapReader
 from shardeck._base.settings import warn_if_ignored
 from shardeck._corpus.corpus import Corpus
 from shardeck._corpus.sequences import STYLES, Arrays, NumpySequences
@@ -32,6 +33,8 @@ class Sequences(Dataset[_Item], LapReader):
             "megatron" give what those models take.
         exclude: Documents whose tokens are ignored as targets. It may change at a resume.
     """
+
+    _numpy: NumpySequences
 
     def __init__(
         self,
@@ -75,8 +78,7 @@ class Sequences(Dataset[_Item], LapReader):
         return self._count
 
     def __getitem__(self, index: int) -> _Item:
-        draw = checks.subscript("index", index, self._count), lap_of(index)
-        return _tensors(self._numpy.arrays([draw], self._style, stacked=False))
+        return _tensors(self._numpy.arrays(self._draws([index]), self._style, stacked=False))
 
     def __getitems__(self, indices: Sequence[int]) -> list[_Item]:
         if type(self).__getitem__ is not Sequences.__getitem__:  # a subclass makes its own items
@@ -94,10 +96,8 @@ class Sequences(Dataset[_Item], LapReader):
         self._numpy.fill(batch, slots, self._draws(indices), self._style)
 
     def _draws(self, indices: Sequence[int]) -> list[tuple[int, int]]:
+        self._numpy.check_read(indices)
         return [(checks.subscript("index", i, self._count), lap_of(i)) for i in indices]
-
-    def _describe(self) -> dict[str, Any]:
-        return self._numpy.describe()
 
     def __repr__(self) -> str:
         return f"<{len(self):,} Sequences of {self.seq_len:,} tokens from {self.corpus!r}>"

@@ -1,0 +1,82 @@
+"""Datasets that read laps: what a run must know of them, and the check that it does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from shardeck._base.checks import warn
+from shardeck._base.draws import Draw
+
+
+class Stretch(NamedTuple):
+    """The tokens from `start` to `stop` of one file."""
+
+    file: Hashable
+    start: int
+    stop: int
+
+
+class Tokens(ABC):
+    """What a lap reader cuts its items from."""
+
+    #: Whether the items differ from lap to lap.
+    shuffle: bool
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Everything that decides the items, as flat JSON data. It is part of the state format."""
+
+    @abstractmethod
+    def exclusions(self) -> dict[str, Any] | None:
+        """The `count` and `digest` of the excluded documents, if there are any."""
+
+    @abstractmethod
+    def stretches(self) -> list[Stretch]:
+        """Where the tokens are stored."""
+
+    @abstractmethod
+    def begins_with(self, saved: dict[str, Any]) -> bool:
+        """Whether the corpus of a saved description is this one, or this one's start."""
+
+    @cached_property
+    def identity(self) -> Hashable:
+        return tuple(self.describe().values())
+
+    def check_read(self, indices: Iterable[object]) -> None:
+        """Warns if a loader is reading these, and a wrapper hides the tokens or the lap."""
+        if (expected := EXPECTED.get()) is None:
+            return
+        if self.identity not in expected.identities:
+            warn(
+                "the loader reads Sequences that it cannot see inside its dataset, so they may "
+                "repeat lap 0, and saved state would not notice other data: give the wrapper a "
+                "method shardeck_datasets() that returns them in a list"
+            )
+        elif expected.has_laps and self.shuffle and not all(type(i) is Draw for i in indices):
+            warn(
+                "a wrapper gives Sequences an index that has lost its lap, so every epoch has the "
+                "same cuts: pass the index on as it is, or as shardeck.with_lap(row, of=index)"
+            )
+
+
+class LapReader:
+    """A dataset that must be given draws, and that saved state must recognise."""
+
+    _numpy: Tokens
+
+
+def tokens_of(reader: LapReader) -> Tokens:
+    return reader._numpy  # noqa: SLF001 (a public attribute would be permanent)
+
+
+class Expected(NamedTuple):
+    """What a loader knows of the lap readers that its fetches reach."""
+
+    identities: frozenset[Hashable]
+    has_laps: bool
+
+
+#: Set while a shardeck loader fetches, and in its workers.
+EXPECTED: ContextVar[Expected | None] = ContextVar("expected", default=None)
