@@ -52,7 +52,7 @@ def check_data_parallel(group: Any) -> None:
         for name, size in zip(group.mesh_dim_names or (), group.shape, strict=False):
             own = _Dimension(name, frozenset(range(size)))
             _report(_peers_in(own.ranks, [own]), is_certain=True)
-    elif group in _process_groups():  # and was not built by hand
+    elif group in live_process_groups():  # and was not built by hand
         _check_process_group(group)
 
 
@@ -84,10 +84,11 @@ def _check_process_group(group: Any) -> None:
             # Every mesh that spans the job shares the default group, so it may be any of theirs.
             _report(_peers_in(own.ranks, _dimensions(_root_of(mesh))), is_certain=False)
     if own.says(_MODEL_WORDS):  # such as Megatron's DATA_PARALLEL_GROUP_WITH_CP
-        _report(_peers_in(own.ranks, map(_dimension_of, _process_groups())), is_certain=True)
+        _report(_peers_in(own.ranks, map(_dimension_of, live_process_groups())), is_certain=True)
 
 
-def _process_groups() -> Iterable[Any]:
+def live_process_groups() -> Iterable[Any]:
+    """Those that torch.distributed has made, and has not yet destroyed."""
     return dist.distributed_c10d._world.pg_map  # noqa: SLF001 (no public list of them)
 
 
@@ -129,10 +130,10 @@ def _root_of(mesh: DeviceMesh) -> DeviceMesh:
 def _live_meshes() -> list[DeviceMesh]:
     """Neither a root nor a process group knows the meshes made from it, but the collector does."""
     meshes = (found for found in gc.get_referrers(DeviceMesh) if type(found) is DeviceMesh)
-    return [mesh for mesh in meshes if _has_groups(mesh)]
+    return [mesh for mesh in meshes if has_groups(mesh)]
 
 
-def _has_groups(mesh: DeviceMesh) -> bool:
+def has_groups(mesh: DeviceMesh) -> bool:
     """Not if it is half built, leaves this process out, or has outlived its process group."""
     try:
         return mesh.get_coordinate() is not None and bool(mesh.get_all_groups())

@@ -1,6 +1,5 @@
 """How many data-parallel ranks there are, and which one this process is."""
 
-import copy
 import math
 from typing import Any, cast
 
@@ -12,6 +11,7 @@ from shardeck._base.checks import show
 from shardeck._base.topology import Shard
 from shardeck._hosts.launchers import check_alone
 from shardeck._run.host import Hosted, reader_of
+from shardeck._torch.held_group import HeldGroup, given_group
 from shardeck._torch.meshes import check_data_parallel
 
 
@@ -39,11 +39,13 @@ class Topology:
         if rank is not None:
             rank = checks.whole("rank", rank)
             _check_rank(rank, num_replicas or checks.MAX_SIZE)
-        self.num_replicas, self.rank, self.group = num_replicas, rank, group
+        self.num_replicas, self.rank = num_replicas, rank
+        self.group: HeldGroup | None = None
         self._fixed: tuple[int, int] | None = None
-        if group is not None:
+        if (group := given_group(group)) is not None:
             self._fixed = _place_in(group)
             check_data_parallel(group)
+            self.group = HeldGroup(group)
         elif num_replicas == 1 or (num_replicas is not None and rank is not None):
             self._fixed = (num_replicas, rank or 0)
         elif default_group() is not None:
@@ -111,17 +113,9 @@ class Topology:
 
     def process_groups(self) -> list[Any]:
         """Groups that, gathered over in turn, reach a holder of every shard."""
-        holds_everything = self.group is None and self._fixed == (1, 0)
-        return [] if holds_everything else process_groups(self.group)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # A process group cannot leave its process, but the numbers that came from it can.
-        return {**vars(self), "group": None}
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Topology":
-        twin = copy.copy(self)
-        twin.group = self.group
-        return twin
+        if self.group is not None:
+            return self.group.process_groups()
+        return [] if self._fixed == (1, 0) else process_groups(None)
 
 
 def topology_of(hosted: Hosted) -> Topology:
@@ -132,10 +126,9 @@ def process_groups(group: Any) -> list[Any]:
     """Groups that, gathered over in turn, reach all of a group or mesh; by default, of the job."""
     if group is None:
         return [] if default_group() is None else [dist.group.WORLD]
-    if isinstance(group, DeviceMesh):
-        return list(group.get_all_groups())
-    _place_in(group)
-    return [group]
+    if not isinstance(group, DeviceMesh):
+        _place_in(group)
+    return HeldGroup(group).process_groups()
 
 
 def _words(topology: tuple[int, int]) -> str:

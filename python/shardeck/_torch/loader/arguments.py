@@ -10,6 +10,7 @@ from shardeck._run.host import reader_of
 from shardeck._torch.any_sampler import refuse_own_iteration
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
+from shardeck._torch.held_group import given_group
 from shardeck._torch.loader.sources import check_sources
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
@@ -32,7 +33,9 @@ class Sharding(NamedTuple):
     def check_agrees_with(self, sampler: Sampler) -> None:
         for name, ours, theirs in zip(self._fields, self, Sharding.of(sampler), strict=True):
             is_default = ours is None or (name == "seed" and checks.seed(ours) == 0)
-            if not is_default and ours != theirs:
+            if is_default or ours is theirs:
+                continue
+            if (ours := given_group(ours)) != (theirs := given_group(theirs)):
                 raise ValueError(
                     f"{name}={show(ours)} conflicts with the sampler's {name}={show(theirs)}: "
                     "give it to the sampler alone"

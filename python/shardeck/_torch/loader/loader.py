@@ -15,6 +15,7 @@ from shardeck._run.indices import with_seeds
 from shardeck._run.passes import Pass
 from shardeck._run.reader import LoaderReader
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
+from shardeck._torch.held_group import given_group
 from shardeck._torch.loader.arguments import Sharding, resolve_batches
 from shardeck._torch.loader.fetch import fetch_here, fetch_one, torch_iterator
 from shardeck._torch.loader.iterator import LoaderIterator
@@ -114,6 +115,15 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     @sampler.setter
     def sampler(self, placeholder: object) -> None:
         """Only torch's constructor gets this far."""
+
+    @property
+    def group(self) -> Any:
+        """The sampler's `group`, or None. The loader does not keep a destroyed one alive."""
+        return given_group(Sharding.of(self._batches.sampler).group)
+
+    @group.setter
+    def group(self, placeholder: object) -> None:
+        """Only a subclass's constructor gets this far, before it calls ours."""
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch, also after a load."""
