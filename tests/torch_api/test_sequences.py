@@ -52,6 +52,7 @@ def test_the_styles(tmp_path):
         ({"bos": 5}, [9, 2, 3, 9, 4, X], [0, 1, 2, 3, 4, 5]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:shardeck. bos=")
 def test_tokens_mark_documents_that_straddle_files(tmp_path, marks, targets, positions):
     corpora.llmc(tmp_path / "a", [[1, 9, 2]])
     corpora.llmc(tmp_path / "b", [[3, 9, 4, 5]])
@@ -60,6 +61,48 @@ def test_tokens_mark_documents_that_straddle_files(tmp_path, marks, targets, pos
     assert (item["targets"], item["position_ids"]) == (targets, positions)
     item = as_lists(Sequences(corpus, 6, shuffle=False, isolate_documents=False)[0])
     assert (item["targets"], item["position_ids"]) == ([9, 2, 3, 9, 4, 5], list(range(6)))
+    item = as_lists(Sequences(corpus, 6, shuffle=False, isolate_documents="positions")[0])
+    assert (item["targets"], item["position_ids"]) == ([9, 2, 3, 9, 4, 5], positions)
+
+
+def test_a_token_that_starts_documents_is_a_target_only_with_positions(tmp_path):
+    def targets(data):
+        return sum((item["targets"] == 50256).sum().item() for item in data)
+
+    path = corpora.llmc(tmp_path / "a", [[50256, 1, 2]] * 2000 + [[50256]])
+    corpus = Corpus(path, bos=50256)
+    with pytest.warns(UserWarning, match='bos=50256 .* isolate_documents="positions"'):
+        released = Sequences(corpus, 8, shuffle=False)
+    assert targets(pickle.loads(pickle.dumps(released))) == 0
+    kept = Sequences(corpus, 8, shuffle=False, isolate_documents="positions")
+    assert targets(pickle.loads(pickle.dumps(kept))) == 2000
+
+
+def test_positions_leaves_exclusions_and_loss_masks_in_force(tmp_path):
+    corpora.datatrove(tmp_path / "c", [[1, 2], [3, 4], [5, 6], [7, 8]])
+    (np.arange(1, 9) != 7).tofile(tmp_path / "c.ds.loss")
+    options = {"shuffle": False, "isolate_documents": "positions", "exclude": [1]}
+    plain, labelled, masked = (
+        as_lists(Sequences(Corpus(tmp_path), 7, style=style, **options)[0]) for style in STYLES
+    )
+    assert plain["position_ids"] == [0, 1, 0, 1, 0, 1, 0]
+    assert plain["targets"] == labelled["shift_labels"] == [2, X, X, 5, 6, X, 8]
+    assert labelled["labels"] == [X, 2, X, X, 5, 6, X]
+    assert masked["loss_mask"] == [1, 0, 0, 1, 1, 0, 1]
+
+
+@pytest.mark.parametrize("value", ["position", "True", None, 2])
+def test_another_kind_of_isolation_is_refused(corpus, value):
+    with pytest.raises(TypeError, match='must be True, False or "positions"'):
+        Sequences(corpus, 8, isolate_documents=value)
+
+
+def test_flat_files_without_marks_ignore_the_target_at_each_end(tmp_path):
+    for at, tokens in enumerate(([1, 2, 3], [4, 5])):
+        corpora.llmc(tmp_path / f"train_{at}", [tokens])
+    for isolate, targets in ((True, [2, 3, X, 5]), (False, [2, 3, 4, 5])):
+        data = Sequences(Corpus(tmp_path), 4, shuffle=False, isolate_documents=isolate)
+        assert data[0]["targets"].tolist() == targets
 
 
 def test_marked_documents_are_isolated_in_every_lap(tmp_path):

@@ -1,7 +1,7 @@
 """A corpus cut into sequences, lap by lap: all of `Sequences` that needs no torch."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ STYLES = tuple(_KEYS)
 _MAX_LAP = 2**64 - 1
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
+Isolation: TypeAlias = bool | Literal["positions"]
 
 
 class NumpySequences(Tokens):
@@ -38,15 +39,18 @@ class NumpySequences(Tokens):
         seq_len: int,
         seed: int = 0,
         shuffle: bool = True,
-        isolate_documents: bool = True,
+        isolate_documents: Isolation = True,
         exclude: Iterable[int] = (),
+        varlen: bool = False,
     ) -> None:
         contents = contents_of(corpus)
         self.corpus = corpus
         self.seq_len = checks.integer("seq_len", seq_len, 1)
         self.seed = checks.seed(seed)
         self.shuffle = checks.flag("shuffle", shuffle)
-        self._isolate = checks.flag("isolate_documents", isolate_documents)
+        self.isolation = _isolation(isolate_documents)
+        #: It changes no array here. It is kept for those who find these inside a dataset.
+        self.varlen = checks.flag("varlen", varlen)
         self._excluded = _documents(exclude, len(corpus))
         if len(self._excluded) and not contents.indexed:
             checks.warn(
@@ -62,10 +66,11 @@ class NumpySequences(Tokens):
             contents.core,
             self.seq_len,
             self.seed % 2**64 if self.shuffle else None,
-            self._isolate,
+            bool(self.isolation),
             contents.eos,
             contents.bos,
             self._excluded,
+            keep_first_targets=self.isolation == "positions",
         )
         self._count = self._core.count
         if self.shuffle:
@@ -93,6 +98,15 @@ class NumpySequences(Tokens):
 
     def begins_with(self, saved: dict[str, Any]) -> bool:
         return overlap.begins_with(contents_of(self.corpus), saved)
+
+    def warn_if_no_stop_is_learned(self) -> None:
+        contents = contents_of(self.corpus)
+        if self.isolation is True and contents.bos is not None and contents.eos is None:
+            checks.warn(
+                f"bos={contents.bos} starts each document, so isolate_documents=True never makes "
+                "it a target, and a model does not learn to stop with it: pass "
+                'isolate_documents="positions", or give the corpus its eos if it has one'
+            )
 
     def spans(self, index: int, lap: int) -> list[tuple[int, int, int]]:
         index = checks.subscript("index", index, self._count)
@@ -127,8 +141,23 @@ class NumpySequences(Tokens):
         self._core.fill(draws, *_arguments(batch, style), slots=slots)  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = (self.seed, self.shuffle, self._isolate, self._excluded)
+        options = (self.seed, self.shuffle, self.isolation, self._excluded, self.varlen)
         return NumpySequences, (self.corpus, self.seq_len, *options)
+
+
+def style_of(arrays: Arrays) -> str:
+    return next(style for style, keys in _TYPES.items() if keys.keys() == arrays.keys())
+
+
+def _isolation(value: Any) -> Isolation:
+    if isinstance(value, str) and value == "positions":
+        return "positions"
+    try:
+        return checks.flag("isolate_documents", value)
+    except TypeError:
+        raise TypeError(
+            f'isolate_documents must be True, False or "positions", got {checks.show(value)}'
+        ) from None
 
 
 def _empty(shape: tuple[int, ...], style: str) -> Arrays:

@@ -13,10 +13,10 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._base.draws import Draw
-from shardeck._corpus.sequences import Arrays
+from shardeck._corpus.sequences import Arrays, NumpySequences, style_of
+from shardeck._run.wrappers import Search
 from shardeck._torch.sequences import Sequences
-
-_Batch = dict[str, torch.Tensor]
+from shardeck._torch.varlen import MIXED, Batch, varlen_batch
 
 
 class Concat(ConcatDataset[Any]):
@@ -26,6 +26,11 @@ class Concat(ConcatDataset[Any]):
         super().__init__(datasets)
         self.source_key = source_key
         self._sources = _core.SourceTable(list(map(len, datasets)))
+        found = (tokens for _, tokens in Search().inside(self))
+        varlens = {tokens.varlen for tokens in found if isinstance(tokens, NumpySequences)}
+        if len(varlens) > 1:
+            raise ValueError(MIXED)
+        self._is_varlen = any(varlens)
 
     def __getitem__(self, index: int) -> Any:
         source, row = self._locate(index)
@@ -75,11 +80,13 @@ class Concat(ConcatDataset[Any]):
 class _SequencesConcat(Concat):
     """Its parts write their rows straight into one batch."""
 
-    def _fetch_batch(self, indices: Sequence[int]) -> _Batch:
+    def _fetch_batch(self, indices: Sequence[int]) -> Batch:
         """What default collation would make of these items."""
         arrays: Arrays = {}
         sources = self._fill(arrays, [True] * len(indices), indices)
         batch = {key: torch.from_numpy(array) for key, array in arrays.items()}
+        if self._is_varlen:
+            batch = varlen_batch(batch, style_of(arrays))
         if self.source_key is not None:
             batch = self._marked(batch, torch.from_numpy(np.array(sources, np.int64)))
         return batch

@@ -11,7 +11,8 @@ from shardeck._base.draws import lap_of
 from shardeck._base.lap_readers import LapReader
 from shardeck._base.settings import warn_if_ignored
 from shardeck._corpus.corpus import Corpus
-from shardeck._corpus.sequences import STYLES, Arrays, NumpySequences
+from shardeck._corpus.sequences import STYLES, Arrays, Isolation, NumpySequences
+from shardeck._torch.varlen import Batch, varlen_batch, varlen_item
 
 _Item: TypeAlias = dict[str, torch.Tensor]
 
@@ -28,10 +29,12 @@ class Sequences(Dataset[_Item], LapReader):
         seed: Chooses every lap's order and cuts. It must be the same on all ranks.
         shuffle: If False, every lap has the files' own order and the same cuts.
         isolate_documents: Restart positions at each document, and ignore a target that lies in the
-            next one.
+            next one. "positions" restarts them and keeps that target.
         style: "plain" gives `input_ids`, `targets` and `position_ids`. "transformers" and
             "megatron" give what those models take.
         exclude: Documents whose tokens are ignored as targets. It may change at a resume.
+        varlen: Add the documents' boundaries, as variable-length attention kernels take them. A
+            batch in the "transformers" style is then one row.
     """
 
     _numpy: NumpySequences
@@ -43,14 +46,18 @@ class Sequences(Dataset[_Item], LapReader):
         *,
         seed: int = 0,
         shuffle: bool = True,
-        isolate_documents: bool = True,
+        isolate_documents: Isolation = True,
         style: str = "plain",
         exclude: Iterable[int] = (),
+        varlen: bool = False,
     ) -> None:
         if not isinstance(style, str) or style not in STYLES:
             raise ValueError(f"style must be one of {STYLES}, got {checks.show(style)}")
         self._style = style
-        self._numpy = NumpySequences(corpus, seq_len, seed, shuffle, isolate_documents, exclude)
+        self._numpy = NumpySequences(
+            corpus, seq_len, seed, shuffle, isolate_documents, exclude, varlen
+        )
+        self._numpy.warn_if_no_stop_is_learned()
         self._count = len(self._numpy)
 
     @property
@@ -78,18 +85,21 @@ class Sequences(Dataset[_Item], LapReader):
         return self._count
 
     def __getitem__(self, index: int) -> _Item:
-        return _tensors(self._numpy.arrays(self._draws([index]), self._style, stacked=False))
+        item = _tensors(self._numpy.arrays(self._draws([index]), self._style, stacked=False))
+        return varlen_item(item, self._style) if self._numpy.varlen else item
 
     def __getitems__(self, indices: Sequence[int]) -> list[_Item]:
         if type(self).__getitem__ is not Sequences.__getitem__:  # a subclass makes its own items
             return [self[index] for index in indices]
-        batch = self._fetch_batch(indices)
+        batch = _tensors(self._numpy.arrays(self._draws(indices), self._style))
         rows = zip(*(tensor.unbind() for tensor in batch.values()), strict=True)
-        return [dict(zip(batch, row, strict=True)) for row in rows]
+        items = [dict(zip(batch, row, strict=True)) for row in rows]
+        return [varlen_item(item, self._style) for item in items] if self._numpy.varlen else items
 
-    def _fetch_batch(self, indices: Sequence[int]) -> _Item:
+    def _fetch_batch(self, indices: Sequence[int]) -> Batch:
         """What default collation would make of these items, built in one piece."""
-        return _tensors(self._numpy.arrays(self._draws(indices), self._style))
+        batch = _tensors(self._numpy.arrays(self._draws(indices), self._style))
+        return varlen_batch(batch, self._style) if self._numpy.varlen else batch
 
     def _fill(self, batch: Arrays, slots: list[bool], indices: Sequence[int]) -> None:
         """The same for the marked rows of a batch that a mixture's sources share."""

@@ -2,10 +2,10 @@
 
 mod memory;
 
-use numpy::{PyArrayDyn, PyArrayMethods, PyReadonlyArray1, PyUntypedArray};
+use numpy::{PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArray1, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use shardeck_core::corpus::{self as core, Labels, Marks, Row};
+use shardeck_core::corpus::{self as core, Boundaries, Labels, Marks, Row};
 
 use crate::runtime::{Indices, detached, new_indices, to_python};
 use memory::{bytes_of, integers_of};
@@ -13,6 +13,7 @@ use memory::{bytes_of, integers_of};
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Corpus>()?;
     module.add_class::<Sequences>()?;
+    module.add_function(wrap_pyfunction!(boundaries, module)?)?;
     module.add_function(wrap_pyfunction!(memory::expect_random_reads, module)?)?;
     module.add_function(wrap_pyfunction!(memory::map_file, module)?)
 }
@@ -100,6 +101,10 @@ struct Sequences(core::Sequences);
 #[pymethods]
 impl Sequences {
     #[new]
+    #[pyo3(signature = (
+        corpus, seq_len, seed, isolate_documents, eos, bos, excluded, keep_first_targets=false
+    ))]
+    #[allow(clippy::too_many_arguments)]
     fn new(
         corpus: &Corpus,
         seq_len: u64,
@@ -108,8 +113,10 @@ impl Sequences {
         eos: Option<i64>,
         bos: Option<i64>,
         excluded: PyReadonlyArray1<u64>,
+        keep_first_targets: bool,
     ) -> PyResult<Self> {
-        let marks = Marks { isolate_documents, eos, bos, excluded: excluded.to_vec()? };
+        let excluded = excluded.to_vec()?;
+        let marks = Marks { isolate_documents, keep_first_targets, eos, bos, excluded };
         core::Sequences::new(corpus.0.clone(), seq_len, seed, marks).map(Self).map_err(to_python)
     }
 
@@ -172,6 +179,16 @@ impl Sequences {
             .filter_map(|(row, is_own)| is_own.then_some(row));
         detached(py, |poll| self.0.fill(&draws, rows, poll))
     }
+}
+
+/// The offsets of the documents in rows of positions laid end to end, and the longest's length.
+#[pyfunction]
+fn boundaries<'py>(
+    positions: PyReadonlyArray1<'py, i64>,
+    row_len: usize,
+) -> PyResult<(Bound<'py, PyArray1<i32>>, i32)> {
+    let found = Boundaries::new(positions.as_slice()?, row_len).map_err(to_python)?;
+    Ok((PyArray1::from_vec(positions.py(), found.offsets), found.longest))
 }
 
 fn rows<T>(out: &mut [T], count: usize, len: usize) -> PyResult<std::slice::ChunksExactMut<'_, T>> {

@@ -4,6 +4,7 @@
 //! offsets in place. A tape lays its documents end to end for one lap, and [`Sequences`] cuts that
 //! into a model's inputs. Files may hold anything, so each offset is checked when it is used.
 
+mod boundaries;
 mod integers;
 mod part;
 mod part_table;
@@ -16,6 +17,7 @@ mod tests;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use boundaries::Boundaries;
 pub use bytes::Bytes;
 pub use integers::Integers;
 pub use part::Part;

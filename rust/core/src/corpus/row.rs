@@ -11,7 +11,10 @@ const IGNORED: i64 = -100;
 /// What decides positions and ignored targets. None of it moves a token.
 #[derive(Default)]
 pub struct Marks {
+    /// Positions restart at each document.
     pub isolate_documents: bool,
+    /// Even so, a document's first token is the target of the token before it.
+    pub keep_first_targets: bool,
     /// A token that ends a document.
     pub eos: Option<i64>,
     /// A token that starts one.
@@ -117,7 +120,9 @@ impl Kernel for Writing<'_, '_> {
             }
             start = end;
         }
-        starts.iter().for_each(|&place| row.ignore(place..place + 1));
+        if !marks.keep_first_targets {
+            starts.iter().for_each(|&place| row.ignore(place..place + 1));
+        }
         for run in runs {
             if run.excluded {
                 row.ignore(run.places.clone());
