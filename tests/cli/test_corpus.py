@@ -14,10 +14,11 @@ def run(capsys, *arguments):
     return status, *capsys.readouterr()
 
 
-def test_it_describes_and_checks(tmp_path, capsys):
+def test_it_describes_and_checks(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     corpora.megatron(tmp_path / "a", numbered(range(1, 101)), "uint16")
     corpora.datatrove(tmp_path / "b", numbered(range(101, 201)), "uint16")
-    facts = json.loads(run(capsys, tmp_path, "--json")[1])
+    facts = json.loads(run(capsys, "a", "b.ds", "--json")[1])
     assert len(facts.pop("fingerprint")) == 16
     assert facts == {
         "format": "datatrove, megatron",
@@ -31,10 +32,40 @@ def test_it_describes_and_checks(tmp_path, capsys):
         "median": 100,
         "99th_percentile": 198,
         "longest": 200,
+        "file_list": [
+            {"file": "a.bin", "format": "megatron", "token_type": "uint16", "tokens": 5050},
+            {"file": "b.ds", "format": "datatrove", "token_type": "uint16", "tokens": 15_050},
+        ],
+        "warnings": [],
     }
     status, out, err = run(capsys, tmp_path / "a", tmp_path / "b.ds", "--check")
-    assert (status, out.split()[-5:]) == (0, ["highest", "token", "15,049", "check", "passed"])
+    summary, files = out.split("\n\n")
+    assert (status, summary.split()[-5:]) == (0, ["highest", "token", "15,049", "check", "passed"])
+    assert [line.split()[0] for line in files.splitlines()] == ["file", "a.bin", "b.ds"]
     assert err.endswith("#] 100%\n")
+
+
+def test_check_does_not_pass_a_mask_beside_the_tokens(tmp_path, capsys):
+    corpora.bare(tmp_path / "input_ids.npy", numbered([200]))
+    (np.arange(200) >= 50).tofile(tmp_path / "label_mask.npy")
+    status, out, err = run(capsys, tmp_path, "--dtype", "uint16", "--check")
+    assert (status, err.count("shardeck: warning: "), "passed" in out) == (0, 2, False)
+    facts = json.loads(run(capsys, tmp_path, "--dtype", "uint16", "--check", "--json")[1])
+    assert facts["check"] == "readable, but see the warnings"
+    names, tokens = facts["warnings"]
+    assert "differ in more than their numbers" in names
+    assert "label_mask.npy does not look like tokens" in tokens
+
+
+def test_check_samples_every_one_of_many_files(tmp_path, capsys):
+    for number in range(200):
+        dtype = "uint32" if number == 1 else "uint16"
+        corpora.bare(tmp_path / f"{number:03}.bin", numbered([50]), dtype)
+    _, out, err = run(capsys, tmp_path, "--dtype", "uint16", "--check")
+    assert "001.bin does not look like tokens of dtype uint16" in err
+    assert (out.count(".bin"), "199.bin" in out, "--json lists them all" in out) == (40, True, True)
+    facts = json.loads(run(capsys, tmp_path, "--dtype", "uint16", "--json")[1])
+    assert len(facts["file_list"]) == 200
 
 
 def test_bare_and_empty_files(tmp_path, capsys):

@@ -3,6 +3,10 @@
 import copy
 import os
 import pickle
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -54,6 +58,24 @@ def test_bare_tokens(tmp_path, name, dtype):
     assert as_lists(Corpus(path, dtype=dtype)) == [TOKENS]
 
 
+def test_a_row_of_an_npy_is_a_document(tmp_path):
+    rows = np.arange(18, dtype="uint16").reshape(6, 3)
+    for name, some in (("0", rows[:4]), ("1", rows[:0]), ("2", rows[4:])):
+        np.save(tmp_path / name, some)
+    corpus = Corpus(tmp_path)
+    assert as_lists(corpus) == as_lists(pickle.loads(pickle.dumps(corpus))) == rows.tolist()
+    assert as_lists(corpus.split("5,1")[1]) == [[15, 16, 17]]
+    item = shardeck.Sequences(corpus, 5, shuffle=False)[0]
+    assert item["position_ids"].tolist() == [0, 1, 2, 0, 1]
+
+
+@pytest.mark.parametrize(("code", "dtype"), [(6, "uint16"), (7, "uint32"), (8, "uint64")])
+def test_deepspeeds_type_codes(tmp_path, code, dtype):
+    documents = [*DOCUMENTS, [min(262_143, np.iinfo(dtype).max), 0]]
+    corpus = Corpus(corpora.megatron_with_code(tmp_path / "c", documents, dtype, code))
+    assert (as_lists(corpus), corpus[0].dtype) == (documents, dtype)
+
+
 def test_megatron_documents_of_any_number_of_sequences(tmp_path):
     # As many documents as sequences, yet not one sequence each.
     index = corpora.megatron(tmp_path / "c", [[1, 2], [3], [4, 5]], groups=[0, 2, 2, 3])
@@ -62,6 +84,7 @@ def test_megatron_documents_of_any_number_of_sequences(tmp_path):
     assert as_lists(Corpus(index)) == [[1, 2, 3], [], [4, 5]]
 
 
+@pytest.mark.filterwarnings("ignore:shardeck.* differ in more than their numbers")
 def test_every_way_to_name_files(tmp_path, monkeypatch):
     folder = tmp_path / "x[1] é"
     folder.mkdir()
@@ -91,7 +114,7 @@ def test_token_types_and_formats_join(tmp_path):
     corpora.megatron(tmp_path / "a", [[65_535]], "uint16")
     corpora.datatrove(tmp_path / "b", [[2**32 - 1, 7]], "uint32")
     corpora.datatrove(tmp_path / "c", [])
-    corpus = Corpus(tmp_path)
+    corpus = Corpus([tmp_path / name for name in ("a", "b.ds", "c.ds")])
     assert [document.dtype for document in corpus] == [np.uint32] * 2
     item = shardeck.Sequences(corpus, 2, shuffle=False, isolate_documents=False)[0]
     assert (item["input_ids"].tolist(), item["targets"][1]) == ([65_535, 2**32 - 1], 7)
@@ -127,6 +150,30 @@ def test_a_failed_write_changes_nothing(tmp_path, document, error, message):
     assert as_lists(Corpus(tmp_path)) == DOCUMENTS
 
 
+def test_the_next_write_names_what_a_killed_one_left(tmp_path):
+    code = """
+import os, signal, sys, shardeck
+documents = (os.kill(os.getpid(), signal.SIGTERM) for _ in range(1))
+shardeck.Corpus.write(sys.argv[1], documents, "uint16")
+"""
+    killed = subprocess.run([sys.executable, "-c", code, tmp_path / "c"], check=False)
+    drafts = sorted(os.listdir(tmp_path))
+    assert (killed.returncode, len(drafts)) == (-signal.SIGTERM, 2)
+    with pytest.warns(UserWarning, match=f"was killed.* delete .*: {', '.join(drafts)}$"):
+        assert as_lists(Corpus.write(tmp_path / "c", DOCUMENTS, "uint16")) == DOCUMENTS
+    with pytest.warns(UserWarning, match=f"unfinished.*{drafts[0]}"):
+        assert as_lists(Corpus(tmp_path)) == DOCUMENTS
+    assert len(Corpus.write(tmp_path / "other", DOCUMENTS, "uint16")) == 8
+
+
+@pytest.mark.parametrize("prefix", ["s3://b/a", Path("gs://b/a"), "simplecache::s3://b/a"])
+def test_write_refuses_a_url(tmp_path, monkeypatch, prefix):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match=r"must be on a mounted file system.*upload"):
+        Corpus.write(prefix, DOCUMENTS, "uint16")
+    assert os.listdir() == []
+
+
 def test_a_corpus_can_be_written_over_its_own_files(tmp_path):
     old = Corpus.write(tmp_path / "c", DOCUMENTS, "uint16")
     new = Corpus.write(tmp_path / "c", (document[:1] for document in old), "int32")
@@ -145,8 +192,15 @@ def test_splits_are_contiguous(tmp_path):
     assert list(map(len, corpus.split("0,1,0"))) == [0, 1500, 0]
 
 
+def test_one_share_is_the_whole_corpus(tmp_path):
+    corpus = Corpus(corpora.megatron(tmp_path / "c", DOCUMENTS))
+    for shares in ("0.75", [0.75]):
+        with pytest.warns(UserWarning, match=r"write split\(\[0.75, 0.25\]\)"):
+            assert list(map(len, corpus.split(shares))) == [8]
+
+
 def test_flat_files_split_by_tokens(tmp_path):
-    for name, tokens in zip("abcd", numbered([4, 0, 4, 2]), strict=True):
+    for name, tokens in zip("0123", numbered([4, 0, 4, 2]), strict=True):
         corpora.npy(tmp_path / name, [tokens])
     parts = Corpus(tmp_path).split([0, 4, 1, 0, 5, 0])
     expected = [[], [[0, 1, 2, 3]], [[4]], [], [[5, 6, 7], [8, 9]], []]

@@ -24,6 +24,7 @@ WRITERS = {
 }
 # More documents than opening checks.
 MANY = 140_000
+POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:".ljust(128, b"0")
 
 
 def cut(size):
@@ -51,10 +52,14 @@ def replace(content):
         ("c.idx", "c.bin", replace(bytes(76)), "too long or does not match"),
         ("c.idx", "c.idx", cut(0), "truncated"),
         ("c.idx", "c.idx", cut(20), "truncated"),
-        ("c.idx", "c.idx", cut(-8), "truncated"),
-        ("c.idx", "c.idx", replace(b"TNTIDX\0\0" + bytes(99)), "not a Megatron index"),
+        ("c.idx", "c.idx", cut(-8), "truncated.* are expected$"),
+        ("c.idx", "c.idx", replace(b"TNTIDX\0\0" + bytes(99)), "not a Megatron index.*'lazy'"),
         ("c.idx", "c.idx", put(9, "<Q", 2), "version 2"),
-        ("c.idx", "c.idx", put(17, "<B", 7), "floats"),
+        ("c.idx", "c.idx", put(17, "<B", 6), "floats"),
+        ("c.idx", "c.idx", replace(POINTER), "It is a Git LFS pointer"),
+        ("c.idx", "c.bin", replace(POINTER), "It is a Git LFS pointer"),
+        ("c.ds", "c.ds", replace(b"<html>404</html>"), "It is a web page"),
+        ("c.ds", "c.ds.index", replace(POINTER), "It is a Git LFS pointer"),
         ("c.idx", "c.idx", put(17, "<B", 9), "unknown dtype code 9"),
         ("c.idx", "c.idx", put(18, "<Q", 2**64 - 1), "truncated"),
         ("c.idx", "c.idx", put(38, "<i", 5), "length and the offsets of document 1 disagree"),
@@ -71,7 +76,7 @@ def replace(content):
         ("c.ds", "c.ds", cut(-4), "truncated"),
         ("c.ds", "c.ds.loss", replace(bytes(17)), "truncated"),
         ("c.bin", "c.bin", cut(100), "truncated"),
-        ("c.bin", "c.bin", cut(-2), "truncated"),
+        ("c.bin", "c.bin", cut(-2), "truncated.* are expected$"),
         ("c.bin", "c.bin", put(4, "<i", 3), "unknown version 3"),
         ("c.bin", "c.bin", replace(bytes(8)), "no header, nor an index .*c.idx.*pass dtype"),
         ("c.bin", "c.bin", replace(gzip.compress(b"x")), "compressed with gzip"),
@@ -81,7 +86,10 @@ def replace(content):
         ("c.npy", "c.npy", cut(-4), "truncated"),
         ("c.npy", "c.npy", cut(30), "damaged npy header"),
         ("c.npy", "c.npy", replace(bytes(8)), "no header, so .* pass dtype"),
-        ("c.npy", "c.npy", lambda path: np.save(path, np.ones((2, 2), int)), "one dimension"),
+        ("c.npy", "c.npy", lambda path: np.save(path, np.ones((2, 2, 2), int)), "one dimension"),
+        ("c.npy", "c.npy", lambda path: np.save(path, np.ones((2, 1), int)), "two or more"),
+        ("c.npy", "c.npy", lambda path: np.save(path, np.ones((2, 3), int).T), "Fortran order"),
+        ("c.npy", "c.npy", lambda path: np.save(path, np.ones(2, bool)), "bool.*leave it out"),
         ("c.npy", "c.npy", lambda path: np.save(path, np.ones(2)), "has float64"),
         ("c.npy", "c.npy", lambda path: np.save(path, np.ones(2, ">i4")), "little-endian"),
     ],
@@ -93,6 +101,42 @@ def test_a_damaged_file(tmp_path, opened, damaged, damage, cause):
         with pytest.raises((ValueError, FileNotFoundError), match=cause) as raised:
             Corpus(paths)
         assert str(tmp_path / damaged) in str(raised.value)
+
+
+@pytest.mark.parametrize("code", [6, 7])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_megatrons_floats_are_not_deepspeeds_integers(tmp_path, code, dtype):
+    with pytest.raises(ValueError, match=r"c\.idx is for floats"):
+        Corpus(corpora.megatron_with_code(tmp_path / "c", DOCUMENTS, dtype, code))
+
+
+@pytest.mark.parametrize(("code", "dtype"), [(8, "uint16"), (9, "uint32")])
+def test_fairseqs_index(tmp_path, code, dtype):
+    index = corpora.megatron_with_code(tmp_path / "c", DOCUMENTS, dtype, code)
+    megatrons = index.read_bytes()
+    index.write_bytes(megatrons[:26] + megatrons[34 : 34 + 12 * len(DOCUMENTS)])
+    with pytest.raises(ValueError, match=f'fairseq\'s index.*format="flat", dtype="{dtype}"'):
+        Corpus(index)
+    assert Corpus(tmp_path / "c.bin", format="flat", dtype=dtype)[0].tolist() == list(range(18))
+
+
+@pytest.mark.parametrize("count", [3, 5])
+def test_offsets_that_wrapped_at_32_bits(tmp_path, count):
+    index = corpora.megatron_index(tmp_path / "c", [2**29] * count, "uint16")
+    for at, offset in enumerate((np.arange(count) * 2**30).astype(np.int32).tolist()):
+        put(34 + 4 * count + 8 * at, "<q", offset)(index)
+    (tmp_path / "c.bin").touch()
+    cut(count * 2**30)(tmp_path / "c.bin")
+    with pytest.raises(ValueError, match=r"c\.idx has offsets that wrapped around at 32 bits"):
+        Corpus(index)
+
+
+def test_a_ds_that_was_written_without_an_index(tmp_path):
+    path = corpora.bare(tmp_path / "c.ds", DOCUMENTS, "uint32")
+    (tmp_path / "c.ds.metadata").write_text("some/tokenizer|4\n18\n18.0 T")
+    with pytest.raises(FileNotFoundError, match='pass format="flat" and dtype="uint32"'):
+        Corpus(path)
+    assert Corpus(tmp_path, format="flat", dtype="uint32")[0].tolist() == list(range(18))
 
 
 def test_metadata_tells_half_a_uint32_file_from_a_uint16_one(tmp_path):
@@ -149,6 +193,9 @@ def test_files_that_cannot_be_joined(tmp_path):
         Corpus([signed, unsigned])
     with pytest.raises(ValueError, match=r"c\.idx is a document index, but .*int32\.npy has none"):
         Corpus([signed, corpora.megatron(tmp_path / "c", DOCUMENTS)])
+    np.save(tmp_path / "rows", np.ones((2, 2), int))
+    with pytest.raises(ValueError, match=r"rows\.npy has rows .*, but .*int32\.npy has none"):
+        Corpus([signed, tmp_path / "rows.npy"])
     with pytest.raises(ValueError, match=r"int32\.npy is named twice"):
         Corpus([signed, tmp_path])
 
@@ -165,7 +212,11 @@ def test_files_that_cannot_be_joined(tmp_path):
         (lambda p: Corpus(p, format="flat", dtype="u16"), TypeError, "dtype must be"),
         (lambda p: Corpus(p, eos=2**31), ValueError, "eos must be between 0 and 2147483647"),
         (lambda p: Corpus(p, bos="<s>"), TypeError, "bos must be an integer"),
-        (lambda p: Corpus(p, eos=1, bos=1), ValueError, "eos and bos are both 1"),
+        (lambda p: Corpus(p, eos=1, bos=1), ValueError, "both 1: pass neither"),
+        (lambda p: Corpus(p, format="flat", dtype="int32", eos=1, bos=1), ValueError, "eos alone"),
+        (lambda p: Corpus(p).split(0.9), ValueError, r"write split\(\[0.9, 0.1\]\)"),
+        (lambda p: Corpus(p).split(np.float32(0.8)), ValueError, r"split\(\[0.8, 0.2\]\)"),
+        (lambda _: Corpus("s3://b/*.bin"), FileNotFoundError, "on a mounted file system"),
         (lambda p: Corpus(p)[4], IndexError, "document 4 is out of range"),
         (lambda p: Corpus(p).split("99;1"), ValueError, "shares must be like"),
         (lambda p: Corpus(p).split("1,-1"), ValueError, "not negative"),

@@ -77,7 +77,7 @@ def test_datatroves_writer(tmp_path, token_size, extras):
     from datatrove.pipeline.tokens.tokenizer import TokenizedFile
 
     documents = [*DOCUMENTS, [], [256**token_size - 1, 0]]
-    for name, some in (("a.ds", documents[:70]), ("b.ds", documents[70:])):
+    for name, some in (("0.ds", documents[:70]), ("1.ds", documents[70:])):
         file = TokenizedFile(
             str(tmp_path),
             name,
@@ -93,3 +93,63 @@ def test_datatroves_writer(tmp_path, token_size, extras):
     assert (as_lists(corpus), corpus[0].itemsize) == (documents, token_size)
     for item in Sequences(corpus, 50, isolate_documents=False, style="megatron"):
         assert torch.equal(item["loss_mask"] == 0, (item["labels"] % 2 == 1) & extras)
+
+
+@pytest.fixture
+def tokenize(tmp_path):
+    """Runs a step of datatrove as three tasks, of which the second gets no documents."""
+    import tokenizers
+    from datatrove.data import Document
+
+    words = tokenizers.models.WordLevel({f"w{token}": token for token in range(120)}, "w0")
+    tokenizer = tokenizers.Tokenizer(words)
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(f"{tmp_path}/tokenizer.json")
+
+    def run(step, folder, **options):
+        options |= {"tokenizer_name_or_path": f"{tmp_path}/tokenizer.json", "eos_token": "w0"}
+        for rank, some in enumerate((DOCUMENTS[:70], [], DOCUMENTS[70:])):
+            texts = (" ".join(f"w{token}" for token in document[:-1]) for document in some)
+            step(str(folder), **options).run((Document(text, "id") for text in texts), rank, 3)
+
+    return run
+
+
+@pytest.mark.parametrize("name", [None, "web10B"])
+@pytest.mark.parametrize("options", [{"shuffle_documents": False}, {"max_tokens_per_file": 500}])
+def test_datatroves_folders_are_quiet(tmp_path, tokenize, name, options):
+    from datatrove.pipeline.tokens import DocumentTokenizer
+
+    tokenize(DocumentTokenizer, tmp_path / "out", save_filename=name, **options)
+    assert sorted(as_lists(Corpus(tmp_path / "out"))) == sorted(DOCUMENTS)
+
+
+def test_datatroves_megatron_folder_is_quiet(tmp_path, tokenize):
+    from datatrove.pipeline.tokens.megatron_tokenizer import MegatronDocumentTokenizer
+
+    tokenize(MegatronDocumentTokenizer, tmp_path / "out", save_filename="web")
+    assert as_lists(Corpus(tmp_path / "out")) == DOCUMENTS
+
+
+def test_datatroves_merged_folder(tmp_path, tokenize):
+    from datatrove.pipeline.tokens import DocumentTokenizer, DocumentTokenizerMerger
+
+    merged = tmp_path / "merged"
+    tokenize(DocumentTokenizer, tmp_path / "out")
+    DocumentTokenizerMerger(f"{tmp_path}/out", str(merged), "web", max_tokens_per_file=2000).run()
+    assert (merged / "web.ds.metadata").exists()
+    for paths in (merged, merged / "*", merged / "*.ds", sorted(merged.iterdir())):
+        assert sorted(as_lists(Corpus(paths))) == sorted(DOCUMENTS)
+    first_two = as_lists(Corpus(merged / "00[01]*"))
+    for file in merged.glob("002_*"):
+        file.unlink()
+    with pytest.warns(UserWarning, match=f"counts {sum(map(len, DOCUMENTS)):,} tokens, but"):
+        assert as_lists(Corpus(merged)) == first_two
+
+
+@pytest.mark.parametrize("cache", ["", "c/cache"])
+def test_megatrons_cache_is_not_tokens(tmp_path, megatron, cache):
+    Corpus.write(tmp_path / "c", DOCUMENTS, "uint16")
+    megatron.gpt_datasets(tmp_path / "c", 16, tmp_path / cache)
+    assert len(list((tmp_path / cache).glob("*.npy"))) == 3
+    assert as_lists(Corpus(tmp_path)) == as_lists(Corpus(tmp_path / "c")) == DOCUMENTS

@@ -32,6 +32,15 @@ def megatron(prefix, documents, dtype="int32", groups=None):
     return megatron_index(prefix, list(map(len, documents)), dtype, groups)
 
 
+def megatron_with_code(prefix, documents, dtype, code):
+    """As forks write it, which have other types and other codes for them."""
+    joined(documents, dtype).tofile(f"{prefix}.bin")
+    index = megatron_index(prefix, list(map(len, documents)), f"int{8 * np.dtype(dtype).itemsize}")
+    written = index.read_bytes()
+    index.write_bytes(written[:17] + bytes([code]) + written[18:])
+    return index
+
+
 def datatrove(prefix, documents, dtype="uint32"):
     joined(documents, dtype).tofile(f"{prefix}.ds")
     np.cumsum(list(map(len, documents)), dtype="<u8").tofile(f"{prefix}.ds.index")

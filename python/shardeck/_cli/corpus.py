@@ -1,6 +1,7 @@
 """`shardeck corpus`: what a corpus holds, and whether its files are sound."""
 
 import argparse
+import os
 import sys
 import time
 from collections import Counter
@@ -10,12 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from shardeck._cli import messages
 from shardeck._corpus.contents import Contents
-from shardeck._corpus.corpus import Corpus, contents_of
 from shardeck._corpus.files import FORMATS
+from shardeck._corpus.names import token_file
+from shardeck._corpus.opening import open_files
+from shardeck._corpus.parts import Part
 
 SUMMARY = "describe token files, or check them"
 _SAMPLED_DOCUMENTS = 20_000
+_LISTED_FILES = 40
 _DOCUMENTS_AT_ONCE = 1 << 20
 _TOKENS_AT_ONCE = 1 << 22
 
@@ -30,7 +35,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def answer(args: argparse.Namespace) -> dict[str, Any]:
-    contents = contents_of(Corpus(args.paths, format=args.format, dtype=args.dtype))
+    contents, doubts = open_files(args.paths, args.format, args.dtype, sample_every_file=args.check)
+    for doubt in doubts:
+        messages.say("warning", doubt)
+    facts = _facts(contents)
+    if args.check:
+        with closing(_Bar(contents.core.documents + contents.core.tokens)) as bar:
+            lengths, highest = _all_lengths(contents, bar), _highest_token(contents, bar)
+        verdict = "readable, but see the warnings" if doubts else "passed"
+        facts |= _summary(lengths, contents) | {"highest_token": highest, "check": verdict}
+    else:
+        facts |= _summary(_sampled_lengths(contents), contents)
+    files = [_file(part) for part in contents.parts]
+    if args.json:
+        return facts | {"file_list": files, "warnings": doubts}
+    if len(files) > _LISTED_FILES:
+        half = _LISTED_FILES // 2
+        files = files[:half] + files[-half:]
+        facts["listed"] = f"the first and the last {half} files; --json lists them all"
+    return facts | ({"warnings": len(doubts)} if doubts else {}) | {"file_list": files}
+
+
+def _file(part: Part) -> dict[str, Any]:
+    return {
+        "file": token_file(part.label).removeprefix(os.path.join(os.getcwd(), "")),
+        "format": part.format,
+        "token_type": part.tokens.dtype.name,
+        "tokens": part.tokens.size,
+    }
+
+
+def _facts(contents: Contents) -> dict[str, Any]:
     facts = {
         "format": ", ".join(sorted({part.format for part in contents.parts})),
         "token_type": contents.dtype.name,
@@ -43,11 +78,7 @@ def answer(args: argparse.Namespace) -> dict[str, Any]:
         facts["document_index"] = "none, so each file counts as one document"
     if masks := sum(part.loss is not None for part in contents.parts):
         facts["loss_masks"] = masks
-    if not args.check:
-        return facts | _summary(_sampled_lengths(contents), contents)
-    with closing(_Bar(contents.core.documents + contents.core.tokens)) as bar:
-        lengths, highest = _all_lengths(contents, bar), _highest_token(contents, bar)
-    return facts | _summary(lengths, contents) | {"highest_token": highest, "check": "passed"}
+    return facts
 
 
 def _sampled_lengths(contents: Contents) -> Counter[int]:

@@ -12,6 +12,12 @@ from shardeck._corpus.arrow import ArrowColumn
 from shardeck._corpus.files import Files
 from shardeck._corpus.parts import have_index, joint_type
 
+_NO_MARKER = "pass neither, since these files have an index that marks their documents"
+_ONE_MARKER = (
+    "if it stands once between documents, pass it as eos alone. If it stands twice, either would "
+    "make a document of one token: pass neither, or give the documents an index with Corpus.write"
+)
+
 
 class Contents:
     def __init__(self, location: Files | ArrowColumn, eos: Any = None, bos: Any = None) -> None:
@@ -21,7 +27,8 @@ class Contents:
         self.dtype = joint_type(self.parts, location.dtype)
         self.eos, self.bos = self._marker("eos", eos), self._marker("bos", bos)
         if self.eos is not None and self.eos == self.bos:
-            raise ValueError(f"eos and bos are both {self.eos}: pass the one that the files use")
+            cure = _NO_MARKER if self.indexed else _ONE_MARKER
+            raise ValueError(f"eos and bos are both {self.eos}: {cure}")
         self.core = _core.Corpus(self.parts, self.indexed)
         # In documents or, with no index, in tokens.
         self._range: range | None = None

@@ -4,23 +4,27 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import checks
-from shardeck._corpus import megatron
+from shardeck._corpus import names, writer
 from shardeck._corpus.arrow import ArrowColumn
 from shardeck._corpus.contents import Contents
-from shardeck._corpus.files import Files
+from shardeck._corpus.opening import open_files
 from shardeck._corpus.parts import token_type
+from shardeck._corpus.paths import absolute
 
 _Path: TypeAlias = str | os.PathLike[str]
 
 
 class Corpus:
     """Documents of tokens, read in place from memory-mapped files. It pickles as its paths.
+
+    It warns if a folder or a glob is not one whole set of numbered files. A list is taken as meant.
 
     Args:
         paths: A file, a Megatron prefix, a folder, a glob, or a list of those.
@@ -41,7 +45,9 @@ class Corpus:
     ) -> None:
         given: object = paths
         if not isinstance(given, Contents):  # which `from_arrow` and `split` pass
-            given = Contents(Files(paths, format, dtype), eos, bos)
+            given, doubts = open_files(paths, format, dtype, eos, bos)
+            for doubt in doubts:
+                checks.warn(doubt)
         self._contents: Contents = given
 
     @classmethod
@@ -58,13 +64,18 @@ class Corpus:
         if not isinstance(prefix, str | os.PathLike):
             raise TypeError(f"prefix must be a path, got {checks.show(prefix)}")
         path = os.path.expanduser(os.fsdecode(prefix))
+        if names.is_url(path):
+            raise ValueError(
+                f"prefix must be on a mounted file system, got {path!r}: write to a local folder, "
+                "and upload its files"
+            )
         if os.path.basename(path) in ("", ".", "..") or path.endswith((".bin", ".idx")):
             raise ValueError(f"prefix must be a file's path without .bin or .idx, got {path!r}")
         try:
             documents = iter(documents)
         except TypeError:
             raise TypeError(f"documents must be iterable, got {checks.show(documents)}") from None
-        megatron.write(os.path.abspath(path), documents, token_type(dtype))
+        writer.write(absolute(path), documents, token_type(dtype))
         return cls(f"{path}.idx")
 
     @property
@@ -106,6 +117,8 @@ def contents_of(corpus: Any) -> Contents:
 
 
 def _shares(shares: Any) -> NDArray[np.float64]:
+    if isinstance(shares, Real):
+        raise ValueError(f"shares must have a number for each part: {_two_shares(shares)}")
     numbers = shares
     if isinstance(shares, str):
         try:
@@ -117,4 +130,11 @@ def _shares(shares: Any) -> NDArray[np.float64]:
         raise ValueError(
             f"shares must be finite, not negative and not all 0, got {checks.show(shares)}"
         )
+    if fractions.size == 1 and fractions[0] < 1:
+        checks.warn(f"a single share is the whole corpus: {_two_shares(fractions[0])}")
     return fractions
+
+
+def _two_shares(share: Any) -> str:
+    share = float(share) if 0 < share < 1 else 0.9
+    return f"for two parts, write split([{share:g}, {1 - share:g}])"

@@ -7,20 +7,21 @@ import numpy as np
 
 from shardeck._base import checks
 from shardeck._corpus import datatrove, flat, megatron
-from shardeck._corpus.parts import Part, token_type
-from shardeck._corpus.paths import token_files
+from shardeck._corpus.parts import Part
 
 FORMATS = ("megatron", "datatrove", "llm.c", "npy", "flat")
 
 
-class Files:
-    """Folders and globs are expanded once, so that a worker opens the same files."""
+def check_format(format: Any) -> None:
+    if format is not None and not (isinstance(format, str) and format in FORMATS):
+        raise ValueError(f"format must be one of {FORMATS} or None, got {checks.show(format)}")
 
-    def __init__(self, paths: Any, format: str | None, dtype: Any) -> None:
-        if format is not None and not (isinstance(format, str) and format in FORMATS):
-            raise ValueError(f"format must be one of {FORMATS} or None, got {checks.show(format)}")
-        self.dtype = None if dtype is None else token_type(dtype)
-        self._files = token_files(paths, format)
+
+class Files:
+    """Paths with their formats. Folders and globs are gone, so a worker opens the same files."""
+
+    def __init__(self, files: list[tuple[str, str | None]], dtype: np.dtype[Any] | None) -> None:
+        self._files, self.dtype = files, dtype
 
     def __str__(self) -> str:
         more = len(self._files) - 1

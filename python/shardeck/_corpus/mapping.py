@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck import _core
+from shardeck._corpus import foreign
 
 
 def mapped(path: str, role: str = "token file") -> NDArray[np.uint8]:
@@ -30,5 +31,11 @@ def check_size(path: str, data: NDArray[np.uint8], expected: int, authority: str
         fault = "truncated" if data.size < expected else "too long"
         raise ValueError(
             f"{path} is {fault} or does not match {authority}: it has {data.size:,} bytes, "
-            f"where {expected:,} are expected"
+            f"where {expected:,} are expected{what_it_is(data)}"
         )
+
+
+def what_it_is(data: NDArray[np.uint8]) -> str:
+    """A sentence to end an error about a file, if the file is something else altogether."""
+    kind = foreign.identify(data[: foreign.START].tobytes(), data.size, width=1)
+    return f". It is {kind}" if kind and data[:7].tobytes() != b"MMIDIDX" else ""

@@ -5,26 +5,23 @@ tokens (i32), its offset in bytes (i64), and each document's first sequence (i64
 number of sequences. A multimodal index ends with a byte a sequence, which nothing marks.
 """
 
-import array
-import contextlib
-import os
 import struct
-import uuid
-from collections.abc import Iterable
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shardeck._base import checks
-from shardeck._corpus.mapping import check_size, mapped
+from shardeck._corpus import samples
+from shardeck._corpus.mapping import check_size, mapped, what_it_is
 from shardeck._corpus.parts import Part
 
 MAGIC = b"MMIDIDX\0\0"
 # The magic, the version, the token type, the sequences, and the documents plus 1.
-_HEADER = struct.Struct("<9sQBQQ")
-_TYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 8: "uint16"}
-_FLOAT_CODES = (6, 7)
-_MAX_LENGTH = 2**31 - 1
+HEADER = struct.Struct("<9sQBQQ")
+TYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 8: "uint16"}
+# In Megatron, 6 and 7 are floats.
+_DEEPSPEED_TYPES = {6: "uint16", 7: "uint32", 8: "uint64"}
+_FAIRSEQ_TYPES = TYPES | {9: "uint32", 10: "uint64"}
 
 
 def index_path(path: str) -> str:
@@ -34,28 +31,25 @@ def index_path(path: str) -> str:
 def read(path: str) -> Part:
     name = index_path(path)
     index = mapped(name, "Megatron index")
-    header = index[: _HEADER.size].tobytes()
-    if not MAGIC.startswith(header[: len(MAGIC)]):
-        raise ValueError(f"{name} is not a Megatron index: it starts with {header[:9]!r}")
-    if len(header) < _HEADER.size:
-        raise ValueError(f"{name} is truncated: its {len(header)} bytes are less than a header")
-    _, version, code, count, entries = _HEADER.unpack(header)
-    if version != 1:
-        raise ValueError(f"{name} has version {version} of Megatron's format; only 1 is known")
-    if code not in _TYPES:
-        kind = "floats, not tokens" if code in _FLOAT_CODES else f"the unknown dtype code {code}"
-        raise ValueError(f"{name} is for {kind}")
-    offsets_at = _HEADER.size + 4 * count
+    code, count, entries = _header(name, index)
+    offsets_at = HEADER.size + 4 * count
     groups_at = offsets_at + 8 * count
     end = groups_at + 8 * entries
     if index.size != end + count:
         check_size(name, index, end, "its own header")
-    lengths = index[_HEADER.size : offsets_at].view("<i4")
+    lengths = index[HEADER.size : offsets_at].view("<i4")
     offsets = index[offsets_at:groups_at].view("<i8")
     groups = index[groups_at:end].view("<i8")
 
-    dtype, data = np.dtype(_TYPES[code]), mapped(path)
-    size = int(offsets[-1]) + int(lengths[-1]) * dtype.itemsize if count else 0
+    data = mapped(path)
+    last_offset, last_length = (int(offsets[-1]), int(lengths[-1])) if count else (0, 0)
+    dtype = _token_type(name, code, data, last_offset, last_length)
+    size = last_offset + last_length * dtype.itemsize
+    if data.size > size and (data.size - size) % 2**32 == 0:
+        raise ValueError(
+            f"{name} has offsets that wrapped around at 32 bits, as some old writers' did past "
+            f"2 GiB. Write it again with a current one, or {_without_index(path, dtype.name)}"
+        )
     check_size(path, data, size, name)
     if (count and offsets[0] != 0) or size % dtype.itemsize:
         raise ValueError(f"{name} is damaged: its first or last offset is wrong")
@@ -73,59 +67,46 @@ def read(path: str) -> Part:
     )
 
 
-def write(prefix: str, documents: Iterable[Any], dtype: np.dtype[Any]) -> None:
-    codes = {name: code for code, name in _TYPES.items()}
-    if dtype.name not in codes:
-        raise ValueError(f"dtype must be one of Megatron's, {', '.join(codes)}, got {dtype}")
-    os.makedirs(os.path.dirname(prefix), exist_ok=True)
-    draft = f"{prefix}.{uuid.uuid4().hex}"
-    tokens_draft, index_draft = f"{draft}.bin.tmp", f"{draft}.idx.tmp"
-    try:
-        with open(tokens_draft, "wb") as tokens, open(index_draft, "wb") as index:
-            lengths = _write_tokens(tokens, documents, dtype)
-            index.write(_HEADER.pack(MAGIC, 1, codes[dtype.name], len(lengths), len(lengths) + 1))
-            _write_offsets(index, lengths, dtype.itemsize)
-            for file in (tokens, index):
-                file.flush()
-                os.fsync(file.fileno())
-        # Two files cannot be renamed at once. In this order, no index ever meets other tokens.
-        _remove(f"{prefix}.idx")
-        os.replace(tokens_draft, f"{prefix}.bin")
-        os.replace(index_draft, f"{prefix}.idx")
-    finally:
-        _remove(tokens_draft)
-        _remove(index_draft)
+def _header(name: str, index: NDArray[np.uint8]) -> tuple[int, int, int]:
+    header = index[: HEADER.size].tobytes()
+    if not MAGIC.startswith(header[: len(MAGIC)]):
+        raise ValueError(
+            f"{name} is not a Megatron index: it starts with {header[:9]!r}{what_it_is(index)}"
+        )
+    if len(header) < HEADER.size:
+        raise ValueError(f"{name} is truncated: its {len(header)} bytes are less than a header")
+    _, version, code, count, entries = HEADER.unpack(header)
+    if version != 1:
+        raise ValueError(f"{name} has version {version} of Megatron's format; only 1 is known")
+    # fairseq's has the same magic, but neither the documents nor their count.
+    if index.size == HEADER.size - 8 + 12 * count and code in _FAIRSEQ_TYPES:
+        advice = _without_index(name.removesuffix(".idx") + ".bin", _FAIRSEQ_TYPES[code])
+        raise ValueError(f"{name} is fairseq's index, which has no table of documents: {advice}")
+    if code not in TYPES and code not in _DEEPSPEED_TYPES:
+        raise ValueError(f"{name} is for the unknown dtype code {code}")
+    return code, count, entries
 
 
-def _write_tokens(
-    file: BinaryIO, documents: Iterable[Any], dtype: np.dtype[Any]
-) -> "array.array[int]":
-    lengths, limits = array.array("i"), np.iinfo(dtype)
-    for number, document in enumerate(documents):
-        name = f"documents[{number}]"
-        tokens = checks.vector(name, document, integers=True)
-        if tokens.size > _MAX_LENGTH:
-            raise ValueError(f"{name} has {tokens.size:,} tokens; the format holds 2**31 - 1")
-        if tokens.size and not np.can_cast(tokens.dtype, dtype):
-            for token in (int(tokens.min()), int(tokens.max())):
-                if not limits.min <= token <= limits.max:
-                    raise ValueError(f"{name} has the token {token}, which {dtype} cannot hold")
-        file.write(np.ascontiguousarray(tokens, dtype).data)
-        lengths.append(tokens.size)
-    return lengths
+def _token_type(
+    name: str, code: int, data: NDArray[np.uint8], last_offset: int, last_length: int
+) -> np.dtype[Any]:
+    """Where Megatron and DeepSpeed mean different types by a code, the tokens tell which."""
+
+    def fits(dtype: str) -> bool:
+        width = np.dtype(dtype).itemsize
+        return data.size == last_offset + last_length * width and data.size % width == 0
+
+    own, other = TYPES.get(code), _DEEPSPEED_TYPES.get(code)
+    if own is not None:
+        return np.dtype(other if other and fits(other) and not fits(own) else own)
+    if other and fits(other):
+        # The bits of a float32 are a number beyond any vocabulary.
+        if samples.sample(data.view(other)).max(initial=0) < samples.TOKEN_LIMIT:
+            return np.dtype(other)
+    elif not (fits("float32") or fits("float64")):
+        return np.dtype(other)  # so that the file's size is reported
+    raise ValueError(f"{name} is for floats, not tokens")
 
 
-def _write_offsets(file: BinaryIO, lengths: "array.array[int]", width: int) -> None:
-    step, before = 1 << 20, 0
-    file.write(lengths)
-    for first in range(0, len(lengths), step):
-        sizes = np.asarray(lengths[first : first + step], np.int64) * width
-        file.write((before + np.cumsum(sizes) - sizes).data)
-        before += int(sizes.sum())
-    for first in range(0, len(lengths) + 1, step):
-        file.write(np.arange(first, min(first + step, len(lengths) + 1), dtype=np.int64).data)
-
-
-def _remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.remove(path)
+def _without_index(path: str, dtype: str) -> str:
+    return f'open {path} with format="flat", dtype="{dtype}" and the eos that ends a document'

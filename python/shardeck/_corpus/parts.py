@@ -68,8 +68,9 @@ def joint_type(parts: Sequence[Part], stated: np.dtype[Any] | None) -> np.dtype[
 def have_index(parts: Sequence[Part]) -> bool:
     names = {part.indexed: part.name for part in reversed(parts)}
     if len(names) > 1:
+        role = "has rows for" if names[True].endswith(".npy") else "is"
         raise ValueError(
-            f"{names[True]} is a document index, but {names[False]} has none, so they cannot be "
-            "one corpus. If an index is missing, restore it; otherwise open them as two"
+            f"{names[True]} {role} a document index, but {names[False]} has none, so they cannot "
+            "be one corpus. If an index is missing, restore it; otherwise open them as two"
         )
     return True in names

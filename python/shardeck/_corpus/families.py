@@ -1,0 +1,134 @@
+"""Files that have one name apart from its numbers. Nothing here looks at a file system."""
+
+import glob
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple, TypeAlias
+
+# A hash or a UUID counts as a number. The N of "of-N" does not: another N is another set of shards.
+_HASH = r"(?<![A-Za-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{8,})(?![0-9A-Za-z])"
+_NUMBER = re.compile(rf"(?=[0-9a-f])(?<![0-9])(?<![-_]of[-_])({_HASH}|[0-9]+)")
+_TOTAL = re.compile(r"[-_]of[-_]([0-9]+)")
+
+#: The text around a name's numbers, or the numbers.
+_Pieces: TypeAlias = tuple[str, ...]
+
+
+def _parsed(name: str) -> tuple[_Pieces, _Pieces]:
+    pieces = _NUMBER.split(name)
+    return tuple(pieces[::2]), tuple(pieces[1::2])
+
+
+def _joined(text: Iterable[str], numbers: Iterable[str]) -> str:
+    return "".join(piece + number for piece, number in zip(text, [*numbers, ""], strict=True))
+
+
+def families(paths: Sequence[str]) -> list[list[str]]:
+    found: dict[_Pieces, list[str]] = {}
+    for path in paths:
+        found.setdefault(_parsed(path)[0], []).append(path)
+    return list(found.values())
+
+
+def glob_of(family: Sequence[str], paths: Iterable[str]) -> str:
+    """The plainest glob that matches the family and, if possible, no other of the paths."""
+    others = set(paths).difference(family)
+    text = [glob.escape(piece) for piece in _parsed(family[0])[0]]
+    columns = [set(column) for column in zip(*(_parsed(path)[1] for path in family), strict=True)]
+    wildcards: list[Callable[[int], str]] = [
+        lambda _: "*",
+        lambda _: "[0-9]*",
+        lambda _: "*[0-9]",
+        lambda width: "?" * width,
+    ]
+    globs = [
+        _joined(text, (min(each) if len(each) == 1 else wild(len(min(each))) for each in columns))
+        for wild in wildcards
+    ]
+    for pattern in globs:
+        has_own = all(fnmatchcase(path, pattern) for path in family)
+        if has_own and not any(fnmatchcase(path, pattern) for path in others):
+            return pattern
+    return globs[0]
+
+
+class Gap(NamedTuple):
+    #: The first name that is missing, with * for numbers that cannot be told.
+    first: str
+    missing: int
+
+
+def gaps(taken: Iterable[str], present: Iterable[str], empty: Iterable[str] = ()) -> list[Gap]:
+    """Where the numbers of one folder's files skip some.
+
+    A number is not missing if its file is `present` and was passed over, or if an `empty` file of
+    any family has it: a task of datatrove that got no documents leaves one under another name.
+    """
+    taken = list(taken)
+    own, others = _rows(taken), _rows(set(present).difference(taken))
+    spare = [_parsed(name)[1] for name in empty]
+    return [
+        gap
+        for text, rows in own.items()
+        for place in range(len(text) - 1)
+        for gap in _gaps_at(place, text, rows, others.get(text, []) + spare)
+    ]
+
+
+def _rows(names: Iterable[str]) -> dict[_Pieces, list[_Pieces]]:
+    rows: dict[_Pieces, list[_Pieces]] = {}
+    for text, numbers in map(_parsed, names):
+        rows.setdefault(text, []).append(numbers)
+    return rows
+
+
+def _gaps_at(
+    place: int, text: _Pieces, rows: list[_Pieces], others: list[_Pieces]
+) -> Iterator[Gap]:
+    columns = [set(column) for column in zip(*rows, strict=True)]
+    column = columns[place]
+    if not all(map(str.isdigit, column)):
+        return
+    total = _TOTAL.match(text[place + 1])
+    # A number that repeats is counted anew under each of the numbers before it.
+    depth = place if total or len(column) < len(rows) else 0
+    seen, there = _counts(rows, place, depth), _counts(rows + others, place, depth)
+    example = {row[:depth]: row for row in rows}
+    lowest, width = min(map(int, column)), min(map(len, column))
+    padded = width >= 3 and any(number.startswith("0") for number in column)
+    for group, values in seen.items():
+        if total:
+            expected = _out_of(int(total[1]), there[group])
+        elif lowest <= 1 or padded:
+            expected = _run_through(values | {0} if lowest == 0 else values)
+        else:  # years, sizes or versions
+            continue
+        if missing := expected.stop - expected.start - sum(n in expected for n in there[group]):
+            first = next(number for number in expected if number not in there[group])
+            numbers = [
+                number if at < depth or len(columns[at]) == 1 else "*"
+                for at, number in enumerate(example[group])
+            ]
+            numbers[place] = f"{first:0{width}}"
+            yield Gap(_joined(text, numbers), missing)
+
+
+def _counts(rows: list[_Pieces], place: int, depth: int) -> dict[_Pieces, set[int]]:
+    counts: dict[_Pieces, set[int]] = {}
+    for row in rows:
+        if place < len(row) and row[place].isdigit():
+            counts.setdefault(row[:depth], set()).add(int(row[place]))
+    return counts
+
+
+def _out_of(total: int, values: set[int]) -> range:
+    """Makers count from 0 or from 1. The Pile counts from 0 up to and including its total."""
+    return range(total) if 0 in values else range(1, total + 1)
+
+
+def _run_through(values: set[int]) -> range:
+    """From the least to the greatest, unless they are too sparse to be a count, as offsets are."""
+    low, high = min(values), max(values)
+    is_count = high - low < 2 * len(values) or any(value + 1 in values for value in values)
+    return range(low, high + 1) if is_count else range(0)

@@ -1,0 +1,122 @@
+"""What a file's name says that it is. Nothing here looks at a file system."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
+
+# Each suffix that marks part of a corpus, and the suffix of the file that holds its tokens.
+_SUFFIXES = {
+    ".bin": ".bin",
+    ".idx": ".bin",
+    ".ds": ".ds",
+    ".ds.index": ".ds",
+    ".ds.loss": ".ds",
+    ".ds.metadata": ".ds",
+    ".npy": ".npy",
+}
+_SUFFIX_OF_FORMAT = {"megatron": ".bin", "datatrove": ".ds", "llm.c": ".bin", "npy": ".npy"}
+_FORMAT_OF_INDEX = {".idx": "megatron", ".ds.index": "datatrove"}
+_OTHER_HALF = {".bin": ".idx", ".idx": ".bin", ".ds": ".ds.index", ".ds.index": ".ds"}
+# The sample orders that Megatron, GPT-NeoX and NeMo save beside their data.
+_CACHE = re.compile(
+    r"(_indexmap_[^/\\]*|-(document|sample|shuffle|dataset|dataset_sample)_index"
+    r"|[0-9a-f]{32}(_doc_idx|_sample_idx|_shuffle_idx|_index|_sample_index))\.npy$"
+    r"|\.idx\.(npy|info)$"
+)
+_NEARLY = re.compile(r"(.+)(\.(?:bin|idx|ds|npy))(\..+)?", re.IGNORECASE)
+_PIECE = re.compile(r"(.+)-[0-9]+-of-[0-9]+\.bin")
+# Two letters or more, unlike a Windows drive. pathlib leaves only one of the slashes.
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:-]+:/")
+
+
+def is_url(path: str) -> bool:
+    return bool(_URL.match(path))
+
+
+def in_order(paths: Iterable[str], separator: str = os.sep) -> list[str]:
+    """Sorted by their bytes, with forward slashes, so that every system agrees."""
+    return sorted(paths, key=lambda path: os.fsencode(path.replace(separator, "/")))
+
+
+def wanted_suffixes(format: str | None) -> list[str]:
+    return [_SUFFIX_OF_FORMAT[format]] if format in _SUFFIX_OF_FORMAT else [".bin", ".ds", ".npy"]
+
+
+def _suffix(path: str) -> str:
+    for suffix in _SUFFIXES:
+        if path.endswith(suffix):
+            return suffix
+    return ""
+
+
+def is_wanted(path: str, wanted: Collection[str]) -> bool:
+    return _SUFFIXES.get(_suffix(path)) in wanted
+
+
+def token_file(path: str) -> str:
+    """The file that holds the tokens, given itself, its index or another file of its set."""
+    suffix = _suffix(path)
+    return path.removesuffix(suffix) + _SUFFIXES.get(suffix, "")
+
+
+def format_of_index(path: str) -> str | None:
+    return _FORMAT_OF_INDEX.get(_suffix(path))
+
+
+def without_caches(paths: list[str]) -> list[str]:
+    if not any(path.endswith(".idx") for path in paths):
+        return paths
+    return [path for path in paths if not (path.endswith(".npy") and _CACHE.search(path))]
+
+
+def totals(paths: Sequence[str]) -> dict[str, list[str]]:
+    """Each NAME.ds.metadata in which datatrove's merger sums up 000_NAME.ds and the rest."""
+    listed = set(paths)
+    merged: dict[str, list[str]] = {}
+    for path in paths:
+        if path.endswith(".ds"):
+            folder, name = os.path.split(path)
+            number, _, rest = name.partition("_")
+            if number.isdigit() and (whole := os.path.join(folder, rest)) not in listed:
+                merged.setdefault(f"{whole}.metadata", []).append(path)
+    return {total: files for total, files in merged.items() if total in listed}
+
+
+def cut_up(paths: Iterable[str]) -> set[str]:
+    """Each NAME.bin that was cut into NAME-00000-of-00020.bin and so on, as Pythia's Pile was."""
+    return {f"{piece[1]}.bin" for piece in map(_PIECE.fullmatch, paths) if piece}
+
+
+def near_misses(paths: Collection[str], selector: str, wanted: Collection[str]) -> list[str]:
+    """Those that would be taken but for their case, or for an ending such as .gz or .part.
+
+    `selector` is the glob for a base name. A checksum or an archive beside its file is no loss.
+    """
+    listed, missed = set(paths), []
+    for path in paths:
+        if _suffix(path) or _CACHE.search(path):
+            continue
+        folder, name = os.path.split(path)
+        if name.startswith(".") or not (nearly := _NEARLY.fullmatch(name)):
+            continue
+        meant = nearly[1] + nearly[2].lower()
+        selected = fnmatchcase(meant, selector) or fnmatchcase(name, selector)
+        # aria2 gives a file its name and its full size before it has downloaded it.
+        arrived = os.path.join(folder, meant) in listed and nearly[3] not in (None, ".aria2")
+        if selected and is_wanted(meant, wanted) and not arrived:
+            missed.append(path)
+    return in_order(missed)
+
+
+def halves(paths: Collection[str], selector: str) -> list[str]:
+    """Indexes with no tokens, and tokens with no index, where the glob asks for what is missing."""
+    listed, found = set(paths) | cut_up(paths), []
+    for path in paths:
+        suffix = _suffix(path)
+        other = path.removesuffix(suffix) + _OTHER_HALF.get(suffix, suffix)
+        if other in listed or fnmatchcase(os.path.basename(path), selector):
+            continue
+        if fnmatchcase(os.path.basename(other), selector):
+            found.append(path)
+    return in_order(found)
