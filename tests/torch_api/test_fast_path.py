@@ -72,8 +72,45 @@ def test_workers_a_memory_map_and_a_collate_fn(tmp_path):
 def test_what_torch_cannot_collate_fails_as_it_does_there():
     with pytest.raises(TypeError, match="default_collate"):
         next(iter(DataLoader(np.array([["a"], ["b"]]), 2)))
-    with pytest.raises(IndexError):
-        list(DataLoader(Subset(ROWS, [0, 11]), 2))
+
+
+NINE = {
+    "array": np.arange(9),
+    "tensor": torch.arange(9),
+    "rows": ROWS[:9],
+    "pairs": TensorDataset(ROWS[:9], torch.arange(9)),
+    "subset by list": Subset(NUMBERS, list(range(9))),
+    "subset by range": Subset(NUMBERS, range(9)),
+    "subset by array": Subset(NUMBERS, np.arange(9)),
+    "subset by tensor": Subset(NUMBERS, torch.arange(9)),
+}
+
+
+@pytest.mark.parametrize("name", NINE)
+@pytest.mark.parametrize("holder", [list, np.array, torch.tensor])
+def test_a_subsets_index_beyond_either_end_raises_torchs_error(name, holder):
+    for index in (-10, -12, -18, -19, 9, 2**40):
+        # The fast path tries the first item, so a fault there and a later one differ.
+        for indices in ([index], [0, index]):
+            data = Subset(NINE[name], holder(indices))
+            with pytest.raises(IndexError) as stock:
+                list(torch.utils.data.DataLoader(data, 2))
+            with pytest.raises(IndexError) as ours:
+                list(DataLoader(data, 2))
+            assert str(ours.value) == str(stock.value)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i8"])
+def test_a_subsets_indices_at_either_end(dtype):
+    (batch,) = DataLoader(Subset(np.arange(9), np.array([0, -9, 8, -1], dtype)), 4)
+    assert batch.tolist() == [0, 0, 8, 8]
+    (batch,) = DataLoader(Subset(np.arange(300), np.array([-128, 127], dtype)), 2)
+    assert batch.tolist() == [172, 127]
+
+
+def test_a_batch_is_taken_on_the_datas_own_device():
+    batches = [(batch.device.type, len(batch)) for batch in DataLoader(ROWS.to("meta"), 8)]
+    assert batches == [("meta", 8), ("meta", 3)]
 
 
 def test_it_draws_what_torchs_loader_draws():

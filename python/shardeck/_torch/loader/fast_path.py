@@ -53,7 +53,11 @@ def _take_batch(take: _Take, indices: list[int] | Indices) -> Any:
 
 def _take_tensor(tensor: torch.Tensor, rows: Indices) -> torch.Tensor:
     index = torch.from_numpy(rows)
-    return tensor.index_select(0, index if tensor.is_cpu else index.to(tensor.device)).contiguous()
+    if tensor.is_cuda:  # Only a copy from pinned memory never waits for the GPU's earlier work.
+        index = index.pin_memory().to(tensor.device, non_blocking=True)
+    elif not tensor.is_cpu:
+        index = index.to(tensor.device)
+    return tensor.index_select(0, index).contiguous()
 
 
 def _take_array(values: Any, rows: Indices) -> torch.Tensor:
@@ -73,7 +77,10 @@ def _take_subset(subset: Any, take: _Take, rows: Indices) -> Any:
         inner = chosen[rows]
     else:
         inner = np.array([chosen[row] for row in rows.tolist()])
-    if inner.dtype.kind != "i" or inner.ndim != 1:
-        return default_collate([subset[row] for row in rows.tolist()])
-    inner = inner.astype(np.int64, copy=False)
-    return take(np.where(inner < 0, inner + len(subset.dataset), inner))
+    if inner.dtype.kind == "i" and inner.ndim == 1:
+        size, lowest = len(subset.dataset), int(inner.min(initial=0))
+        if -size <= lowest and int(inner.max(initial=0)) < size:
+            inner = inner.astype(np.int64, copy=False)
+            return take(inner % size if lowest < 0 else inner)
+    # torch's own way also gives its own IndexError, where a GPU would stop on an assertion.
+    return default_collate([subset[row] for row in rows.tolist()])
