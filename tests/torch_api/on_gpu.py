@@ -8,6 +8,7 @@ import torch.distributed as dist
 from accelerate import Accelerator
 from support.ranks import world
 from torch.distributed.device_mesh import init_device_mesh
+from torch.utils.data import Subset, TensorDataset
 
 from shardeck import DataLoader, DistributedSampler, gather, verify
 from shardeck.integrations.accelerate import prepare
@@ -40,6 +41,34 @@ def check_gather_leaves_tensors_on_their_device():
         )
         assert got["gpu"].tolist() == got["cpu"].tolist() == got["list"] == list(range(n))
         assert got["flags"].tolist() == [row % 2 == 0 for row in range(n)]
+
+
+def check_listed_tensors_land_on_the_receivers_device():
+    for n in (21, 1):  # With one sample, a rank has no rows to show its device.
+        sampler = DistributedSampler(n)
+        rows = [{"gpu": row.to(DEVICE), "cpu": row} for row in torch.tensor(list(sampler))]
+        got = gather(rows, sampler)
+        assert {(row["gpu"].device, row["cpu"].device.type) for row in got} == {(DEVICE, "cpu")}
+        assert [int(row["gpu"]) for row in got] == list(range(n))
+    others = set(range(torch.cuda.device_count())) - {DEVICE.index}
+    assert not any(map(torch.cuda.max_memory_allocated, others))
+
+
+def check_the_fast_path_does_not_wait_for_the_gpu():
+    rows = torch.arange(64, device=DEVICE)
+    for data in (TensorDataset(rows, -rows), Subset(TensorDataset(rows, -rows), range(-64, 0))):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            batches = list(DataLoader(data, 4, shuffle=True, num_replicas=1))
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        order = list(DistributedSampler(64, num_replicas=1))
+        assert torch.cat([first for first, _ in batches]).tolist() == order
+
+
+def check_a_subsets_bad_index_does_not_reach_the_gpu():
+    with pytest.raises(IndexError):
+        list(DataLoader(Subset(torch.arange(9, device=DEVICE), [0, 9]), 2, num_replicas=1))
 
 
 def check_gather_pads_trailing_sizes():

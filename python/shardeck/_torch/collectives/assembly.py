@@ -1,7 +1,6 @@
 """Sending every rank's rows straight to their places in the result, in rounds that bound memory."""
 
 import math
-import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from shardeck._base.checks import Indices
 from shardeck._torch.collectives import columns
 from shardeck._torch.collectives.columns import Column, Header
 from shardeck._torch.collectives.exchange import all_bytes, all_objects
+from shardeck._torch.collectives.pickling import pickled, unpickled
 
 # A round's bytes, over all processes: a share of the result's, within these limits.
 _SHARE, _SMALLEST_ROUND, _LARGEST_ROUND = 1 / 8, 2**19, 2**26
@@ -33,12 +33,14 @@ class Party(NamedTuple):
 class _List:
     def __init__(self, party: Party) -> None:
         self._groups = party.groups
+        self._devices: list[torch.device] = []
         self.result: list[Any] = [None] * sum(party.counts)
 
     def receive(self, rows: Column, places: Mapping[int, torch.Tensor]) -> None:
-        parts = all_objects(columns.pickled(rows), self._groups)
+        parts = all_objects(pickled(rows, self._devices), self._groups)
         for sender, own in places.items():
-            for place, row in zip(own.tolist(), pickle.loads(parts[sender]), strict=True):
+            sent = unpickled(parts[sender], self._devices)
+            for place, row in zip(own.tolist(), sent, strict=True):
                 self.result[place] = row
 
 

@@ -1,8 +1,6 @@
 """Results as columns: the tensors and lists inside nested dicts and tuples."""
 
-import io
 import math
-import pickle
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,6 +8,7 @@ import numpy as np
 import torch
 
 from shardeck._base.checks import Indices, show
+from shardeck._torch.collectives.pickling import pickled
 
 #: A masked array travels as two columns, and this ends the name of the second.
 MASK = ".mask"
@@ -72,19 +71,6 @@ def as_tensor(column: Column) -> torch.Tensor:
     return (
         column.detach() if isinstance(column, torch.Tensor) else torch.from_numpy(np.array(column))
     )
-
-
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, item: Any) -> Any:
-        # A tensor is pickled with its whole storage, which for one row is its whole batch.
-        if type(item) is torch.Tensor and item.layout == torch.strided and not item.is_nested:
-            return item.detach().clone().__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-        return NotImplemented
-
-
-def pickled(rows: object) -> bytes:
-    _Pickler(buffer := io.BytesIO()).dump(rows)
-    return buffer.getvalue()
 
 
 def row_as_bytes(column: Column, row: int) -> bytes:
