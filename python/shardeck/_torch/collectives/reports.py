@@ -21,6 +21,13 @@ class Report(NamedTuple):
     process: int = 0
 
 
+class _Fault(NamedTuple):
+    """What a process sends if it cannot make its report."""
+
+    process: int
+    message: str
+
+
 def report_on(plan: Plan, payload: Any = None, **fields: object) -> Report:
     layout, order = plan.layout, plan.order.describe() | plan.batching.describe()
     shown = {f"the order's {name}": _fingerprint(value) for name, value in order.items()}
@@ -54,18 +61,17 @@ def own_process() -> int:
 def agreed_reports(name: str, make: Callable[[], Report], groups: Sequence[Any]) -> list[Report]:
     """Every process's report. All raise if one fails, they disagree, or a shard has no reader."""
     process = own_process()
-    own: Report | tuple[int, str]
-    fault = None
     try:
         own = make()._replace(process=process)
     except Exception as error:
-        own, fault = (process, str(error)), error
-    outcomes = all_objects(own, groups)
-    for failed, message in (item for item in outcomes if not isinstance(item, Report)):
-        if len(outcomes) == 1 and fault is not None:
-            raise fault
-        raise ValueError(f"{name} failed on rank {failed}: {message}") from fault
-    reports = [item for item in outcomes if isinstance(item, Report)]
+        # Not kept in a variable: its traceback would make a cycle that holds the groups.
+        outcomes = all_objects(_Fault(process, str(error)), groups)
+        if len(outcomes) == 1:
+            raise
+        raise _first_fault(name, outcomes) from error
+    reports = all_objects(own, groups)
+    if not all(isinstance(report, Report) for report in reports):
+        raise _first_fault(name, reports)
     for field in reports[0].fields:
         holders = defaultdict(list)
         for report in reports:
@@ -77,10 +83,21 @@ def agreed_reports(name: str, make: Callable[[], Report], groups: Sequence[Any])
     return reports
 
 
+def _first_fault(name: str, outcomes: Sequence[object]) -> ValueError:
+    fault = next(outcome for outcome in outcomes if isinstance(outcome, _Fault))
+    return ValueError(f"{name} failed on rank {fault.process}: {fault.message}")
+
+
 def _check_every_shard_is_read(name: str, reports: list[Report]) -> None:
     read, replicas = {report.shard for report in reports}, reports[0].replicas
     if len(read) < replicas:
         unread = next(shard for shard in range(replicas) if shard not in read)
+        if default_group() is None and len(reports) == 1:
+            raise ValueError(
+                f"{name}: shard {unread} is unread. num_replicas is {replicas}, but there is no "
+                f"process group: call {name} after init_process_group and before "
+                "destroy_process_group"
+            )
         raise ValueError(
             f"{name}: shard {unread} is unread. num_replicas is {replicas}, but the samplers on "
             f"{name_ranks(report.process for report in reports)} have only {name_ranks(read)}"
