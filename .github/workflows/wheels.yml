@@ -29,11 +29,13 @@ jobs:
           target: ${{ matrix.target }}
           manylinux: "2_28"
           args: --release --locked --out dist
-      - name: Check that this platform gives the released orders
+      - name: Check that this platform gives the released orders and tapes
         shell: bash
         run: |
           python -m pip install dist/*.whl
           python tests/support/golden.py | diff --strip-trailing-cr - tests/fixtures/golden.json
+          cd tests
+          python -m support.golden_tape | diff --strip-trailing-cr - fixtures/golden_tape.json
       - uses: actions/upload-artifact@v6
         with:
           name: wheel-${{ matrix.target }}

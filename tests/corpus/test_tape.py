@@ -1,7 +1,5 @@
 """The tape, against its plain-Python twin and against what it promises."""
 
-import hashlib
-import json
 from collections import Counter
 from itertools import pairwise
 
@@ -9,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import corpora, tape_twin
+from support import corpora, golden_tape, tape_twin
 from support.corpora import as_lists, numbered
 from support.processes import TESTS
 
@@ -141,20 +139,19 @@ def test_cuts_and_the_tail_move_even_in_one_document(tmp_path):
     assert len(read) == 10_000
 
 
-GOLDEN = json.loads((TESTS / "fixtures/golden_tape.json").read_text())
-
-
-@pytest.mark.parametrize("case", GOLDEN, ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", golden_tape.CASES, ids=lambda case: case["name"])
 def test_golden_values(tmp_path, case):
-    """These never change: saved runs depend on the spans, and saved state on the description."""
-    lengths = [(7 * d * d + 3 * d + 20) % 23 for d in range(case["documents"])]
-    if case["indexed"]:
-        corpus = corpus_of(tmp_path, lengths)
-    else:
-        corpus = corpus_of(tmp_path, lengths, range(1, len(lengths)), [corpora.npy])
-    data = shardeck.Sequences(corpus, **case["options"])
-    lap = [data.spans(index, case["lap"]) for index in range(len(data))]
-    assert json.loads(json.dumps(lap[0][:3])) == case["first spans"]
-    assert hashlib.sha256(json.dumps(lap).encode()).hexdigest()[:16] == case["all spans"]
-    order = json.loads(shardeck.DistributedSampler(data).state_dict()["order"])
-    assert order["data"] == {"dataset": [case["description"]]}
+    assert golden_tape.recomputed(case, tmp_path) == case
+
+
+def test_the_wheels_check_prints_the_golden_file(capsys):
+    golden_tape.main()
+    assert capsys.readouterr().out == (TESTS / "fixtures/golden_tape.json").read_text()
+
+
+def test_the_golden_nested_folders_are_read_as_listed(tmp_path):
+    (case,) = (case for case in golden_tape.CASES if "files" in case)
+    corpus = golden_tape.corpus_of(case, tmp_path)
+    assert np.concatenate(list(corpus)).tolist() == list(range(corpus.num_tokens))
+    # The case is of use only if a sort of Windows's own paths would fail it.
+    assert sorted(case["files"], key=lambda name: name.replace("/", "\\")) != case["files"]

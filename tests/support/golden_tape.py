@@ -1,0 +1,59 @@
+"""Recomputes the golden tapes through the public API alone, and prints them as their file has them.
+
+A case in `fixtures/golden_tape.json` must never change: saved runs depend on the spans, and saved
+state on the description.
+"""
+
+import hashlib
+import json
+import tempfile
+from itertools import pairwise
+from pathlib import Path
+
+import shardeck
+from support import corpora
+
+CASES = json.loads((Path(__file__).parent.parent / "fixtures/golden_tape.json").read_text())
+
+
+def corpus_of(case, folder):
+    documents = corpora.numbered((7 * d * d + 3 * d + 20) % 23 for d in range(case["documents"]))
+    if prefixes := case.get("files"):  # in the order in which a glob must take them
+        cuts = (len(documents) * at // len(prefixes) for at in range(len(prefixes) + 1))
+        for prefix, (start, stop) in zip(prefixes, pairwise(cuts), strict=True):
+            (folder / prefix).parent.mkdir(parents=True, exist_ok=True)
+            corpora.megatron(folder / prefix, documents[start:stop])
+        return shardeck.Corpus(folder / "**" / "*.bin")
+    if case["indexed"]:
+        return shardeck.Corpus(corpora.megatron(folder / "0", documents))
+    return shardeck.Corpus([corpora.npy(folder / f"{at}", [d]) for at, d in enumerate(documents)])
+
+
+def digest(values):
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]
+
+
+def recomputed(case, folder):
+    corpus = corpus_of(case, folder)
+    data = shardeck.Sequences(corpus, **case["options"])
+    lap = [data.spans(index, case["lap"]) for index in range(len(data))]
+    order = json.loads(shardeck.DistributedSampler(data).state_dict()["order"])
+    assert list(order["data"]) == ["dataset"]
+    (description,) = order["data"]["dataset"]
+    found = {"first spans": list(map(list, lap[0][:3])), "all spans": digest(lap)}
+    if "files" in case:
+        found["all tokens"] = digest(corpora.as_lists(corpus))
+    return case | found | {"description": description}
+
+
+def main():
+    lines = []
+    for case in CASES:
+        # Windows does not delete a file that is still mapped.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            lines.append(json.dumps(recomputed(case, Path(folder))))
+    print("[", ",\n".join(lines), "]", sep="\n")
+
+
+if __name__ == "__main__":
+    main()
