@@ -16,8 +16,9 @@ def within(package, modules):
 
 # name: (processes, modules)
 LAUNCHES = {
-    "torch-2": (2, within("torch_api", "collectives")),
+    "torch-2": (2, within("torch_api", "collectives checkpoints")),
     "torch-3": (3, within("torch_api", "collectives")),
+    "forked-2": (2, within("torch_api", "forked_workers")),
     "accelerate-1": (1, within("hosts.accelerate", "plain")),
     "accelerate-2": (2, within("hosts.accelerate", "plain helper")),
     "accelerate-3": (3, within("hosts.accelerate", "plain helper")),
