@@ -5,7 +5,14 @@ import torch.utils.data
 from support.golden import pin
 from support.streams import ALONE
 
-from shardeck import DataLoader, DistributedSampler, MixtureSampler, Permutation, RepeatedSampler
+from shardeck import (
+    BlockShuffleSampler,
+    DataLoader,
+    DistributedSampler,
+    MixtureSampler,
+    Permutation,
+    RepeatedSampler,
+)
 
 
 def on_ranks(replicas, size=24, **rest):
@@ -37,6 +44,18 @@ def test_our_loader_puts_the_copies_side_by_side():
             next(iter(DataLoader(range(24), 6, sampler=sampler))).tolist()
             == [first] * 3 + [second] * 3
         )
+
+
+@pytest.mark.parametrize(
+    ("repeats", "bare", "under_our_loader"), [(None, 64, 64), (2, 128, 512), (3, 192, 512)]
+)
+def test_the_blocks_that_a_rank_reads_of_a_block_shuffle(repeats, bare, under_our_loader):
+    for rank in range(8):
+        sampler = BlockShuffleSampler([100] * 512, lanes=8, num_replicas=8, rank=rank)
+        sampler = RepeatedSampler(sampler, repeats) if repeats else sampler
+        assert len({index // 100 for index in sampler.indices().tolist()}) == bare
+        loader = DataLoader(torch.arange(51_200) // 100, 32, sampler=sampler)
+        assert len(torch.cat(list(loader)).unique()) == under_our_loader
 
 
 def test_it_takes_the_inner_samplers_topology_flags_and_epoch():

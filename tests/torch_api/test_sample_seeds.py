@@ -29,6 +29,25 @@ class AugmentedTogether(Augmented):
         return [(index, *noise) for index in indices]
 
 
+class OwnGenerator(torch.utils.data.Dataset):
+    """It keeps a generator, as a transform of albumentations 2 does."""
+
+    def __init__(self):
+        self.generator = np.random.default_rng(0)
+
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        return self.generator.random()
+
+
+class Reseeded(OwnGenerator):
+    def __getitem__(self, index):
+        self.generator = np.random.default_rng(torch.randint(2**62, ()).item())
+        return super().__getitem__(index)
+
+
 def loader_of(size=4, kind="shuffle", replicas=1, rank=0, data=Augmented, **rest):
     sampler = SAMPLERS[kind](num_replicas=replicas, rank=rank)
     return DataLoader(
@@ -53,6 +72,17 @@ def test_samples_are_the_same_for_any_job_and_differ_by_epoch_and_position(kind)
 def test_the_values_are_pinned():
     (index, *values), *_ = loader_of().peek()
     assert (index, values) == (20, [0.8117328882217407, 0.8470941835252396, 0.4503934479396837])
+
+
+def test_a_datasets_own_generator_repeats_unless_it_is_seeded_from_torchs():
+    def two_epochs(data, size, workers):
+        loader = DataLoader(data, size, num_workers=workers, seed_samples=True)
+        return torch.cat([*loader, *loader]).tolist()
+
+    assert len(set(two_epochs(OwnGenerator(), 4, 2))) == 8
+    cured = two_epochs(Reseeded(), 4, 2)
+    assert len(set(cured)) == 32
+    assert cured == two_epochs(Reseeded(), 3, 0)
 
 
 @pytest.mark.parametrize(
