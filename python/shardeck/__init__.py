@@ -6,6 +6,7 @@ import typing as _typing
 from shardeck._core import __version__, backend
 
 if _typing.TYPE_CHECKING:
+    from shardeck._base.draws import with_lap
     from shardeck._corpus.corpus import Corpus
     from shardeck._orders.permutation import Permutation
     from shardeck._plans.batch_schedule import BatchSchedule
@@ -42,6 +43,7 @@ __all__ = [
     "backend",
     "gather",
     "verify",
+    "with_lap",
 ]
 
 # Names load on first use, because importing torch takes seconds.
@@ -63,6 +65,7 @@ _HOMES = {
     "gather": "_torch.collectives.gather",
     "integrations": "integrations",
     "verify": "_torch.collectives.verify",
+    "with_lap": "_base.draws",
 }
 
 if not _typing.TYPE_CHECKING:  # so that type checkers still catch a misspelt name

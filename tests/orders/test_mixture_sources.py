@@ -306,6 +306,7 @@ def test_a_blend_of_sequences_reads_each_sources_own_lap(tmp_path, source_key, l
     torch.testing.assert_close(list(DataLoader(data, 6, sampler=mix)), expected)
 
 
+@pytest.mark.filterwarnings("ignore:shardeck. source '0' and source '1' hold some")
 @pytest.mark.parametrize("style", ["plain", "transformers", "megatron"])
 def test_sequences_share_a_batch_only_with_their_like(tmp_path, style):
     corpus = Corpus.write(tmp_path / "c", np.arange(60).reshape(10, 6), "int32")

@@ -17,7 +17,7 @@ import shardeck
 RELEASES = {file.stem: json.loads(file.read_text()) for file in (TESTS / "fixtures/api").iterdir()}
 
 # Exported since the latest release, as "shardeck.Name".
-ADDED = []
+ADDED = ["shardeck.with_lap"]
 
 either_part = pytest.mark.parametrize(
     "modules",

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support.corpora import megatron, numbered
 from support.streams import flatten
-from torch.utils.data import ConcatDataset, StackDataset, Subset
+from torch.utils.data import ConcatDataset, StackDataset
 
 import shardeck
 from shardeck import Corpus, DataLoader, DistributedSampler, MixtureSampler, Permutation, Sequences
@@ -105,13 +105,10 @@ class Wrapped(torch.utils.data.Dataset):
         return self.inner[index][0]
 
 
-def test_wrappers_pass_the_lap_on_but_a_subset_is_of_lap_0(data):
+def test_wrappers_pass_the_lap_on(data):
     wrapped = DataLoader(Wrapped(StackDataset(data, range(len(data)))), 4, shuffle=True)
-    subset = DataLoader(Subset(data, range(5)), 4, shuffle=True)
-    for loader in (wrapped, subset):
-        loader.set_epoch(2)
+    wrapped.set_epoch(2)
     assert rows(wrapped) == lap(data, 2)
-    assert sorted(rows(subset)) == sorted(tokens(data, at, 0) for at in range(5))
 
 
 def test_other_datasets_get_plain_ints():
@@ -141,7 +138,7 @@ def test_changed_data_is_refused_by_name(data, other):
     with pytest.raises(ValueError, match=r"other data: the seed of source 'code' is 0 .* it is 1"):
         mixed(Sequences(other.corpus, 8, seed=1)).load_state_dict(state)
     with pytest.raises(ValueError, match=r"other data: the \w+ of source 'code'"):
-        mixed(data).load_state_dict(state)
+        mixed(Sequences(other.corpus.split("9,1")[0], 8)).load_state_dict(state)
     with pytest.raises(ValueError, match="the dataset is not the sampler's"):
         DataLoader(other, sampler=DistributedSampler(data))
     sampler = DistributedSampler(len(data))

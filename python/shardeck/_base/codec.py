@@ -32,6 +32,8 @@ class Position(NamedTuple):
     bookmark: Bookmark | None = None
     #: What an offset other than 0 counts.
     unit: str = "samples"
+    #: In a scheduled run, how many of those belong to an update that is not over.
+    into_update: int = 0
 
 
 def to_json(description: object) -> str:
@@ -59,7 +61,7 @@ def read(state: object) -> tuple[Position, dict[str, Any]]:
         )
     for key in KEYS:
         if key not in state:
-            raise ValueError(f"state is missing the key {key!r}")
+            raise ValueError(f"state is missing the key {key!r}{_hint_at_inner_state(state)}")
     for key in state:
         if key not in KEYS:
             raise ValueError(f"state has the unknown key {show(key)}")
@@ -67,6 +69,15 @@ def read(state: object) -> tuple[Position, dict[str, Any]]:
     position = checks.integer("state's position", state["position"])
     description = _read_order(state["order"])
     return Position(epoch, position, bookmark=_pop_bookmark(description)), description
+
+
+def _hint_at_inner_state(state: Mapping[Any, Any]) -> str:
+    for key, value in state.items():
+        if isinstance(value, Mapping) and all(own in value for own in KEYS):
+            return f". This is a whole checkpoint: pass its [{show(key)}]"
+    if sum(key in state for key in KEYS) < 3:
+        return ". Pass what state_dict() returned, and not a whole checkpoint that holds it"
+    return ""
 
 
 def _read_order(text: object) -> dict[str, Any]:

@@ -18,6 +18,10 @@ class Stretch(NamedTuple):
     stop: int
 
 
+def identity_of(description: dict[str, Any]) -> Hashable:
+    return repr(sorted(description.items()))
+
+
 class Tokens(ABC):
     """What a lap reader cuts its items from."""
 
@@ -42,7 +46,7 @@ class Tokens(ABC):
 
     @cached_property
     def identity(self) -> Hashable:
-        return tuple(self.describe().values())
+        return identity_of(self.describe())
 
     def check_read(self, indices: Iterable[object]) -> None:
         """Warns if a loader is reading these, and a wrapper hides the tokens or the lap."""

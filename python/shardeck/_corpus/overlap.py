@@ -31,4 +31,6 @@ def begins_with(contents: Contents, saved: dict[str, Any]) -> bool:
     if type(units) is not int or not 0 < units <= contents.units:
         return False
     start = contents.slice(0, units)
-    return start.core.tokens == saved.get("tokens") and start.fingerprint == saved.get("fingerprint")
+    return start.core.tokens == saved.get("tokens") and start.fingerprint == saved.get(
+        "fingerprint"
+    )

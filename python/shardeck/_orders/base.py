@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,15 @@ class EpochPositions(NamedTuple):
 
     epoch: int
     offsets: Indices
+
+
+def in_epochs(positions: Indices, size: int) -> list[EpochPositions]:
+    """Absolute positions, as those of epochs of `size`."""
+    epochs, offsets = np.divmod(positions, size)
+    if (epochs == epochs[0]).all():
+        return [EpochPositions(int(epochs[0]), offsets)]
+    bounds = [0, *(np.flatnonzero(np.diff(epochs)) + 1).tolist(), len(epochs)]
+    return [EpochPositions(int(epochs[a]), offsets[a:b]) for a, b in pairwise(bounds)]
 
 
 class Order(Described):
@@ -109,8 +119,20 @@ class Order(Described):
     def check_epoch(self, epoch: Any) -> int:
         return checks.integer("epoch", epoch)
 
-    def check_reach(self, epoch: int, stop: int) -> None:
-        """Raises if a pass, which may span epochs, may not go `stop` past an epoch's start."""
+    def check_reach(self, epoch: int, start: int, stop: int) -> None:
+        """Raises if a pass may not go from `start` to `stop`, which may be past the epoch's end."""
+
+    def unreached_phases(self, end: int) -> list[str]:
+        """In words, each change of weights that comes at or after the absolute position `end`."""
+        return []
+
+    def seeding(self) -> "Order":
+        """The order for a run that seeds each sample, whose state must say how it counts."""
+        return self
+
+    def for_seeds(self, positions: list[EpochPositions]) -> list[EpochPositions]:
+        """The positions as a sample's seed counts them, which no resume may change."""
+        return positions
 
     def restore(
         self, saved: dict[str, Any], position: Position, remix: bool

@@ -79,3 +79,28 @@ def _check_can_follow(past: History, future: History) -> None:
             f"{show(future.sizes)}. Sources without names can only be appended: to stop reading "
             "one, give it a weight of 0"
         )
+
+
+def read_description(saved: dict[str, Any]) -> tuple[History, History, dict[int, Any]]:
+    """A description's own arguments, its history, and its sources' orders by id."""
+    try:
+        history = fresh = History.read(saved["sizes"], saved["names"], saved["weights"])
+        if saved["remixed"] is not None or "history" in saved:
+            ever = saved.get("history", saved)
+            history = History.read(ever["sizes"], ever["names"], saved["remixed"])
+            if history.remixed(fresh, 0).sizes != history.sizes:
+                raise ValueError(f"its history, {show(ever)}, leaves out a source")
+        orders = saved.get("orders", [None] * len(history.sizes))
+        if not isinstance(orders, list) or len(orders) != len(history.sizes):
+            raise ValueError(f"orders are {show(orders)}")
+        for order in (order for order in orders if not isinstance(order, dict | None)):
+            raise ValueError(f"a source's order is {show(order)}")
+    except KeyError as error:
+        raise ValueError(f"state's order is missing the field {error}") from None
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"state's order is damaged: {error}") from None
+    return (
+        fresh,
+        history,
+        {source: order for source, order in enumerate(orders) if order is not None},
+    )

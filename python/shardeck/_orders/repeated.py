@@ -9,6 +9,11 @@ from shardeck._base.described import Inputs
 from shardeck._orders.base import Order, inner_description, order_from
 from shardeck._orders.sources import Sources
 
+_FIXED_EPOCHS = (
+    ". A RepeatedSampler's epochs cannot change, and a mixture's default one changes with its "
+    "sources: give the mixture the epoch_size that it had"
+)
+
 
 class Repeated(Order):
     kind = "repeated"
@@ -68,18 +73,33 @@ class Repeated(Order):
         epoch, position = divmod(position, max(self.size, 1))
         return self.inner.lap_at(index, epoch * self.inner.size + position // self.repeats)
 
+    def in_few_epochs(self, end: int) -> Order:
+        is_whole = self.size == self.inner.size * self.repeats and end + self.repeats < MAX_SIZE
+        inner = self.inner.in_few_epochs(self._begun(end)) if is_whole else self.inner
+        return self if inner is self.inner else Repeated(inner, self.repeats, None)
+
     def check_epoch(self, epoch: Any) -> int:
         return self.inner.check_epoch(epoch)
 
-    def check_reach(self, epoch: int, stop: int) -> None:
+    def _inner_end(self, stop: int) -> int:
+        """How far the inner order has been read before a position, both counted across epochs."""
+        later, last = divmod(stop - 1, self.size)
+        return later * self.inner.size + self._begun(last + 1) if stop else 0
+
+    def check_reach(self, epoch: int, start: int, stop: int) -> None:
         if stop and self.size:
-            later, last = divmod(stop - 1, self.size)
-            self.inner.check_reach(epoch + later, self._begun(last + 1))
+            self.inner.check_reach(epoch, self._inner_end(start), self._inner_end(stop))
+
+    def unreached_phases(self, end: int) -> list[str]:
+        return self.inner.unreached_phases(self._inner_end(end))
 
     def continuing(self, saved: dict[str, Any], epoch: int, position: int, remix: bool) -> Order:
-        self.check_same(saved, but=("samples",))
+        is_mixed = self.sources is not None and saved.get("repeats") == self.repeats
+        self.check_same(saved, but=("samples",), hint=_FIXED_EPOCHS if is_mixed else "")
         later, position = divmod(position, max(self.size, 1))
-        inner = self.inner.continuing(
-            inner_description(saved), epoch + later, self._begun(position), remix
-        )
+        described = inner_description(saved)
+        if is_mixed and epoch + later and "epoch_size" in described:
+            size = {"epoch_size": described["epoch_size"]}
+            self.inner.check_same(self.inner.describe() | size, hint=_FIXED_EPOCHS)
+        inner = self.inner.continuing(described, epoch + later, self._begun(position), remix)
         return self if inner is self.inner else self.replace(inner=inner)

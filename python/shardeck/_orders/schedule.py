@@ -1,7 +1,7 @@
 """A mixture's weights over time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Context
 from fractions import Fraction
 from functools import cache
@@ -18,6 +18,11 @@ Schedule: TypeAlias = list[tuple[int, list[float]]]
 
 def parse(weights: Any, sizes: Sequence[int], names: Sequence[Any] | None) -> Schedule:
     """Checks one set of weights, or a list of (position, weights)."""
+    if isinstance(weights, Mapping) and any(map(_is_several, weights.values())):
+        raise TypeError(
+            f"a schedule must be a list of (position, weights), got {show(weights)}: "
+            "pass sorted(weights.items())"
+        )
     if not (isinstance(weights, list | tuple) and weights and isinstance(weights[0], list | tuple)):
         return [(0, _parse_phase("weights", weights, sizes, names))]
     schedule: Schedule = []
@@ -35,6 +40,10 @@ def parse(weights: Any, sizes: Sequence[int], names: Sequence[Any] | None) -> Sc
         name = f"schedule entry {at}'s weights"
         schedule.append((start, _parse_phase(name, phase[1], sizes, names)))
     return _without_repeats(schedule)
+
+
+def _is_several(weights: object) -> bool:
+    return isinstance(weights, Mapping | list | tuple)
 
 
 def _parse_phase(

@@ -117,9 +117,14 @@ class Plan(ABC):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.batching, self.layout, self.start)
 
+    @property
+    def _first_sample(self) -> int:
+        """Where the pass starts in its epoch, or 0 if its position counts batches."""
+        return 0 if self.start.bookmark else self.start.offset
+
     def check(self) -> None:
         """Raises if the pass, which can always be counted, must not be run."""
-        self.order.check_reach(self.start.epoch, self.order.size)
+        self.order.check_reach(self.start.epoch, self._first_sample, self.order.size)
 
     @property
     @abstractmethod
@@ -142,15 +147,14 @@ class Plan(ABC):
     def chunk(self, step: int) -> list[Indices]:
         """One or more batches from an existing step on, as many as spread the cost of a call."""
 
-    def batches(self) -> Iterator[list[int]]:
+    def batches(self, first: int = 0) -> Iterator[list[int]]:
         # A batch at a time: its ints are then made and freed in memory that is still cached.
-        return map(np.ndarray.tolist, self.arrays())
+        return map(np.ndarray.tolist, self.arrays(first))
 
-    def arrays(self) -> Iterator[Indices]:
-        return chain.from_iterable(self._chunks())
+    def arrays(self, first: int = 0) -> Iterator[Indices]:
+        return chain.from_iterable(self._chunks(first))
 
-    def _chunks(self) -> Iterator[list[Indices]]:
-        step = 0
+    def _chunks(self, step: int) -> Iterator[list[Indices]]:
         while self.has_step(step):
             chunk = self.chunk(step)
             step += len(chunk)

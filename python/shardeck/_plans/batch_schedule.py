@@ -1,6 +1,6 @@
 """The global batch size over a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shardeck import _core
@@ -54,9 +54,10 @@ def _entries(given: Any) -> list[tuple[int, int]]:
     if hasattr(given, "__index__") and not getattr(given, "ndim", 0):
         return [(0, checks.integer("global_batch_size", given, 1))]
     if not isinstance(given, list | tuple):
+        cure = ": pass sorted(global_batch_size.items())" if isinstance(given, Mapping) else ""
         raise TypeError(
             "global_batch_size must be an integer or a list of (first update, size), "
-            f"got {show(given)}"
+            f"got {show(given)}{cure}"
         )
     entries = []
     for at, entry in enumerate(given):

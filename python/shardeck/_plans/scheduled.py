@@ -1,6 +1,5 @@
 """A whole run as one pass, counted in optimizer updates. `rust/core/src/schedule.rs` deals it."""
 
-import itertools
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,12 +11,12 @@ from shardeck._base.checks import Indices
 from shardeck._base.codec import Position
 from shardeck._base.described import Inputs
 from shardeck._base.topology import Shard
-from shardeck._orders.base import EpochPositions, Order, inner_description, order_from
+from shardeck._orders.base import EpochPositions, Order, in_epochs, inner_description, order_from
 from shardeck._plans import skips
 from shardeck._plans.base import POSITIONS, Batching, Plan, batches_holding, chunk_len
 from shardeck._plans.batch_schedule import BatchSchedule, splice
 from shardeck._plans.layout import Layout
-from shardeck._plans.skips import Skips
+from shardeck._plans.skips import SkipLog, Skips
 
 
 class Update(NamedTuple):
@@ -47,8 +46,7 @@ class Scheduled(Batching):
         self._given_updates = self.num_updates = checks.integer("num_updates", num_updates, 1)
         #: Every skip heard of, and those that the run has made or will make. An update that was
         #: trained on before its skip was asked for is only in the first, until a rollback.
-        self.wanted: Skips = ()
-        self.skips: Skips = ()
+        self._wanted = self._made = SkipLog()
         if not order.size:
             raise ValueError(f"num_updates is {num_updates}, but there are no samples")
         self.order.check_epoch((self.end - 1) // order.size)
@@ -57,7 +55,11 @@ class Scheduled(Batching):
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Scheduled":
         order = order_from(saved["samples"], inputs)
         run = cls(order, inputs.get("batch_size"), saved["schedule"], saved["num_updates"])
-        return run.replace(skips=skips.from_description(saved["skips"]))
+        return run.replace(_made=SkipLog(skips.from_description(saved["skips"])))
+
+    @property
+    def skips(self) -> Skips:
+        return self._made.ranges
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -101,19 +103,22 @@ class Scheduled(Batching):
 
     def standing_at(self, position: Position) -> "Scheduled":
         """The run once it is at a position, from which on every wanted skip is made."""
-        update = self.schedule.update_at(position.offset)
-        ahead = ((max(start, update), stop) for start, stop in self.wanted)
-        made = skips.merged(itertools.chain(self.skips, ahead))
-        return self if made == self.skips else self.replace(skips=made)
+        made = self._made.adding(self._ahead(self._wanted.ranges, position))
+        return self if made.ranges == self.skips else self.replace(_made=made)
 
-    def skipping(self, updates: Any) -> "Scheduled":
+    def skipping(self, updates: Any, position: Position) -> "Scheduled":
         more = skips.parse(updates, self.num_updates)
-        return self.replace(wanted=skips.merged(self.wanted + more))
+        made = self._made.adding(self._ahead(more, position))
+        return self.replace(_wanted=self._wanted.adding(more), _made=made)
+
+    def _ahead(self, ranges: Skips, position: Position) -> Skips:
+        update = self.schedule.update_at(position.offset)
+        return tuple((max(start, update), stop) for start, stop in ranges if stop > update)
 
     def write(self, position: Position, data_json: str | None) -> dict[str, Any]:
         self._check_unit(position)
         # A checkpoint holds no half-summed gradients, so it stands for the update's start.
-        start = self.schedule.samples_before(self.schedule.update_at(position.offset))
+        start = position.offset - position.into_update
         return super().write(position._replace(offset=start), data_json)
 
     def restore(
@@ -137,8 +142,8 @@ class Scheduled(Batching):
             order=self.order.continuing(inner, 0, offset, remix),
             schedule=splice(past, self.given, update),
             num_updates=max(self._given_updates, update),
-            skips=made,
-            wanted=skips.merged(self.wanted + made),
+            _made=SkipLog(made),
+            _wanted=self._wanted.adding(made),
         )
         self._warn_of_moved_phases(restored, update)
         finished = offset >= restored.end
@@ -161,12 +166,7 @@ class Scheduled(Batching):
                 return
 
     def in_epochs(self, positions: Indices) -> list[EpochPositions]:
-        """Ascending positions of the run, as those of its order's epochs."""
-        epochs, offsets = np.divmod(positions, self.order.size)
-        if epochs[0] == epochs[-1]:
-            return [EpochPositions(int(epochs[0]), offsets)]
-        bounds = [0, *(np.flatnonzero(np.diff(epochs)) + 1).tolist(), len(epochs)]
-        return [EpochPositions(int(epochs[a]), offsets[a:b]) for a, b in itertools.pairwise(bounds)]
+        return in_epochs(positions, self.order.size)
 
     def check_update(self, update: Any) -> int:
         if not 0 <= (number := checks.whole("update", update)) < self.num_updates:
@@ -188,11 +188,11 @@ class Scheduled(Batching):
 
     def positions_of(self, index: int) -> list[int]:
         """Every position of the run that holds a sample, those of skipped updates too."""
-        size, end = self.order.size, self.end
+        order, end = self.order.in_few_epochs(self.end), self.end
         found = (
-            epoch * size + position
-            for epoch in range(-(-end // size))
-            for position in self.order.at(epoch).positions_of(index).tolist()
+            epoch * order.size + position
+            for epoch in range(-(-end // order.size))
+            for position in order.at(epoch).positions_of(index).tolist()
         )
         return [position for position in found if position < end]
 
@@ -211,7 +211,7 @@ class ScheduledPlan(Plan):
 
     def check(self) -> None:
         self._table.check_from(self._first)
-        self.order.check_reach(0, self.batching.end)
+        self.order.check_reach(0, self.start.offset, self.batching.end)
 
     @property
     def steps(self) -> int:
@@ -262,7 +262,9 @@ class ScheduledPlan(Plan):
             return self.start
         else:
             position = self._table.position_after(self._first + steps - 1)
-        return Position(0, position, steps >= self._steps, unit=self.batching.unit)
+        schedule, unit = self.batching.schedule, self.batching.unit
+        into_update = position - schedule.samples_before(schedule.update_at(position))
+        return Position(0, position, steps >= self._steps, unit=unit, into_update=into_update)
 
     def steps_for(self, consumed_samples: Any, handed_out: int) -> int:
         if (size := self.batching.batch_size) is None:

@@ -20,6 +20,30 @@ def merged(ranges: Iterable[tuple[int, int]]) -> Skips:
     return tuple(joined)
 
 
+class SkipLog:
+    """Skips that are merged only when read, so that adding them one at a time is linear."""
+
+    def __init__(self, ranges: Skips = (), earlier: "SkipLog | None" = None) -> None:
+        self._links = ranges, earlier
+
+    def adding(self, ranges: Skips) -> "SkipLog":
+        return SkipLog(ranges, self)
+
+    @property
+    def ranges(self) -> Skips:
+        ranges, earlier = self._links
+        if earlier is not None:
+            every = list(ranges)
+            while earlier is not None:
+                ranges, earlier = earlier._links  # noqa: SLF001 (of this same class)
+                every += ranges
+            self._links = merged(every), None
+        return self._links[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SkipLog, (self.ranges,)  # A long chain would overflow the pickler's stack.
+
+
 def parse(updates: Any, num_updates: int) -> Skips:
     """Checks what a user asks to skip: a range, one update, or a list of those."""
     spans = list(_spans(updates.tolist() if hasattr(updates, "tolist") else updates))

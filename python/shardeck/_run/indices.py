@@ -26,6 +26,7 @@ def with_seeds(order: Order, positions: list[EpochPositions], indices: list[int]
         found = _core.sample_seeds(order.seed_bits, epoch, offsets.view(np.uint64), purpose)
         return list(found.tolist())
 
+    positions = order.for_seeds(positions)
     batch, (epoch, offsets) = SeededBatch(indices), positions[0]
     batch.seeds = [seed for each in positions for seed in seeds(*each, 0)]
     (batch.collation_seed,) = seeds(epoch, offsets[:1], 1)

@@ -126,10 +126,11 @@ class Reader:
             return indices
         return with_laps(plan.order, plan.positions(step), indices)
 
-    def batches(self, plan: Plan) -> Iterator[list[int]]:
+    def batches(self, plan: Plan, first: int = 0) -> Iterator[list[int]]:
+        batches = plan.batches(first)
         if not self.stream.gives_laps:
-            return plan.batches()
-        return (self.batch(plan, step, indices) for step, indices in enumerate(plan.batches()))
+            return batches
+        return (self.batch(plan, step, indices) for step, indices in enumerate(batches, first))
 
     def chunks(self, pass_: Pass) -> Iterator[Iterator[Any]]:
         """A pass's samples or batches, a few at a time, counted into the pass as they go."""
@@ -188,8 +189,7 @@ class Reader:
                 f"skip({checks.show(updates)}) counts optimizer updates, so it needs a "
                 "ScheduledBatchSampler"
             )
-        skipping, position = scheduled.skipping(updates), self.position()
-        self.set_batching(skipping.standing_at(position))
+        self.set_batching(scheduled.skipping(updates, position := self.position()))
         if (running := self.cursor.current) is not None and running.is_under_way:
             self.stream.seek(position)  # so that the loop plans the rest again
 

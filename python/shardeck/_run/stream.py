@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from shardeck._base import checks, codec
 from shardeck._base.codec import Position
+from shardeck._base.lap_readers import Expected
 from shardeck._base.topology import Shard, Topology
 from shardeck._orders.base import Order
 from shardeck._plans.base import Batching, Plan
@@ -59,7 +60,11 @@ class Stream:
     @property
     def gives_laps(self) -> bool:
         """Whether some dataset needs each index's lap."""
-        return bool(self._fingerprints.own)
+        return bool(self._fingerprints)
+
+    @property
+    def expected(self) -> Expected:
+        return Expected(self._fingerprints.identities, self._order.shuffled)
 
     @property
     def moves(self) -> int:
@@ -86,6 +91,9 @@ class Stream:
     def note_dataset(self, dataset: Any) -> None:
         """Takes the fingerprints of a dataset that all the indices point into."""
         self._fingerprints = self._fingerprints.adding(self._order, (dataset, 0))
+
+    def note_seeding(self) -> None:
+        self._order = self._order.seeding()
 
     def change_order(self, **changes: Any) -> None:
         if all(getattr(self._order, name) == value for name, value in changes.items()):
@@ -120,7 +128,7 @@ class Stream:
         position, saved = codec.read(state)
         fingerprints = self._fingerprints.expecting(codec.pop_data(saved))
         batching, position = batching.restore(saved, position, checks.flag("remix", remix))
-        fingerprints.warn_of_renaming()
+        fingerprints.warn_of_changes()
         self._order, self._fingerprints, self._moves = batching.order, fingerprints, self._moves + 1
         for cursor in self._cursors:
             cursor.load(position)

@@ -4,6 +4,7 @@ from typing import Any
 
 from shardeck._base.checks import show
 from shardeck._base.settings import warn_if_ignored
+from shardeck._hosts.distributed_checkpoint import warn_if_saved_unread
 from shardeck._hosts.find import find_host
 from shardeck._run.host import Host, Hosted, layout_of
 
@@ -55,6 +56,7 @@ class AnySampler(Hosted):
         This counts what has been handed out, which runs ahead of a loader that prefetches. Then
         pass `consumed_samples`: how many samples this rank has used in the current pass.
         """
+        warn_if_saved_unread(self)
         return self._reader.state_at(self._reader.position(consumed_samples))
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:

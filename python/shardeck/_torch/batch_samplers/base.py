@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from shardeck._base import checks
 from shardeck._base.checks import show
+from shardeck._hosts.distributed_checkpoint import warn_if_saved_unread
 from shardeck._orders.base import Order
 from shardeck._plans.base import Batching, Plan
 from shardeck._run.host import host_of, layout_of, reader_of
@@ -80,6 +81,7 @@ class BaseBatchSampler(AnySampler):
         This counts what has been handed out, which runs ahead of a loader that prefetches. Then
         pass how many samples, or batches, this rank has used in the current pass.
         """
+        warn_if_saved_unread(self)
         return self._reader.state_at(self._reader.position(consumed_samples, consumed_batches))
 
     def locate(self, index: int) -> list[tuple[int, int]]:

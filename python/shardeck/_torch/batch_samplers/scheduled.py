@@ -5,6 +5,7 @@ from typing import cast
 
 import torch.utils.data
 
+from shardeck._base.checks import warn
 from shardeck._plans.batch_schedule import BatchSchedule
 from shardeck._plans.scheduled import Scheduled
 from shardeck._run.indices import with_laps
@@ -35,9 +36,14 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         global_batch_size: int | Sequence[Sequence[int]] | BatchSchedule,
         num_updates: int,
     ) -> None:
-        self._read(
-            sampler, Scheduled(order_of(sampler), batch_size, global_batch_size, num_updates)
-        )
+        run = Scheduled(order_of(sampler), batch_size, global_batch_size, num_updates)
+        if late := run.order.unreached_phases(run.end):
+            warn(
+                f"the mixture's weights change at {late[0]}, which this run of {run.end:,} samples "
+                "never reaches. Positions count samples: place them with the batch schedule's "
+                "samples_before(update)"
+            )
+        self._read(sampler, run)
 
     def skip(self, updates: range | int | list[int] | list[range]) -> None:
         """Leaves updates out. Later ones keep their numbers and their samples.

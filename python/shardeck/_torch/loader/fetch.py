@@ -2,11 +2,14 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from torch.utils.data import DataLoader, default_collate, get_worker_info
 
 from shardeck._base.checks import Indices
+from shardeck._base.lap_readers import EXPECTED, Expected
+from shardeck._run.host import reader_of
 from shardeck._torch.loader.fast_path import fast_path_of
 from shardeck._torch.loader.seeding import SeededFetch, keeping_generators
 
@@ -16,9 +19,18 @@ def torch_iterator(loader: Any, **settings: Any) -> Any:
     if (fetch := _fast_fetch(loader) or _seeded_fetch(loader)) is not None:
         stand_in = _StandIn(loader.dataset, fetch, loader.worker_init_fn)
         settings.update(dataset=stand_in, collate_fn=_unchanged, worker_init_fn=stand_in.start)
+    if loader.num_workers:
+        own_start = settings.get("worker_init_fn", loader.worker_init_fn)
+        settings["worker_init_fn"] = partial(_start, reader_of(loader).stream.expected, own_start)
     twin = copy.copy(loader) if settings else loader
     vars(twin).update(settings)
     return _stock_iterator(twin)
+
+
+def _start(expected: Expected, worker_init_fn: Any, worker: int) -> None:
+    if worker_init_fn is not None:
+        worker_init_fn(worker)
+    EXPECTED.set(expected)  # only now, since that function may look at any item
 
 
 def fetch_here(

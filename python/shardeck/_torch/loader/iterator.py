@@ -3,13 +3,19 @@
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias, cast
 
 from torch.utils.data import default_collate
 
+from shardeck._base.checks import warn
+from shardeck._base.lap_readers import EXPECTED, Expected
+from shardeck._plans.scheduled import ScheduledPlan
 from shardeck._run.passes import Pass
 from shardeck._run.reader import LoaderReader
 from shardeck._torch.loader.rows import rows_in
+
+#: A pass's batches from a step on, given whether that step has been tried before.
+Fetch: TypeAlias = Callable[[int, bool], Iterator[Any]]
 
 
 class _Loader(Protocol):
@@ -29,13 +35,17 @@ class LoaderIterator(Iterator[Any]):
         self,
         loader: _Loader,
         reader: LoaderReader,
-        begin: Callable[[], tuple[Pass, Iterator[Any]] | None],
+        begin: Callable[[], tuple[Pass, Fetch] | None],
     ) -> None:
         self._loader, self._reader, self._begin = loader, reader, begin
         self._pass: Pass | None = None
         self._batches: Iterator[Any] = iter(())
         # Batches that torch has moved past, the failed ones included.
         self._passed = 0
+        # What makes `_batches` anew, the step that they began at, and whether that is due.
+        self._fetch: Fetch | None = None
+        self._first, self._must_retry = 0, False
+        self._expected: Expected | None = None
         self._moves, self._has_ended = 0, False
         self._lock = threading.RLock()
 
@@ -47,20 +57,43 @@ class LoaderIterator(Iterator[Any]):
             pass_ = self._pass
             if pass_ is None or not self._reader.stream.is_at(pass_):
                 pass_ = self._take_over()
+            if self._must_retry:
+                self._retry(pass_)
+            outer = EXPECTED.set(self._expected)
             try:
                 batch = next(self._batches)
             except StopIteration:
                 self._end(pass_)
                 raise
             except BaseException:
-                # A failed batch is lost; but a wait for a worker that timed out loses nothing.
-                # Only torch's own count tells the two apart.
-                self._passed = getattr(self._batches, "_rcvd_idx", self._passed + 1)
+                self._note_failure()
                 raise
+            finally:
+                EXPECTED.reset(outer)
             pass_.steps = self._passed = self._passed + 1
             if self._loader.collate_fn is not default_collate:
                 pass_.note_collated(rows_in(batch))
             return batch
+
+    def _note_failure(self) -> None:
+        # A failed batch is lost; but a wait for a worker that timed out loses nothing.
+        # Only torch's own count tells the two apart.
+        received = getattr(self._batches, "_rcvd_idx", None)
+        passed = self._passed + 1 if received is None else self._first + received
+        if self._reader.scheduled is None:
+            self._passed = passed
+        else:  # Without the batch, its update would be short, or never end.
+            self._must_retry = passed > self._passed
+
+    def _retry(self, pass_: Pass) -> None:
+        update = cast(ScheduledPlan, pass_.plan).update_of(self._passed).number
+        warn(
+            f"a batch of update {update} failed, and is being tried again. To go on without it, "
+            f"call loader.skip({update}) on every rank"
+        )
+        self._batches = iter(())  # so that the old workers stop first
+        self._batches = cast(Fetch, self._fetch)(self._passed, True)
+        self._first, self._must_retry = self._passed, False
 
     @property
     def _must_follow(self) -> bool:
@@ -76,7 +109,9 @@ class LoaderIterator(Iterator[Any]):
         if (pass_ := self._pass) is None:
             if self._has_ended or (begun := self._begin()) is None:
                 raise StopIteration
-            pass_, self._batches = begun
+            pass_, self._fetch = begun
+            self._batches = self._fetch(0, False)
+            self._first, self._must_retry, self._expected = 0, False, reader.stream.expected
             self._pass, self._passed, self._moves = pass_, 0, reader.stream.moves
         elif not pass_.exhausted:
             if not pass_.is_open:
@@ -90,6 +125,7 @@ class LoaderIterator(Iterator[Any]):
 
     def _end(self, pass_: Pass) -> None:
         if pass_.plan.has_step(self._passed):
+            self._must_retry = self._reader.scheduled is not None
             raise RuntimeError("this pass cannot continue after its earlier error") from None
         pass_.exhausted = True
         self._close()

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 import torch.utils.data
 
 from shardeck._base import checks
+from shardeck._hosts.distributed_checkpoint import warn_if_saved_unread
 from shardeck._hosts.find import find_host
 from shardeck._hosts.lightning.find import unwrap_batches
 from shardeck._plans.base import Plan
@@ -18,8 +20,9 @@ from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.held_group import given_group
 from shardeck._torch.loader.arguments import Sharding, resolve_batches
 from shardeck._torch.loader.fetch import fetch_here, fetch_one, torch_iterator
-from shardeck._torch.loader.iterator import LoaderIterator
+from shardeck._torch.loader.iterator import Fetch, LoaderIterator
 from shardeck._torch.loader.seeding import keeping
+from shardeck._torch.loader.sources import warn_of_bare_corpora
 from shardeck._torch.samplers.base import Sampler
 
 _Sample = TypeVar("_Sample", covariant=True)
@@ -100,6 +103,10 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
             **Sharding.of(batches.sampler)._asdict(),
         )
         reader.stream.note_dataset(dataset)
+        if self.seed_samples:
+            reader.stream.note_seeding()
+        if collate_fn is None and reader.batching.batch_size != 1:
+            warn_of_bare_corpora(reader.stream, dataset)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("shuffle", "seed_samples", *Sharding._fields) and name in vars(self):
@@ -193,6 +200,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         """
         reader = self._reader
         reader.check_not_replaced()
+        warn_if_saved_unread(self)
         pass_ = reader.cursor.current if consumed_batches is None else None
         if pass_ and pass_.steps and (untrained := self._host().untrained_steps(reader)):
             return reader.state_at(pass_.plan.position_after(pass_.steps - untrained))
@@ -210,27 +218,33 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     def _host(self) -> Host:
         return self._given_host or find_host(self._reader)
 
-    def _begin(self) -> tuple[Pass, Iterator[Any]] | None:
+    def _begin(self) -> tuple[Pass, Fetch] | None:
         reader, host = self._reader, self._host()
         if not host.before_pass(reader):
             return None
         if reader.latest_pass is not None and self.persistent_workers:
             reader.latest_pass.is_open = False
+        if self.seed_samples:  # which a Trainer may have turned on since the constructor
+            reader.stream.note_seeding()
         was_loaded = reader.cursor.loaded is not None
         pass_ = reader.begin(host.layout(reader))
         plan = pass_.plan
         host.note_pass(plan)
-        batches = reader.batches(plan)
-        if self.seed_samples:
-            batches = (self._seeded(plan, step, batch) for step, batch in enumerate(batches))
         # torch draws the workers' seed as it starts, which an unbroken run did before the save.
         had_workers = self.persistent_workers and was_loaded and plan.start.epoch > 0
-        has_drawn = had_workers or plan.start.offset > 0
-        with reader.yielding(batches), keeping(self.generator) if has_drawn else nullcontext():
+        return pass_, partial(self._fetch, plan, had_workers or plan.start.offset > 0)
+
+    def _fetch(self, plan: Plan, has_drawn: bool, first: int, is_retry: bool) -> Iterator[Any]:
+        reader = self._reader
+        batches = reader.batches(plan, first)
+        if self.seed_samples:
+            batches = (self._seeded(plan, step, batch) for step, batch in enumerate(batches, first))
+        generators = keeping(self.generator) if has_drawn or is_retry else nullcontext()
+        with reader.yielding(batches), generators:
             if self.num_workers or self.pin_memory or self.batch_sampler is not self._batches:
-                return pass_, super().__iter__()
+                return super().__iter__()
             is_plain = not (self.seed_samples or reader.stream.gives_laps)
-            return pass_, fetch_here(self, batches, plan.arrays() if is_plain else None)
+            return fetch_here(self, batches, plan.arrays(first) if is_plain else None)
 
     def _seeded(self, plan: Plan, step: int, batch: list[int]) -> list[int]:
         return with_seeds(plan.order, plan.positions(step), batch) if self.seed_samples else batch

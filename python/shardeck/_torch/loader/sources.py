@@ -1,11 +1,12 @@
-"""The check that a loader's dataset lays a mixture's sources out as its sampler does."""
+"""Checks of a loader's dataset, and of the sources that its sampler has."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from torch.utils.data import ConcatDataset
 
-from shardeck._base.checks import show
+from shardeck._base.checks import show, warn
+from shardeck._corpus.corpus import Corpus
 from shardeck._run.stream import Stream
 
 _ADVICE = "build the loader on the sampler's concat()"
@@ -37,6 +38,20 @@ def check_sources(stream: Stream, dataset: Any) -> None:
                 f"the ConcatDataset's parts have the sizes {show(sizes)}, but the sampler's "
                 f"sources are in another order, {show(expected)}: {_ADVICE}"
             )
+
+
+def warn_of_bare_corpora(stream: Stream, dataset: Any) -> None:
+    """For default collation of several rows, which needs items of one shape."""
+    named = [(each.name, each.dataset) for each in stream.datasets.of_sources]
+    for name, part in (("the dataset", dataset), *named):
+        if not (isinstance(part, Corpus) and len(part)):
+            continue
+        if stream.gives_laps or part.num_tokens != len(part) * len(part[0]):
+            warn(
+                f"{name} is a Corpus, whose items are whole documents of any length, and cannot be "
+                "stacked: pass shardeck.Sequences(corpus, seq_len) in its place, or a collate_fn"
+            )
+            return
 
 
 def _nested_parts(dataset: ConcatDataset[Any], start: int) -> Iterator[tuple[Any, int]]:

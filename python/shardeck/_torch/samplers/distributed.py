@@ -7,6 +7,7 @@ from torch.utils.data import Dataset
 
 from shardeck._base import checks
 from shardeck._orders.shuffle import Shuffle
+from shardeck._torch.concat import Concat
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.topology import Topology
 
@@ -39,6 +40,11 @@ class DistributedSampler(Sampler):
         group: Any = None,
     ) -> None:
         order = Shuffle(checks.size_of("dataset", dataset), shuffle, seed)
+        if order.shuffled and isinstance(dataset, Concat) and len(dataset.datasets) > 1:
+            checks.warn(
+                "a mixture's concat() is being shuffled evenly, so its weights have no effect: "
+                "pass the mixture as the sampler"
+            )
         super().__init__(order, Topology(num_replicas, rank, group), drop_last, pad, dataset)
 
     @property

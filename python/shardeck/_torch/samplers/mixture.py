@@ -10,10 +10,13 @@ from torch.utils.data import ConcatDataset
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import MAX_SIZE, show
+from shardeck._base.draws import Draw
 from shardeck._base.tables import format_table
 from shardeck._orders import schedule
-from shardeck._orders.mixture import Mixture, SourceUse
+from shardeck._orders.blend import Blend, SourceUse
+from shardeck._orders.mixture import Mixture
 from shardeck._orders.source_names import label, labelled
+from shardeck._orders.unshuffled import UnshuffledMixture
 from shardeck._run.datasets import DatasetRange
 from shardeck._run.stream import Stream
 from shardeck._torch.concat import concat
@@ -34,6 +37,8 @@ class MixtureSampler(Sampler):
             added up. It only cuts one endless stream, so it may change at a resume.
         max_laps: How often a source may be read: one number, or one for each source. A pass that
             would go further is refused before its first batch.
+        shuffle: If False, every epoch is the same, and reads each source in its own order from its
+            start. That suits a blend of validation sets.
 
     The other arguments are `DistributedSampler`'s.
     """
@@ -45,6 +50,7 @@ class MixtureSampler(Sampler):
         epoch_size: int | None = None,
         *,
         max_laps: Any = None,
+        shuffle: bool = True,
         num_replicas: int | None = None,
         rank: int | None = None,
         seed: int = checks.DEFAULT_SEED,
@@ -54,7 +60,8 @@ class MixtureSampler(Sampler):
     ) -> None:
         given = _unpack(sources)
         orders = {number: stream.order for number, stream in given.streams.items()}
-        order = Mixture(
+        kind = Mixture if checks.flag("shuffle", shuffle) else UnshuffledMixture
+        order = kind(
             given.sizes, given.names, weights, epoch_size, seed, orders, max_laps, given.labels
         )
         whole = sources if isinstance(sources, ConcatDataset) and not orders else None
@@ -62,8 +69,8 @@ class MixtureSampler(Sampler):
         super().__init__(order, topology, drop_last, pad, whole, [*given.datasets()])
 
     @property
-    def _order(self) -> Mixture:
-        return cast(Mixture, self._stream.order)
+    def _order(self) -> Blend:
+        return cast(Blend, self._stream.order)
 
     @staticmethod
     def weights_from_sizes(
@@ -102,10 +109,10 @@ class MixtureSampler(Sampler):
         return concat(datasets, source_key)
 
     def source_of(self, index: int) -> tuple[str | int, int]:
-        """An index's source, by name or else by number, and its row there."""
+        """An index's source, by name or else by number, and its row there, in the index's lap."""
         order = self._order
         name, row = order.sources.source_of(checks.subscript("index", index, order.dataset_size))
-        return self._key(name), row
+        return self._key(name), Draw(row, index.lap) if isinstance(index, Draw) else row
 
     def consumed(self) -> dict[str | int, int]:
         """Each source's draws over all ranks, by name or else by number, up to where state stands.
@@ -117,7 +124,8 @@ class MixtureSampler(Sampler):
             raise ValueError(
                 f"consumed() needs a position in samples, but this one counts {position.unit}"
             )
-        draws = self._order.draws_before(position.epoch * self._order.size + position.offset)
+        offset = position.offset - position.into_update
+        draws = self._order.draws_before(position.epoch * self._order.size + offset)
         return {self._key(name): count for name, count in draws.items()}
 
     def summary(self, epochs: int = 1) -> str:

@@ -1,0 +1,239 @@
+"""A weighted blend of sources: its stream, its counts and its description."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from shardeck import _core
+from shardeck._base import checks
+from shardeck._base.checks import MAX_SIZE
+from shardeck._base.described import Inputs
+from shardeck._orders import schedule
+from shardeck._orders.base import Order, order_from
+from shardeck._orders.history import History, read_description
+from shardeck._orders.limits import Limit, parse_limits
+from shardeck._orders.source_names import label
+from shardeck._orders.sources import Sources
+
+
+class SourceUse(NamedTuple):
+    source: str
+    size: int
+    weight: float
+    draws: int
+    laps: float
+
+
+class Blend(Order):
+    """A source has a *number* in the dataset, which a remix may change, and a lasting *id*."""
+
+    covers_dataset = False
+    _caches = ("json", "_latest", "_compiled", "_ids", "sources", "all_sources")
+    #: The orders of dropped sources by id, if their part of the past can be read.
+    _past_orders: Mapping[int, Order] | None = None
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        names: list[str] | None,
+        weights: Any,
+        epoch_size: int | None,
+        seed: int,
+        orders: Mapping[int, Order] | None = None,
+        max_laps: Any = None,
+        labels: Sequence[Any] | None = None,
+    ) -> None:
+        """`orders` are of the sources that have their own. `labels` stand in for `names`."""
+        if not sizes:
+            raise ValueError("sources is empty")
+        for source, total in enumerate(itertools.accumulate(sizes)):
+            if total > MAX_SIZE:
+                raise ValueError(
+                    f"{label(names, source)}, of size {sizes[source]}, "
+                    "takes the sources' total past 2**63 - 1"
+                )
+        self.sizes, self.names, self.orders = list(sizes), names, dict(orders or {})
+        #: As no load has touched them, for a source that a loaded state does not know.
+        self._given_orders = self.orders
+        lap_sizes = self._lap_sizes()
+        self.schedule = schedule.parse(weights, lap_sizes, names or labels)
+        self._limits: list[Limit] = parse_limits(max_laps, lap_sizes, names or labels)
+        epoch_size = sum(lap_sizes) if epoch_size is None else epoch_size
+        super().__init__(checks.integer("epoch_size", epoch_size, 1), sum(sizes), seed)
+        #: What is really followed. After a remix, the saved run's past and then `schedule`.
+        self.history = self._fresh
+        #: The descriptions of dropped sources' own orders, by id.
+        self._dropped: dict[int, Any] = {}
+
+    def _lap_sizes(self) -> list[int]:
+        sizes = list(self.sizes)
+        for number, order in self.orders.items():
+            sizes[number] = order.size
+        return sizes
+
+    @property
+    def _fresh(self) -> History:
+        return History(self.sizes, self.names, self.schedule)
+
+    # In saved state
+
+    def describe(self) -> dict[str, Any]:
+        history = self.history
+        fields = {
+            "kind": self.kind,
+            "epoch_size": self.size,
+            "seed": self.seed,
+            "sizes": self.sizes,
+            "names": self.names,
+            "weights": [list(phase) for phase in self.schedule],
+            "remixed": None if history == self._fresh else history.schedule,
+        }
+        if history.names != self.names:
+            fields["history"] = {"sizes": history.sizes, "names": history.names}
+        own = {self._ids[number]: order.describe() for number, order in self.orders.items()}
+        if orders := self._dropped | own:
+            fields["orders"] = [orders.get(source) for source in range(len(history.sizes))]
+        return fields
+
+    @classmethod
+    def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Blend":
+        fresh, history, described = read_description(saved)
+        name_of = Sources(history.sizes, history.names).name
+        by_id = {
+            source: order_from(order, inputs.of_source(name_of(source)))
+            for source, order in described.items()
+        }
+        ids = history.ids_of(fresh)
+        orders = {number: by_id.pop(source) for number, source in enumerate(ids) if source in by_id}
+        mixture = cls(*fresh, saved["epoch_size"], saved["seed"], orders)
+        dropped = {source: described[source] for source in by_id}
+        return mixture.replace(history=history, _dropped=dropped, _past_orders=by_id)
+
+    @contextmanager
+    def _blaming(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(f"in {label(self.names, number)}: {error}") from None
+
+    # The stream
+
+    @cached_property
+    def _ids(self) -> list[int]:
+        """By number. Dropped sources come last, past the dataset's end."""
+        ids = self.history.ids_of(self._fresh)
+        return ids + sorted(set(range(len(self.history.sizes))).difference(ids))
+
+    def _orders_by_id(self) -> dict[int, Order]:
+        own = {self._ids[number]: order for number, order in self.orders.items()}
+        return {**(self._past_orders or {}), **own}
+
+    @cached_property
+    def _compiled(self) -> _core.Mixture:
+        (sizes, names, followed), starts = self.history, None
+        laps: dict[int, Any] = {
+            source: (order.size, order.shuffled, order.at)
+            for source, order in self._orders_by_id().items()
+        }
+        if names != self.names and names is not None:
+            by_id = sorted(zip(self._ids, self.all_sources.table.starts, strict=False))
+            starts = [start for _, start in by_id]
+            if self._past_orders is None:
+                laps |= {source: repr(names[source]) for source in self._ids[len(self.sizes) :]}
+        return _core.Mixture(sizes, followed, self.seed_bits, starts, laps)
+
+    def _build(self, epoch: int) -> _core.Order:
+        return self._compiled.epoch(epoch, self.size)
+
+    def check_epoch(self, epoch: Any) -> int:
+        return checks.integer("epoch", epoch, 0, MAX_SIZE // self.size - 1)
+
+    def check_reach(self, epoch: int, start: int, stop: int) -> None:
+        first, end = (min(epoch * self.size + at, MAX_SIZE) for at in (start, stop))
+        draws = self._draws_by_id(end) if self._limits else []
+        excesses = [
+            (self._position_of_draw(self._ids[limit.number], limit.draws, end), limit)
+            for limit in self._limits
+            if draws[self._ids[limit.number]] > limit.draws
+        ]
+        if excesses:
+            at, limit = min(excesses)
+            cure = "lower its weight, end the run sooner, or raise max_laps"
+            if at < first:
+                cure = "that is already past, so raise max_laps, or set this source's to None"
+            raise ValueError(
+                f"{label(self.names, limit.number)} would pass its max_laps of {limit.laps:g} at "
+                f"position {at % self.size:,} of epoch {at // self.size:,}, sample {at:,} of the "
+                f"run: {cure}"
+            )
+        if self.orders:
+            self._check_reach_of_orders(first, end)
+
+    def _position_of_draw(self, source: int, draw: int, end: int) -> int:
+        return self._compiled.position_of_draw(source, draw, end)
+
+    def _check_reach_of_orders(self, first: int, end: int) -> None:
+        before, draws = map(self._compiled.draws_before, (first, end))
+        for number, order in self.orders.items():
+            if drawn := draws[self._ids[number]]:
+                with self._blaming(number):
+                    order.check_reach(0, before[self._ids[number]], drawn)
+
+    def unreached_phases(self, end: int) -> list[str]:
+        late = [f"position {start:,}" for start, _ in self.schedule if start and start >= end]
+        draws = self._compiled.draws_before(min(end, MAX_SIZE)) if self.orders else []
+        for number, order in self.orders.items():
+            inner = order.unreached_phases(draws[self._ids[number]])
+            late += [f"{phase} of {label(self.names, number)}" for phase in inner]
+        return late
+
+    # Its sources
+
+    @cached_property
+    def sources(self) -> Sources:
+        return Sources(self.sizes, self.names)
+
+    @cached_property
+    def all_sources(self) -> Sources:
+        (sizes, names, _), ids = self.history, self._ids
+        return Sources([sizes[source] for source in ids], names and [names[at] for at in ids])
+
+    def lap_at(self, index: int, position: int) -> int:
+        number, row = self.all_sources.table.locate(index)
+        source, orders = self._ids[number], self._orders_by_id()
+        drawn = self._compiled.draws_before(min(position, MAX_SIZE))[source]
+        if source in orders:
+            return orders[source].lap_at(row, drawn)
+        return drawn // self.history.sizes[source]
+
+    def _draws_by_id(self, position: int) -> list[int]:
+        return self._compiled.draws_before(min(position, MAX_SIZE))
+
+    def draws_before(self, position: int) -> dict[str, int]:
+        """Each source's draws before an absolute position, dropped ones included."""
+        draws = self._draws_by_id(position)
+        return {self.all_sources.name(at): draws[source] for at, source in enumerate(self._ids)}
+
+    @property
+    def phases(self) -> list[tuple[int, dict[str, float]]]:
+        named = [(self.all_sources.name(at), source) for at, source in enumerate(self._ids)]
+        shares = ((at, schedule.mean_shares([(0, w)], 1)) for at, w in self.history.schedule)
+        return [(at, {name: share[source] for name, source in named}) for at, share in shares]
+
+    def usage(self, epochs: Any) -> list[SourceUse]:
+        """What the first `epochs` epochs take from each source."""
+        return self.usage_before(
+            checks.integer("epochs", epochs, 1, MAX_SIZE // self.size) * self.size
+        )
+
+    def usage_before(self, end: int) -> list[SourceUse]:
+        """What the positions before an absolute one take from each source."""
+        shares, orders = schedule.mean_shares(self.history.schedule, end), self._orders_by_id()
+        uses = []
+        for source, (name, drawn) in zip(self._ids, self.draws_before(end).items(), strict=True):
+            size = self.history.sizes[source]
+            lap_size = orders[source].size if source in orders else size
+            uses.append(SourceUse(name, size, shares[source], drawn, drawn / max(lap_size, 1)))
+        return uses

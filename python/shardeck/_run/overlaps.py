@@ -1,0 +1,47 @@
+"""Warnings of a run that reaches the same tokens in two ways."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from shardeck._base.checks import warn
+from shardeck._base.lap_readers import Stretch, Tokens
+
+
+def warn_of_shared_tokens(found: Mapping[tuple[str, int], Sequence[Tokens]]) -> None:
+    """`found` has the tokens at each source's name and first index."""
+    if len(found) < 2:
+        return
+    by_file: dict[Hashable, list[tuple[int, int, tuple[str, int]]]] = {}
+    for place, all_tokens in found.items():
+        for tokens in all_tokens:
+            copied = Stretch(tokens.describe()["fingerprint"], 0, 1)
+            for file, start, stop in (copied, *tokens.stretches()):
+                if start < stop:
+                    by_file.setdefault(file, []).append((start, stop, place))
+    for stretches in by_file.values():
+        reached, holder = 0, ("", 0)
+        for start, stop, place in sorted(stretches):
+            if start < reached and place != holder:
+                one, other = sorted((holder[0], place[0]))
+                both = f"two parts of {one}" if one == other else f"{one} and {other}"
+                warn(
+                    f"{both} hold some of the same tokens, which a lap of each then reads twice, "
+                    "unseen by max_laps: list each file once, and divide a corpus with its split()"
+                )
+                return
+            reached, holder = max((reached, holder), (stop, place))
+
+
+def warn_of_known_corpora(
+    new: Mapping[str, Sequence[Tokens]], saved: Mapping[str, Sequence[dict[str, Any]]]
+) -> None:
+    """For sources that a remix adds, and whose tokens the saved run has been reading."""
+    for name, all_tokens in new.items():
+        for old, parts in saved.items():
+            if any(tokens.begins_with(part) for tokens in all_tokens for part in parts):
+                warn(
+                    f"source {name!r} has the data of the saved run's {old!r}, but under a new "
+                    "name it starts over, and repeats what was read: keep the old source as it "
+                    "was, and make a new source only of new files"
+                )
+                break

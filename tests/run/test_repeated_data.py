@@ -1,0 +1,129 @@
+"""Tokens that a run would read twice, or train on after excluding them, are warned of."""
+
+import json
+import shutil
+from itertools import islice
+
+import pyarrow as pa
+import pytest
+from support.corpora import megatron, numbered
+from torch.utils.data import ConcatDataset
+
+from shardeck import Corpus, DataLoader, MixtureSampler, ScheduledBatchSampler, Sequences
+
+DOCUMENTS = numbered([3 + at * 7 % 11 for at in range(60)])
+
+
+@pytest.fixture
+def shards(tmp_path):
+    return [megatron(tmp_path / f"web_{at}", DOCUMENTS[20 * at :][:20]) for at in range(3)]
+
+
+def blend(**corpora):
+    sources = {
+        name: Sequences(each, 8) if isinstance(each, Corpus) else each
+        for name, each in corpora.items()
+    }
+    return MixtureSampler(sources, [1] * len(sources), 100)
+
+
+def half_read(mix):
+    list(islice(mix, 10))
+    return mix.state_dict()
+
+
+def test_every_way_to_blend_a_corpus_with_itself(shards, tmp_path):
+    whole = Corpus(shards)
+    for suffix in ("bin", "idx"):
+        shutil.copy(tmp_path / f"web_0.{suffix}", tmp_path / f"copy.{suffix}")
+        (tmp_path / f"link.{suffix}").symlink_to(tmp_path / f"web_1.{suffix}")
+    column = Corpus.from_arrow(pa.array(DOCUMENTS))
+    for one, other in (
+        (whole, whole),
+        (whole, Sequences(whole, 16, seed=1)),
+        (whole, whole.split("9,1")[1]),
+        (whole.split("1,1")[0], whole.split("4,6")[1]),
+        (whole, Corpus(shards[2])),
+        (whole, Corpus(tmp_path / "link")),
+        (Corpus(shards[0]), Corpus(tmp_path / "copy")),
+        (whole, blend(inner=whole)),
+        (column, column.split("1,1")[1]),
+    ):
+        with pytest.warns(UserWarning, match="source 'a' and source 'b' hold some of the same"):
+            blend(a=one, b=other)
+    with pytest.warns(UserWarning, match="two parts of the dataset hold some of the same tokens"):
+        DataLoader(ConcatDataset([Sequences(whole, 8)] * 2))
+
+
+def test_splits_and_other_files_are_quiet(shards):
+    chunks = pa.chunked_array([DOCUMENTS[:30], DOCUMENTS[30:]])
+    for parts in (
+        Corpus(shards).split("1,1,2"),
+        map(Corpus, shards),
+        Corpus.from_arrow(chunks).split("1,1,2"),
+    ):
+        mix = blend(**dict(zip("abc", parts, strict=True)))
+        assert len(DataLoader(mix.concat(), sampler=mix)) == 100
+
+
+def test_a_new_source_with_a_known_corpus(shards):
+    web, code = Corpus(shards[:2]), Corpus(shards[2])
+    state = half_read(blend(web=web, code=code))
+    for renamed in (Sequences(web, 16), Sequences(web, 8, seed=1), blend(web=web)):
+        mix = blend(web_long=renamed, code=code)
+        with pytest.warns(UserWarning, match="'web_long' has the data of the saved run's 'web'"):
+            mix.load_state_dict(state, remix=True)
+        assert mix.consumed() == {"web_long": 0, "code": 5, "web": 5}
+        mix.load_state_dict(mix.state_dict())  # A later resume is quiet.
+
+    sized = MixtureSampler({"web_long": len(Sequences(web, 16))}, [1], 100)
+    sized.load_state_dict(state, remix=True)
+    with pytest.warns(UserWarning, match="'web_long' has the data"):
+        DataLoader(Sequences(web, 16), sampler=sized)
+
+
+def test_a_folder_that_gains_a_shard(shards):
+    old, grown = (Corpus(files).split("95,5")[0] for files in (shards[:2], shards))
+    state = half_read(blend(web=old))
+    with pytest.raises(ValueError, match=r"other data.* add only the new ones as a new source"):
+        blend(web=grown).load_state_dict(state, remix=True)
+    with pytest.warns(UserWarning, match="'web2' has the data .* only of new files"):
+        blend(web2=grown).load_state_dict(state, remix=True)
+    advised = blend(web=old, more=Corpus(shards[2]))
+    advised.load_state_dict(state, remix=True)
+    assert advised.consumed() == {"web": 10, "more": 0}
+
+
+def test_exclusions_may_grow_but_warn_if_they_shrink(shards):
+    def loader(*exclude):
+        return DataLoader(Sequences(Corpus(shards), 8, exclude=exclude), 4, shuffle=True)
+
+    def recorded(state):
+        return json.loads(state["order"])["data"]["dataset"][0].get("excluded")
+
+    state = half_read(loader(7, 3))
+    assert recorded(state) == {"count": 2, "digest": "615f358df6a04f3b"}
+    assert recorded(loader().state_dict()) is None
+    for kept in (loader(3, 7, 7), loader(3, 7, 9)):
+        kept.load_state_dict(state)
+    assert recorded(kept.state_dict())["count"] == 3
+    for exclude, now in (((), "0"), ((3,), "1"), ((3, 8), "2 others")):
+        resumed = loader(*exclude)
+        with pytest.warns(UserWarning, match=f"excluded 2 documents .* excludes {now}, so"):
+            resumed.load_state_dict(state)
+        assert resumed.state_dict()["position"] == 40
+
+
+def test_a_look_up_keeps_the_lap(shards):
+    web, code = (Sequences(Corpus(shard), 8) for shard in shards[:2])
+    inner = blend(code=code)
+    mix = blend(web=web, nest=inner)
+    batches = ScheduledBatchSampler(mix, None, 4, 40)
+    for update, batch in enumerate(DataLoader(mix.concat(), batch_sampler=batches)):
+        for index, inputs in zip(batches.samples_of(update), batch["input_ids"], strict=True):
+            name, row = mix.source_of(index)
+            data, row = (web, row) if name == "web" else (code, inner.source_of(row)[1])
+            tokens = [t for d, start, stop in data.spans(row) for t in data.corpus[d][start:stop]]
+            assert tokens[:-1] == inputs.tolist()
+    assert row.lap == 3
+    assert type(mix.source_of(0)[1]) is int
