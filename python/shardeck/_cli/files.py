@@ -2,7 +2,6 @@
 
 import io
 import json
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -11,13 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import codec
-from shardeck._cli import pickles, sharded
+from shardeck._base.checks import show
+from shardeck._cli import messages, pickles, sharded
 
 States = dict[str, dict[str, Any]]
 
 # What is opened in a folder, and how deep: a run's folder, a checkpoint's, and a part of that.
 _SUFFIXES = (".json", ".pt", ".pth", ".pkl", ".pickle", ".bin", ".ckpt", ".tar")
 _DEPTH = 3
+_LONGEST_PATH = 1000
+_HOLDERS = (dict, list, tuple, bytes)
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh")
 
 
@@ -48,7 +50,7 @@ def _states_under(root: Path) -> States:
             try:
                 found = _states_at(path)
             except ValueError as error:  # most files have nothing to do with the state
-                print(f"shardeck: skipped: {error}", file=sys.stderr)
+                messages.say("skipped", error)
                 continue
             for at, state in found.items():
                 states["/".join([*owner.relative_to(root).parts, at]).strip("/")] = state
@@ -62,7 +64,7 @@ def _entries(folder: Path) -> list[Path]:
     try:
         return sorted(folder.iterdir())
     except OSError as error:
-        print(f"shardeck: skipped: {folder}: {error.strerror}", file=sys.stderr)
+        messages.say("skipped", f"{folder}: {error.strerror}")
         return []
 
 
@@ -109,17 +111,20 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _states_in(contents: Any) -> States:
     """Every state at any depth, by its path of keys."""
     # Items are kept, so that no id is used twice.
-    found, seen, pending = {}, dict[int, object](), [("", contents)]
+    found, seen = {}, dict[int, object]()
+    # A path is spelt out only when its turn comes, or a wide list would copy it for every item.
+    pending: list[tuple[str, object, Any]] = [("", "", contents)]
     while pending:
-        path, item = pending.pop()
-        if not isinstance(item, dict | list | tuple | bytes) or id(item) in seen:
+        parent, key, item = pending.pop()
+        if not isinstance(item, _HOLDERS) or id(item) in seen:
             continue
         seen[id(item)] = item
+        path = f"{parent}/{key[:_LONGEST_PATH] if isinstance(key, str) else show(key)}"
         # Three keys are enough, so that a damaged state is found and its fault named.
         if isinstance(item, dict) and sum(key in item for key in codec.KEYS) >= 3:
             found[path.lstrip("/")] = dict(item)
-        elif len(path) <= 1000:
-            pending += [(f"{path}/{key}", child) for key, child in _children(item)]
+        elif len(path) <= _LONGEST_PATH:
+            pending += [(path, *pair) for pair in _children(item) if isinstance(pair[1], _HOLDERS)]
     return found
 
 

@@ -1,10 +1,16 @@
 """The plain data in a pickle or a `torch.save` file, read without torch and without its code."""
 
+import io
 import pickle
 import zipfile
-from typing import IO, Any
+from collections.abc import Callable
+from typing import IO, Any, ClassVar
+
+from shardeck._cli import opcodes
 
 MAX_BYTES = 2**28
+# What any file may unpack or copy, and how many times its own size a larger one may.
+_ALLOWANCE, _MOST_GROWTH = 2**18, 32
 
 _ZIP = b"PK\x03\x04"
 # Protocols 2 and later name themselves. Earlier ones start with a dict, a list or a class.
@@ -19,8 +25,11 @@ class Inert(dict[Any, Any]):
 
     #: Whatever else the object was made from.
     parts: list[Any]
+    #: Is told how many items are about to be copied.
+    copying: ClassVar[Callable[[int], None]]
 
     def __new__(cls, *args: object, **kwargs: object) -> "Inert":
+        cls.copying(len(args))
         inert = super().__new__(cls)
         inert.parts = list(args)
         return inert
@@ -31,10 +40,11 @@ class Inert(dict[Any, Any]):
         return id(self)
 
     def __call__(self, *args: object) -> "Inert":
-        return Inert(*args)
+        return type(self)(*args)
 
     def __setstate__(self, state: object) -> None:
         if isinstance(state, dict):
+            type(self).copying(len(state))
             self.update(state)
         else:
             self.parts.append(state)
@@ -44,14 +54,28 @@ class Inert(dict[Any, Any]):
 
 
 class _PlainDataUnpickler(pickle.Unpickler):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(io.BytesIO(data))
+        # A few bytes can ask for a copy of any earlier object, so copies are counted.
+        self._copies_left = _ALLOWANCE + len(data)
+        self._inert = type("Inert", (Inert,), {"copying": self._copying})
+
+    def _copying(self, items: int) -> None:
+        self._copies_left -= items
+        if self._copies_left < 0:
+            raise pickle.UnpicklingError("it copies far more than it holds")
+
+    def _bytes(self, text: str, encoding: object) -> bytes:
+        self._copying(len(text))
+        return text.encode("latin-1", "replace")
+
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("_codecs", "encode"):  # how protocol 2 spells bytes
-            return lambda text, _: text.encode("latin-1", "replace")
-        return Inert
+        # The first is how protocol 2 spells bytes.
+        return self._bytes if (module, name) == ("_codecs", "encode") else self._inert
 
     def persistent_load(self, pid: object) -> Any:
         """A tensor's storage, which is never read; or, in the legacy format, a module's class."""
-        return Inert
+        return self._inert
 
 
 def is_one(head: bytes) -> bool:
@@ -67,17 +91,17 @@ def load(file: IO[bytes]) -> Any:
     is_archive, size = file.read(len(_ZIP)) == _ZIP, file.seek(0, 2)
     file.seek(0)
     if is_archive:
-        return _load_archive(file)
+        return _load_archive(file, size)
     if _LEGACY_MARK.to_bytes(10, "little") in file.read(32):
         skipped = 3
     else:
         skipped = 0
         check_size(size)
     file.seek(0)
-    return [_next_pickle(file) for _ in range(skipped + 1)][-1]
+    return _unpickle(file.read(min(size, MAX_BYTES)), skipped)
 
 
-def _load_archive(file: IO[bytes]) -> Any:
+def _load_archive(file: IO[bytes], size: int) -> Any:
     try:
         archive = zipfile.ZipFile(file)
     except zipfile.BadZipFile:  # the list of contents comes last
@@ -85,14 +109,25 @@ def _load_archive(file: IO[bytes]) -> Any:
     for entry in archive.infolist():
         if entry.filename.endswith("data.pkl"):
             check_size(entry.file_size)
+            if entry.file_size > _ALLOWANCE + _MOST_GROWTH * size:
+                raise ValueError(
+                    f"its {size:,} bytes unpack to {entry.file_size:,}, and torch.save does not "
+                    "compress: pass the file that it wrote"
+                )
+            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                break  # torch reads no other, and zipfile would unpack it without a bound
             with archive.open(entry) as data:
-                return _next_pickle(data)
+                return _unpickle(data.read(entry.file_size))
     raise ValueError("this archive was not written by torch.save")
 
 
-def _next_pickle(file: IO[bytes]) -> Any:
+def _unpickle(data: bytes, skipped: int = 0) -> Any:
+    """The first pickle in the data, after the skipped ones."""
     try:
-        return _PlainDataUnpickler(file).load()
+        start = end = 0
+        for _ in range(skipped + 1):
+            start, end = end, opcodes.end_of(data, end)
+        return _PlainDataUnpickler(data[start:end]).load()
     except (EOFError, pickle.UnpicklingError) as error:
         is_short = isinstance(error, EOFError) or "truncated" in str(error)
         raise ValueError(_CUT_SHORT if is_short else f"it is damaged ({error})") from None

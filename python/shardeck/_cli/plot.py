@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from shardeck._base.tables import printable
 from shardeck._cli.run import Course, Run
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def lines_of(run: Run, course: Course) -> tuple[_Lines, _Lines]:
     usages = [run.order.usage_before(position) for position in course.positions[1:]]
     if not usages or not usages[0]:
         return {}, {"dataset": positions / max(run.order.dataset_size, 1)}
-    names = [f"source {use.source}" if use.source.isdigit() else use.source for use in usages[0]]
+    names = ["source " * use.source.isdigit() + printable(use.source) for use in usages[0]]
     start = [0.0] * len(names)
     weights = np.array([start, *([use.weight for use in usage] for usage in usages)]).T
     laps = np.array([start, *([use.laps for use in usage] for usage in usages)]).T

@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from shardeck._base.tables import format_cell, format_table
+from shardeck._base.tables import format_cell, format_table, printable
 from shardeck._cli.run import Answer
 
 # A document may hold anything, and these would act on the terminal.
@@ -12,7 +12,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def for_people(answer: Answer) -> str:
     facts = {
-        name.replace("_", " "): format_cell(value)
+        printable(name.replace("_", " ")): format_cell(value)
         for name, value in answer.items()
         if not isinstance(value, list) and name != "text"
     }
@@ -39,5 +39,5 @@ def _table(rows: list[Answer]) -> str:
 
 
 def _quoted(text: str) -> str:
-    shown = _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+    shown = _CONTROLS.sub(lambda match: printable(match[0]), text)
     return textwrap.indent(shown, "    | ", lambda line: True).removesuffix("\n")

@@ -1,6 +1,7 @@
 """What a folder from `torch.distributed.checkpoint` holds beside its tensors."""
 
 import io
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ def load(folder: Path) -> dict[Any, Any]:
     for path in indexes:
         with path.open("rb") as file:
             index = pickles.load(file)
+        read = Counter[Path]()
         nesting = index.get("planner_data") or {}
         for entry, place in index["storage_data"].items():
             name = entry["fqn"]
@@ -30,11 +32,12 @@ def load(folder: Path) -> dict[Any, Any]:
             owner = contents
             for parent in parents:
                 owner = owner.setdefault(parent, {})
-            owner[key] = _value_at(folder, place)
+            owner[key] = _value_at(folder, place, read)
     return contents
 
 
-def _value_at(folder: Path, place: dict[str, Any]) -> Any:
+def _value_at(folder: Path, place: dict[str, Any], read: Counter[Path]) -> Any:
+    """`read` counts the bytes taken from each file."""
     if transforms := place.get("transform_descriptors"):
         raise ValueError(
             f"it was saved through {', '.join(transforms)}: load it with torch, and save the "
@@ -42,10 +45,15 @@ def _value_at(folder: Path, place: dict[str, Any]) -> Any:
         )
     if place["length"] > pickles.MAX_BYTES:
         return None
-    with (folder / place["relative_path"]).open("rb") as file:
-        file.seek(place["offset"])
-        data = file.read(place["length"])
-    if len(data) < place["length"]:
+    path = (folder / place["relative_path"]).resolve()
+    offset, length, size = place["offset"], place["length"], path.stat().st_size
+    if offset + length > size:
         raise ValueError(f"{place['relative_path']} ends too soon, as when a copy is interrupted")
+    read[path] += length
+    if length < 0 or read[path] > size:
+        raise ValueError(f"its .metadata is damaged: values overlap in {place['relative_path']}")
+    with path.open("rb") as file:
+        file.seek(offset)
+        data = file.read(length)
     # A planner may store bytes of its own making.
     return pickles.load(io.BytesIO(data)) if pickles.is_one(data) else None
