@@ -171,9 +171,9 @@ def test_a_document_is_found_in_the_updates_that_trained_on_it(data, got):
             assert Path(answer["file"]).stem == file
 
 
-def nested(data):
+def nested(data, **options):
     inner = MixtureSampler({name: data[name] for name in ("code", "wiki")}, [3, 1], 7)
-    return MixtureSampler({"web": data["web"], "rest": inner}, [1, 4], 40)
+    return MixtureSampler({"web": data["web"], "rest": inner}, [1, 4], 40, **options)
 
 
 def drawn_by_weight(data):
@@ -192,6 +192,27 @@ EPOCH_RUNS = {
     ),
     "weighted": (drawn_by_weight, {"dataset": "web"}, "--sample-weights weights.npy"),
     "nested": (nested, {"web": "web", "rest/0": "code", "rest/1": "wiki"}, ""),
+    "short epochs": (lambda data: MixtureSampler(data, [1, 1, 1], 9), {n: n for n in NAMES}, ""),
+    "repeated short epochs": (
+        lambda data: shardeck.RepeatedSampler(MixtureSampler(data, [1, 1, 1], 7), 2),
+        {name: name for name in NAMES},
+        "",
+    ),
+    "unshuffled": (
+        lambda data: MixtureSampler(data, [1, 4, 1], 40, shuffle=False),
+        {name: name for name in NAMES},
+        "",
+    ),
+    "nested in an unshuffled": (
+        lambda data: nested(data, shuffle=False),
+        {"web": "web", "rest/0": "code", "rest/1": "wiki"},
+        "",
+    ),
+    "unshuffled in a nest": (
+        lambda data: MixtureSampler({"all": nested(data, shuffle=False)}, [1], 27),
+        {"all/0": "web", "all/1": "code", "all/2": "wiki"},
+        "",
+    ),
     "repeated": (
         lambda data: shardeck.RepeatedSampler(
             MixtureSampler(data, [1, 4, 1], 40), 2, epoch_size=50
@@ -220,6 +241,39 @@ def test_documents_in_a_run_of_epochs(data, kind):
             assert [(row["step"], row["start"], row["stop"]) for row in seen] == list(
                 reads_of(own.corpus, number, steps)
             )
+
+
+@pytest.mark.parametrize("kind", [kind for kind in EPOCH_RUNS if kind != "weighted"])
+def test_documents_in_a_scheduled_run_over_any_order(data, kind):
+    make, names, _ = EPOCH_RUNS[kind]
+    used = {name: data[own] for name, own in names.items()}
+    batches = ScheduledBatchSampler(make(data), 1, 1, 130)
+    loader = DataLoader(torch.utils.data.ConcatDataset(used.values()), batch_sampler=batches)
+    updates = dict(enumerate(map(tokens_of, loader)))
+    save(loader)
+    paths = ["'web-*'" if own == "web" else own for own in names.values()]
+    for name, own in used.items():
+        answer = ask(f"document {name}:3 --state run.json --corpus {' --corpus '.join(paths)}")
+        seen = [(row["update"], row["start"], row["stop"]) for row in answer["seen"]]
+        assert seen == list(reads_of(own.corpus, 3, updates))
+
+
+def test_an_unshuffled_mixture_from_its_state_or_from_flags():
+    mix = MixtureSampler({"a": 5, "b": 30}, [1, 1], 20, shuffle=False)
+    save(mix)
+    drawn = list(mix)
+    for order in (
+        "--state run.json",
+        "--sources a=5,b=30 --weights 1,1 --epoch-size 20 --no-shuffle",
+    ):
+        flags = f"{order} -w 1 -b 4"
+        assert [row["index"] for row in ask(f"step 0-14 {flags}")["samples"]] == drawn * 3
+        plan = ask(f"plan {flags} --epochs 3")
+        assert plan["order"] == "unshuffled mixture"
+        assert [source["draws"] for source in plan["sources"]] == [30, 30]
+        for index in (2, 7, 34):
+            steps = sorted({at // 4 for at, own in enumerate(drawn * 3) if own == index})
+            assert [at["step"] for at in ask(f"sample {index} {flags} --epochs 3")["seen"]] == steps
 
 
 def test_a_dropped_source_is_still_named_in_the_past():

@@ -2,12 +2,20 @@
 
 import argparse
 from pathlib import Path
+from typing import NoReturn
 
 from shardeck import _core
+from shardeck._base.tables import printable
 from shardeck._cli import corpus, numbers
 from shardeck._cli.numbers import whole
-from shardeck._cli.orders import ARRAYS, flag
+from shardeck._cli.orders import ARRAYS, SOURCE_ARRAYS, flag
 from shardeck._corpus.files import FORMATS
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # It quotes arguments as they are, and a shell's glob may have supplied those.
+        super().error(printable(message))
 
 
 def _add_order_flags(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +42,8 @@ def _add_order_flags(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("arrays that a state does not hold, as .npy files").add_argument
     for name, summary in ARRAYS.items():
-        add(flag(name), type=Path, metavar="FILE", help=summary)
+        shape = "[NAME=]FILE" if name in SOURCE_ARRAYS else "FILE"
+        add(flag(name), action="append", metavar=shape, help=summary)
 
 
 def _add_job_flags(parser: argparse.ArgumentParser) -> None:
@@ -53,11 +62,12 @@ def _add_corpus_flags(parser: argparse.ArgumentParser) -> None:
     add("--corpus", action="append", metavar="[NAME=]PATH", help="once for each: web='web/*'")
     add("--format", choices=FORMATS, help="by default it is detected")
     add("--dtype", action="append", metavar="[NAME=]TYPE", help="of files with no header: uint16")
+    add("--exclude", action="append", metavar="[NAME=]DOCUMENTS", help="web=3,5 or a .npy file")
     add("--tokenizer", metavar="NAME", help="show text: bytes, a tokenizer.json or a Hub model")
 
 
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(
+    top = _Parser(
         prog="shardeck",
         description="Answers questions about a run's data order.",
         allow_abbrev=False,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from shardeck._base import checks
 from shardeck._base.codec import Position
 from shardeck._base.topology import Shard
-from shardeck._cli import corpus, plot, questions, text
+from shardeck._cli import corpus, exclusions, messages, plot, questions, text
 from shardeck._cli.arguments import parser
 from shardeck._cli.epochs import EpochRun
 from shardeck._cli.orders import Flags, batching_from
@@ -47,8 +47,11 @@ def _answer(args: Namespace) -> Answer:
         return answer
     if args.command == "sample":
         return questions.sample(run, args.index, args.epoch, args.epochs)
-    reads_corpora = args.command == "document" or args.documents or args.corpus or args.tokenizer
-    corpora = corpora_from(args, run.order, data) if reads_corpora else []
+    corpora = []
+    if args.command == "document" or any(
+        (args.documents, args.corpus, args.tokenizer, args.exclude)
+    ):
+        corpora = exclusions.excluding(corpora_from(args, run.order, data), args.exclude or [])
     decode = None if args.tokenizer is None else text.decoder(args.tokenizer)
     if args.command == "step":
         return questions.steps(run, args.step, args.epoch, args.rank, corpora, decode)
@@ -60,12 +63,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if isinstance(sys.stdout, io.TextIOWrapper):  # text need not fit the terminal's encoding
             sys.stdout.reconfigure(errors="backslashreplace")
-        answer = _answer(args)
+        with messages.plain_warnings():
+            answer = _answer(args)
         print(json.dumps(answer) if args.json else for_people(answer), flush=True)
     except BrokenPipeError:  # as under `| head`; Python would complain again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, TypeError, IndexError, MemoryError, OSError) as error:
-        print(f"shardeck: error: {error}", file=sys.stderr)
+        messages.say("error", error)
         return 2
     except KeyboardInterrupt:
         return 130

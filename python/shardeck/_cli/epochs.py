@@ -4,8 +4,10 @@ import itertools
 
 from shardeck._base import checks
 from shardeck._base.codec import Position
+from shardeck._cli.limits import check_listable
 from shardeck._cli.orders import Flags
-from shardeck._cli.run import Answer, Course, Run, Step, check_listable, ranks_of
+from shardeck._cli.run import Answer, Course, Run, Step, ranks_of
+from shardeck._cli.search import Piece
 from shardeck._plans.base import Batching, Plan
 from shardeck._plans.layout import Layout
 
@@ -126,11 +128,17 @@ class EpochRun(Run):
         return {"step": self._first_step(epoch) + step, "epoch": epoch, "step_in_epoch": step}
 
     def to_search(self, epoch: int | None, epochs: int | None) -> tuple[range, Answer]:
-        searched = range(self._epochs(epochs)) if epoch is None else range(epoch, epoch + 1)
-        check_listable(len(searched), "epochs to search; try --epoch")
-        return searched, {"first_epoch": searched[0], "last_epoch": searched[-1]}
+        first, last = (0, self._epochs(epochs) - 1) if epoch is None else (epoch, epoch)
+        size, last = self.order.size, self.order.check_epoch(last)
+        return range(first * size, (last + 1) * size), {"first_epoch": first, "last_epoch": last}
 
-    def sightings(self, epoch: int, index: int, lap: int | None = None) -> list[Answer]:
+    def sightings(self, piece: Piece, index: int, lap: int | None = None) -> list[Answer]:
+        epochs = {piece.epoch}
+        if piece.order is not self.order:
+            epochs = {position // self.order.size for position, _ in piece.draws(index, lap)}
+        return [seen for epoch in sorted(epochs) for seen in self._seen_in(epoch, index, lap)]
+
+    def _seen_in(self, epoch: int, index: int, lap: int | None) -> list[Answer]:
         def is_in_lap(step: int, rank: int) -> bool:
             plan = self._plan_of(epoch, rank)
             rows = zip(plan.batch(step), self.order.laps(plan.positions(step)), strict=True)

@@ -1,5 +1,6 @@
 """Rebuilding a run's order from a saved state or from flags."""
 
+import copy
 from argparse import Namespace
 from typing import Any
 
@@ -7,10 +8,12 @@ from shardeck._base import codec
 from shardeck._base.codec import Position
 from shardeck._base.described import kinds_of
 from shardeck._cli import files
+from shardeck._cli.arrays import ArrayFiles
 from shardeck._orders.base import Order
 from shardeck._orders.blocks import Blocks
 from shardeck._orders.mixture import Mixture
 from shardeck._orders.shuffle import Shuffle
+from shardeck._orders.unshuffled import UnshuffledMixture
 from shardeck._orders.weighted import Weighted
 from shardeck._plans.base import Batching
 from shardeck._plans.fixed import Fixed
@@ -24,11 +27,12 @@ _PARAMETERS = (
     *("group_by_source", "global_batch_size"),
 )
 _BATCHINGS = kinds_of(Batching)  # type: ignore[type-abstract]
-#: Each array that some order or batching needs, with its help.
-ARRAYS = {
-    name: summary
-    for cls in (*kinds_of(Order).values(), *_BATCHINGS.values())  # type: ignore[type-abstract]
-    for name, summary in cls.arrays.items()
+_ORDERS = kinds_of(Order)  # type: ignore[type-abstract]
+#: Each array that some order needs, with its help. A mixture's sources may each have their own.
+SOURCE_ARRAYS = {name: about for cls in _ORDERS.values() for name, about in cls.arrays.items()}
+#: Those, and the ones that a batching needs.
+ARRAYS = SOURCE_ARRAYS | {
+    name: about for cls in _BATCHINGS.values() for name, about in cls.arrays.items()
 }
 
 
@@ -37,24 +41,36 @@ class Flags:
 
     def __init__(self, args: Namespace) -> None:
         self._values = vars(args)
-        names = (*_PARAMETERS, *ARRAYS, "steps_per_epoch", "key")
+        names = (*_PARAMETERS, "steps_per_epoch", "key")
         self._unused = {name for name in names if self._values[name] is not None}
+        self._arrays = {name: ArrayFiles(flag(name), self.get(name, [])) for name in ARRAYS}
+        #: The source that these flags are for, as `outer/inner` in a nest.
+        self.source: str | None = None
 
     def get(self, name: str, default: Any = None) -> Any:
         self._unused.discard(name)
         return default if self._values[name] is None else self._values[name]
 
     def need(self, name: str, why: str) -> Any:
+        if name in ARRAYS:
+            return self._arrays[name].read(self.source, why)
         if self.get(name) is None:
             raise ValueError(f"{why}: pass {flag(name)}")
-        return files.read_array(flag(name), self.get(name)) if name in ARRAYS else self.get(name)
+        return self.get(name)
 
     def of_source(self, name: str) -> "Flags":
-        return self
+        own = copy.copy(self)  # it shares the record of what was used
+        own.source = name if self.source is None else f"{self.source}/{name}"
+        return own
+
+    def as_given(self, array: str) -> str:
+        return f"{flag(array)} {self._arrays[array].given_for(self.source)}"
 
     def check_all_used(self, why: str) -> None:
         if self._unused:
             raise ValueError(f"{flag(min(self._unused))} does not apply: {why}")
+        for given in self._arrays.values():
+            given.check_all_used(why)
 
 
 def flag(name: str) -> str:
@@ -76,8 +92,31 @@ def batching_from(flags: Flags) -> tuple[Batching, Position | None, Data]:
     except KeyError as error:
         raise ValueError(f"state's order is missing the field {error}") from None
     flags.check_all_used("the state describes the order")
-    # This is also the check that the arrays are the run's own.
-    return batching, batching.restore(saved, position, remix=False)[1], data
+    _check_sources_arrays(saved, flags)
+    try:  # this is also the check that the other arrays are the run's own
+        return batching, batching.restore(saved, position, remix=False)[1], data
+    except ValueError as error:
+        given = " and ".join(flag(name) for name in ARRAYS if flags.get(name))
+        raise ValueError(f"{error}. Pass the run's own {given}" if given else str(error)) from None
+
+
+def _check_sources_arrays(saved: dict[str, Any], flags: Flags) -> None:
+    """Blames the file, not the state. A load would not check a source that a remix has dropped."""
+    cls = _ORDERS.get(saved["kind"])
+    if isinstance(saved.get("samples"), dict):
+        _check_sources_arrays(saved["samples"], flags)
+    elif cls and issubclass(cls, Mixture):
+        names = saved.get("history", saved)["names"]
+        for at, order in enumerate(saved.get("orders", ())):
+            if order is not None:
+                _check_sources_arrays(order, flags.of_source(names[at] if names else str(at)))
+    elif cls and flags.source is not None:
+        for array in cls.arrays:
+            if cls.from_description(saved, flags).describe() != saved:
+                raise ValueError(
+                    f"{flags.as_given(array)} is not the array that source {flags.source!r} had: "
+                    f"pass its own as {flag(array)} {flags.source}=FILE"
+                )
 
 
 def _from_flags(flags: Flags) -> Batching:
@@ -88,7 +127,8 @@ def _from_flags(flags: Flags) -> Batching:
     elif (sources := flags.get("sources")) is not None:
         weights = flags.need("weights", "a mixture has weights")
         epoch_size = flags.need("epoch_size", "a mixture has an epoch size")
-        order = Mixture(sources[0], sources[1], weights, epoch_size, seed)
+        cls = UnshuffledMixture if flags.get("no_shuffle") else Mixture
+        order = cls(sources[0], sources[1], weights, epoch_size, seed)
     elif flags.get("sample_weights") is not None:
         epoch_size = flags.need("epoch_size", "weighted draws have an epoch size")
         weights = flags.need("sample_weights", "")

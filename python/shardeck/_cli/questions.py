@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 
 from shardeck._base.checks import show, subscript
-from shardeck._cli.run import Answer, Run, Step, check_listable
+from shardeck._cli import exclusions
+from shardeck._cli.limits import check_listable
+from shardeck._cli.run import Answer, Run, Step
 from shardeck._cli.run_corpora import RunCorpus
+from shardeck._cli.search import Piece, pieces
 from shardeck._cli.text import Decode
 from shardeck._orders.base import Order
 
@@ -28,14 +31,15 @@ def steps(
     rows = [row | _source_facts(run.order, row["index"]) for row in rows]
     if not corpora:
         return facts | {"samples": rows}
+    noted = exclusions.facts(corpora)
     documents = [
         document
         for row, lap in zip(rows, laps, strict=True)
-        for document in _documents_in(row, lap, corpora, decode)
+        for document in _documents_in(row, lap, corpora, decode, marks_excluded=bool(noted))
     ]
     unread = sum(not any(row["index"] in data.indices for data in corpora) for row in rows)
     facts |= {"samples_with_no_corpus": unread} if unread else {}
-    return facts | {"samples": rows, "documents": documents}
+    return facts | noted | {"samples": rows, "documents": documents}
 
 
 def _several(run: Run, wanted: range, epoch: int | None, rank: int | None) -> Step:
@@ -49,12 +53,14 @@ def _several(run: Run, wanted: range, epoch: int | None, rank: int | None) -> St
 
 
 def _documents_in(
-    row: Answer, lap: int, corpora: list[RunCorpus], decode: Decode | None
+    row: Answer, lap: int, corpora: list[RunCorpus], decode: Decode | None, *, marks_excluded: bool
 ) -> Iterator[Answer]:
     place = {key: row[key] for key in ("update", "step", "rank", "batch", "row") if key in row}
     for data in (data for data in corpora if row["index"] in data.indices):
         for number, start, stop in data.sequences.spans(row["index"] - data.indices.start, lap):
             found = {"corpus": data.name, "document": number, "start": start, "stop": stop}
+            if marks_excluded:
+                found["excluded"] = exclusions.is_excluded(data, number)
             text = {"text": decode(data.sequences.corpus[number][start:stop])} if decode else {}
             yield place | found | {"file": data.file_of(number)} | text
 
@@ -64,7 +70,9 @@ def sample(
 ) -> Answer:
     index = _index_of(run.order, *given)
     searched, facts = run.to_search(epoch, epochs)
-    seen = [sighting for epoch in searched for sighting in run.sightings(epoch, index)]
+    seen = [
+        at for piece in pieces(run.order, searched, index) for at in run.sightings(piece, index)
+    ]
     return {"index": index, **_source_facts(run.order, index), **facts, "seen": seen}
 
 
@@ -96,10 +104,16 @@ def document(
     data = _corpus_named(given[0], corpora)
     number = subscript("document", given[1], len(data.sequences.corpus), from_end=False)
     searched, facts = run.to_search(epoch, epochs)
-    seen = [found for epoch in searched for found in _spans_read(run, epoch, data, number)]
+    cut = pieces(run.order, searched, data.indices.start)
+    seen = [found for piece in cut for found in _spans_read(run, piece, data, number)]
     tokens = data.sequences.corpus[number]
     about = {"corpus": data.name, "document": number, "file": data.file_of(number)}
     answer = about | {"tokens": len(tokens), **facts}
+    if noted := exclusions.facts([data]):
+        answer |= {"excluded": exclusions.is_excluded(data, number), **noted}
+        # Nothing tells since when it has been excluded, and so whether an update learnt from it.
+        if answer["excluded"]:
+            seen = [at | {"status": "read"} if at.get("status") == "trained" else at for at in seen]
     answer["seen"] = sorted(seen, key=lambda row: (row[run.unit], row["lap"], row["start"]))
     if decode is not None:
         is_cut = len(tokens) > _MOST_TOKENS_SHOWN
@@ -115,13 +129,11 @@ def _corpus_named(name: str | None, corpora: list[RunCorpus]) -> RunCorpus:
     return named[0]
 
 
-def _spans_read(run: Run, epoch: int, data: RunCorpus, number: int) -> Iterator[Answer]:
-    order, start = run.order, data.indices.start
-    first, last = (order.lap_at(start, at * order.size) for at in (epoch, epoch + 1))
-    check_listable(last - first, "laps to search in an epoch")
-    for lap in range(first, last + 1):
+def _spans_read(run: Run, piece: Piece, data: RunCorpus, number: int) -> Iterator[Answer]:
+    start = data.indices.start
+    for lap in piece.laps(start):
         for sequence in (at for held in data.sequences.holding(number, lap) for at in held):
-            for when in run.sightings(epoch, start + sequence, lap):
+            for when in run.sightings(piece, start + sequence, lap):
                 for own, *span in data.sequences.spans(sequence, lap):
                     if own == number:
                         place = {"lap": lap, "index": start + sequence}

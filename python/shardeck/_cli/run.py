@@ -6,13 +6,11 @@ from typing import Any, ClassVar, NamedTuple
 
 from shardeck._base import checks
 from shardeck._base.codec import Position
+from shardeck._cli.search import Piece
 from shardeck._orders.base import Order
 from shardeck._plans.layout import Layout
 
 Answer = dict[str, Any]
-
-# Beyond this an answer is no longer a list to read, and may not fit in memory.
-_MAX_ROWS = 10**7
 
 
 class Step(NamedTuple):
@@ -55,18 +53,13 @@ class Run(ABC):
 
     @abstractmethod
     def to_search(self, epoch: int | None, epochs: int | None) -> tuple[range, Answer]:
-        """The order's epochs that these flags stand for, and the facts that say so."""
+        """The absolute positions that these flags stand for, and the facts that say so."""
 
     @abstractmethod
-    def sightings(self, epoch: int, index: int, lap: int | None = None) -> list[Answer]:
-        """When a sample is read in an epoch: in any lap, or in that one."""
+    def sightings(self, piece: Piece, index: int, lap: int | None = None) -> list[Answer]:
+        """When a sample is read in a piece of the run: in any lap, or in that one."""
 
 
 def ranks_of(layout: Layout, only: int | None) -> Sequence[int]:
     ranks = range(layout.replicas)
     return ranks if only is None else [checks.integer("--rank", only, 0, ranks[-1])]
-
-
-def check_listable(count: int, what: str) -> None:
-    if count > _MAX_ROWS:
-        raise ValueError(f"there are {count:,} {what}")

@@ -10,7 +10,7 @@ from shardeck._base.checks import show
 from shardeck._corpus.corpus import Corpus, contents_of
 from shardeck._corpus.sequences import NumpySequences
 from shardeck._orders.base import Order
-from shardeck._run.fingerprints import WHOLE, Data
+from shardeck._run.fingerprints import WHOLE, Data, without_exclusions
 
 _COUNTS = ("documents", "tokens")
 
@@ -22,6 +22,16 @@ class RunCorpus(NamedTuple):
     name: str
     indices: range
     sequences: NumpySequences
+    #: The count and digest of the documents that were excluded when the state was saved, if any.
+    saved_exclusions: Any
+    #: What `--exclude` names, if it was given.
+    excluded: frozenset[int] | None = None
+
+    @property
+    def saved_count(self) -> int:
+        saved = self.saved_exclusions
+        count = saved.get("count") if isinstance(saved, dict) else saved
+        return checks.integer("the count of a state's exclusions", count)
 
     def file_of(self, document: int) -> str:
         contents = contents_of(self.sequences.corpus)
@@ -90,7 +100,7 @@ def _matches(
         for candidate in _candidates(corpus, part):
             seed, shuffle = part.get("seed", 0), part.get("shuffle", True)
             sequences = NumpySequences(candidate, part["seq_len"], seed, shuffle)
-            if sequences.describe() != part:
+            if sequences.describe() != without_exclusions(part):
                 continue
             if sum(sizes) != len(indices):
                 raise ValueError(
@@ -98,7 +108,8 @@ def _matches(
                     "sequences: another dataset stood between, so its documents cannot be told"
                 )
             name = source if len(parts) == 1 else f"{source}/{at}"
-            yield RunCorpus(name, indices[sum(sizes[:at]) :][: sizes[at]], sequences)
+            own = indices[sum(sizes[:at]) :][: sizes[at]]
+            yield RunCorpus(name, own, sequences, part.get("excluded"))
             break
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from shardeck._base.codec import Position
+from shardeck._cli.limits import check_listable
 from shardeck._cli.orders import Flags, flag
-from shardeck._cli.run import Answer, Course, Run, Step, check_listable, ranks_of
+from shardeck._cli.run import Answer, Course, Run, Step, ranks_of
+from shardeck._cli.search import Piece
 from shardeck._orders.base import EpochPositions
 from shardeck._plans.layout import Layout
 from shardeck._plans.scheduled import Scheduled
@@ -112,18 +112,12 @@ class UpdateRun(Run):
 
     def to_search(self, epoch: int | None, epochs: int | None) -> tuple[range, Answer]:
         _refuse_epochs(epoch, epochs)
-        searched = range(-(-self._batching.end // self.order.size))
-        check_listable(len(searched), "epochs of the sampler to search")
-        return searched, {"updates": self._batching.num_updates}
+        return range(self._batching.end), {"updates": self._batching.num_updates}
 
-    def sightings(self, epoch: int, index: int, lap: int | None = None) -> list[Answer]:
-        positions = self.order.at(epoch).positions_of(index).astype(np.int64)
-        laps = self.order.laps([EpochPositions(epoch, positions)])
-        first = epoch * self.order.size
+    def sightings(self, piece: Piece, index: int, lap: int | None = None) -> list[Answer]:
         return [
-            self._when(self._schedule.update_at(first + position)) | {"lap": own_lap}
-            for position, own_lap in zip(positions.tolist(), laps, strict=True)
-            if first + position < self._batching.end and lap in (None, own_lap)
+            self._when(self._schedule.update_at(position)) | {"lap": own_lap}
+            for position, own_lap in piece.draws(index, lap)
         ]
 
 
