@@ -36,6 +36,7 @@ nav:
       - tokens.md
   - Pretrain:
       - corpora.md
+      - token-files.md
       - sequences.md
       - laps.md
       - mixtures.md

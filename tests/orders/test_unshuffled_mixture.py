@@ -4,6 +4,7 @@ import json
 import pickle
 from itertools import islice
 
+import numpy as np
 import pytest
 from support.corpora import megatron, numbered
 from support.processes import TESTS
@@ -14,9 +15,11 @@ from shardeck import (
     DataLoader,
     DistributedSampler,
     MixtureSampler,
+    RepeatedSampler,
     ScheduledBatchSampler,
     Sequences,
 )
+from shardeck._orders.base import EpochPositions
 
 FIXTURE = json.loads((TESTS / "fixtures/state_v1_unshuffled.json").read_text())
 GOLDEN = [0, 20, 1, 2, 3, 21, 4, 5, 22, 6, 7, 20]
@@ -82,3 +85,16 @@ def test_max_laps_counts_within_a_pass():
     with pytest.raises(ValueError, match=f"source 'b' would pass .* sample {seventh} of"):
         list(ScheduledBatchSampler(blend(max_laps={"b": 2}), None, 4, 6))
     assert flatten(ScheduledBatchSampler(blend(), None, 4, 6)) == GOLDEN * 2
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_search_is_told_every_lap_that_it_may_meet(repeats, shuffle):
+    inner = MixtureSampler([DistributedSampler(3), 2], [2, 1], 20, shuffle=shuffle)
+    order = MixtureSampler([RepeatedSampler(inner, repeats), 4], [3, 1], 400)._order
+    indices = order.at(0).take(np.arange(400, dtype=np.uint64)).tolist()
+    laps = order.laps([EpochPositions(0, np.arange(400))])
+    assert max(laps) > 3
+    for start, stop in ((0, 400), (17, 18), (25, 31), (70, 95), (150, 390)):
+        for index, lap in zip(indices[start:stop], laps[start:stop], strict=True):
+            assert lap in order.laps_in(range(start, stop), index)

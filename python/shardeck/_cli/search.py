@@ -7,7 +7,6 @@ import numpy as np
 
 from shardeck._cli.limits import check_listable
 from shardeck._orders.base import EpochPositions, Order
-from shardeck._orders.mixture import Mixture
 
 
 class Piece(NamedTuple):
@@ -21,7 +20,7 @@ class Piece(NamedTuple):
     def laps(self, index: int) -> range:
         """The laps that the dataset which holds an index may be in."""
         start = self.epoch * self.order.size
-        return _laps(self.order, range(start, min(start + self.order.size, self.end)), index)
+        return self.order.laps_in(range(start, min(start + self.order.size, self.end)), index)
 
     def draws(self, index: int, lap: int | None) -> list[tuple[int, int]]:
         """The absolute position and the lap of each draw of an index: in any lap, or in that."""
@@ -41,7 +40,7 @@ def pieces(order: Order, positions: range, index: int) -> Iterator[Piece]:
     Shorter pieces are mostly searched in vain. Longer ones are searched again for each lap of a
     document, which lies in other sequences every time.
     """
-    laps = _laps(order, positions, index)
+    laps = order.laps_in(positions, index)
     count = max(laps.stop - laps.start, 1)
     check_listable(count, "laps to search")
     if not positions.start:
@@ -49,15 +48,3 @@ def pieces(order: Order, positions: range, index: int) -> Iterator[Piece]:
     epochs = range(positions.start // order.size, -(-positions.stop // order.size))
     check_listable(epochs.stop - epochs.start, "epochs to search")
     return (Piece(order, epoch, positions.stop) for epoch in epochs)
-
-
-def _laps(order: Order, positions: range, index: int) -> range:
-    if not order.shuffled:  # every epoch has the laps of the first
-        positions = range(min(positions.stop, order.size))
-    if isinstance(order, Mixture):
-        number, row = order.all_sources.table.locate(index)
-        if number in order.orders:
-            name, ends = order.all_sources.name(number), (positions.start, positions.stop)
-            draws = range(*(order.draws_before(end)[name] for end in ends))
-            return _laps(order.orders[number], draws, row) if draws else range(0)
-    return range(order.lap_at(index, positions[0]), order.lap_at(index, positions[-1]) + 1)

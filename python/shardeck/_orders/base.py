@@ -77,9 +77,12 @@ class Order(Described):
             laps += [epoch if self.shuffled else 0] * len(offsets) if own is None else own.tolist()
         return laps
 
-    def lap_at(self, index: int, position: int) -> int:
-        """The lap that an index's dataset has reached at an absolute position."""
-        return position // max(self.size, 1) if self.shuffled else 0
+    def laps_in(self, positions: range, index: int) -> range:
+        """The laps that an index's dataset may be in at some absolute positions, one or more."""
+        if not self.shuffled:
+            return range(1)
+        size = max(self.size, 1)
+        return range(positions[0] // size, positions[-1] // size + 1)
 
     @property
     def sources(self) -> Sources | None:
@@ -113,7 +116,7 @@ class Order(Described):
         return ()
 
     def in_few_epochs(self, end: int) -> "Order":
-        """The same samples at the absolute positions before `end`, for a search epoch by epoch."""
+        """The same stream at every absolute position; if it can be, in epochs of about `end`."""
         return self
 
     def check_epoch(self, epoch: Any) -> int:

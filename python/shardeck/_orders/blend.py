@@ -200,13 +200,16 @@ class Blend(Order):
         (sizes, names, _), ids = self.history, self._ids
         return Sources([sizes[source] for source in ids], names and [names[at] for at in ids])
 
-    def lap_at(self, index: int, position: int) -> int:
+    def laps_in(self, positions: range, index: int) -> range:
         number, row = self.all_sources.table.locate(index)
-        source, orders = self._ids[number], self._orders_by_id()
-        drawn = self._compiled.draws_before(min(position, MAX_SIZE))[source]
-        if source in orders:
-            return orders[source].lap_at(row, drawn)
-        return drawn // self.history.sizes[source]
+        source, ends = self._ids[number], (positions.start, positions.stop)
+        draws = range(*(self._compiled.draws_before(min(end, MAX_SIZE))[source] for end in ends))
+        if not draws:
+            return range(0)
+        if (order := self._orders_by_id().get(source)) is not None:
+            return order.laps_in(draws, row)
+        size = self.history.sizes[source]
+        return range(draws[0] // size, draws[-1] // size + 1)
 
     def _draws_by_id(self, position: int) -> list[int]:
         return self._compiled.draws_before(min(position, MAX_SIZE))

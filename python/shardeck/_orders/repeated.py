@@ -69,9 +69,9 @@ class Repeated(Order):
     def rearranges(self, saved: Any) -> bool:
         return isinstance(saved, dict) and self.inner.rearranges(saved.get("samples"))
 
-    def lap_at(self, index: int, position: int) -> int:
-        epoch, position = divmod(position, max(self.size, 1))
-        return self.inner.lap_at(index, epoch * self.inner.size + position // self.repeats)
+    def laps_in(self, positions: range, index: int) -> range:
+        first, stop = self._inner_end(positions.start + 1) - 1, self._inner_end(positions.stop)
+        return self.inner.laps_in(range(first, stop), index)
 
     def in_few_epochs(self, end: int) -> Order:
         is_whole = self.size == self.inner.size * self.repeats and end + self.repeats < MAX_SIZE

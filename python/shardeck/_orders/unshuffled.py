@@ -26,11 +26,8 @@ class UnshuffledMixture(Blend):
         whole, part = map(self._compiled.draws_before, (self.size, offset))
         return [epochs * each + more for each, more in zip(whole, part, strict=True)]
 
-    def lap_at(self, index: int, position: int) -> int:
-        number, _ = self.sources.table.locate(index)
-        # An epoch's end is taken as its end, and not as the next one's start.
-        offset = position and (position - 1) % self.size + 1
-        return super().lap_at(index, offset) if number in self.orders else 0
+    def laps_in(self, positions: range, index: int) -> range:
+        return super().laps_in(range(min(positions.stop, self.size)), index)
 
     def check_reach(self, epoch: int, start: int, stop: int) -> None:
         super().check_reach(0, start, stop)  # Laps are counted within one pass.
