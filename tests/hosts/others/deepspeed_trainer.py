@@ -32,7 +32,7 @@ class Recording(Trainer):
         return super().training_step(model, inputs, *rest)
 
 
-def train(folder, resume=None, sampler=None, **options):
+def train(folder, resume=None, sampler=None, data=ROWS, **options):
     forget_parallelism()
     settings = {
         "deepspeed": dict.fromkeys(AUTOMATIC, "auto") | {"zero_optimization": {"stage": 1}},
@@ -46,7 +46,7 @@ def train(folder, resume=None, sampler=None, **options):
         "dataloader_pin_memory": False,
     }
     arguments = transformers.TrainingArguments(folder, **settings | options)
-    trainer = Recording(llama(SIZE), arguments, train_dataset=ROWS, train_sampler=sampler)
+    trainer = Recording(llama(SIZE), arguments, train_dataset=data, train_sampler=sampler)
     trainer.seen = []
     trainer.train(resume)
     dist.barrier()
@@ -105,6 +105,17 @@ def check_ulysses_reshuffles_saves_resumes_and_evaluates():
     halved = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
     with pytest.raises(ValueError, match="inside a step that Ulysses shares"):
         ulysses("again", "ulysses/checkpoint-19", **halved)
+
+
+def check_ulysses_is_loud_about_documents():
+    def sequences(**options):
+        return shardeck.Sequences(corpus, 8, style="transformers", **options)
+
+    corpus = shardeck.Corpus.write(f"documents{dist.get_rank()}", [[1, 2, 3]] * 30, "uint8")
+    with pytest.warns(UserWarning, match="Ulysses drops the mask"):
+        assert len(ulysses("documents", data=sequences(), max_steps=2).seen) == 2
+    with pytest.raises(ValueError, match="Ulysses cannot divide"):
+        ulysses("documents", data=sequences(varlen=True))
 
 
 def check_ulysses_refuses_batches_of_varying_size():

@@ -34,6 +34,15 @@ class EvaluationLoader(PreparedLoader):
             yield batch
 
 
+def in_rows(results: Any, shape: torch.Size) -> Any:
+    """The results for a batch that was joined into one row, in the batch's own rows."""
+
+    def cut(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor[0].unflatten(0, shape) if tensor.shape[:2] == (1, shape.numel()) else tensor
+
+    return recursively_apply(cut, results)
+
+
 class RealRows:
     """Gathers the current step's rows from every rank, without repeats or peers' copies.
 

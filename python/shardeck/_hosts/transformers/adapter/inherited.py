@@ -3,7 +3,6 @@
 A class is judged by what it builds, and not by what it overrides: most overrides only delegate.
 """
 
-import copy
 from typing import Any, NamedTuple, NoReturn
 
 from accelerate.data_loader import (
@@ -20,7 +19,6 @@ from torch.utils.data import (
     RandomSampler,
     SequentialSampler,
 )
-from transformers.trainer_utils import RemoveColumnsCollator
 
 from shardeck._hosts.accelerate.adapter.prepared import PreparedLoader
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
@@ -78,18 +76,6 @@ def follows_strategy(sampler: Any, args: Any) -> bool:
 
 def is_sharded(loader: Any, sampler: Any) -> bool:
     return isinstance(loader, DataLoaderShard) or isinstance(sampler, DistributedSampler)
-
-
-def keeping_targets(collator: Any) -> Any:
-    """Lets `Sequences`' `shift_labels` through the Trainer's removal of unused columns.
-
-    Models take them among `**kwargs`, and without them a sequence's last target would be lost.
-    """
-    if not isinstance(collator, RemoveColumnsCollator):
-        return collator
-    keeping = copy.copy(collator)
-    keeping.signature_columns = [*collator.signature_columns, "shift_labels"]
-    return keeping
 
 
 def refuse(owner: str, what: str) -> NoReturn:

@@ -16,7 +16,7 @@ _METHODS = (
     *("get_train_dataloader", "get_resumed_dataloader", "get_eval_dataloader"),
     *("get_test_dataloader", "_get_train_sampler", "_get_eval_sampler", "_prepare_for_training"),
     *("evaluation_loop", "_get_num_items_in_batch", "get_tp_size", "get_cp_size", "get_sp_size"),
-    "set_initial_training_values",
+    *("set_initial_training_values", "prediction_step"),
 )
 _ATTRIBUTES = ("gather_function", "_train_batch_size", "stateful_callbacks")
 

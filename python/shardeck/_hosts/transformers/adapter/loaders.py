@@ -7,7 +7,7 @@ from accelerate import DistributedType
 from shardeck._base.checks import warn
 from shardeck._hosts.accelerate.adapter.prepared import Prepared, PreparedLoader, build, forget
 from shardeck._hosts.accelerate.internals import uses_ulysses
-from shardeck._hosts.transformers.adapter import inherited, ulysses
+from shardeck._hosts.transformers.adapter import inherited, isolation, ulysses
 from shardeck._hosts.transformers.adapter.choice import Choice, check_train_sampler, sampler_of
 from shardeck._hosts.transformers.adapter.evaluation import EvaluationLoader
 from shardeck._plans.fixed import WholeBatches
@@ -83,8 +83,5 @@ class Loaders(NamedTuple):
         trainer = self.trainer
         loader = build(cls, Prepared(trainer.accelerator, stock.dataset), stock, batches)
         vars(loader).update(seed_samples=loader.seed_samples or self.seed_samples)
-        has_own_loss = trainer.label_smoother is not None or trainer.compute_loss_func is not None
-        takes_targets = trainer.model_accepts_loss_kwargs and not has_own_loss
-        if takes_targets and reader_of(loader).stream.gives_laps:
-            loader.collate_fn = inherited.keeping_targets(loader.collate_fn)
+        isolation.fit_to_sequences(trainer, loader, is_training=cls is not EvaluationLoader)
         return loader

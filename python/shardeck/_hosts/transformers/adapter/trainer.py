@@ -7,14 +7,15 @@ import transformers
 from shardeck._base import checks
 from shardeck._hosts.accelerate.adapter.prepared import PreparedLoader
 from shardeck._hosts.accelerate.internals import uses_ulysses
-from shardeck._hosts.transformers.adapter import internals, ulysses, updates, wrappers
+from shardeck._hosts.transformers.adapter import internals, isolation, ulysses, updates, wrappers
 from shardeck._hosts.transformers.adapter.callback import PositionCallback
 from shardeck._hosts.transformers.adapter.choice import Choice, check_train_sampler
-from shardeck._hosts.transformers.adapter.evaluation import EvaluationLoader, RealRows
+from shardeck._hosts.transformers.adapter.evaluation import EvaluationLoader, RealRows, in_rows
 from shardeck._hosts.transformers.adapter.loaders import Loaders
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.loader.loader import DataLoader
 from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.varlen import one_row
 
 if TYPE_CHECKING:
     _Base = transformers.Trainer
@@ -39,6 +40,8 @@ class TrainerMixin(_Base):
     # Private names are mangled, since any class may be mixed with this one.
     #: While evaluating: whether only the loss is wanted.
     __wants_loss_only: bool | None = None
+    #: While evaluating: whether the model takes each batch as one row.
+    __wants_one_row = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -150,11 +153,12 @@ class TrainerMixin(_Base):
         averaged, self.__wants_loss_only = self.args.average_tokens_across_devices, bool(loss_only)
         # Averaged across devices, a batch's loss would depend on the other ranks' batches.
         self.args.average_tokens_across_devices = False
+        self.__wants_one_row = isolation.wants_one_row(dataloader)
         try:
             output = super().evaluation_loop(dataloader, *args, **kwargs)
         finally:
             self.gather_function, self.__wants_loss_only = usual_gather, None
-            self.args.average_tokens_across_devices = averaged
+            self.args.average_tokens_across_devices, self.__wants_one_row = averaged, False
         if gather.was_bypassed(output):
             if _is_stock(type(self), "evaluation_loop"):
                 raise RuntimeError(internals.unexpected("it evaluates without gather_function"))
@@ -163,6 +167,13 @@ class TrainerMixin(_Base):
                 "the last steps may count twice: gather with that, or with gather_for_metrics"
             )
         return output
+
+    def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """The Trainer's step. Its results have a row for each sequence, also with `varlen=True`."""
+        if not self.__wants_one_row:
+            return super().prediction_step(model, inputs, *args, **kwargs)
+        results = super().prediction_step(model, one_row(inputs), *args, **kwargs)
+        return in_rows(results, inputs["input_ids"].shape)
 
     def _get_num_items_in_batch(self, *args: Any, **kwargs: Any) -> Any:
         count = super()._get_num_items_in_batch(*args, **kwargs)

@@ -1,0 +1,205 @@
+"""Under our Trainer, a change in one document moves no logit of another."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from torch.nn.functional import cross_entropy
+from torch.utils.data import Subset, default_collate
+
+import shardeck
+from hosts.transformers.documents import (
+    OFFSETS,
+    install_flash_kernels,
+    leak,
+    sequences,
+    tiny,
+    tokenizer,
+    trained,
+    trainer_of,
+    with_flash,
+)
+
+pytestmark = pytest.mark.slow
+
+COLLATORS = {
+    "default": lambda: None,
+    "Default": transformers.DefaultDataCollator,
+    "LanguageModeling": lambda: transformers.DataCollatorForLanguageModeling(tokenizer(), False),
+    "Seq2Seq": lambda: transformers.DataCollatorForSeq2Seq(tokenizer()),
+    "Flattening": transformers.DataCollatorWithFlattening,
+    "TokenClassification": lambda: transformers.DataCollatorForTokenClassification(tokenizer()),
+}
+WAYS = [*COLLATORS, "tokenizer", "no pad token"]
+VARLEN = {"varlen": True}
+
+
+def given(way):
+    if way in COLLATORS:
+        return {"data_collator": COLLATORS[way]()}
+    return {"processing_class": tokenizer("31" if way == "tokenizer" else None)}
+
+
+@torch.no_grad()
+def alone(folder, rows=3, **options):
+    """The logits of each document by itself, and the targets."""
+    model, data = tiny(), sequences(folder, style="plain", **options)
+    batch = default_collate([data[row] for row in range(rows)])
+    documents = batch["input_ids"].flatten().tensor_split([at for at in OFFSETS if at < 8 * rows])
+    logits = torch.cat([model(tokens[None]).logits[0] for tokens in documents[1:]])
+    return logits, batch["targets"].flatten()
+
+
+def assert_as_alone(trainer, logits, targets):
+    found, loss = trained(trainer)
+    torch.testing.assert_close(found, logits, atol=1e-4, rtol=0)
+    assert loss == pytest.approx(cross_entropy(logits, targets).item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("way", WAYS)
+def test_each_stock_collator(tmp_path, way, rows):
+    assert leak(tiny(), tmp_path, rows=rows, **given(way)) == 0
+    for options in ({}, VARLEN, {"isolate_documents": "positions", "exclude": [2]}):
+        trainer = trainer_of(tiny(), sequences(tmp_path, **options), tmp_path, rows, **given(way))
+        assert_as_alone(trainer, *alone(tmp_path, rows, **options))
+
+
+@pytest.mark.parametrize("way", ["tokenizer", "LanguageModeling", "Seq2Seq", "Flattening"])
+def test_the_stock_trainer_leaks(tmp_path, way):
+    assert leak(tiny(), tmp_path, cls=transformers.Trainer, **given(way)) > 1
+
+
+@pytest.mark.parametrize("data", [{}, VARLEN], ids=str)
+@pytest.mark.parametrize(
+    ("rows", "boundaries"), [(1, (OFFSETS[:3], 4)), (3, (OFFSETS, 5))], ids=["1", "3"]
+)
+@pytest.mark.parametrize("way", ["default", "tokenizer", "Flattening"])
+def test_flash_attention_gets_the_boundaries(tmp_path, monkeypatch, way, rows, boundaries, data):
+    calls = install_flash_kernels(monkeypatch)
+    assert leak(with_flash(tiny()), tmp_path, data, rows=rows, **given(way)) == 0
+    assert calls[-2:] == [boundaries] * 2
+    data = sequences(tmp_path, **data)
+    trainer = trainer_of(with_flash(tiny()), data, tmp_path, rows, **given(way))
+    assert_as_alone(trainer, *alone(tmp_path, rows))
+
+
+def test_elsewhere_flash_attention_needs_varlen(tmp_path, monkeypatch):
+    calls, model = install_flash_kernels(monkeypatch), with_flash(tiny())
+    stock = {"cls": transformers.Trainer, "settings": {"remove_unused_columns": False}}
+    assert leak(model, tmp_path, **stock) > 1
+    assert leak(model, tmp_path, VARLEN, data_collator=default_collate, **stock) == 0
+    calls.clear()
+    (batch,) = shardeck.DataLoader(sequences(tmp_path, **VARLEN), 3)
+    torch.testing.assert_close(model(**batch).loss, cross_entropy(*alone(tmp_path)))
+    assert calls == [(OFFSETS, 5)] * 2
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"use_cache": True},
+        {"activation_checkpointing": True},
+        {"remove_unused_columns": False},
+        {"dataloader_num_workers": 1},
+        {"label_smoothing_factor": 0.1},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("data", [{}, VARLEN], ids=str)
+def test_other_settings(tmp_path, settings, data):
+    assert leak(tiny(), tmp_path, data, settings=settings, **given("tokenizer")) == 0
+
+
+def test_a_cache_leaks_under_the_stock_trainer(tmp_path):
+    assert leak(tiny(), tmp_path, cls=transformers.Trainer, settings={"use_cache": True}) > 1
+
+
+@pytest.mark.parametrize("varlen", [False, True])
+def test_label_smoothing_loses_only_each_rows_last_target(tmp_path, varlen):
+    data, settings = sequences(tmp_path, varlen=varlen), {"label_smoothing_factor": 0.1}
+    trainer = trainer_of(tiny(), data, tmp_path, settings=settings, **given("LanguageModeling"))
+    logits, targets = alone(tmp_path)
+    targets[7::8] = -100
+    expected = cross_entropy(logits, targets, label_smoothing=0.1).item()
+    assert trained(trainer)[1] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("flash", [False, True])
+@pytest.mark.parametrize("varlen", [False, True])
+def test_evaluation_has_a_row_for_each_sequence(tmp_path, monkeypatch, varlen, flash):
+    def metrics(found):
+        assert found.inputs.shape == found.label_ids.shape == (3, 8)
+        return {"rows": len(found.predictions)}
+
+    install_flash_kernels(monkeypatch)
+    model, data = with_flash(tiny()) if flash else tiny(), sequences(tmp_path, varlen=varlen)
+    options = {"settings": {"include_for_metrics": ["inputs"]}, "compute_metrics": metrics}
+    trainer = trainer_of(model, None, tmp_path, 2, **options, **given("tokenizer"))
+    logits, targets = alone(tmp_path)
+    predicted = trainer.predict(data)
+    np.testing.assert_allclose(predicted.predictions, logits.view(3, 8, -1), atol=1e-4)
+    assert predicted.label_ids.tolist() == [item["labels"].tolist() for item in data]
+    first, last = (cross_entropy(logits[at], targets[at]) for at in (slice(16), slice(16, 24)))
+    evaluated = trainer.evaluate(data)
+    assert evaluated["eval_loss"] == pytest.approx((2 * first + last).item() / 3, rel=1e-5)
+    assert evaluated["eval_rows"] == 3
+
+
+class Weighted:
+    def __init__(self, data):
+        self.data = data
+
+    def __len__(self):
+        return len(self.data)
+
+    def __getitem__(self, index):
+        item = self.data[index]
+        return {**item, "input_ids": item["input_ids"].clone(), "weight": 1.0}
+
+
+@pytest.mark.parametrize("varlen", [False, True])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda data: Subset(data, range(3)),
+        Weighted,
+        lambda data: shardeck.MixtureSampler([Weighted(data)], [1]).concat("source"),
+    ],
+    ids=["Subset", "wrapper", "mixture"],
+)
+def test_sequences_inside_other_datasets(tmp_path, wrap, varlen):
+    data = wrap(sequences(tmp_path, varlen=varlen))
+    assert_as_alone(trainer_of(tiny(), data, tmp_path, **given("tokenizer")), *alone(tmp_path))
+
+
+class Adapted(torch.nn.Module):
+    """Like an adapter's wrapper, it has no config, and does not name position_ids."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner, self.get_output_embeddings = inner, inner.get_output_embeddings
+
+    def forward(self, input_ids, labels=None, **kwargs):
+        return self.inner(input_ids, labels=labels, **kwargs)
+
+
+@pytest.mark.parametrize("flash", [False, True])
+def test_a_wrapped_model(tmp_path, monkeypatch, flash):
+    install_flash_kernels(monkeypatch)
+    model = Adapted(with_flash(tiny()) if flash else tiny())
+    assert_as_alone(trainer_of(model, sequences(tmp_path), tmp_path), *alone(tmp_path))
+    assert leak(model, tmp_path, cls=transformers.Trainer) > 1
+
+
+@pytest.mark.parametrize("family", ["GPT2", "GPTNeoX", "Mistral", "Qwen3", "Gemma2", "Mixtral"])
+def test_other_families(tmp_path, family):
+    assert leak(tiny(family), tmp_path, **given("tokenizer")) < 1e-4  # experts round otherwise
+
+
+@pytest.mark.parametrize("way", ["tokenizer", "Flattening"])
+def test_without_isolation_the_collator_is_left_to_its_work(tmp_path, way):
+    data = sequences(tmp_path, isolate_documents=False)
+    (batch,) = trainer_of(tiny(), data, tmp_path, **given(way)).get_train_dataloader()
+    assert batch["input_ids"].shape == ((3, 8) if way == "tokenizer" else (1, 24))
+    assert ("attention_mask" in batch) == (way == "tokenizer")
