@@ -9,7 +9,14 @@ import pytest
 from support.corpora import megatron, numbered
 from torch.utils.data import ConcatDataset
 
-from shardeck import Corpus, DataLoader, MixtureSampler, ScheduledBatchSampler, Sequences
+from shardeck import (
+    Corpus,
+    DataLoader,
+    MixtureSampler,
+    RepeatedSampler,
+    ScheduledBatchSampler,
+    Sequences,
+)
 
 DOCUMENTS = numbered([3 + at * 7 % 11 for at in range(60)])
 
@@ -80,6 +87,16 @@ def test_a_new_source_with_a_known_corpus(shards):
     sized.load_state_dict(state, remix=True)
     with pytest.warns(UserWarning, match="'web_long' has the data"):
         DataLoader(Sequences(web, 16), sampler=sized)
+
+
+@pytest.mark.parametrize("wrap", [lambda mix: mix, lambda mix: RepeatedSampler(mix, 2)])
+def test_a_source_renamed_inside_a_nest(shards, wrap):
+    corpus = Corpus(shards)
+    state = half_read(blend(code=wrap(blend(py=corpus))))
+    renamed = blend(code=wrap(blend(python=corpus)))
+    with pytest.warns(UserWarning, match="in source 'code', 'python' .* it starts over"):
+        renamed.load_state_dict(state, remix=True)
+    renamed.load_state_dict(renamed.state_dict())
 
 
 def test_a_folder_that_gains_a_shard(shards):

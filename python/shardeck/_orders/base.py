@@ -102,6 +102,10 @@ class Order(Described):
         """Whether a saved order's indices meant other samples, so that arrays will differ."""
         return False
 
+    def sources_new_to(self, saved: dict[str, Any]) -> list[str]:
+        """The names that a description, which this order continues, has never had."""
+        return []
+
     @property
     def phases(self) -> Sequence[tuple[int, dict[str, float]]]:
         """The absolute position at which each set of weights starts, and its sources' shares."""

@@ -113,6 +113,10 @@ class Mixture(Blend):
         names = saved.get("names") if isinstance(saved, dict) else None
         return isinstance(names, list) and names != (self.names or [])[: len(names)]
 
+    def sources_new_to(self, saved: dict[str, Any]) -> list[str]:
+        known = set(saved.get("history", saved)["names"] or ())
+        return [name for name in self.names or () if name not in known]
+
     def _check_fields(self, saved: dict[str, Any], but: Sequence[str], hint: str = "") -> None:
         optional = ("history", "orders", "first_epoch_size")
         given = {name: value for name, value in saved.items() if name not in optional}
@@ -138,6 +142,12 @@ class Mixture(Blend):
                     raise ValueError(f"state belongs to another order, in which it is {was}")
                 may_remix = remix and order.sources is not None
                 orders[number] = order.continuing(saved, 0, draws[source], may_remix)
+            # It has kept its size and its corpora, so this is nearly always a renaming.
+            if draws[source] and (new := order.sources_new_to(saved)):
+                checks.warn(
+                    f"in {label(self.names, number)}, {new[0]!r} takes another source's place, "
+                    "and under a new name it starts over: if it is the same data, keep the old name"
+                )
         return orders
 
 

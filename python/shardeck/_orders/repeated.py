@@ -69,6 +69,9 @@ class Repeated(Order):
     def rearranges(self, saved: Any) -> bool:
         return isinstance(saved, dict) and self.inner.rearranges(saved.get("samples"))
 
+    def sources_new_to(self, saved: dict[str, Any]) -> list[str]:
+        return self.inner.sources_new_to(inner_description(saved))
+
     def laps_in(self, positions: range, index: int) -> range:
         first, stop = self._inner_end(positions.start + 1) - 1, self._inner_end(positions.stop)
         return self.inner.laps_in(range(first, stop), index)
