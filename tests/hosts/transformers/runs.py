@@ -183,6 +183,19 @@ def check_laps_reach_sequences():
         batches_seen(model, other, "laps/checkpoint-3", **options)
 
 
+def check_varlen_trains_and_evaluates_as_rows_do():
+    def results(varlen):
+        lengths = [3 + document * 5 % 11 for document in range(13)]
+        data = sequences("varlen", lengths, style="transformers", varlen=varlen)
+        settings = arguments(per_device_eval_batch_size=4, max_steps=3)
+        trainer = Trainer(llama(sum(lengths)), settings, train_dataset=data)
+        loss, predicted = trainer.train().training_loss, trainer.predict(data)
+        assert predicted.predictions.shape[:2] == (len(data), 6) == (17, 6)
+        return loss, predicted.metrics["test_loss"], predicted.predictions, predicted.label_ids
+
+    torch.testing.assert_close(results(True), results(False), atol=1e-4, rtol=0)
+
+
 def check_laps_reach_a_mixture_of_sequences_in_a_scheduled_run():
     def run(**topology):
         sources = {

@@ -111,6 +111,15 @@ def test_other_settings(tmp_path, settings, data):
     assert leak(tiny(), tmp_path, data, settings=settings, **given("tokenizer")) == 0
 
 
+def test_evaluation_after_mixed_precision_has_wrapped_the_model(tmp_path, monkeypatch):
+    calls, data = install_flash_kernels(monkeypatch), sequences(tmp_path)
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")  # which the arguments may overwrite
+    trainer = trainer_of(with_flash(tiny()), data, tmp_path, settings={"bf16": True})
+    trainer.train()
+    trainer.evaluate(data)
+    assert calls[-1] == (OFFSETS, 5)
+
+
 def test_a_cache_leaks_under_the_stock_trainer(tmp_path):
     assert leak(tiny(), tmp_path, cls=transformers.Trainer, settings={"use_cache": True}) > 1
 

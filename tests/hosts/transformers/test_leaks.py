@@ -19,6 +19,7 @@ from hosts.transformers.documents import (
     trainer_of,
     with_flash,
 )
+from shardeck import Sequences
 
 pytestmark = pytest.mark.slow
 
@@ -168,9 +169,25 @@ def test_a_change_to_labels_alone_would_do_nothing(tmp_path):
         batch["labels"][:, :3] = -100
         return batch
 
-    with pytest.warns(UserWarning, match="labels differ from shift_labels"):
+    with pytest.warns(UserWarning, match="labels differ from its shift_labels"):
         _, loss = trained(trainer_of(tiny(), sequences(tmp_path), tmp_path, data_collator=masking))
     assert loss == trained(trainer_of(tiny(), sequences(tmp_path), tmp_path))[1]
+
+
+def test_a_wrapper_that_changes_labels_alone(tmp_path):
+    class Relabelled(Sequences):
+        def __getitem__(self, index):
+            return super().__getitem__(index) | {"labels": labels}
+
+    def first_batch():
+        data = Relabelled(sequences(tmp_path).corpus, 8, style="transformers")
+        return trainer_of(tiny(), data, tmp_path).get_train_dataloader().peek()
+
+    labels = torch.full((8,), -100)
+    with pytest.warns(UserWarning, match="labels differ from its shift_labels"):
+        first_batch()
+    labels = torch.tensor(1)  # a class for the whole sequence
+    assert first_batch()["labels"].tolist() == [1, 1, 1]
 
 
 def test_new_labels_undo_an_exclusion(tmp_path):

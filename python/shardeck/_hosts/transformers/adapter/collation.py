@@ -7,6 +7,7 @@ positions and labels of their own in place of the items'.
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import transformers
 
@@ -39,12 +40,14 @@ class Form(NamedTuple):
     without_cache: bool
 
     def batch(self, items: list[Batch], *, keep_rows: bool = False) -> Batch:
-        rows = [{key: item[key] for key in item if key not in BOUNDARY_KEYS} for item in items]
-        batch = transformers.default_data_collator(rows)
+        if self.varlen:
+            items = [{key: item[key] for key in item if key not in BOUNDARY_KEYS} for item in items]
+        batch = transformers.default_data_collator(items)
         if self.varlen or self.flash:
-            batch |= boundaries(batch["position_ids"], "transformers")
+            found = boundaries(batch["position_ids"], "transformers")
             if not self.varlen:  # Only state-space layers read it, and they want one row.
-                del batch["seq_idx"]
+                del found["seq_idx"]
+            batch |= found
         if self.without_cache:
             batch["use_cache"] = False
         return one_row(batch) if self.varlen and not keep_rows else batch
@@ -59,7 +62,10 @@ class Stacking(NamedTuple):
 
     def __call__(self, items: list[Any]) -> Any:
         if _are_labelled_rows(items):
-            return self.form.batch(items, keep_rows=self.keep_rows)
+            batch = self.form.batch(items, keep_rows=self.keep_rows)
+            if self.otherwise.uses_targets:
+                _check_labels_are_used(batch)
+            return batch
         if self.form.varlen:
             raise ValueError(
                 'with varlen=True the Trainer needs Sequences of one length in style="transformers"'
@@ -75,6 +81,8 @@ class Watched(NamedTuple):
     collator: Any
     #: None if the documents need not be kept apart.
     form: Form | None
+    #: Whether the loss is over `shift_labels`.
+    uses_targets: bool
 
     def __call__(self, items: list[Any]) -> Any:
         # The collator may edit its items.
@@ -88,11 +96,8 @@ class Watched(NamedTuple):
                     'Trainer Sequences of one length in style="transformers" and no data_collator'
                     ", or pass isolate_documents=False if that is meant"
                 )
-            if not is_stock(self.collator) and _has_unused_labels(batch):
-                warn(
-                    f"after the collator {name}, labels differ from shift_labels, which the model "
-                    "uses in their place: change both, or drop shift_labels"
-                )
+            if self.uses_targets and not is_stock(self.collator):
+                _check_labels_are_used(batch)
             if labels is not None and _restores_targets(labels, batch):
                 warn(
                     f"the collator {name} makes new labels, so targets that Sequences ignores are "
@@ -105,7 +110,7 @@ def _are_labelled_rows(items: list[Any]) -> bool:
     if not all(hasattr(item, "keys") and "attention_mask" not in item for item in items):
         return False
     values = [item.get(key) for item in items for key in ("input_ids", "labels", "position_ids")]
-    return all(hasattr(value, "__len__") for value in values) and len(set(map(len, values))) == 1
+    return all(np.ndim(value) == 1 for value in values) and len(set(map(len, values))) == 1
 
 
 def _joined(items: list[Any], key: str) -> torch.Tensor | None:
@@ -130,17 +135,21 @@ def _leak(form: Form, positions: torch.Tensor | None, batch: Any) -> str | None:
     return None
 
 
-def _has_unused_labels(batch: Any) -> bool:
-    labels, targets = batch.get("labels"), batch.get("shift_labels")
-    if not isinstance(labels, torch.Tensor) or not isinstance(targets, torch.Tensor):
-        return False
+def _check_labels_are_used(batch: Any) -> None:
+    labels, targets, positions = map(batch.get, ("labels", "shift_labels", "position_ids"))
+    if not all(isinstance(each, torch.Tensor) for each in (labels, targets)):
+        return
     if labels.shape != targets.shape:
-        return False
-    differs, positions = labels[..., 1:] != targets[..., :-1], batch.get("position_ids")
-    if isinstance(positions, torch.Tensor) and positions.shape == labels.shape:
+        return
+    differs = labels[..., 1:] != targets[..., :-1]
+    if getattr(positions, "shape", None) == labels.shape:
         # Where rows were joined, only shift_labels has the last target of each.
         differs &= positions[..., 1:] != 0
-    return bool(differs.any())
+    if differs.any():
+        warn(
+            "a batch's labels differ from its shift_labels, which the model uses in their place: "
+            "have the collator or the dataset's wrapper change both, or drop shift_labels"
+        )
 
 
 def _restores_targets(labels: torch.Tensor, batch: Any) -> bool:

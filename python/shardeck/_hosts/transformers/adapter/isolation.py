@@ -3,7 +3,6 @@
 import copy
 from typing import Any
 
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.trainer_utils import RemoveColumnsCollator
 
 from shardeck._base.checks import warn
@@ -12,7 +11,7 @@ from shardeck._hosts.accelerate.adapter.prepared import PreparedLoader
 from shardeck._hosts.accelerate.internals import uses_ulysses
 from shardeck._hosts.transformers.adapter.collation import Form, Stacking, Watched, is_stock
 from shardeck._hosts.transformers.adapter.leaks import leaks
-from shardeck._hosts.transformers.adapter.model import Model
+from shardeck._hosts.transformers.adapter.model import CAUSAL, Model
 from shardeck._run.host import reader_of
 from shardeck._torch.varlen import BOUNDARY_KEYS
 
@@ -32,9 +31,10 @@ def fit_to_sequences(trainer: Any, loader: PreparedLoader, *, is_training: bool)
 
     removal = loader.collate_fn if isinstance(loader.collate_fn, RemoveColumnsCollator) else None
     theirs = removal.data_collator if removal else loader.collate_fn
-    ours: Any = Watched(theirs, form if model.stock else None)
-    kept = ["shift_labels"] if _takes_targets(trainer) else []
-    kept += filter(model.takes, BOUNDARY_KEYS)
+    takes_targets = _takes_targets(trainer)
+    ours: Any = Watched(theirs, form if model.stock else None, takes_targets and model.is_causal)
+    kept = ["shift_labels"] if takes_targets else []
+    kept += filter(model.takes, BOUNDARY_KEYS if varlen else [])
     if form and is_stock(theirs) and not model.requires("attention_mask"):
         # Evaluation joins the rows only for the model's step, so that its results have a row each.
         ours = Stacking(form, keep_rows=not is_training, otherwise=ours)
@@ -104,11 +104,8 @@ def _divider(trainer: Any, is_training: bool) -> str | None:
 
 
 def _check_smoothing(trainer: Any, model: Model) -> None:
-    if trainer.label_smoother is None or trainer.compute_loss_func is not None:
-        return
-    causal = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
-    bases = (base.__name__ for each in model.stock[:1] for base in type(each).__mro__)
-    if model.name not in causal and any(base in causal for base in bases):
+    is_smoothed = trainer.label_smoother is not None and trainer.compute_loss_func is None
+    if is_smoothed and model.is_causal and model.name not in CAUSAL:
         warn(
             "label smoothing shifts the labels only for transformers' own classes, so "
             f"{model.name} would learn to copy its input: smooth in a compute_loss_func instead"

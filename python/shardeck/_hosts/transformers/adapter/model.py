@@ -4,8 +4,10 @@ import inspect
 from typing import Any
 
 from transformers import PreTrainedModel
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.trainer_utils import unwrap_peft_model
 
+CAUSAL = frozenset(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values())
 # The kinds of layer in which one token reaches another only through the usual mask, or not at all.
 _MASKED = {"full_attention", "sliding_attention", "chunked_attention", "mlp", "moe"}
 
@@ -17,6 +19,11 @@ class Model:
         self.stock = [each for each in self.module.modules() if isinstance(each, PreTrainedModel)]
         self.name = type(unwrap_peft_model(self.module)).__name__
         self._parameters = inspect.signature(unwrap_peft_model(self.module).forward).parameters
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether it is, extends or wraps one of transformers' models of the next token."""
+        return any(base.__name__ in CAUSAL for m in self.stock[:1] for base in type(m).__mro__)
 
     @property
     def has_flash_attention(self) -> bool:
