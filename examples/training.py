@@ -7,6 +7,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+# An optimizer would import this later, and its default arguments would then keep the process group
+# alive for ever. gloo's threads end only with their group, and can abort Python's exit.
+import torch.distributed.nn
+
 
 def start_process_group() -> torch.device:
     if not torch.cuda.is_available():

@@ -6,6 +6,7 @@ torchrun --nproc-per-node 2 examples/with_accelerate.py
 from pathlib import Path
 
 import torch
+import torch.distributed.nn  # If first imported under a process group, it keeps that group alive.
 from accelerate import Accelerator
 from sklearn.datasets import load_digits
 from torch.utils.data import TensorDataset
@@ -38,6 +39,8 @@ for _ in range(train.epoch, 3):
 with torch.no_grad():
     hits = torch.cat([accelerator.gather_for_metrics(model(x).argmax(1) == y) for x, y in test])
 accelerator.print(f"accuracy {hits.float().mean():.3f} on {len(hits)} digits")
-# A gloo thread that is still dropping the last gather's tensors would abort Python's exit.
 accelerator.wait_for_everyone()
-accelerator.end_training()
+# The wrapped model holds the process group, whose gloo threads could abort Python's exit.
+del model
+accelerator.free_memory()
+accelerator.end_training()  # which calls destroy_process_group

@@ -47,3 +47,5 @@ guesses = shardeck.gather(torch.cat(trainer.predict(model, loader)), loader)
 if trainer.is_global_zero:
     print(f"accuracy {(guesses == labels[1500:]).float().mean():.3f} on {len(guesses)} digits")
 trainer.strategy.barrier()
+if torch.distributed.is_initialized():
+    torch.distributed.destroy_process_group()

@@ -5,6 +5,7 @@ torchrun --nproc-per-node 2 examples/with_transformers.py
 The model is downloaded from huggingface.co. A rerun resumes from the latest checkpoint.
 """
 
+import gc
 import importlib
 import inspect
 import os
@@ -61,3 +62,8 @@ metrics = trainer.evaluate()
 if trainer.is_world_process_zero():
     print(f"accuracy {metrics['eval_accuracy']:.3f} on {metrics['eval_rows']} of {len(test)} rows")
 trainer.accelerator.wait_for_everyone()
+# The wrapped model holds the process group, whose gloo threads could abort Python's exit.
+del trainer
+gc.collect()
+if torch.distributed.is_initialized():
+    torch.distributed.destroy_process_group()

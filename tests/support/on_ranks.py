@@ -12,6 +12,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import torch.distributed as dist
+import torch.distributed.nn  # noqa: F401 (if first imported under a process group, it keeps it)
 
 # Imported once for all of a rank's workers, if the checks use them.
 WORKERS_NEED = [
@@ -53,6 +54,11 @@ def main(backend, *names):
             store.set(f"{key}/{dist.get_rank()}", "done")
             store.wait([f"{key}/{rank}" for rank in range(dist.get_world_size())])
     dist.barrier()
+    # gloo's threads end only with their group, which the checks' models and meshes still hold.
+    if state := sys.modules.get("accelerate.state"):
+        state.AcceleratorState._reset_state(reset_partial_state=True)
+    gc.unfreeze()
+    gc.collect()
     dist.destroy_process_group()
 
 
