@@ -99,6 +99,8 @@ def main():
     assert loader.group == whole["shard"]
     with pytest.raises(ValueError, match=r"group=.* conflicts with the sampler's"):
         DataLoader(range(9), 2, sampler=loader.sampler, group=dist.new_group())
+    whole.note = lambda: "that cannot be pickled"
+    assert_gathers(DataLoader(range(9), 2, group=whole["shard"]))
     loader = DataLoader(range(9), 2, group=(group := dist.new_group()))
     dist.destroy_process_group(group)
     assert loader.group is group  # since this function holds it

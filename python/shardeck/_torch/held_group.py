@@ -6,6 +6,7 @@ running as Python shuts down can abort the process.
 
 import pickle
 import weakref
+from contextlib import suppress
 from typing import Any
 
 from torch.distributed.device_mesh import DeviceMesh
@@ -23,17 +24,14 @@ class HeldGroup:
 
     def __init__(self, group: Any) -> None:
         self._given = weakref.ref(group)
-        is_foreign = isinstance(group, DeviceMesh) and not (
-            type(group) is DeviceMesh and has_groups(group)
-        )
-        parts = [] if is_foreign else _parts_of(group)
+        # Nothing holds a slice such as mesh["dp"], so it is rebuilt on demand.
+        self._pickled_mesh = _pickled(group)
+        is_opaque = isinstance(group, DeviceMesh) and not self._pickled_mesh
+        parts = [] if is_opaque else _parts_of(group)
         is_torchs = bool(parts) and all(part in live_process_groups() for part in parts)
         self._parts = [weakref.ref(part) for part in parts if is_torchs]
-        # Nothing else need hold what was built by hand, and torch does not destroy it.
+        # What was built by hand or by another library may have no other holder.
         self._kept = None if is_torchs else group
-        # Nothing holds a slice such as mesh["dp"] either. Its pickle only names its groups.
-        is_mesh = is_torchs and isinstance(group, DeviceMesh)
-        self._pickled_mesh = pickle.dumps(group) if is_mesh else b""
 
     def get(self) -> Any:
         """What was given, or an equal mesh."""
@@ -62,6 +60,14 @@ class HeldGroup:
 def given_group(group: Any) -> Any:
     """The user's own object, if `group` holds one."""
     return group.get() if isinstance(group, HeldGroup) else group
+
+
+def _pickled(group: Any) -> bytes:
+    """A plain mesh's pickle, which only names its groups; or else nothing."""
+    if type(group) is DeviceMesh and has_groups(group):
+        with suppress(Exception):  # The user may have hung anything on it.
+            return pickle.dumps(group)
+    return b""
 
 
 def _parts_of(group: Any) -> list[Any]:
