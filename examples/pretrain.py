@@ -24,7 +24,7 @@ from training import save, start_process_group
 
 import shardeck
 
-SEQ_LEN, WIDTH = 64, 64
+SEQ_LEN, WIDTH, HEADS = 64, 64, 4
 Batch = dict[str, torch.Tensor]
 
 
@@ -73,7 +73,9 @@ class GPT(nn.Module):
         super().__init__()
         self.tokens, self.positions = nn.Embedding(256, WIDTH), nn.Embedding(SEQ_LEN, WIDTH)
         self.blocks = nn.ModuleList(
-            nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, 0, "gelu", 1e-5, True, norm_first=True)
+            nn.TransformerEncoderLayer(
+                WIDTH, HEADS, 4 * WIDTH, 0, "gelu", batch_first=True, norm_first=True
+            )
             for _ in range(2)
         )
         self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 256))
@@ -81,9 +83,12 @@ class GPT(nn.Module):
     def forward(self, batch: Batch) -> torch.Tensor:
         """Each target's loss. It is 0 for a target of -100, which lies in the next document."""
         hidden = self.tokens(batch["input_ids"]) + self.positions(batch["position_ids"])
-        mask = nn.Transformer.generate_square_subsequent_mask(SEQ_LEN, hidden.device)
+        documents = (batch["position_ids"] == 0).cumsum(1)
+        # A token sees those up to itself in its own document. Each head takes a copy of the mask.
+        visible = (documents[:, :, None] == documents[:, None, :]).tril()
+        mask = ~visible.repeat_interleave(HEADS, dim=0)
         for block in self.blocks:
-            hidden = block(hidden, mask, is_causal=True)
+            hidden = block(hidden, mask)
         return cross_entropy(self.head(hidden).mT, batch["targets"], reduction="none")
 
 

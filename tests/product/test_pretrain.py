@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import subprocess
 import sys
 import time
@@ -95,6 +96,26 @@ def test_losing_an_agent_in_mid_ramp_changes_no_token(tmp_path):
 def test_it_trains_on_cuda(tmp_path):
     found = results(run_job(1, command("cuda"), tmp_path, CUDA_VISIBLE_DEVICES="0"))
     assert [loss < 3.5 for _, loss, _ in found.values()] == [True, True]
+
+
+@pytest.mark.parametrize("is_training", [True, False])  # torch has a fast path for the latter
+def test_a_token_sees_only_the_earlier_ones_of_its_own_document(monkeypatch, is_training):
+    @torch.no_grad()
+    def moved_by(row, place):
+        inputs = batch["input_ids"].clone()
+        inputs[row, place] += 1
+        return (model(batch | {"input_ids": inputs}) != model(batch)).nonzero().tolist()
+
+    monkeypatch.syspath_prepend(SCRIPT.parent)
+    torch.manual_seed(0)
+    model, tokens = (
+        runpy.run_path(str(SCRIPT))["GPT"]().train(is_training),
+        torch.randint(255, (2, 64)),
+    )
+    positions = torch.stack([torch.arange(64) % 10, torch.arange(64) % 40])
+    batch = {"input_ids": tokens, "targets": tokens, "position_ids": positions}
+    assert moved_by(0, 13) == [[0, place] for place in range(13, 20)]
+    assert moved_by(1, 13) == [[1, place] for place in range(13, 40)]
 
 
 def test_the_readme_opens_with_its_data_code():
