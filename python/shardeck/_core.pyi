@@ -25,6 +25,7 @@ __all__ = [
     "__version__",
     "backend",
     "block_total",
+    "boundaries",
     "check_race",
     "digest",
     "expect_random_reads",

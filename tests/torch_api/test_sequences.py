@@ -54,8 +54,8 @@ def test_the_styles(tmp_path):
 )
 @pytest.mark.filterwarnings("ignore:shardeck. bos=")
 def test_tokens_mark_documents_that_straddle_files(tmp_path, marks, targets, positions):
-    corpora.llmc(tmp_path / "a", [[1, 9, 2]])
-    corpora.llmc(tmp_path / "b", [[3, 9, 4, 5]])
+    corpora.llmc(tmp_path / "part0", [[1, 9, 2]])
+    corpora.llmc(tmp_path / "part1", [[3, 9, 4, 5]])
     corpus = Corpus(tmp_path, **marks)
     item = as_lists(Sequences(corpus, 6, shuffle=False)[0])
     assert (item["targets"], item["position_ids"]) == (targets, positions)
@@ -108,7 +108,7 @@ def test_flat_files_without_marks_ignore_the_target_at_each_end(tmp_path):
 def test_marked_documents_are_isolated_in_every_lap(tmp_path):
     tokens = np.arange(1, 1001)
     tokens[np.random.default_rng(0).integers(999, size=30)] = 0
-    for name, part in zip("abc", np.split(tokens, [300, 301]), strict=True):
+    for name, part in zip("012", np.split(tokens, [300, 301]), strict=True):
         np.save(tmp_path / name, part)
     data = pickle.loads(pickle.dumps(Sequences(Corpus(tmp_path, eos=0), 199)))
     for item in (data[Draw(index, lap)] for index in range(len(data)) for lap in range(5)):

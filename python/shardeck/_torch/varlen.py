@@ -96,7 +96,7 @@ class _Field(torch.Tensor):
     def __deepcopy__(self, memo: Any) -> "_Field":
         return self.of(self.clone(), self.key, self.style, self.positions.clone())
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.as_subclass(torch.Tensor))
 
 

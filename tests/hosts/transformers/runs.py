@@ -187,10 +187,10 @@ def check_varlen_trains_and_evaluates_as_rows_do():
     def results(varlen):
         lengths = [3 + document * 5 % 11 for document in range(13)]
         data = sequences("varlen", lengths, style="transformers", varlen=varlen)
-        settings = arguments(per_device_eval_batch_size=4, max_steps=3)
+        settings = arguments(per_device_eval_batch_size=7, max_steps=3)
         trainer = Trainer(llama(sum(lengths)), settings, train_dataset=data)
         loss, predicted = trainer.train().training_loss, trainer.predict(data)
-        assert predicted.predictions.shape[:2] == (len(data), 6) == (17, 6)
+        assert predicted.predictions.shape[:2] == (len(data), 6) == (16, 6)
         return loss, predicted.metrics["test_loss"], predicted.predictions, predicted.label_ids
 
     torch.testing.assert_close(results(True), results(False), atol=1e-4, rtol=0)
