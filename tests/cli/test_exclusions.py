@@ -104,3 +104,9 @@ def test_a_state_that_records_no_exclusions_takes_the_given_ones():
 def test_wrong_exclusions_are_refused(given, named):
     np.save("mask.npy", np.isin(np.arange(6), EXCLUDED))
     assert named in refusal(f"document web:1 {RUN} --exclude {given}")
+
+
+def test_a_dtype_for_no_source_names_the_sources(capsys):
+    message = refusal(capsys, f"document web:1 {RUN} --dtype text/web=uint8")
+    assert "--dtype text/web=uint8 names no source" in message
+    assert "['web', 'code']" in message

@@ -49,7 +49,7 @@ def test_the_advice_under_torchrun_suits_lightning(monkeypatch):
 
 
 SCRIPT = """
-import json
+import json, torch
 from hosts.lightning.parts import QUIET, Recorder, lightning
 from shardeck import DataLoader
 
@@ -60,6 +60,7 @@ trainer.fit(model, loader)
 with open(f"rank{trainer.global_rank}.json", "w") as file:
     json.dump([before, len(loader), model.trained], file)
 trainer.strategy.barrier()
+torch.distributed.destroy_process_group()
 """
 
 

@@ -47,6 +47,7 @@ def test_the_batch_is_tried_again(tmp_path, options):
             seen.append((next(batches), loader.ends_update))
         except (OSError, RuntimeError):
             failed_at.append(len(seen))
+            assert loader.update == len(seen) // 4
             assert loader.state_dict()["position"] == len(seen) // 4 * 8
             if failed_at.count(len(seen)) == 2:
                 min(tmp_path.iterdir(), key=lambda file: int(file.name)).unlink()
@@ -66,5 +67,24 @@ def test_the_warning_names_the_update_to_skip(tmp_path):
         next(batches)
     with pytest.warns(UserWarning, match=r"skip\(1\)"), pytest.raises(OSError, match="unreadable"):
         next(batches)
-    loader.skip(1)
+    loader.skip(loader.update)
     assert list(batches) == [[16, 17], [18, 19], [20, 21], [22, 23]]
+
+
+def test_a_loader_of_epochs_drops_the_batch_and_says_so(tmp_path):
+    def after_a_failure():
+        (tmp_path / "9").touch()
+        loader = DataLoader(Flaky(tmp_path, OSError), 8, collate_fn=list)
+        batches = iter(loader)
+        next(batches)
+        with pytest.raises(OSError, match="unreadable"):
+            next(batches)
+        (tmp_path / "9").unlink()
+        return loader, batches
+
+    loader, batches = after_a_failure()
+    with pytest.warns(UserWarning, match=r"goes on without its samples.* state_dict\(\) first"):
+        assert list(batches) == [list(range(16, 24))]
+    loader, batches = after_a_failure()
+    loader.load_state_dict(loader.state_dict())
+    assert list(batches) == [list(range(8, 16)), list(range(16, 24))]

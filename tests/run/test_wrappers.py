@@ -11,7 +11,15 @@ from support.corpora import megatron, numbered
 from support.streams import flatten
 from torch.utils.data import ConcatDataset, StackDataset, Subset, random_split
 
-from shardeck import Corpus, DataLoader, DistributedSampler, MixtureSampler, Sequences, with_lap
+from shardeck import (
+    Corpus,
+    DataLoader,
+    DistributedSampler,
+    MixtureSampler,
+    ScheduledBatchSampler,
+    Sequences,
+    with_lap,
+)
 
 LENGTHS = [3 + at * 7 % 11 for at in range(24)]
 SIZE = (sum(LENGTHS) - 1) // 8
@@ -151,7 +159,7 @@ def test_workers_notice_too(data, context):
 def test_a_random_split_gets_its_laps_and_warns_that_it_holds_no_token_out(data):
     train, valid = random_split(data, [SIZE - 5, 5], torch.Generator().manual_seed(0))
     assert len(list(DataLoader(train, shuffle=True))) == SIZE - 5  # the first lap is quiet
-    with pytest.warns(UserWarning, match="held-out tokens are now trained on.* split"):
+    with pytest.warns(UserWarning, match="held out, their tokens will be trained on.* split"):
         trained = epoch_2(train)
     assert trained == in_lap(data, train.indices, 2)
     assert set(flatten(trained)) & set(flatten(in_lap(data, valid.indices, 0)))
@@ -161,6 +169,25 @@ def test_a_random_split_gets_its_laps_and_warns_that_it_holds_no_token_out(data)
     assert epoch_2(Subset(fixed, train.indices)) == in_lap(fixed, train.indices, 0)
     other = Subset(range(9), [1])
     assert (len(DataLoader(other)), type(other)) == (1, Subset)
+
+
+def test_other_ways_to_hold_sequences_out_warn_too(data):
+    class First(Calling):
+        def __len__(self):
+            return 9
+
+    def run(updates):
+        mix = MixtureSampler({"few": First(data.__getitem__), "x": 99}, [1, 1])
+        return list(ScheduledBatchSampler(mix, 2, 2, updates))
+
+    assert len(run(9)) == 9
+    with pytest.warns(UserWarning, match="source 'few' reads only some of its Sequences"):
+        run(10)
+    with pytest.warns(UserWarning, match="the sampler covers 9"):
+        loader = DataLoader(data, 9, sampler=DistributedSampler(9))
+    assert len(list(loader)) == 1
+    with pytest.warns(UserWarning, match="the dataset reads only some"):
+        list(loader)
 
 
 def test_a_subset_as_a_source_has_all_its_corpora(data, tmp_path):

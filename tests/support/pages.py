@@ -1,6 +1,7 @@
 """Runs each page's blocks in turn, in one namespace a page, inside a process group."""
 
 import contextlib
+import gc
 import importlib
 import io
 import re
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 
 import torch.distributed as dist
+import torch.distributed.nn  # noqa: F401 (if first imported under a process group, it keeps it)
 
 from support.processes import ROOT, python
 
@@ -41,3 +43,5 @@ if __name__ == "__main__":
     for page in PAGES:
         run(page)
         print("page passed")
+    gc.collect()  # the pages' meshes and models, which hold the group
+    dist.destroy_process_group()

@@ -184,7 +184,8 @@ def test_a_loop_may_carry_on_past_a_bad_batch(workers):
     with pytest.raises(OSError, match="unreadable"):
         next(running)
     assert loader.state_dict()["position"] == 4
-    assert next(running) == [8, 9, 10, 11]
+    with pytest.warns(UserWarning, match="goes on without its samples"):
+        assert next(running) == [8, 9, 10, 11]
     assert loader.state_dict()["position"] == 12
     assert list(running) == [[12, 13, 14, 15]]
 

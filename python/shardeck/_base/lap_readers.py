@@ -29,6 +29,9 @@ class Tokens(ABC):
     shuffle: bool
 
     @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
     def describe(self) -> dict[str, Any]:
         """Everything that decides the items, as flat JSON data. It is part of the state format."""
 
@@ -55,8 +58,9 @@ class Tokens(ABC):
         if self.identity not in expected.identities:
             warn(
                 "the loader reads Sequences that it cannot see inside its dataset, so they may "
-                "repeat lap 0, and saved state would not notice other data: give the wrapper a "
-                "method shardeck_datasets() that returns them in a list"
+                "repeat lap 0, saved state would not notice other data, and a Trainer would not "
+                "keep documents apart: give the wrapper a method shardeck_datasets() that returns "
+                "them in a list"
             )
         elif expected.has_laps and self.shuffle and not all(type(i) is Draw for i in indices):
             warn(

@@ -53,6 +53,10 @@ def corpora_from(args: Namespace, order: Order, data: Data) -> list[RunCorpus]:
         name, path = _named(given, data)
         paths.setdefault(name, []).append(path)
     dtypes = dict(_named(given, data) for given in args.dtype or ())
+    for given in (given for given in dtypes.values() if "=" in given):
+        raise ValueError(
+            f"--dtype {given} names no source: those with corpora are {show(list(data))}"
+        )
     by_name: dict[str, RunCorpus] = {}
     for name, own in paths.items():
         options = {"format": args.format, "dtype": dtypes.get(name, dtypes.get(None))}

@@ -118,13 +118,16 @@ class Plan(ABC):
         return type(self), (self.batching, self.layout, self.start)
 
     @property
-    def _first_sample(self) -> int:
-        """Where the pass starts in its epoch, or 0 if its position counts batches."""
-        return 0 if self.start.bookmark else self.start.offset
+    def reach(self) -> range:
+        """The absolute positions that the pass may read."""
+        before = self.start.epoch * self.order.size
+        first = 0 if self.start.bookmark else self.start.offset  # or else it counts batches
+        return range(before + first, before + self.order.size)
 
     def check(self) -> None:
         """Raises if the pass, which can always be counted, must not be run."""
-        self.order.check_reach(self.start.epoch, self._first_sample, self.order.size)
+        reach, before = self.reach, self.start.epoch * self.order.size
+        self.order.check_reach(self.start.epoch, reach.start - before, reach.stop - before)
 
     @property
     @abstractmethod

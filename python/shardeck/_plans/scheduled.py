@@ -209,9 +209,13 @@ class ScheduledPlan(Plan):
         self._first = self._table.step_at(start.offset)
         self._steps = self._table.steps - self._first
 
+    @property
+    def reach(self) -> range:
+        return range(self.start.offset, self.batching.end)
+
     def check(self) -> None:
         self._table.check_from(self._first)
-        self.order.check_reach(0, self.start.offset, self.batching.end)
+        super().check()
 
     @property
     def steps(self) -> int:

@@ -39,6 +39,8 @@ class Fingerprints:
         #: a dropped source back, so it is saved again.
         self._expected: Data = {}
         self.json: str | None = None
+        #: An index of each source that shuffles its tokens, and reads only some of its sequences.
+        self._partial: dict[str, int] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # A sampler that was built from sizes must not take its loader's corpora along.
@@ -78,12 +80,16 @@ class Fingerprints:
         search, sources = Search(), order.all_sources
         found: dict[str, list[Tokens]] = {}
         places: dict[tuple[str, int], list[Tokens]] = {}
+        partial = dict(self._partial)
         for dataset, first in datasets:
             for offset, tokens in search.inside(dataset):
                 if (start := first + offset) < order.dataset_size:
                     name = WHOLE if sources is None else sources.source_of(start)[0]
                     found.setdefault(name, []).append(tokens)
                     places.setdefault((_label(name), start), []).append(tokens)
+                    is_cut = tokens in search.cut_short or start + len(tokens) > order.dataset_size
+                    if is_cut and tokens.shuffle:
+                        partial[name] = start
         if not found:
             return self
         own = dict(self._own)
@@ -95,10 +101,22 @@ class Fingerprints:
                     _refuse(problem, name, "in the sampler", ours, theirs)
                 own[name] = theirs
         changed = self._with(self._found | found, own, self._expected)
+        vars(changed).update(_partial=partial)
         if own != self._own:
             overlaps.warn_of_shared_tokens(places)
             changed.warn_of_changes()
         return changed
+
+    def warn_of_held_out_tokens(self, order: Order, positions: range) -> None:
+        """Before a pass over these absolute positions."""
+        for name, index in self._partial.items() if positions else ():
+            if order.laps_in(positions, index).stop > 1:
+                warn(
+                    f"{_label(name)} reads only some of its Sequences, and this pass goes beyond "
+                    "their first lap, where other tokens have the same numbers. If the rest are "
+                    "held out, their tokens will be trained on: divide the corpus with its "
+                    "split(), or give Sequences shuffle=False"
+                )
 
     def warn_of_changes(self) -> None:
         """For what differs from a loaded state, and is allowed to."""
@@ -159,8 +177,10 @@ def _refuse(problem: str, name: str, where: str, theirs: _Parts, ours: _Parts) -
             their_value, our_value = their.get(field), our.get(field)  # type: ignore[assignment]
             what = f"part {at} of {what}" if len(ours) > 1 else what
             break
-    has_grown = where == "in it" and field in ("documents", "tokens")
+    cure = _MORE_FILES if where == "in it" and field in ("documents", "tokens") else ""
+    if _is_among(theirs, ours):
+        cure = ". Its corpora must keep their order"
     raise ValueError(
         f"{problem}: the {field} of {what} is {show(their_value)} {where}, "
-        f"but here it is {show(our_value)}{_MORE_FILES * has_grown}"
+        f"but here it is {show(our_value)}{cure}"
     )

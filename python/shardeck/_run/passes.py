@@ -21,6 +21,8 @@ class Pass:
         self.steps = 0
         #: Whether the consumer has asked for more than there is.
         self.exhausted = False
+        #: Whether the step after those has failed, and is to be tried again.
+        self.must_retry = False
         #: Whether its iterator can still go on.
         self.is_open = True
         #: The rows that a loader's own `collate_fn` returned: in all, and the most in one batch.

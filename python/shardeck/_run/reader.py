@@ -290,5 +290,8 @@ class LoaderReader(Reader):
     def latest_update(self, name: str) -> Update:
         if self.scheduled is None:
             raise AttributeError(f"a loader has {name} only over a ScheduledBatchSampler")
+        pass_ = self.latest_pass
+        if name == "update" and pass_ and pass_.must_retry:
+            return cast(ScheduledPlan, pass_.plan).update_of(pass_.steps)
         plan, step = self.latest_step(name)
         return cast(ScheduledPlan, plan).update_of(step)

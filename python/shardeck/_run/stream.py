@@ -146,6 +146,7 @@ class Stream:
     ) -> Pass:
         self._datasets.check_sources_unchanged()
         plan.check()
+        self._fingerprints.warn_of_held_out_tokens(plan.order, plan.reach)
         cursor = self._cursors[by_loader]
         self._warnings[by_loader].before_pass(cursor, plan, if_repeated)
         pass_ = cursor.begin(plan)

@@ -1,6 +1,6 @@
 """Finding the datasets that read laps, inside whatever wraps them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial, singledispatch
 from types import MemberDescriptorType, MethodType
 from typing import Any, TypeAlias
@@ -30,6 +30,8 @@ class Search:
         # The objects are kept, so that no id is used twice.
         self._seen: dict[int, tuple[object, Found]] = {}
         self._misses = 0
+        #: Those inside a wrapper that has fewer items than what it wraps.
+        self.cut_short: set[Tokens] = set()
 
     def inside(self, dataset: Any, depth: int = _DEPTH) -> Found:
         if isinstance(dataset, LapReader):
@@ -49,27 +51,40 @@ class Search:
             parts = zip([0, *held["cumulative_sizes"]], held["datasets"], strict=False)
             return [(start + at, own) for start, p in parts for at, own in self.inside(p, depth)]
         if hasattr(type(wrapper), _DECLARATION):
-            found = [pair for each in _declared(wrapper) for pair in self.inside(each, depth)]
+            inner = _declared(wrapper)
         else:
-            found = [pair for value in _attributes(wrapper) for pair in self._among(value, depth)]
+            inner = [each for value in _attributes(wrapper) for each in self._among(value, depth)]
+        found: Found = []
+        for dataset in inner:
+            if (own := self.inside(dataset, depth)) and _is_shorter(wrapper, dataset):
+                self.cut_short.update(tokens for _, tokens in own)
+            found += own
         is_subset = "indices" in held  # whose indices are not those of its dataset's parts
         return list(dict.fromkeys((0 if is_subset else at, own) for at, own in found))
 
-    def _among(self, value: Any, depth: int) -> Iterator[tuple[int, Tokens]]:
+    def _among(self, value: Any, depth: int) -> Iterator[Any]:
+        """What an attribute holds that may be a dataset."""
         if type(value) not in (dict, list, tuple):
-            yield from self.inside(_owner(value), depth)
+            yield _owner(value)
             return
         misses = 0
         for item in map(_owner, value.values() if type(value) is dict else value):
-            if found := self.inside(item, depth):
-                yield from found
+            if self.inside(item, depth):
+                yield item
                 continue
             misses, self._misses = misses + 1, self._misses + 1
             if misses == _MISSES_IN_A_LIST or self._misses >= _MISSES_IN_ALL:
                 return
 
 
-def _declared(wrapper: Any) -> Iterable[Any]:
+def _is_shorter(wrapper: Any, dataset: Any) -> bool:
+    try:
+        return len(wrapper) < len(dataset)
+    except (TypeError, NotImplementedError):  # one has no length
+        return False
+
+
+def _declared(wrapper: Any) -> Sequence[Any]:
     datasets = getattr(wrapper, _DECLARATION)()
     if not isinstance(datasets, list | tuple):
         raise TypeError(

@@ -53,6 +53,7 @@ def main(accumulation, first, end):
     updates = [flatten(model.trained[at : at + accumulation]) for at in starts]
     Path(f"seen{settings.process_index}.json").write_text(json.dumps(updates))
     trainer.accelerator.wait_for_everyone()
+    trainer.accelerator.end_training()
 
 
 if __name__ == "__main__":

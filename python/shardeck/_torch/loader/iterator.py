@@ -42,9 +42,9 @@ class LoaderIterator(Iterator[Any]):
         self._batches: Iterator[Any] = iter(())
         # Batches that torch has moved past, the failed ones included.
         self._passed = 0
-        # What makes `_batches` anew, the step that they began at, and whether that is due.
+        # What makes `_batches` anew, the step that they began at, and whether the last failed.
         self._fetch: Fetch | None = None
-        self._first, self._must_retry = 0, False
+        self._first, self._has_failed = 0, False
         self._expected: Expected | None = None
         self._moves, self._has_ended = 0, False
         self._lock = threading.RLock()
@@ -57,8 +57,8 @@ class LoaderIterator(Iterator[Any]):
             pass_ = self._pass
             if pass_ is None or not self._reader.stream.is_at(pass_):
                 pass_ = self._take_over()
-            if self._must_retry:
-                self._retry(pass_)
+            if self._has_failed:
+                self._go_on(pass_)
             outer = EXPECTED.set(self._expected)
             try:
                 batch = next(self._batches)
@@ -66,7 +66,7 @@ class LoaderIterator(Iterator[Any]):
                 self._end(pass_)
                 raise
             except BaseException:
-                self._note_failure()
+                self._note_failure(pass_)
                 raise
             finally:
                 EXPECTED.reset(outer)
@@ -75,25 +75,38 @@ class LoaderIterator(Iterator[Any]):
                 pass_.note_collated(rows_in(batch))
             return batch
 
-    def _note_failure(self) -> None:
-        # A failed batch is lost; but a wait for a worker that timed out loses nothing.
+    def _note_failure(self, pass_: Pass) -> None:
+        # A failed batch is gone; but a wait for a worker that timed out loses nothing.
         # Only torch's own count tells the two apart.
         received = getattr(self._batches, "_rcvd_idx", None)
         passed = self._passed + 1 if received is None else self._first + received
+        if passed == self._passed:
+            return
+        self._has_failed = True
         if self._reader.scheduled is None:
             self._passed = passed
-        else:  # Without the batch, its update would be short, or never end.
-            self._must_retry = passed > self._passed
+            return
+        pass_.must_retry = True  # Without the batch, its update would be short, or never end.
+        # The error's traceback keeps torch's iterator, which new workers must not inherit.
+        stock: Any = self._batches
+        if received is not None and not stock._persistent_workers:  # noqa: SLF001 (torch's own)
+            stock._shutdown_workers()  # noqa: SLF001 (as its __del__ does)
 
-    def _retry(self, pass_: Pass) -> None:
-        update = cast(ScheduledPlan, pass_.plan).update_of(self._passed).number
-        warn(
-            f"a batch of update {update} failed, and is being tried again. To go on without it, "
-            f"call loader.skip({update}) on every rank"
-        )
-        self._batches = iter(())  # so that the old workers stop first
-        self._batches = cast(Fetch, self._fetch)(self._passed, True)
-        self._first, self._must_retry = self._passed, False
+    def _go_on(self, pass_: Pass) -> None:
+        if pass_.must_retry:
+            update = cast(ScheduledPlan, pass_.plan).update_of(self._passed).number
+            warn(
+                f"a batch of update {update} failed, and is being tried again. To go on without "
+                f"it, call loader.skip({update}) on every rank"
+            )
+            self._batches = cast(Fetch, self._fetch)(self._passed, True)
+            self._first, pass_.must_retry = self._passed, False
+        else:
+            warn(
+                "a batch failed, and the pass goes on without its samples, so this rank takes "
+                "fewer steps than the others. To read them, load the loader's state_dict() first"
+            )
+        self._has_failed = False
 
     @property
     def _must_follow(self) -> bool:
@@ -111,7 +124,7 @@ class LoaderIterator(Iterator[Any]):
                 raise StopIteration
             pass_, self._fetch = begun
             self._batches = self._fetch(0, False)
-            self._first, self._must_retry, self._expected = 0, False, reader.stream.expected
+            self._first, self._has_failed, self._expected = 0, False, reader.stream.expected
             self._pass, self._passed, self._moves = pass_, 0, reader.stream.moves
         elif not pass_.exhausted:
             if not pass_.is_open:
@@ -125,7 +138,7 @@ class LoaderIterator(Iterator[Any]):
 
     def _end(self, pass_: Pass) -> None:
         if pass_.plan.has_step(self._passed):
-            self._must_retry = self._reader.scheduled is not None
+            self._has_failed = pass_.must_retry = self._reader.scheduled is not None
             raise RuntimeError("this pass cannot continue after its earlier error") from None
         pass_.exhausted = True
         self._close()

@@ -165,7 +165,10 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
 
     @property
     def update(self) -> int:
-        """The optimizer update that the batch just yielded belongs to, in a scheduled run."""
+        """The optimizer update that the batch just yielded belongs to, in a scheduled run.
+
+        After a dataset's error, it is that of the batch that failed.
+        """
         return self._reader.latest_update("update").number
 
     @property

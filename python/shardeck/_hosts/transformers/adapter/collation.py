@@ -69,8 +69,8 @@ class Stacking(NamedTuple):
         if self.form.varlen:
             raise ValueError(
                 'with varlen=True the Trainer needs Sequences of one length in style="transformers"'
-                ", and no attention_mask: for other items, pass a data_collator of your own, such "
-                "as torch's default_collate"
+                ", and no attention_mask: if a wrapper adds one, drop it. For other items, pass a "
+                "data_collator of your own, such as torch's default_collate"
             )
         return self.otherwise(items)
 
@@ -93,8 +93,9 @@ class Watched(NamedTuple):
             if self.form and (leak := _leak(self.form, positions, batch)):
                 warn(
                     f"the collator {name} {leak}, so documents attend to each other: give the "
-                    'Trainer Sequences of one length in style="transformers" and no data_collator'
-                    ", or pass isolate_documents=False if that is meant"
+                    'Trainer Sequences of one length in style="transformers", with no '
+                    "attention_mask added and no data_collator, or pass isolate_documents=False "
+                    "if that is meant"
                 )
             if self.uses_targets and not is_stock(self.collator):
                 _check_labels_are_used(batch)
