@@ -106,7 +106,7 @@ def test_wrong_exclusions_are_refused(given, named):
     assert named in refusal(f"document web:1 {RUN} --exclude {given}")
 
 
-def test_a_dtype_for_no_source_names_the_sources(capsys):
-    message = refusal(capsys, f"document web:1 {RUN} --dtype text/web=uint8")
+def test_a_dtype_for_no_source_names_the_sources():
+    message = refusal(f"document web:1 {RUN} --dtype text/web=uint8")
     assert "--dtype text/web=uint8 names no source" in message
     assert "['web', 'code']" in message
