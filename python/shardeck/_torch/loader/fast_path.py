@@ -53,10 +53,9 @@ def _take_batch(take: _Take, indices: list[int] | Indices) -> Any:
 
 def _take_tensor(tensor: torch.Tensor, rows: Indices) -> torch.Tensor:
     index = torch.from_numpy(rows)
-    if tensor.is_cuda:  # Only a copy from pinned memory never waits for the GPU's earlier work.
-        index = index.pin_memory().to(tensor.device, non_blocking=True)
-    elif not tensor.is_cpu:
-        index = index.to(tensor.device)
+    if not tensor.is_cpu:  # Only a copy from pinned memory never waits for a GPU's earlier work.
+        is_cuda = tensor.is_cuda
+        index = (index.pin_memory() if is_cuda else index).to(tensor.device, non_blocking=is_cuda)
     return tensor.index_select(0, index).contiguous()
 
 

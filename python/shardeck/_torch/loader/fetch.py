@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 from torch.utils.data import DataLoader, default_collate, get_worker_info
@@ -42,7 +43,22 @@ def fetch_here(
     stock: Iterator[Any] = _stock_iterator(loader)
     if (whole := _fast_fetch(loader)) is not None:
         return map(whole, arrays or batches)
-    return stock if (seeded := _seeded_fetch(loader)) is None else map(seeded, batches)
+    seeded = _seeded_fetch(loader)
+    return watched(loader, stock if seeded is None else map(seeded, batches))
+
+
+def watched(loader: Any, batches: Iterator[Any]) -> Iterator[Any]:
+    """Tells the `Sequences` that these batches read in this process what the loader expects."""
+    expected = reader_of(loader).stream.expected
+
+    def fetch(_: None) -> Any:
+        outer = EXPECTED.set(expected)
+        try:
+            return next(batches)
+        finally:
+            EXPECTED.reset(outer)
+
+    return map(fetch, repeat(None))  # Unlike a generator, it goes on after an error.
 
 
 def fetch_one(loader: Any, batch: list[int]) -> Any:

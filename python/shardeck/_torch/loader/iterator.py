@@ -8,7 +8,6 @@ from typing import Any, Protocol, TypeAlias, cast
 from torch.utils.data import default_collate
 
 from shardeck._base.checks import warn
-from shardeck._base.lap_readers import EXPECTED, Expected
 from shardeck._plans.scheduled import ScheduledPlan
 from shardeck._run.passes import Pass
 from shardeck._run.reader import LoaderReader
@@ -45,7 +44,6 @@ class LoaderIterator(Iterator[Any]):
         # What makes `_batches` anew, the step that they began at, and whether the last failed.
         self._fetch: Fetch | None = None
         self._first, self._has_failed = 0, False
-        self._expected: Expected | None = None
         self._moves, self._has_ended = 0, False
         self._lock = threading.RLock()
 
@@ -59,7 +57,6 @@ class LoaderIterator(Iterator[Any]):
                 pass_ = self._take_over()
             if self._has_failed:
                 self._go_on(pass_)
-            outer = EXPECTED.set(self._expected)
             try:
                 batch = next(self._batches)
             except StopIteration:
@@ -68,8 +65,6 @@ class LoaderIterator(Iterator[Any]):
             except BaseException:
                 self._note_failure(pass_)
                 raise
-            finally:
-                EXPECTED.reset(outer)
             pass_.steps = self._passed = self._passed + 1
             if self._loader.collate_fn is not default_collate:
                 pass_.note_collated(rows_in(batch))
@@ -124,7 +119,7 @@ class LoaderIterator(Iterator[Any]):
                 raise StopIteration
             pass_, self._fetch = begun
             self._batches = self._fetch(0, False)
-            self._first, self._has_failed, self._expected = 0, False, reader.stream.expected
+            self._first, self._has_failed = 0, False
             self._pass, self._passed, self._moves = pass_, 0, reader.stream.moves
         elif not pass_.exhausted:
             if not pass_.is_open:

@@ -19,7 +19,7 @@ from shardeck._run.reader import LoaderReader
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.held_group import given_group
 from shardeck._torch.loader.arguments import Sharding, resolve_batches
-from shardeck._torch.loader.fetch import fetch_here, fetch_one, torch_iterator
+from shardeck._torch.loader.fetch import fetch_here, fetch_one, torch_iterator, watched
 from shardeck._torch.loader.iterator import Fetch, LoaderIterator
 from shardeck._torch.loader.seeding import keeping
 from shardeck._torch.loader.sources import warn_of_bare_corpora
@@ -245,7 +245,8 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         generators = keeping(self.generator) if has_drawn or is_retry else nullcontext()
         with reader.yielding(batches), generators:
             if self.num_workers or self.pin_memory or self.batch_sampler is not self._batches:
-                return super().__iter__()
+                stock = super().__iter__()
+                return stock if self.num_workers else watched(self, stock)
             is_plain = not (self.seed_samples or reader.stream.gives_laps)
             return fetch_here(self, batches, plan.arrays(first) if is_plain else None)
 
