@@ -32,6 +32,7 @@ def ramps():
         yield start, step, draw.randint(1, 500), start + step * draw.randint(1, 30)
 
 
+@pytest.mark.slow
 def test_a_ramp_is_megatrons():
     import support.megatron  # noqa: F401  (it makes megatron importable)
     from megatron.core import num_microbatches_calculator as calculators

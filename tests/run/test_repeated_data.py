@@ -17,6 +17,7 @@ from shardeck import (
     ScheduledBatchSampler,
     Sequences,
 )
+from shardeck._corpus import overlap
 
 DOCUMENTS = numbered([3 + at * 7 % 11 for at in range(60)])
 
@@ -97,6 +98,15 @@ def test_a_source_renamed_inside_a_nest(shards, wrap):
     with pytest.warns(UserWarning, match="in source 'code', 'python' .* it starts over"):
         renamed.load_state_dict(state, remix=True)
     renamed.load_state_dict(renamed.state_dict())
+
+
+def test_new_sources_are_not_compared_with_each_old_one(shards, monkeypatch):
+    parts = {f"part{at}": part for at, part in enumerate(Corpus(shards).split([1] * 20))}
+    state, compared = half_read(blend(**dict(islice(parts.items(), 10)))), []
+    monkeypatch.setattr(overlap, "fingerprint_of_start", lambda *given: compared.append(given))
+    del parts["part0"]
+    blend(**parts).load_state_dict(state, remix=True)
+    assert len(compared) == 10
 
 
 def test_a_folder_that_gains_a_shard(shards):

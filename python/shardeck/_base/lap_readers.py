@@ -44,8 +44,8 @@ class Tokens(ABC):
         """Where the tokens are stored."""
 
     @abstractmethod
-    def begins_with(self, saved: dict[str, Any]) -> bool:
-        """Whether the corpus of a saved description is this one, or this one's start."""
+    def fingerprint_of_start(self, documents: int, tokens: int) -> str | None:
+        """That of the corpus's start, if it has one of so many documents and tokens."""
 
     @cached_property
     def identity(self) -> Hashable:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Hashable
-from typing import Any
 
 from shardeck._base.lap_readers import Stretch
 from shardeck._corpus.contents import Contents
@@ -26,11 +25,8 @@ def _storage_of(part: Part) -> Hashable:
     return status.st_dev, status.st_ino
 
 
-def begins_with(contents: Contents, saved: dict[str, Any]) -> bool:
-    units = saved.get("documents" if contents.indexed else "tokens")
-    if type(units) is not int or not 0 < units <= contents.units:
-        return False
-    start = contents.slice(0, units)
-    return start.core.tokens == saved.get("tokens") and start.fingerprint == saved.get(
-        "fingerprint"
-    )
+def fingerprint_of_start(contents: Contents, documents: int, tokens: int) -> str | None:
+    units = documents if contents.indexed else tokens
+    if not 0 < units <= contents.units or contents.core.slice(0, units).tokens != tokens:
+        return None
+    return contents.slice(0, units).fingerprint

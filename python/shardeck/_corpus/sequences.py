@@ -96,8 +96,8 @@ class NumpySequences(Tokens):
     def stretches(self) -> list[Stretch]:
         return overlap.stretches_of(contents_of(self.corpus))
 
-    def begins_with(self, saved: dict[str, Any]) -> bool:
-        return overlap.begins_with(contents_of(self.corpus), saved)
+    def fingerprint_of_start(self, documents: int, tokens: int) -> str | None:
+        return overlap.fingerprint_of_start(contents_of(self.corpus), documents, tokens)
 
     def warn_if_no_stop_is_learned(self) -> None:
         contents = contents_of(self.corpus)

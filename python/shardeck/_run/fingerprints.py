@@ -122,7 +122,7 @@ class Fingerprints:
         """For what differs from a loaded state, and is allowed to."""
         saved = self._expected
         new = {name: found for name, found in self._found.items() if name not in saved}
-        overlaps.warn_of_known_corpora(new, saved)
+        overlaps.warn_of_known_corpora(new, saved, self._own)
         for name in (name for name in saved if name in self._own):
             theirs, ours = saved[name], self._own[name]
             if not (_is_among(theirs, ours) and _is_among(ours, theirs)):

@@ -1,6 +1,6 @@
 """Warnings of a run that reaches the same tokens in two ways."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from shardeck._base.checks import warn
@@ -33,14 +33,23 @@ def warn_of_shared_tokens(found: Mapping[tuple[str, int], Sequence[Tokens]]) -> 
 
 
 def warn_of_known_corpora(
-    new: Mapping[str, Sequence[Tokens]], saved: Mapping[str, Sequence[dict[str, Any]]]
+    new: Mapping[str, Sequence[Tokens]],
+    saved: Mapping[str, Sequence[dict[str, Any]]],
+    kept: Collection[str],
 ) -> None:
     """For sources that a remix adds, and whose tokens the saved run has been reading."""
+    known = {str(part.get("fingerprint")): old for old, parts in saved.items() for part in parts}
+    # Only a dropped corpus is looked for at a new one's start. A kept one shares its files with it.
+    dropped = (part for old, parts in saved.items() if old not in kept for part in parts)
+    counts = ((part.get("documents"), part.get("tokens")) for part in dropped)
+    sizes = {(a, b) for a, b in counts if isinstance(a, int) and isinstance(b, int)}
     for name, all_tokens in new.items():
-        for old, parts in saved.items():
-            if any(tokens.begins_with(part) for tokens in all_tokens for part in parts):
+        for tokens in all_tokens:
+            starts = (tokens.fingerprint_of_start(*size) for size in sizes)
+            candidates = (tokens.describe()["fingerprint"], *filter(None, starts))
+            if olds := [known[each] for each in candidates if each in known]:
                 warn(
-                    f"source {name!r} has the data of the saved run's {old!r}, but under a new "
+                    f"source {name!r} has the data of the saved run's {olds[0]!r}, but under a new "
                     "name it starts over, and repeats what was read: keep the old source as it "
                     "was, and make a new source only of new files"
                 )
