@@ -23,12 +23,14 @@ quick: $(DONE)/shardeck $(DONE)/test
 	$(PY) -m pytest -m "not slow" $(ARGS)
 
 # One worker runs all of a file, since its tests share launches.
-test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate build/oldest-lightning
+test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate build/oldest-lightning build/minio
 	cargo test --quiet --package shardeck-core
 	$(PY) -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-hosts: $(DONE)/shardeck $(DONE)/test $(DONE)/hosts build/hosts build/old-transformers
+hosts: $(DONE)/shardeck $(DONE)/test $(DONE)/hosts build/hosts build/old-transformers build/minio \
+		build/pretraining
 	$(PY) -m pytest tests/hosts/others $(ARGS)
+	PYTHONPATH=$(CURDIR)/python build/pretraining/bin/python -m pytest tests/hosts/pretraining $(ARGS)
 
 compare: $(DONE)/shardeck $(DONE)/test
 	$(PY) -m torch.distributed.run --nproc-per-node 2 examples/four_failures.py
@@ -45,7 +47,7 @@ lint: $(DONE)/shardeck $(DONE)/test $(DONE)/lint
 docs: $(DONE)/docs
 	$(PY) -m mkdocs build --strict
 
-bench: $(DONE)/shardeck $(DONE)/bench
+bench: $(DONE)/shardeck $(DONE)/bench build/minio
 	$(PY) -m benches.pictures docs/images/orders.png
 	$(PY) -m benches --chart docs/images/speed.png $(ARGS)
 
@@ -55,10 +57,11 @@ dist: $(DONE)/shardeck $(DONE)/demo $(DONE)/build
 	$(PY) -m maturin sdist --out dist
 	bash .ci/try-installs $(abspath $(PY))
 
-# All that .ci/run needs. Two pips must not write to one environment at once.
+# All that .ci/run needs but shardeck itself, since two maturins must not build at once. Nor may two
+# pips write to one environment.
 setup: $(DONE)/build
 	$(MAKE) --jobs=1 $(addprefix $(DONE)/,test lint docs demo hosts) \
-		$(addprefix build/,oldest-accelerate oldest-lightning hosts old-transformers) $(DONE)/shardeck
+		$(addprefix build/,oldest-accelerate oldest-lightning hosts old-transformers minio pretraining)
 
 # Outside pip, which can meanwhile install the rest. Every install reuses this build.
 compile: $(DONE)/build
@@ -102,3 +105,19 @@ build/hosts: pyproject.toml | $(DONE)/hosts
 build/old-transformers: $(DONE)/pip pyproject.toml
 	rm -rf $@
 	$(PIP) --no-deps --target $@ --group old-transformers
+
+# Megatron and torchtitan need Python 3.12. The extension that was built for $(PY) serves it too.
+build/pretraining: pyproject.toml
+	rm -rf $@
+	micromamba create --quiet --yes --prefix $(abspath $@) --override-channels --channel conda-forge \
+		python=3.12 'pip>=25.1' && $@/bin/python -m pip install --quiet --no-compile --group pretraining \
+		|| { rm -rf $@; false; }
+
+# A real S3 server. Without it, the tests that need one are skipped, unless REQUIRE_S3_SERVER is set.
+build/minio:
+ifeq ($(shell command -v micromamba),)
+	@echo "There is no micromamba, so the S3 server is not installed."
+else
+	micromamba create --quiet --yes --prefix $(abspath $@) --override-channels --channel conda-forge \
+		minio-server || { rm -rf $@; false; }
+endif

@@ -3,6 +3,8 @@
 Kill it at any time and rerun it, on one, two or four processes: it trains on the same tokens.
 
 torchrun --nproc-per-node 2 examples/pretrain.py --folder run
+
+Upload run/*.bin and run/*.idx, and `--tokens s3://bucket/folder` reads them there, even in mid-run.
 """
 
 import argparse
@@ -31,6 +33,9 @@ Batch = dict[str, torch.Tensor]
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("run"), help="for tokens and state")
+    parser.add_argument(
+        "--tokens", type=lambda url: url.rstrip("/"), help="a URL or folder to read tokens from"
+    )
     parser.add_argument("--updates", type=int, default=600)
     parser.add_argument("--save-every", type=int, default=50, help="updates between checkpoints")
     parser.add_argument(
@@ -52,10 +57,10 @@ def tokenize(folder: Path) -> None:
             shardeck.Corpus.write(folder / name, map(list, documents), "uint8")
 
 
-def load_data(folder: Path, updates: int) -> tuple[shardeck.DataLoader, dict]:
+def load_data(folder: Path | str, updates: int) -> tuple[shardeck.DataLoader, dict]:
     train, valid = {}, {}
     for name in ("code", "manual"):
-        most, rest = shardeck.Corpus(folder / name).split("98,2")
+        most, rest = shardeck.Corpus(f"{folder}/{name}").split("98,2")
         train[name] = shardeck.Sequences(most, SEQ_LEN)
         valid[name] = shardeck.Sequences(rest, SEQ_LEN, shuffle=False)
 
@@ -118,10 +123,11 @@ def trace(path: Path, update: int, batch: Batch) -> None:
 def main() -> None:
     args, device = parse_arguments(), start_process_group()
     is_first, checkpoint = dist.get_rank() == 0, args.folder / "checkpoint.pt"
-    if is_first:
+    args.folder.mkdir(parents=True, exist_ok=True)
+    if is_first and not args.tokens:
         tokenize(args.folder)
     dist.barrier()
-    loader, valid = load_data(args.folder, args.updates)
+    loader, valid = load_data(args.tokens or args.folder, args.updates)
 
     torch.manual_seed(0)
     model = GPT().to(device)

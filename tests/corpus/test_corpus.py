@@ -222,7 +222,7 @@ def test_it_pickles_as_its_paths(tmp_path, monkeypatch, write):
     for changed in (numbered([500] * 100)[::-1], [[1]]):
         write(tmp_path / "a", changed)
         with pytest.raises(ValueError, match=r"/a\.\w+ has changed"):
-            pickle.loads(saved)
+            pickle.loads(saved)[0]
 
 
 @pytest.mark.parametrize("kind", [pa.list_, pa.large_list])

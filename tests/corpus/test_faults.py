@@ -216,7 +216,7 @@ def test_files_that_cannot_be_joined(tmp_path):
         (lambda p: Corpus(p, format="flat", dtype="int32", eos=1, bos=1), ValueError, "eos alone"),
         (lambda p: Corpus(p).split(0.9), ValueError, r"write split\(\[0.9, 0.1\]\)"),
         (lambda p: Corpus(p).split(np.float32(0.8)), ValueError, r"split\(\[0.8, 0.2\]\)"),
-        (lambda _: Corpus("s3://b/*.bin"), FileNotFoundError, "on a mounted file system"),
+        (lambda _: Corpus("hf://datasets/a/*.bin"), FileNotFoundError, "download the files"),
         (lambda p: Corpus(p)[4], IndexError, "document 4 is out of range"),
         (lambda p: Corpus(p).split("99;1"), ValueError, "shares must be like"),
         (lambda p: Corpus(p).split("1,-1"), ValueError, "not negative"),

@@ -37,15 +37,17 @@ def sequences_by_update(lines):
 
 
 @contextmanager
-def agent(number, port, folder):
+def agent(number, port, folder, store):
+    """Each time that it starts a worker, the file `tokens.txt` says where the tokens are."""
     settings = f"is_host={int(number == 0)},last_call_timeout=5,keep_alive_interval=2"
     launcher = [
         *(sys.executable, "-m", "torch.distributed.run", "--nnodes=1:2", "--max-restarts=3"),
         *("--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", f"--rdzv-conf={settings}"),
-        *("--rdzv-id=pretrain", "--local-addr=127.0.0.1"),
+        *("--rdzv-id=pretrain", "--local-addr=127.0.0.1", "--no-python"),
+        *("sh", "-c", 'exec "$@" --tokens "$(cat tokens.txt)"', "sh", sys.executable),
     ]
     # A store that outlives a restart keeps the lost worker's address.
-    env = environment(TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1")
+    env = environment(TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1", **store.environment)
     with open(folder / f"rank{number}.log", "w") as log:
         process = subprocess.Popen(
             launcher + command("elastic"), env=env, cwd=folder, stdout=log, stderr=log
@@ -61,19 +63,25 @@ def results(output):
     return {name: (int(drawn), float(loss), int(count)) for name, drawn, loss, count in found}
 
 
-def test_losing_an_agent_in_mid_ramp_changes_no_token(tmp_path):
+def test_losing_an_agent_and_the_bucket_in_mid_ramp_changes_no_token(tmp_path, store):
     unbroken = results(run_job(2, command("unbroken"), tmp_path))
+    bucket = store.bucket()
+    bucket.upload(tmp_path / "unbroken", under="tokens/")
+    (tmp_path / "tokens.txt").write_text(bucket.url("tokens/"))
     port, trace = free_port(), tmp_path / "elastic.jsonl"
     with ExitStack() as stack:
-        kept, lost = (stack.enter_context(agent(number, port, tmp_path)) for number in range(2))
+        kept, lost = (stack.enter_context(agent(at, port, tmp_path, store)) for at in range(2))
         deadline = time.monotonic() + 200
         while not any(update >= 23 and len(shares) == 2 for _, update, shares in traced(trace)):
             assert time.monotonic() < deadline, logs(tmp_path)
             assert kept.poll() is None, logs(tmp_path)
             time.sleep(0.01)
+        (tmp_path / "tokens.txt").write_text("unbroken")
         kill(lost)
+        bucket.delete("tokens/code.bin")  # so that only the local copy can finish the run
         assert wait([kept], 300), logs(tmp_path)
     assert lost.returncode == -9
+    assert store.proxy.counts().keys[f"{bucket.name}/tokens/code.bin"] > 100
 
     lines = traced(trace)
     resumed_at = min(update for process, update, _ in lines if process == lines[-1][0])

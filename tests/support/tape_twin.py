@@ -24,7 +24,8 @@ def document_order(lengths, seq_len, k):
 def tape(lengths, seq_len, seed=0, lap=0, shuffle=True, indexed=True):
     """The (document, token's number in it) at each place."""
     k = key(10, seed, lap)
-    order = document_order(lengths, seq_len, k) if shuffle and indexed else range(len(lengths))
+    moves_documents = shuffle is True and indexed  # "cuts" moves only the start
+    order = document_order(lengths, seq_len, k) if moves_documents else range(len(lengths))
     places = [(document, at) for document in order for at in range(lengths[document])]
     shift = absorb(k, 0) * len(places) >> 64 if shuffle else 0
     return places[shift:] + places[:shift]

@@ -1,13 +1,24 @@
 """Datasets that read laps: what a run must know of them, and the check that it does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from shardeck._base.checks import warn
-from shardeck._base.draws import Draw
+from numpy.typing import NDArray
+
+from shardeck._base.checks import subscript, warn
+from shardeck._base.draws import Draw, lap_of
+from shardeck._base.reads import Ticket
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+#: Each row's (index, lap). The index is in range, and not negative.
+Draws: TypeAlias = Sequence[tuple[int, int]]
+
+
+def checked_draws(indices: Iterable[int], size: int) -> Draws:
+    return [(subscript("index", index, size), lap_of(index)) for index in indices]
 
 
 class Stretch(NamedTuple):
@@ -23,10 +34,16 @@ def identity_of(description: dict[str, Any]) -> Hashable:
 
 
 class Tokens(ABC):
-    """What a lap reader cuts its items from."""
+    """What a lap reader cuts its items from: `describe`, `spans`, `fill` and `will_need`."""
 
     #: Whether the items differ from lap to lap.
-    shuffle: bool
+    shuffle: bool | Literal["cuts"]
+    #: Whether positions restart at each document.
+    isolation: bool | Literal["positions"] = False
+    #: Whether a batch of them also has its documents' boundaries.
+    varlen = False
+    #: Whether reads wait for storage, so that `will_need` pays.
+    reads_by_ranges = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -34,6 +51,14 @@ class Tokens(ABC):
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """Everything that decides the items, as flat JSON data. It is part of the state format."""
+
+    @abstractmethod
+    def spans(self, index: int, lap: int) -> list[tuple[int, int, int]]:
+        """Where an item's tokens lie, as (document, start, stop)."""
+
+    @abstractmethod
+    def fill(self, batch: Arrays, slots: list[bool], draws: Draws, style: str) -> None:
+        """Writes the marked rows of a batch, which it allocates if that is empty."""
 
     @abstractmethod
     def exclusions(self) -> dict[str, Any] | None:
@@ -46,6 +71,10 @@ class Tokens(ABC):
     @abstractmethod
     def fingerprint_of_start(self, documents: int, tokens: int) -> str | None:
         """That of the corpus's start, if it has one of so many documents and tokens."""
+
+    def will_need(self, draws: Draws) -> Ticket:
+        """Starts to read these (index, lap) pairs by ranges. Their errors wait for their rows."""
+        raise NotImplementedError
 
     @cached_property
     def identity(self) -> Hashable:

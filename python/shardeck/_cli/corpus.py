@@ -2,24 +2,24 @@
 
 import argparse
 import os
-import sys
-import time
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from shardeck._cli import messages
+from shardeck._cli.progress import Bar
+from shardeck._corpus import manifest
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.files import FORMATS
-from shardeck._corpus.names import token_file
 from shardeck._corpus.opening import open_files
-from shardeck._corpus.parts import Part
+from shardeck._corpus.parts import Part, label
+from shardeck._corpus.settings import Settings
 
-SUMMARY = "describe token files, or check them"
-_SAMPLED_DOCUMENTS = 20_000
+SUMMARY = "describe token files, check them, or save their manifest"
+# By ranges, each may cost three requests.
+_SAMPLED_DOCUMENTS, _SAMPLED_BY_RANGES = 20_000, 1000
 _LISTED_FILES = 40
 _DOCUMENTS_AT_ONCE = 1 << 20
 _TOKENS_AT_ONCE = 1 << 22
@@ -27,25 +27,40 @@ _TOKENS_AT_ONCE = 1 << 22
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", metavar="PATH", help="a file, a Megatron prefix, a folder or a glob")
+    add("paths", nargs="+", metavar="PATH", help="a file, a prefix, a folder, a glob or a manifest")
     add("--check", action="store_true", help="read every offset and every token")
+    add("--save", metavar="FILE", help="write a manifest, such as web.corpus")
+    add("--no-mmap", action="store_true", help="read by ranges, which suits a network mount")
     add("--format", choices=FORMATS, help="by default it is detected")
     add("--dtype", help="the token type of files with no header, such as uint16")
+    add("--eos", type=int, help="the token that ends each document, for the manifest")
+    add("--bos", type=int, help="the token that starts each document, likewise")
     add("--json", action="store_true", help="print JSON instead of a table")
 
 
 def answer(args: argparse.Namespace) -> dict[str, Any]:
-    contents, doubts = open_files(args.paths, args.format, args.dtype, sample_every_file=args.check)
+    target = None if args.save is None else manifest.target(args.save)
+    with closing(Bar("opening", is_shown=target is not None)) as bar:
+        contents, doubts = open_files(
+            *(args.paths, args.format, args.dtype, args.eos, args.bos),
+            Settings(mmap=False if args.no_mmap else None),
+            is_thorough=args.check,
+            progress=bar.show,
+        )
     for doubt in doubts:
         messages.say("warning", doubt)
     facts = _facts(contents)
     if args.check:
-        with closing(_Bar(contents.core.documents + contents.core.tokens)) as bar:
+        with closing(Bar("checking", contents.core.documents + contents.core.tokens)) as bar:
             lengths, highest = _all_lengths(contents, bar), _highest_token(contents, bar)
+        _check_fingerprint(contents)
         verdict = "readable, but see the warnings" if doubts else "passed"
         facts |= _summary(lengths, contents) | {"highest_token": highest, "check": verdict}
     else:
         facts |= _summary(_sampled_lengths(contents), contents)
+    if target is not None:
+        manifest.write(target, contents)
+        facts["manifest"] = label(args.save)
     files = [_file(part) for part in contents.parts]
     if args.json:
         return facts | {"file_list": files, "warnings": doubts}
@@ -58,10 +73,10 @@ def answer(args: argparse.Namespace) -> dict[str, Any]:
 
 def _file(part: Part) -> dict[str, Any]:
     return {
-        "file": token_file(part.label).removeprefix(os.path.join(os.getcwd(), "")),
+        "file": label(part.path).removeprefix(os.path.join(os.getcwd(), "")),
         "format": part.format,
-        "token_type": part.tokens.dtype.name,
-        "tokens": part.tokens.size,
+        "token_type": part.dtype,
+        "tokens": part.tokens,
     }
 
 
@@ -76,19 +91,22 @@ def _facts(contents: Contents) -> dict[str, Any]:
     }
     if not contents.indexed:
         facts["document_index"] = "none, so each file counts as one document"
-    if masks := sum(part.loss is not None for part in contents.parts):
+    markers = {"eos": contents.eos, "bos": contents.bos}
+    facts |= {name: token for name, token in markers.items() if token is not None}
+    if masks := sum(part.loss_checksum is not None for part in contents.parts):
         facts["loss_masks"] = masks
     return facts
 
 
 def _sampled_lengths(contents: Contents) -> Counter[int]:
     count = contents.core.documents
+    most = _SAMPLED_BY_RANGES if contents.opening.reads_by_ranges else _SAMPLED_DOCUMENTS
     # Drawn at random, since an even stride could fall in step with a pattern in the files.
-    sample = np.random.default_rng(0).choice(count, min(count, _SAMPLED_DOCUMENTS), replace=False)
+    sample = np.random.default_rng(0).choice(count, min(count, most), replace=False)
     return Counter(contents.core.lengths(np.sort(sample).astype(np.uint64)).tolist())
 
 
-def _all_lengths(contents: Contents, bar: "_Bar") -> Counter[int]:
+def _all_lengths(contents: Contents, bar: Bar) -> Counter[int]:
     found: Counter[int] = Counter()
     for start, stop in bar.steps(contents.core.documents, _DOCUMENTS_AT_ONCE):
         lengths = contents.core.lengths(np.arange(start, stop, dtype=np.uint64))
@@ -97,16 +115,25 @@ def _all_lengths(contents: Contents, bar: "_Bar") -> Counter[int]:
     return found
 
 
-def _highest_token(contents: Contents, bar: "_Bar") -> int | None:
+def _highest_token(contents: Contents, bar: Bar) -> int | None:
     highest = None
-    for part in contents.parts:
-        for start, stop in bar.steps(part.tokens.size, _TOKENS_AT_ONCE):
-            tokens = part.tokens[start:stop]
+    for at, first, end in contents.core.stretches():
+        for start, stop in bar.steps(end - first, _TOKENS_AT_ONCE):
+            tokens = contents.tokens(at, first + start, first + stop)
             if (lowest := tokens.min()) < 0:
-                place = start + int(tokens.argmin())
-                raise ValueError(f"{part.name}: token {place:,} is negative, {lowest}")
+                name, place = contents.parts[at].name, first + start + int(tokens.argmin())
+                raise ValueError(f"{name}: token {place:,} is negative, {lowest}")
             highest = max(highest or 0, int(tokens.max()))
     return highest
+
+
+def _check_fingerprint(contents: Contents) -> None:
+    """A manifest only states it, and knows each file only by its size and its first bytes."""
+    if (found := f"{contents.core.fingerprint():016x}") != contents.fingerprint:
+        raise ValueError(
+            f"the manifest is stale: it has the fingerprint {contents.fingerprint}, but that of "
+            f"{contents} is now {found}. Restore the files, or save it again from them"
+        )
 
 
 def _summary(lengths: Counter[int], contents: Contents) -> dict[str, Any]:
@@ -123,28 +150,3 @@ def _summary(lengths: Counter[int], contents: Contents) -> dict[str, Any]:
         "99th_percentile": values[np.searchsorted(reached, 0.99 * seen)],
         "longest": values[-1],
     }
-
-
-class _Bar:
-    """Progress on standard error: redrawn on a terminal, and now and then a line in a log."""
-
-    def __init__(self, total: int) -> None:
-        self._total, self._done, self._live = max(total, 1), 0, sys.stderr.isatty()
-        self._draw()
-
-    def steps(self, count: int, step: int) -> Iterator[tuple[int, int]]:
-        for start in range(0, count, step):
-            yield start, min(start + step, count)
-            self._done += min(step, count - start)
-            if self._done == self._total or time.monotonic() >= self._due:
-                self._draw()
-
-    def _draw(self) -> None:
-        filled, percent = 40 * self._done // self._total, 100 * self._done // self._total
-        end = "\r" if self._live else "\n"
-        print(f"checking [{'#' * filled:.<40}] {percent:3}%", end=end, file=sys.stderr, flush=True)
-        self._due = time.monotonic() + (0.1 if self._live else 30)
-
-    def close(self) -> None:
-        if self._live:
-            print(file=sys.stderr)

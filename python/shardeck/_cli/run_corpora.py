@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._corpus.corpus import Corpus, contents_of
-from shardeck._corpus.sequences import NumpySequences
+from shardeck._corpus.parts import label
+from shardeck._corpus.sequences import NumpySequences, count_in
 from shardeck._orders.base import Order
 from shardeck._run.fingerprints import WHOLE, Data, without_exclusions
 
@@ -35,7 +36,7 @@ class RunCorpus(NamedTuple):
 
     def file_of(self, document: int) -> str:
         contents = contents_of(self.sequences.corpus)
-        path = contents.parts[contents.core.locate(document)[0]].label
+        path = label(contents.parts[contents.core.locate(document)[0]].name)
         return path.removeprefix(os.path.join(os.getcwd(), ""))
 
 
@@ -99,7 +100,7 @@ def _matches(
 ) -> Iterator[RunCorpus]:
     ranges = order.all_sources.ranges() if order.all_sources else {WHOLE: range(order.dataset_size)}
     indices = ranges.get(source, range(0))
-    sizes = [(_number(part, "tokens") - 1) // _number(part, "seq_len") for part in parts]
+    sizes = [count_in(_number(part, "tokens"), _number(part, "seq_len")) for part in parts]
     for at, part in enumerate(parts):
         for candidate in _candidates(corpus, part):
             seed, shuffle = part.get("seed", 0), part.get("shuffle", True)

@@ -1,34 +1,48 @@
 """An Arrow list column as the source of a corpus. pyarrow is imported only if it is in use."""
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.arrow import row_mapping
-from shardeck._corpus.parts import Part
+from shardeck._corpus.parts import Opening, Part, Parts
 
 
-class ArrowColumn:
+class _Chunk(NamedTuple):
+    name: str
+    tokens: NDArray[Any]
+    #: Where each document ends, counted from `origin`.
+    ends: NDArray[Any]
+    origin: int
+
+
+class ArrowColumn(Opening):
     """Keeps what it was given, since a `datasets` column pickles as its files' paths."""
 
-    dtype = None
+    is_in_memory = True
 
-    def __init__(self, column: Any) -> None:
-        self._column = column
+    def __init__(self, given: Any) -> None:
+        self._given, column = given, _chunked(given)
+        if not _is_token_list(column.type):
+            raise TypeError(f"column must hold lists of integers, got {column.type}")
+        dtype = np.dtype(str(column.type.value_type))
+        filled = [(number, chunk) for number, chunk in enumerate(column.chunks) if len(chunk)]
+        chunks = [_chunk(f"chunk {number} of {self}", chunk, dtype) for number, chunk in filled]
+        chunks = chunks or [_Chunk(str(self), np.empty(0, dtype), np.empty(0, np.int64), 0)]
+        parts = [Part(c.name, "arrow", dtype.name, c.tokens.size, c.ends.size) for c in chunks]
+        super().__init__(Parts.of(parts), _core.Corpus.in_memory(chunks))
+        self.identities = {chunk.name: chunk.tokens.ctypes.data for chunk in chunks}
+        self.core.check_small_indexes()
 
     def __str__(self) -> str:
         return "the Arrow column"
 
-    def parts(self) -> list[Part]:
-        column = _chunked(self._column)
-        if not _is_token_list(column.type):
-            raise TypeError(f"column must hold lists of integers, got {column.type}")
-        dtype = np.dtype(str(column.type.value_type))
-        chunks = [(number, chunk) for number, chunk in enumerate(column.chunks) if len(chunk)]
-        parts = [_part(f"chunk {number} of {self}", chunk, dtype) for number, chunk in chunks]
-        return parts or [Part("arrow", str(self), np.empty(0, dtype), indexed=True, pieces=0)]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrowColumn, (self._given,)
 
 
 def _is_token_list(kind: Any) -> bool:
@@ -70,7 +84,7 @@ def _table_of(dataset: Any) -> Any:
     return dataset.data.table
 
 
-def _part(name: str, chunk: Any, dtype: np.dtype[Any]) -> Part:
+def _chunk(name: str, chunk: Any, dtype: np.dtype[Any]) -> _Chunk:
     if chunk.null_count:
         raise ValueError(f"{name} has null documents: drop or fill them")
     if hasattr(chunk, "offsets"):
@@ -83,7 +97,4 @@ def _part(name: str, chunk: Any, dtype: np.dtype[Any]) -> Part:
     values = chunk.values[first:last]
     if values.null_count:
         raise ValueError(f"{name} has null tokens: drop or fill them")
-    tokens = values.to_numpy().view(dtype)
-    return Part(
-        "arrow", name, tokens, indexed=True, pieces=len(chunk), ends=offsets[1:], origin=first
-    )
+    return _Chunk(name, values.to_numpy().view(dtype), offsets[1:], first)

@@ -1,16 +1,16 @@
-"""What a corpus holds: its parts, opened in Rust, and the range that splits have left of them."""
+"""What a corpus holds: an opening, and the range that splits have left of it."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck import _core
 from shardeck._base import checks
-from shardeck._corpus.arrow import ArrowColumn
-from shardeck._corpus.files import Files
-from shardeck._corpus.parts import have_index, joint_type
+from shardeck._corpus.parts import Opening
+
+#: Where a split's documents start and stop among all the parts' documents, and then its tokens.
+Bounds: TypeAlias = tuple[int, int, int, int]
 
 _NO_MARKER = "pass neither, since these files have an index that marks their documents"
 _ONE_MARKER = (
@@ -20,25 +20,24 @@ _ONE_MARKER = (
 
 
 class Contents:
-    def __init__(self, location: Files | ArrowColumn, eos: Any = None, bos: Any = None) -> None:
-        self.location = location
-        self.parts = location.parts()
-        self.indexed = have_index(self.parts)
-        self.dtype = joint_type(self.parts, location.dtype)
+    def __init__(self, opening: Opening, eos: Any = None, bos: Any = None) -> None:
+        self.opening, self.parts, self.core = opening, opening.parts, opening.core
+        self.indexed, self.dtype = opening.indexed, opening.dtype
         self.eos, self.bos = self._marker("eos", eos), self._marker("bos", bos)
         if self.eos is not None and self.eos == self.bos:
             cure = _NO_MARKER if self.indexed else _ONE_MARKER
             raise ValueError(f"eos and bos are both {self.eos}: {cure}")
-        self.core = _core.Corpus(self.parts, self.indexed)
-        # In documents or, with no index, in tokens.
-        self._range: range | None = None
 
     def _marker(self, name: str, token: Any) -> int | None:
         highest = min(np.iinfo(self.dtype).max, checks.MAX_SIZE)
         return None if token is None else checks.integer(name, token, 0, highest)
 
     def __str__(self) -> str:
-        return f"{'' if self._range is None else 'a split of '}{self.location}"
+        return f"{'a split of ' * self.is_split}{self.opening}"
+
+    @property
+    def is_split(self) -> bool:
+        return self.core.bounds != self.opening.core.bounds
 
     @property
     def units(self) -> int:
@@ -47,38 +46,34 @@ class Contents:
 
     def slice(self, start: int, stop: int) -> "Contents":
         part = Contents.__new__(Contents)
-        whole = range(self.units) if self._range is None else self._range
-        vars(part).update(vars(self), core=self.core.slice(start, stop), _range=whole[start:stop])
+        vars(part).update(vars(self), core=self.core.slice(start, stop))
         vars(part).pop("fingerprint", None)
         return part
 
     def document(self, number: int) -> NDArray[Any]:
-        part, start, stop = self.core.locate(number)
-        return self.parts[part].tokens[start:stop].astype(self.dtype, copy=False)
+        return self.tokens(*self.core.locate(number)).astype(self.dtype, copy=False)
 
-    def expect_random_reads(self) -> None:
-        """Reading ahead of a shuffled document fetches a hundred pages that nobody wants.
-
-        Indexes are left alone: they are small, and every page of them is soon needed.
-        """
-        for part in self.parts:
-            _core.expect_random_reads(part.tokens)
-            _core.expect_random_reads(part.loss)
+    def tokens(self, part: int, start: int, stop: int) -> NDArray[Any]:
+        """In the part's own type."""
+        return self.core.read(part, start, stop).view(self.parts.dtypes[part])
 
     @cached_property
     def fingerprint(self) -> str:
         return f"{self.core.fingerprint():016x}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.location, self.eos, self.bos, self._range, self.fingerprint)
+        return restored, (self.opening, self.eos, self.bos, self.core.bounds, self.fingerprint)
 
 
-def _reopen(
-    location: Files | ArrowColumn, eos: Any, bos: Any, kept: range | None, fingerprint: str
-) -> Contents:
-    contents = Contents(location, eos, bos)
-    if kept is not None and kept.stop <= contents.units:
-        contents = contents.slice(kept.start, kept.stop)
-    if contents.fingerprint != fingerprint:
-        raise ValueError(f"the corpus in {location} has changed since it was first opened")
+def restored(opening: Opening, eos: Any, bos: Any, bounds: Bounds, fingerprint: str) -> Contents:
+    """From a pickle or a manifest. Files are not read: each is checked at its first use."""
+    contents = Contents(opening, eos, bos)
+    changed = ValueError(f"the corpus in {opening} has changed since it was first opened")
+    try:
+        contents.core = contents.core.with_bounds(bounds)
+    except ValueError:
+        raise changed from None
+    if opening.is_in_memory and contents.fingerprint != fingerprint:
+        raise changed
+    vars(contents)["fingerprint"] = fingerprint
     return contents

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from numbers import Real
 from typing import Any, TypeAlias
@@ -11,27 +11,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import checks
-from shardeck._corpus import names, writer
+from shardeck._corpus import manifest, urls, writer
 from shardeck._corpus.arrow import ArrowColumn
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.opening import open_files
 from shardeck._corpus.parts import token_type
-from shardeck._corpus.paths import absolute
+from shardeck._corpus.places import absolute
+from shardeck._corpus.settings import Settings
 
 _Path: TypeAlias = str | os.PathLike[str]
 
 
 class Corpus:
-    """Documents of tokens, read in place from memory-mapped files. It pickles as its paths.
+    """Documents of tokens, read where they lie: on a disk, on a mount or in a bucket.
 
     It warns if a folder or a glob is not one whole set of numbered files. A list is taken as meant.
+    It pickles as its list of files and its `storage_options`, and unpickles with no I/O.
 
     Args:
-        paths: A file, a Megatron prefix, a folder, a glob, or a list of those.
+        paths: A file, a Megatron prefix, a folder, a glob, a manifest, or a list of those. Each may
+            be a URL: s3://, gs://, az:// or http(s)://.
         format: "megatron", "datatrove", "llm.c", "npy" or "flat". By default it is detected.
         dtype: The token type. Bare tokens need it; other files are checked against it.
         eos: A token that ends each document, for files with no document index.
         bos: A token that starts each document, likewise.
+        mmap: False reads by ranges, which suits a network mount, and a URL implies it. True maps
+            every file. By default, files are mapped up to a budget.
+        storage_options: A store's endpoint and credentials, where the environment lacks them.
+        cache: A local folder that keeps the blocks of indexes that are read by ranges.
     """
 
     def __init__(
@@ -42,10 +49,14 @@ class Corpus:
         dtype: Any = None,
         eos: int | None = None,
         bos: int | None = None,
+        mmap: bool | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        cache: _Path | None = None,
     ) -> None:
         given: object = paths
         if not isinstance(given, Contents):  # which `from_arrow` and `split` pass
-            given, doubts = open_files(paths, format, dtype, eos, bos)
+            settings = Settings.checked(mmap, storage_options, cache)
+            given, doubts = open_files(paths, format, dtype, eos, bos, settings)
             for doubt in doubts:
                 checks.warn(doubt)
         self._contents: Contents = given
@@ -63,8 +74,8 @@ class Corpus:
         """
         if not isinstance(prefix, str | os.PathLike):
             raise TypeError(f"prefix must be a path, got {checks.show(prefix)}")
-        path = os.path.expanduser(os.fsdecode(prefix))
-        if names.is_url(path):
+        path = os.path.expanduser(urls.checked(os.fsdecode(prefix)))
+        if urls.looks_like_url(path):
             raise ValueError(
                 f"prefix must be on a mounted file system, got {path!r}: write to a local folder, "
                 "and upload its files"
@@ -77,6 +88,13 @@ class Corpus:
             raise TypeError(f"documents must be iterable, got {checks.show(documents)}") from None
         writer.write(absolute(path), documents, token_type(dtype))
         return cls(f"{path}.idx")
+
+    def save(self, path: _Path) -> None:
+        """Writes a manifest, such as "web.corpus", from which `Corpus` opens with one read.
+
+        Files under the manifest's folder get relative paths, so that the folder may be copied.
+        """
+        manifest.write(manifest.target(path), self._contents)
 
     @property
     def num_tokens(self) -> int:

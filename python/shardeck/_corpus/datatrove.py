@@ -5,55 +5,56 @@ The .ds is bare uint16 or uint32. The .ds.index is where each document ends, in 
 """
 
 import errno
-import os
 import re
 
-from shardeck._corpus.mapping import check_size, mapped, what_it_is
+from shardeck._core import Opened
 from shardeck._corpus.parts import Part
+from shardeck._corpus.places import Place
+from shardeck._corpus.sizes import check_size, what_it_is
 
 
-def read(path: str) -> Part:
+def read(place: Place, path: str) -> tuple[Part, list[Opened]]:
     name = f"{path}.index"
-    data = mapped(path)
-    if not os.path.exists(name):
-        dtype = f'dtype="uint{8 * width}"' if (width := _stated_width(path)) else "dtype"
+    data, width = place.open(path), _stated_width(place, path)
+    if not place.has(name):
+        dtype = f'dtype="uint{8 * width}"' if width else "dtype"
         cause = (
             "the datatrove index is missing. Restore it, or if the tokens were written without "
             f'one, pass format="flat" and {dtype}'
         )
         raise FileNotFoundError(errno.ENOENT, cause, name)
-    index = mapped(name, "datatrove index")
+    index = place.open(name, "datatrove index")
+    count = int.from_bytes(index.read(max(index.size - 8, 0), index.size), "little")
     # No file has 2**56 tokens, but text makes such a number.
-    if index.size % 8 or (index.size and index[-1]):
+    if index.size % 8 or count >> 56:
         raise ValueError(
             f"{name} is truncated or foreign: its {index.size:,} bytes are not u64s that count "
             f"tokens{what_it_is(index)}"
         )
-    ends = index.view("<u8")
-    count = int(ends[-1]) if ends.size else 0
-    width = _stated_width(path) or (4 if data.size > 2 * count else 2)
+    width = width or (4 if data.size > 2 * count else 2)
     check_size(path, data, count * width, name)
-    loss = None
-    if os.path.lexists(loss_path := f"{path}.loss"):
-        loss = mapped(loss_path, "loss mask")
-        check_size(loss_path, loss, count, name)
-    tokens = data.view(f"<u{width}")
-    return Part("datatrove", name, tokens, indexed=True, pieces=ends.size, ends=ends, loss=loss)
+    counts = (count, index.size // 8, index.size // 8)
+    files = (data.size, data.checksum, index.size, index.checksum)
+    part = Part(path, "datatrove", f"uint{8 * width}", *counts, *files)
+    if not place.has(loss_path := f"{path}.loss"):
+        return part, [data, index]
+    loss = place.open(loss_path, "loss mask")
+    check_size(loss_path, loss, count, name)
+    return part._replace(loss_checksum=loss.checksum), [data, index, loss]
 
 
-def stated_count(metadata: str) -> int | None:
+def stated_count(place: Place, metadata: str) -> int | None:
     """The tokens that a .ds.metadata counts, in its second line."""
-    if not os.path.isfile(metadata):
-        return None
-    with open(metadata, "rb") as file:
-        stated = re.match(rb".*\n([0-9]{1,20})\s", file.read(4096))
+    stated = re.match(rb".*\n([0-9]{1,20})\s", _start_of(place, metadata))
     return int(stated[1]) if stated else None
 
 
-def _stated_width(path: str) -> int | None:
+def _stated_width(place: Place, path: str) -> int | None:
     """Sizes alone cannot tell uint16 from uint32 that has lost half its bytes."""
-    if not os.path.isfile(metadata := f"{path}.metadata"):
-        return None
-    with open(metadata, "rb") as file:
-        stated = re.search(rb"\|([24])\s*$", file.readline(4096))
+    first_line = _start_of(place, f"{path}.metadata").partition(b"\n")[0]
+    stated = re.search(rb"\|([24])\s*$", first_line)
     return int(stated[1]) if stated else None
+
+
+def _start_of(place: Place, metadata: str) -> bytes:
+    return place.open(metadata, "metadata").head if place.is_file(metadata) else b""

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
+from shardeck._core import Opened
 from shardeck._corpus import foreign, megatron
-from shardeck._corpus.mapping import check_size, mapped, what_it_is
 from shardeck._corpus.parts import Part, is_token_type
+from shardeck._corpus.places import Place
+from shardeck._corpus.sizes import check_size, what_it_is
 
 # llm.c's header is 256 int32s: the magic, the version, the tokens, and zeros.
 _LLMC_HEADER = 1024
@@ -20,13 +21,19 @@ _LLMC_TYPES = {(20240520, 1): "<u2", (20240801, 7): "<u4"}
 _LLMC_MAGICS = tuple(struct.pack("<i", magic) for magic, _ in _LLMC_TYPES)
 
 
-def read(path: str, format: str | None, dtype: np.dtype[Any] | None) -> Part:
-    data = mapped(path)
-    start = data[: foreign.START].tobytes()
+def read(
+    place: Place, path: str, format: str | None, dtype: np.dtype[Any] | None
+) -> tuple[Part, list[Opened]]:
+    data = place.open(path)
+    return _part(path, data, format, dtype)._replace(size=data.size, checksum=data.checksum), [data]
+
+
+def _part(path: str, data: Opened, format: str | None, dtype: np.dtype[Any] | None) -> Part:
+    start = data.head[: foreign.START]
     if start.startswith(npy.MAGIC_PREFIX) and format != "llm.c":
         return _npy(path, data)
     if start.startswith(_LLMC_MAGICS) and format != "npy":
-        return Part("llm.c", path, _llmc_tokens(path, data))
+        return _llmc(path, data)
     if format in ("npy", "llm.c"):
         raise ValueError(
             f"{path} has no {format} header: it starts with {start[:8]!r}{what_it_is(data)}"
@@ -40,7 +47,7 @@ def read(path: str, format: str | None, dtype: np.dtype[Any] | None) -> Part:
         )
     if data.size % dtype.itemsize:
         raise ValueError(f"{path} is truncated or is not {dtype}: it has {data.size:,} bytes")
-    return Part("flat", path, data.view(dtype))
+    return Part(path, "flat", dtype.name, data.size // dtype.itemsize)
 
 
 def _check_may_be_tokens(
@@ -59,19 +66,19 @@ def _check_may_be_tokens(
         )
 
 
-def _llmc_tokens(path: str, data: NDArray[np.uint8]) -> NDArray[Any]:
+def _llmc(path: str, data: Opened) -> Part:
     if data.size < _LLMC_HEADER:
         raise ValueError(f"{path} is truncated: its {data.size} bytes are less than a header")
-    magic, version, count = struct.unpack("<iiI", data[:12].tobytes())
+    magic, version, count = struct.unpack("<iiI", data.head[:12])
     if (magic, version) not in _LLMC_TYPES:
         raise ValueError(f"{path} has the unknown version {version} of llm.c's format {magic}")
     dtype = np.dtype(_LLMC_TYPES[magic, version])
     check_size(path, data, _LLMC_HEADER + count * dtype.itemsize, "its own header")
-    return data[_LLMC_HEADER:].view(dtype)
+    return Part(path, "llm.c", dtype.name, count)
 
 
-def _npy(path: str, data: NDArray[np.uint8]) -> Part:
-    header = io.BytesIO(data[:4096].tobytes())
+def _npy(path: str, data: Opened) -> Part:
+    header = io.BytesIO(data.head)
     try:
         major, _ = npy.read_magic(header)
         if major not in (1, 2, 3):
@@ -92,8 +99,5 @@ def _npy(path: str, data: NDArray[np.uint8]) -> Part:
             "np.ascontiguousarray of it"
         )
     check_size(path, data, header.tell() + math.prod(shape) * dtype.itemsize, "its own header")
-    tokens = data[header.tell() :].view(dtype)
-    if not has_rows:
-        return Part("npy", path, tokens)
-    ends = np.arange(shape[1], tokens.size + 1, shape[1]) if tokens.size else np.empty(0, np.int64)
-    return Part("npy", path, tokens, indexed=True, pieces=shape[0], ends=ends)
+    rows = (shape[0], shape[0]) if has_rows else (None, 1)
+    return Part(path, "npy", dtype.name, math.prod(shape), *rows)

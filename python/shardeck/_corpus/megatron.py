@@ -9,11 +9,12 @@ import struct
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from shardeck._core import Opened
 from shardeck._corpus import samples
-from shardeck._corpus.mapping import check_size, mapped, what_it_is
 from shardeck._corpus.parts import Part
+from shardeck._corpus.places import Place
+from shardeck._corpus.sizes import check_size, what_it_is
 
 MAGIC = b"MMIDIDX\0\0"
 # The magic, the version, the token type, the sequences, and the documents plus 1.
@@ -28,21 +29,23 @@ def index_path(path: str) -> str:
     return path.removesuffix(".bin") + ".idx"
 
 
-def read(path: str) -> Part:
+def read(place: Place, path: str) -> tuple[Part, list[Opened]]:
     name = index_path(path)
-    index = mapped(name, "Megatron index")
+    index = place.open(name, "Megatron index")
     code, count, entries = _header(name, index)
     offsets_at = HEADER.size + 4 * count
     groups_at = offsets_at + 8 * count
     end = groups_at + 8 * entries
     if index.size != end + count:
         check_size(name, index, end, "its own header")
-    lengths = index[HEADER.size : offsets_at].view("<i4")
-    offsets = index[offsets_at:groups_at].view("<i8")
-    groups = index[groups_at:end].view("<i8")
+    last_length = first_offset = last_offset = first_group = 0
+    if count:  # One array's last entry lies beside the next one's first, so one read has both.
+        last_length, first_offset = struct.unpack("<iq", index.read(offsets_at - 4, offsets_at + 8))
+        ends = index.read(groups_at - 8, groups_at + 8).ljust(16, b"\0")
+        last_offset, first_group = struct.unpack("<qq", ends)
+    last_group = struct.unpack("<q", index.read(end - 8, end))[0] if entries else -1
 
-    data = mapped(path)
-    last_offset, last_length = (int(offsets[-1]), int(lengths[-1])) if count else (0, 0)
+    data = place.open(path)
     dtype = _token_type(name, code, data, last_offset, last_length)
     size = last_offset + last_length * dtype.itemsize
     if data.size > size and (data.size - size) % 2**32 == 0:
@@ -51,24 +54,19 @@ def read(path: str) -> Part:
             f"2 GiB. Write it again with a current one, or {_without_index(path, dtype.name)}"
         )
     check_size(path, data, size, name)
-    if (count and offsets[0] != 0) or size % dtype.itemsize:
+    if first_offset or size % dtype.itemsize:
         raise ValueError(f"{name} is damaged: its first or last offset is wrong")
-    return Part(
-        "megatron",
-        name,
-        data.view(dtype),
-        indexed=True,
-        pieces=count,
-        ends=offsets[1:],
-        shift=dtype.itemsize.bit_length() - 1,
-        lengths=lengths,
-        # Some scripts never end a document. GPTDataset then takes each sequence for one.
-        groups=None if entries == 1 and groups[0] == 0 else groups,
-    )
+    # Some scripts never end a document. GPTDataset then takes each sequence for one.
+    has_groups = (entries, last_group) != (1, 0)
+    if has_groups and (first_group, last_group) != (0, count):
+        raise ValueError(f"{name} is damaged: its documents do not cover its tokens")
+    counts = (size // dtype.itemsize, entries - 1 if has_groups else count, count)
+    files = (data.size, data.checksum, index.size, index.checksum)
+    return Part(path, "megatron", dtype.name, *counts, *files), [data, index]
 
 
-def _header(name: str, index: NDArray[np.uint8]) -> tuple[int, int, int]:
-    header = index[: HEADER.size].tobytes()
+def _header(name: str, index: Opened) -> tuple[int, int, int]:
+    header = index.head[: HEADER.size]
     if not MAGIC.startswith(header[: len(MAGIC)]):
         raise ValueError(
             f"{name} is not a Megatron index: it starts with {header[:9]!r}{what_it_is(index)}"
@@ -88,7 +86,7 @@ def _header(name: str, index: NDArray[np.uint8]) -> tuple[int, int, int]:
 
 
 def _token_type(
-    name: str, code: int, data: NDArray[np.uint8], last_offset: int, last_length: int
+    name: str, code: int, data: Opened, last_offset: int, last_length: int
 ) -> np.dtype[Any]:
     """Where Megatron and DeepSpeed mean different types by a code, the tokens tell which."""
 
@@ -101,7 +99,7 @@ def _token_type(
         return np.dtype(other if other and fits(other) and not fits(own) else own)
     if other and fits(other):
         # The bits of a float32 are a number beyond any vocabulary.
-        if samples.sample(data.view(other)).max(initial=0) < samples.TOKEN_LIMIT:
+        if samples.sample(data.read, data.size, other).max(initial=0) < samples.TOKEN_LIMIT:
             return np.dtype(other)
     elif not (fits("float32") or fits("float64")):
         return np.dtype(other)  # so that the file's size is reported

@@ -26,12 +26,8 @@ _CACHE = re.compile(
 )
 _NEARLY = re.compile(r"(.+)(\.(?:bin|idx|ds|npy))(\..+)?", re.IGNORECASE)
 _PIECE = re.compile(r"(.+)-[0-9]+-of-[0-9]+\.bin")
-# Two letters or more, unlike a Windows drive. pathlib leaves only one of the slashes.
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:-]+:/")
-
-
-def is_url(path: str) -> bool:
-    return bool(_URL.match(path))
+MANIFEST = ".corpus"
+_MANIFEST_OR_DRAFT = re.compile(r"\.corpus(\.[0-9a-f]{32}\.tmp)?$")
 
 
 def in_order(paths: Iterable[str], separator: str = os.sep) -> list[str]:
@@ -50,6 +46,10 @@ def _suffix(path: str) -> str:
     return ""
 
 
+def has_known_suffix(path: str) -> bool:
+    return bool(_suffix(path))
+
+
 def is_wanted(path: str, wanted: Collection[str]) -> bool:
     return _SUFFIXES.get(_suffix(path)) in wanted
 
@@ -62,6 +62,10 @@ def token_file(path: str) -> str:
 
 def format_of_index(path: str) -> str | None:
     return _FORMAT_OF_INDEX.get(_suffix(path))
+
+
+def without_manifests(paths: list[str]) -> list[str]:
+    return [path for path in paths if not _MANIFEST_OR_DRAFT.search(path)]
 
 
 def without_caches(paths: list[str]) -> list[str]:

@@ -1,180 +1,123 @@
-"""Opens token files, and says where they may not be the tokens that the user meant.
+"""From what a user types to a corpus's contents: by listing and opening files, or by a manifest."""
 
-Programs exist that mean such things, so each doubt is a warning and changes nothing that is read.
-"""
-
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from shardeck._corpus import datatrove, families, foreign, names, paths, samples
-from shardeck._corpus.contents import Contents
-from shardeck._corpus.files import Files, check_format
-from shardeck._corpus.parts import Part, token_type
-from shardeck._corpus.paths import Listing
-
-# Each sample costs a few reads, which are slow on a cold or remote disk.
-_SAMPLED_FILES = 64
-_SHOWN = 6
-_IF_MEANT = "If you mean it, pass the files as a list"
+from shardeck._corpus import manifest, paths, urls
+from shardeck._corpus.contents import Contents, restored
+from shardeck._corpus.doubts import doubts_about
+from shardeck._corpus.files import Files, Found, check_format, find
+from shardeck._corpus.manifest import Manifest
+from shardeck._corpus.parts import Part, Parts, check_type, token_type
+from shardeck._corpus.places import Places
+from shardeck._corpus.settings import Settings
+from shardeck._corpus.threads import Progress, map_side_by_side
 
 
 def open_files(
     given: Any,
     format: str | None,
     dtype: Any,
-    eos: Any = None,
-    bos: Any = None,
+    eos: Any,
+    bos: Any,
+    settings: Settings,
     *,
-    sample_every_file: bool = False,
+    is_thorough: bool = False,
+    progress: Progress = lambda done, total: None,
 ) -> tuple[Contents, list[str]]:
     """The contents, and the doubts about them."""
     check_format(format)
     dtype = None if dtype is None else token_type(dtype)
-    listings = paths.listings(given, format)
-    files = paths.token_files(listings, format)
-    contents = Contents(Files(files, dtype), eos, bos)
-    parts = {path: part for (path, _), part in zip(files, contents.parts, strict=True)}
+    patterns = paths.patterns(given)
+    settings = _for_paths(settings, patterns)
+    places = Places(settings.storage())
+    listings = paths.listings(places, patterns, format)
+    manifests = {
+        listing.paths[0]: manifest.read(places.of(listing.paths[0]), listing.paths[0])
+        for listing in listings
+        if listing.is_manifest
+    }
+    for each in manifests.values():
+        settings = _for_paths(settings, each.parts.paths)
+        places = Places(settings.storage())
 
-    doubts = [listing.ambiguity for listing in listings if listing.ambiguity]
-    for listing in listings:
-        if listing.selector is not None:
-            doubts += _left_out(listing, listing.selector, format)
-            doubts += _not_one_family(listing, parts)
-    doubts += _reached_twice([path for path, part in parts.items() if part.tokens.size])
-    bare = [part for part in contents.parts if part.format == "flat"]
-    # Otherwise a foreign file has been refused.
-    if format == "flat" or contents.dtype.itemsize == 1:
-        doubts += _foreign(bare)
-    doubts += _misread(bare if sample_every_file else _spread(bare, _SAMPLED_FILES))
-    doubts += _doubled_markers(contents)
-    return contents, doubts
-
-
-def _left_out(listing: Listing, selector: str, format: str | None) -> Iterator[str]:
-    taken, wanted = set(listing.paths), names.wanted_suffixes(format)
-    missed = names.near_misses(listing.neighbours, selector, wanted)
-    if missed := [path for path in missed if path not in taken]:
-        yield (
-            f"{listing.pattern} leaves out what may be token files that are unfinished, packed or "
-            f"misnamed: {_some(missed)}. Finish, unpack, rename or remove them"
-        )
-    if halves := names.halves(listing.neighbours, selector):
-        yield (
-            f"{listing.pattern} leaves out files whose tokens or index are missing: "
-            f"{_some(halves)}. Restore what is missing, or remove them"
-        )
-
-
-def _not_one_family(listing: Listing, parts: dict[str, Part]) -> Iterator[str]:
-    own = {file: parts[file] for file in map(names.token_file, listing.paths) if file in parts}
-    filled = [file for file, part in own.items() if part.tokens.size]
-    if len(groups := families.families(filled)) > 1:
-        globs = [families.glob_of(group, filled) for group in groups[:_SHOWN]]
-        yield (
-            f"{listing.pattern} joins files whose names differ in more than their numbers, so it "
-            "may train on a validation set, a mask or a second copy. Open one of "
-            f"{_some(globs, len(groups))}. {_IF_MEANT}"
-        )
+    files = paths.token_files(places, listings, format)
+    unopened = [path for path in files if path not in manifests]
+    found = map_side_by_side(
+        lambda path: find(places.of(path), path, files[path], dtype),
+        unopened,
+        is_remote=any(map(urls.is_url, unopened)),
+        progress=progress,
+    )
+    if len(files) == len(manifests) == 1:
+        contents = _of_one(next(iter(manifests.values())), settings, eos, bos)
     else:
-        yield from _mixed_types(listing, {file: own[file] for file in filled})
-    yield from _gaps(listing, filled, [file for file, part in own.items() if not part.tokens.size])
-    yield from _short_merges(listing, own)
+        contents = _joined(list(files), manifests, found, settings, eos, bos)
+    check_type(contents.parts.kinds, dtype)
+    if not manifests:
+        contents.core.check_small_indexes()
+    for each in manifests.values():
+        _check_format_of(each, format)
+        if is_thorough:
+            _check_is_current(places, each)
+    return contents, doubts_about(places, listings, found, contents, format, is_thorough)
 
 
-def _short_merges(listing: Listing, parts: dict[str, Part]) -> Iterator[str]:
-    for total, merged in names.totals(listing.neighbours).items():
-        if not all(file in parts for file in merged):  # a glob chose some
-            continue
-        stated, found = datatrove.stated_count(total), sum(parts[f].tokens.size for f in merged)
-        if stated is not None and stated != found:
-            yield (
-                f"{total} counts {stated:,} tokens, but its files have {found:,}. Restore those "
-                f"that are missing, or remove those of an earlier merge. {_IF_MEANT}"
-            )
+def _for_paths(settings: Settings, some: Iterable[str]) -> Settings:
+    url = next(filter(urls.is_url, some), None)
+    return settings if url is None else settings.for_url(url)
 
 
-def _mixed_types(listing: Listing, parts: dict[str, Part]) -> Iterator[str]:
-    kinds = {(part.format, part.tokens.dtype): file for file, part in reversed(parts.items())}
-    if len(kinds) > 1:
-        found = sorted(f"{file} ({format}, {dtype})" for (format, dtype), file in kinds.items())
-        yield (
-            f"{listing.pattern} joins files of several formats or token types, which may come from "
-            f"different tokenizers: {_some(found)}. Keep each kind in its own folder. {_IF_MEANT}"
-        )
+def _of_one(saved: Manifest, settings: Settings, eos: Any, bos: Any) -> Contents:
+    with manifest.blamed(saved.path):
+        paths.check_once(saved.parts.paths)
+        files = Files(saved.parts, settings)
+        files.core.with_bounds(saved.bounds)
+        contents = restored(files, saved.eos, saved.bos, saved.bounds, saved.fingerprint)
+    if eos is None and bos is None:
+        return contents
+    return restored(files, eos, bos, saved.bounds, saved.fingerprint)
 
 
-def _gaps(listing: Listing, filled: list[str], empty: list[str]) -> Iterator[str]:
-    present, spare = _by_folder(listing.neighbours), _by_folder(empty)
-    gaps = [
-        (os.path.join(folder, gap.first), gap.missing)
-        for folder, taken in _by_folder(filled).items()
-        for gap in families.gaps(taken, present.get(folder, ()), spare.get(folder, ()))
-    ]
-    if gaps:
-        lost = _some([path for path, _ in gaps], sum(missing for _, missing in gaps))
-        yield (
-            f"{listing.pattern} has a gap in its files' numbers: it lacks {lost}. Restore what is "
-            f"missing. {_IF_MEANT}"
-        )
+def _joined(
+    order: list[str],
+    manifests: dict[str, Manifest],
+    found: list[Found],
+    settings: Settings,
+    eos: Any,
+    bos: Any,
+) -> Contents:
+    markers = set()
+    for each in manifests.values():
+        if (alone := _of_one(each, settings, None, None)).is_split:
+            raise ValueError(f"{each.path} is the manifest of a split, so it must be opened alone")
+        markers.add((alone.eos, alone.bos))
+    if eos is None and bos is None and markers:
+        if len(markers) > 1:
+            raise ValueError(f"the manifests differ in their eos and bos, {markers}: pass yours")
+        ((eos, bos),) = markers
+    opened = iter(found)
+    parts: list[Part] = []
+    for path in order:
+        parts += manifests[path].parts if path in manifests else [next(opened).part]
+    paths.check_once([part.path for part in parts])
+    return Contents(Files(Parts.of(parts), settings, found), eos, bos)
 
 
-def _by_folder(files: list[str]) -> dict[str, list[str]]:
-    folders: dict[str, list[str]] = {}
-    for folder, _, name in (file.rpartition(os.sep) for file in files):
-        folders.setdefault(folder + os.sep, []).append(name)
-    return folders
+def _check_is_current(places: Places, saved: Manifest) -> None:
+    def check(part: Part) -> None:
+        now = find(places.of(part.path), part.path, part.format, part.type).part
+        for field, then, found in zip(Part._fields, part, now, strict=True):
+            if then != found:
+                raise ValueError(
+                    f"{saved.path} is stale, since {part.path} has changed: its {field} was "
+                    f"{then}, and is {found}. Restore the files, or save the manifest again"
+                )
+
+    map_side_by_side(check, list(saved.parts), is_remote=urls.is_url(saved.parts[0].path))
 
 
-def _reached_twice(files: list[str]) -> Iterator[str]:
-    first: dict[tuple[int, int, int], str] = {}
-    pairs = []
-    for file in files:
-        status = os.stat(file)
-        known = first.setdefault((status.st_dev, status.st_ino, status.st_size), file)
-        if known != file and status.st_ino:  # some file systems give every file the number 0
-            pairs.append(f"{file} is {known}")
-    if pairs:
-        yield (
-            f"links lead to the same file, so its tokens are read twice a lap: {_some(pairs)}. "
-            "Name each file once. To repeat data, give it more weight in a mixture"
-        )
-
-
-def _foreign(bare: list[Part]) -> Iterator[str]:
-    found: dict[foreign.Foreign, list[str]] = {}
-    for part in bare:
-        start = part.tokens[: foreign.START].tobytes()[: foreign.START]
-        if kind := foreign.identify(start, part.tokens.nbytes, part.tokens.itemsize):
-            found.setdefault(kind, []).append(part.name)
-    for kind, files in found.items():
-        yield f"{_some(files)}: read as bare tokens, but it seems to be {kind}"
-
-
-def _misread(bare: list[Part]) -> Iterator[str]:
-    for part in bare:
-        if sign := samples.misreading(samples.sample(part.tokens)):
-            yield f"{part.name} does not look like tokens of dtype {part.tokens.dtype}: {sign}"
-            return
-
-
-def _doubled_markers(contents: Contents) -> Iterator[str]:
-    part = contents.parts[0]
-    for name, marker in (("eos", contents.eos), ("bos", contents.bos)):
-        if marker is not None and samples.comes_in_pairs(part.tokens, marker):
-            cure = "" if contents.indexed else ", or give the documents an index with Corpus.write"
-            yield (
-                f"{name}={marker} both ends and starts the documents of {part.name}, so it makes "
-                f"a document of one token between every two. Leave out {name}{cure}"
-            )
-
-
-def _spread(parts: list[Part], most: int) -> list[Part]:
-    if len(parts) <= most:
-        return parts
-    return [parts[(len(parts) - 1) * at // (most - 1)] for at in range(most)]
-
-
-def _some(items: Sequence[str], count: int | None = None) -> str:
-    more = (len(items) if count is None else count) - len(items[:_SHOWN])
-    return ", ".join(items[:_SHOWN]) + (f" and {more:,} more" if more else "")
+def _check_format_of(saved: Manifest, format: str | None) -> None:
+    for part in saved.parts.kinds if format not in (None, "flat") else ():
+        if part.format != format:
+            raise ValueError(f"format is {format!r}, but {saved.path} lists {part.format} files")

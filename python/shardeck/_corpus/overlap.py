@@ -1,28 +1,19 @@
-"""What shows that two corpora hold the same tokens."""
-
-import os
-from collections.abc import Hashable
+"""What shows that two corpora hold the same tokens. Only a fingerprint reads any."""
 
 from shardeck._base.lap_readers import Stretch
 from shardeck._corpus.contents import Contents
-from shardeck._corpus.parts import Part
 
 
 def stretches_of(contents: Contents) -> list[Stretch]:
-    first, start, _ = contents.core.locate(0)
-    last, _, stop = contents.core.locate(contents.core.documents - 1)
-    return [
-        Stretch(_storage_of(part), start * (at == first), stop if at == last else part.tokens.size)
-        for at, part in enumerate(contents.parts[first : last + 1], first)
-    ]
-
-
-def _storage_of(part: Part) -> Hashable:
-    try:
-        status = os.stat(part.name)
-    except OSError:  # an Arrow chunk, or a file that was removed after it was mapped
-        return part.tokens.ctypes.data
-    return status.st_dev, status.st_ino
+    """Each under its path and under its identity, which a manifest or a bucket does not tell."""
+    opening, stretches = contents.opening, []
+    for at, start, stop in contents.core.stretches():
+        path = opening.parts.paths[at]
+        if not opening.is_in_memory:
+            stretches.append(Stretch(path, start, stop))
+        if path in opening.identities:
+            stretches.append(Stretch(opening.identities[path], start, stop))
+    return stretches
 
 
 def fingerprint_of_start(contents: Contents, documents: int, tokens: int) -> str | None:

@@ -1,36 +1,95 @@
-"""A token file or an Arrow chunk, in the one shape to which every format reduces."""
+"""What is known of each token file or Arrow chunk, and of all those of a corpus."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from shardeck import _core
 from shardeck._base import checks
 
 
-@dataclass(frozen=True, eq=False)
-class Part:
-    """Views of stored arrays, which Rust reads in place. `corpus/part.rs` explains the fields."""
+class Part(NamedTuple):
+    """All that it takes to find a file's arrays, and to know it again. It is a manifest's row."""
 
+    #: The file that holds the tokens.
+    path: str
     format: str
-    #: What errors call it: the file that holds the offsets, if there are any.
-    name: str
-    tokens: NDArray[Any]
-    indexed: bool = False
+    dtype: str
+    tokens: int
+    #: None if there is no document index.
+    documents: int | None = None
+    #: The stretches of tokens that the index tells apart. Megatron calls them sequences.
     pieces: int = 1
-    ends: NDArray[Any] = field(default_factory=lambda: np.empty(0, np.int64))
-    origin: int = 0
-    shift: int = 0
-    lengths: NDArray[Any] | None = None
-    groups: NDArray[Any] | None = None
-    loss: NDArray[Any] | None = None
+    size: int = 0
+    #: Of the file's head, as are the other two.
+    checksum: int = 0
+    index_size: int = 0
+    index_checksum: int = 0
+    #: None if there is no loss mask.
+    loss_checksum: int | None = None
 
     @property
-    def label(self) -> str:
-        """The name as valid Unicode, which a path need not be."""
-        return self.name.encode(errors="backslashreplace").decode()
+    def type(self) -> np.dtype[Any]:
+        return np.dtype(self.dtype)
+
+    @property
+    def name(self) -> str:
+        """What errors call it: the file that holds the offsets, if there are any."""
+        if self.format == "megatron":
+            return self.path.removesuffix(".bin") + ".idx"
+        return self.path + ".index" * (self.format == "datatrove")
+
+
+class Parts:
+    """In columns, since an object for each of 100,000 files is slow to make, and slows the GC."""
+
+    def __init__(self, columns: Iterable[Sequence[Any]]) -> None:
+        self.columns = tuple(columns)
+        self.paths: Sequence[str] = self.columns[0]
+        self.dtypes: Sequence[str] = self.columns[2]
+
+    @classmethod
+    def of(cls, parts: Iterable[Part]) -> "Parts":
+        return cls(zip(*parts, strict=True))
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, at: int) -> Part:
+        return Part._make([column[at] for column in self.columns])
+
+    def __iter__(self) -> Iterator[Part]:
+        return map(Part._make, zip(*self.columns, strict=True))
+
+    @cached_property
+    def kinds(self) -> list[Part]:
+        """The first part of each format and type, with tokens or none, and an index or none."""
+        _, formats, dtypes, tokens, documents, *_ = self.columns
+        kinds = zip(formats, dtypes, map(bool, tokens), map(type, documents), strict=True)
+        firsts: dict[Hashable, int] = {}
+        return [self[at] for at, kind in enumerate(kinds) if firsts.setdefault(kind, at) == at]
+
+
+def label(path: str) -> str:
+    """A path as valid Unicode, which it need not be."""
+    return path.encode(errors="backslashreplace").decode()
+
+
+class Opening:
+    """Parts that have been joined in Rust. All the splits of a corpus share one."""
+
+    #: Whether the parts are arrays, and not files.
+    is_in_memory = False
+    reads_by_ranges = False
+    #: What a part's path shares with every other name for the same bytes, where that is known.
+    identities: Mapping[str, Hashable]
+    has_told_cost = False
+
+    def __init__(self, parts: Parts, core: _core.Corpus) -> None:
+        self.parts, self.core = parts, core
+        self.indexed, self.dtype = _have_index(parts.kinds), _joint_type(parts.kinds)
 
 
 def token_type(dtype: Any) -> np.dtype[Any]:
@@ -52,25 +111,33 @@ def is_token_type(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "iu" and dtype.byteorder != ">"
 
 
-def joint_type(parts: Sequence[Part], stated: np.dtype[Any] | None) -> np.dtype[Any]:
+def _by_type(parts: Sequence[Part]) -> dict[str, Part]:
+    return {part.dtype: part for part in reversed(parts) if part.tokens}
+
+
+def check_type(parts: Sequence[Part], stated: np.dtype[Any] | None) -> None:
+    for part in () if stated is None else _by_type(parts).values():
+        if part.type != stated:
+            raise ValueError(f"{part.name} is for {part.dtype} tokens, but dtype is {stated}")
+
+
+def _joint_type(parts: Sequence[Part]) -> np.dtype[Any]:
     """The narrowest type that holds every part's tokens."""
-    names = {part.tokens.dtype: part.name for part in reversed(parts) if part.tokens.size}
-    for dtype, name in names.items():
-        if stated is not None and dtype != stated:
-            raise ValueError(f"{name} is for {dtype} tokens, but dtype is {stated}")
-    joint = np.result_type(*(names or [parts[0].tokens.dtype]))
+    found = _by_type(parts)
+    joint = np.result_type(*map(np.dtype, found or [parts[0].dtype]))
     if not is_token_type(joint):
-        found = ", ".join(f"{dtype} in {name}" for dtype, name in names.items())
-        raise ValueError(f"no integer type holds all these token types: {found}")
+        listed = ", ".join(f"{dtype} in {part.name}" for dtype, part in found.items())
+        raise ValueError(f"no integer type holds all these token types: {listed}")
     return joint
 
 
-def have_index(parts: Sequence[Part]) -> bool:
-    names = {part.indexed: part.name for part in reversed(parts)}
-    if len(names) > 1:
-        role = "has rows for" if names[True].endswith(".npy") else "is"
+def _have_index(parts: Sequence[Part]) -> bool:
+    found = {part.documents is not None: part for part in reversed(parts)}
+    if len(found) > 1:
+        role = "has rows for" if found[True].format == "npy" else "is"
         raise ValueError(
-            f"{names[True]} {role} a document index, but {names[False]} has none, so they cannot "
-            "be one corpus. If an index is missing, restore it; otherwise open them as two"
+            f"{found[True].name} {role} a document index, but {found[False].name} has none, so "
+            "they cannot be one corpus. If an index is missing, restore it; otherwise open them "
+            "as two"
         )
-    return True in names
+    return True in found

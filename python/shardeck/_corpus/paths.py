@@ -5,11 +5,12 @@ import glob
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePath
 from typing import Any
 
 from shardeck._base import checks
-from shardeck._corpus import names
+from shardeck._corpus import manifest, names, urls
+from shardeck._corpus.places import Place, Places
+from shardeck._corpus.threads import map_side_by_side
 
 
 @dataclass
@@ -25,77 +26,84 @@ class Listing:
     neighbours: list[str] = field(default_factory=list)
     #: A warning, if the pattern could also mean other files.
     ambiguity: str | None = None
+    is_manifest: bool = False
 
 
-def listings(paths: Any, format: str | None) -> list[Listing]:
-    return [_expand(pattern, format) for pattern in _patterns(paths)]
+def listings(places: Places, patterns: list[str], format: str | None) -> list[Listing]:
+    return map_side_by_side(
+        lambda pattern: _expand(places.of(pattern), pattern, format),
+        patterns,
+        is_remote=any(map(urls.is_url, patterns)),
+    )
 
 
-def token_files(found: Iterable[Listing], format: str | None) -> list[tuple[str, str | None]]:
-    """The absolute path of each file of tokens, with its format if that is known."""
-    paths = [path for listing in found for path in listing.paths]
-    totals = names.totals(paths)
-    files: dict[str, str | None] = {}
+def check_once(paths: Sequence[str]) -> None:
     named = set()
-    for path in paths:
+    for path in paths if len(set(paths)) < len(paths) else ():
         if path in named:
             raise ValueError(f"{path} is named twice, so its tokens would be read twice a lap")
         named.add(path)
+
+
+def token_files(
+    places: Places, found: Iterable[Listing], format: str | None
+) -> dict[str, str | None]:
+    """The absolute path of each manifest and file of tokens, with its format if that is known."""
+    paths = [path for listing in found for path in listing.paths]
+    check_once(paths)
+    totals = names.totals(paths)
+    files: dict[str, str | None] = {}
+    for path in paths:
         if path not in totals:
             file = names.token_file(path)
             files[file] = format or files.get(file) or names.format_of_index(path)
     for file in sorted(names.cut_up(paths).intersection(files)):
-        if not os.path.lexists(file):
+        if not places.of(file).has(file):
             cause = (
                 "the token file is missing, as it was cut into pieces. Join them with cat, or "
                 "leave out the index: open a glob that ends in .bin, with dtype"
             )
             raise FileNotFoundError(errno.ENOENT, cause, file)
-    return list(files.items())
+    return files
 
 
-def absolute(path: str) -> str:
-    """Keeps links, whose names matter, except before `..`: that is the parent of their target."""
-    if os.pardir in path and os.pardir in (parts := PurePath(path).parts):
-        last = len(parts) - parts[::-1].index(os.pardir)
-        path = os.path.join(os.path.realpath(os.path.join(*parts[:last])), *parts[last:])
-    return os.path.abspath(path)
-
-
-def _patterns(paths: Any) -> list[str]:
+def patterns(paths: Any) -> list[str]:
     one = isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable)
     try:
-        patterns = [os.fsdecode(path) for path in ([paths] if one else paths)]
+        given = [urls.checked(os.fsdecode(path)) for path in ([paths] if one else paths)]
     except TypeError:
         raise TypeError(
             f"paths must be a path or a list of paths, got {checks.show(paths)}"
         ) from None
-    if not patterns or not all(patterns):
+    if not given or not all(given):
         raise ValueError(f"paths must not be empty, got {checks.show(paths)}")
     # A set, or Path.glob's generator, comes in another order on another machine.
-    return patterns if isinstance(paths, Sequence) else names.in_order(patterns)
+    return given if isinstance(paths, Sequence) else names.in_order(given)
 
 
-def _expand(pattern: str, format: str | None) -> Listing:
+def _expand(place: Place, pattern: str, format: str | None) -> Listing:
     path = os.path.expanduser(pattern)
+    if urls.is_url(path) and path.endswith(names.MANIFEST):  # It spares a request.
+        return Listing(pattern, [path], is_manifest=True)
+    is_file = place.is_file(path)
     # Megatron keeps its cache in a folder named as the prefix, so a prefix comes before a folder.
-    if not os.path.isfile(path) and os.path.exists(f"{path}.idx"):
-        return _prefix(pattern, path, format)
-    if os.path.isdir(path):
-        return _folder(pattern, path, format)
-    if os.path.lexists(path):
-        return Listing(pattern, [absolute(path)])
-    if os.path.exists(f"{path}.bin"):
-        return _prefix(pattern, path, format)  # whose index will be reported missing
+    if not is_file and not path.endswith("/") and place.has(f"{path}.idx"):
+        return _prefix(place, pattern, path, format)
+    if not is_file and place.is_folder(path):
+        return _folder(place, pattern, path, format)
+    if is_file or place.has(path):
+        return Listing(pattern, [place.absolute(path)], is_manifest=manifest.is_one(place, path))
+    if place.has(f"{path}.bin"):
+        return _prefix(place, pattern, path, format)  # whose index will be reported missing
     if glob.escape(path) != path:
-        return _glob(pattern, path, format)
+        return _glob(place, pattern, path, format)
     raise _not_found(pattern, "no such file, folder or Megatron prefix")
 
 
-def _prefix(pattern: str, path: str, format: str | None) -> Listing:
-    listing = Listing(pattern, [absolute(f"{path}.idx")])
+def _prefix(place: Place, pattern: str, path: str, format: str | None) -> Listing:
+    listing = Listing(pattern, [place.absolute(f"{path}.idx")])
     # The index goes first, so that a cache in the folder is known for one.
-    if set(_chosen(listing.paths + _entries(path), format)).difference(listing.paths):
+    if set(_chosen(listing.paths + _entries(place, path), format)).difference(listing.paths):
         listing.ambiguity = (
             f"{pattern} is both a Megatron prefix and a folder of token files, and only the prefix "
             f"is read. Write {pattern}.idx for the prefix, or {os.path.join(pattern, '')} for the "
@@ -104,9 +112,8 @@ def _prefix(pattern: str, path: str, format: str | None) -> Listing:
     return listing
 
 
-def _folder(pattern: str, path: str, format: str | None) -> Listing:
-    folder = absolute(path)
-    entries = [os.path.join(folder, name) for name in os.listdir(folder) if name[0] != "."]
+def _folder(place: Place, pattern: str, path: str, format: str | None) -> Listing:
+    entries = place.entries(place.absolute(path))
     if found := _chosen(entries, format):
         return Listing(pattern, names.in_order(found), "*", entries)
     cause = f"this folder has no {' or '.join(names.wanted_suffixes(format))} file"
@@ -115,40 +122,41 @@ def _folder(pattern: str, path: str, format: str | None) -> Listing:
     raise _not_found(pattern, f"{cause}; for subfolders, use a glob with **")
 
 
-def _glob(pattern: str, path: str, format: str | None) -> Listing:
-    ambiguity, (selector, files) = None, _matches(path)
-    if (literal := _with_real_folders_escaped(path)) != path:
+def _glob(place: Place, pattern: str, path: str, format: str | None) -> Listing:
+    ambiguity, (selector, files) = None, _matches(place, path)
+    if (literal := _with_real_folders_escaped(place, path)) != path:
         if files:
             ambiguity = (
                 f"{pattern} has a folder's own name in it, which is read as a glob and matches "
                 f"{min(files)}. For that folder itself, write {literal}"
             )
         else:
-            selector, files = _matches(literal)
-    if not (found := files if format == "flat" else _chosen(files, format)):
+            selector, files = _matches(place, literal)
+    if not (
+        found := names.without_manifests(files) if format == "flat" else _chosen(files, format)
+    ):
         cause = "this glob matches no file"
         if files:
             suffixes = " or ".join(names.wanted_suffixes(format))
             cause += f' that ends in {suffixes}; for bare tokens, pass format="flat"'
         raise _not_found(pattern, cause)
-    found = [absolute(file) for file in names.in_order(found)]
-    neighbours = [
-        entry for folder in set(map(os.path.dirname, found)) for entry in _entries(folder)
-    ]
+    found = [place.absolute(file) for file in names.in_order(found)]
+    folders = set(map(os.path.dirname, found))
+    neighbours = [entry for folder in folders for entry in _entries(place, folder)]
     return Listing(pattern, found, selector, neighbours, ambiguity)
 
 
-def _matches(path: str) -> tuple[str, list[str]]:
+def _matches(place: Place, path: str) -> tuple[str, list[str]]:
     """The files that it matches, or else the prefixes, or else what is in the folders."""
     for pattern in (path, f"{path}.idx", os.path.join(path, "*")):
-        if files := [f for f in glob.glob(pattern, recursive=True) if not os.path.isdir(f)]:
+        if files := place.glob(pattern):
             break
     return os.path.basename(pattern), files
 
 
-def _with_real_folders_escaped(path: str) -> str:
+def _with_real_folders_escaped(place: Place, path: str) -> str:
     folder = os.path.dirname(path)
-    while folder != os.path.dirname(folder) and not os.path.isdir(folder):
+    while glob.escape(folder) != folder and not place.is_folder(folder):
         folder = os.path.dirname(folder)
     return glob.escape(folder) + path[len(folder) :]
 
@@ -159,15 +167,13 @@ def _chosen(paths: list[str], format: str | None) -> list[str]:
     return names.without_caches(found) if format is None else found
 
 
-def _entries(folder: str) -> list[str]:
+def _entries(place: Place, folder: str) -> list[str]:
     """For warnings only, so a folder that cannot be listed is no error."""
     try:
-        return [os.path.join(folder, name) for name in os.listdir(folder) if name[0] != "."]
+        return place.entries(folder)
     except OSError:
         return []
 
 
 def _not_found(pattern: str, cause: str) -> FileNotFoundError:
-    if names.is_url(pattern):
-        cause += "; a corpus is mapped into memory, so it must be on a mounted file system"
-    return FileNotFoundError(errno.ENOENT, cause, pattern)
+    return FileNotFoundError(errno.ENOENT, cause + urls.advice(pattern), pattern)

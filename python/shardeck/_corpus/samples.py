@@ -1,5 +1,6 @@
 """What a sample of a file's tokens says about the type and the markers that the user gave."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,21 +9,20 @@ from numpy.typing import NDArray
 # Above every vocabulary, and above Unicode's code points.
 TOKEN_LIMIT = 1 << 21
 _RUNS, _RUN_BYTES = 4, 1024
-_SCANNED_FOR_MARKERS = 1 << 14
+SCANNED_FOR_MARKERS = 1 << 14
 # Each type that narrower tokens may be pieces of, and what its own tokens would stay under.
 _WIDER = {"int64": 1 << 20, "uint32": 1 << 20, "uint16": 1 << 12}
 # Chance, or a few special values such as -100, must not raise an alarm.
 _LEAST_REPEATS, _LEAST_STRAYS = 16, 4
 
 
-def sample(tokens: NDArray[Any]) -> NDArray[Any]:
-    """A few runs from the start to the end, each of whole 8-byte words."""
-    data = tokens.view(np.uint8)
-    data = data[: data.size // 8 * 8]
-    if data.size > _RUNS * _RUN_BYTES:
-        starts = [(data.size - _RUN_BYTES) * run // (_RUNS - 1) // 8 * 8 for run in range(_RUNS)]
-        data = np.concatenate([data[start : start + _RUN_BYTES] for start in starts])
-    return data.view(tokens.dtype)
+def sample(read: Callable[[int, int], bytes], size: int, dtype: str) -> NDArray[Any]:
+    """A few runs from the start to the end of so many bytes, each of whole 8-byte words."""
+    size = size // 8 * 8
+    if size <= _RUNS * _RUN_BYTES:
+        return np.frombuffer(read(0, size), dtype)
+    starts = [(size - _RUN_BYTES) * run // (_RUNS - 1) // 8 * 8 for run in range(_RUNS)]
+    return np.frombuffer(b"".join(read(start, start + _RUN_BYTES) for start in starts), dtype)
 
 
 def misreading(tokens: NDArray[Any]) -> str | None:
@@ -62,6 +62,6 @@ def _are_pieces(tokens: NDArray[Any], width: int, limit: int) -> bool:
 
 def comes_in_pairs(tokens: NDArray[Any], marker: int) -> bool:
     """Whether it stands exactly twice between all of the first documents. Padding varies."""
-    marked = tokens[:_SCANNED_FOR_MARKERS] == marker
+    marked = tokens == marker
     runs = np.diff(np.flatnonzero(np.diff(marked)))[int(marked[:1].any()) :: 2]
     return runs.size >= 3 and bool((runs == 2).all())

@@ -1,6 +1,6 @@
 """A corpus cut into sequences, lap by lap: all of `Sequences` that needs no torch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from shardeck import _core
 from shardeck._base import checks
-from shardeck._base.lap_readers import Stretch, Tokens
-from shardeck._corpus import overlap
+from shardeck._base.lap_readers import Arrays, Draws, Stretch, Tokens
+from shardeck._base.reads import COUNTED, Ticket
+from shardeck._corpus import cost, overlap
 from shardeck._corpus.corpus import Corpus, contents_of
 
 # Each style's keys for the arrays that the core's `fill` takes, in its order: the inputs, the
@@ -28,8 +29,8 @@ _TYPES = {
 STYLES = tuple(_KEYS)
 _MAX_LAP = 2**64 - 1
 
-Arrays: TypeAlias = dict[str, NDArray[Any]]
 Isolation: TypeAlias = bool | Literal["positions"]
+Shuffle: TypeAlias = bool | Literal["cuts"]
 
 
 class NumpySequences(Tokens):
@@ -38,7 +39,7 @@ class NumpySequences(Tokens):
         corpus: Corpus,
         seq_len: int,
         seed: int = 0,
-        shuffle: bool = True,
+        shuffle: Shuffle = True,
         isolate_documents: Isolation = True,
         exclude: Iterable[int] = (),
         varlen: bool = False,
@@ -47,8 +48,8 @@ class NumpySequences(Tokens):
         self.corpus = corpus
         self.seq_len = checks.integer("seq_len", seq_len, 1)
         self.seed = checks.seed(seed)
-        self.shuffle = checks.flag("shuffle", shuffle)
-        self.isolation = _isolation(isolate_documents)
+        self.shuffle = _flag_or("shuffle", shuffle, "cuts")
+        self.isolation = _flag_or("isolate_documents", isolate_documents, "positions")
         #: It changes no array here. It is kept for those who find these inside a dataset.
         self.varlen = checks.flag("varlen", varlen)
         self._excluded = _documents(exclude, len(corpus))
@@ -71,10 +72,12 @@ class NumpySequences(Tokens):
             contents.bos,
             self._excluded,
             keep_first_targets=self.isolation == "positions",
+            keep_order=self.shuffle == "cuts",
         )
-        self._count = self._core.count
+        self._count = count_in(corpus.num_tokens, self.seq_len)
+        self.reads_by_ranges = contents.opening.reads_by_ranges
         if self.shuffle:
-            contents.expect_random_reads()
+            contents.core.expect_random_reads()
 
     def __len__(self) -> int:
         return self._count
@@ -86,7 +89,8 @@ class NumpySequences(Tokens):
             "fingerprint": contents_of(self.corpus).fingerprint,
             "seq_len": self.seq_len,
             "seed": self.seed,
-            "shuffle": self.shuffle,
+            # With no index the two ways are one, so a state of either resumes under the other.
+            "shuffle": self.shuffle if contents_of(self.corpus).indexed else bool(self.shuffle),
         }
 
     def exclusions(self) -> dict[str, Any] | None:
@@ -108,6 +112,13 @@ class NumpySequences(Tokens):
                 'isolate_documents="positions", or give the corpus its eos if it has one'
             )
 
+    def warn_of_cost(self) -> None:
+        if self.shuffle is True:
+            cost.warn_once(contents_of(self.corpus), self.seq_len)
+
+    def will_need(self, draws: Draws) -> Ticket:
+        return self._core.will_need(draws, COUNTED.get())
+
     def spans(self, index: int, lap: int) -> list[tuple[int, int, int]]:
         index = checks.subscript("index", index, self._count)
         return self._core.spans(index, checks.integer("lap", lap, 0, _MAX_LAP))
@@ -118,17 +129,13 @@ class NumpySequences(Tokens):
         ranges = self._core.holding(document, checks.integer("lap", lap, 0, _MAX_LAP))
         return [range(start, stop) for start, stop in ranges]
 
-    def arrays(
-        self, draws: Sequence[tuple[int, int]], style: str, *, stacked: bool = True
-    ) -> Arrays:
+    def arrays(self, draws: Draws, style: str, *, stacked: bool = True) -> Arrays:
         """A row for each (index, lap). Without `stacked`, the one draw's own arrays."""
         arrays = _empty((len(draws), self.seq_len) if stacked else (self.seq_len,), style)
-        self._core.fill(draws, *_arguments(arrays, style))
+        self._fill(draws, arrays, style, None)
         return arrays
 
-    def fill(
-        self, batch: Arrays, slots: list[bool], draws: Sequence[tuple[int, int]], style: str
-    ) -> None:
+    def fill(self, batch: Arrays, slots: list[bool], draws: Draws, style: str) -> None:
         """Writes the marked rows of a batch that several corpora share. The first allocates it."""
         if not batch:
             batch |= _empty((len(slots), self.seq_len), style)
@@ -138,35 +145,40 @@ class NumpySequences(Tokens):
                 f"sequences of {self.seq_len:,} tokens in the style {style!r} cannot share a batch "
                 f"with ones of {seq_len:,} that have the keys {list(batch)}"
             )
-        self._core.fill(draws, *_arguments(batch, style), slots=slots)  # type: ignore[misc]
+        self._fill(draws, batch, style, slots)
+
+    def _fill(self, draws: Draws, arrays: Arrays, style: str, slots: list[bool] | None) -> None:
+        # By position: keywords cost time in every item.
+        arguments: Any = map(arrays.get, _KEYS[style])
+        self._core.fill(draws, slots, COUNTED.get(), *arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = (self.seed, self.shuffle, self.isolation, self._excluded, self.varlen)
         return NumpySequences, (self.corpus, self.seq_len, *options)
 
 
+def count_in(tokens: int, seq_len: int) -> int:
+    """How many sequences a corpus of so many tokens has."""
+    return _core.Sequences.count_in(tokens, seq_len)
+
+
 def style_of(arrays: Arrays) -> str:
     return next(style for style, keys in _TYPES.items() if keys.keys() == arrays.keys())
 
 
-def _isolation(value: Any) -> Isolation:
-    if isinstance(value, str) and value == "positions":
-        return "positions"
+def _flag_or(name: str, value: Any, word: str) -> Any:
+    if isinstance(value, str) and value == word:
+        return word
     try:
-        return checks.flag("isolate_documents", value)
+        return checks.flag(name, value)
     except TypeError:
         raise TypeError(
-            f'isolate_documents must be True, False or "positions", got {checks.show(value)}'
+            f'{name} must be True, False or "{word}", got {checks.show(value)}'
         ) from None
 
 
 def _empty(shape: tuple[int, ...], style: str) -> Arrays:
     return {key: np.empty(shape, dtype) for key, dtype in _TYPES[style].items()}
-
-
-def _arguments(arrays: Arrays, style: str) -> Any:
-    # By position: keywords cost time in every item.
-    return map(arrays.get, _KEYS[style])
 
 
 def _documents(exclude: Any, count: int) -> NDArray[np.uint64]:

@@ -32,8 +32,10 @@ def difference(package: str, expected: Mapping[str, str]) -> str | None:
         module, _, path = f"{package}.{place}".partition(":")
         try:
             found: Any = importlib.import_module(module)
-        except ImportError:
-            return f"it has no module {module}"
+        except ImportError as error:
+            if f"{module}.".startswith(f"{error.name}."):
+                return f"it has no module {module}"
+            return f"its module {module} cannot be imported ({error})"
         for name in path.split("."):
             found = inspect.getattr_static(found, name, None)
             found = found.fget if isinstance(found, property) else getattr(found, "__func__", found)

@@ -15,8 +15,8 @@ from shardeck._orders.history import History, read_description
 from shardeck._orders.source_names import label
 
 _REMIX_HINT = (
-    ". To change weights or sources, call load_state_dict with remix=True; "
-    "under a framework, do so before it loads the checkpoint"
+    ". To change weights or sources, give remix=True to the Megatron or torchtitan adapter, or "
+    "else call load_state_dict with remix=True, before any framework loads the checkpoint"
 )
 
 

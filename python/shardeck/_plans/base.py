@@ -12,6 +12,7 @@ from shardeck._base import checks, codec
 from shardeck._base.checks import MAX_SIZE, Indices
 from shardeck._base.codec import Position
 from shardeck._base.described import Described, Inputs
+from shardeck._base.lap_readers import Draws
 from shardeck._base.topology import Shard
 from shardeck._orders.base import EpochPositions, Order
 from shardeck._plans.layout import Layout, tail_of
@@ -157,6 +158,16 @@ class Plan(ABC):
     def arrays(self, first: int = 0) -> Iterator[Indices]:
         return chain.from_iterable(self._chunks(first))
 
+    def draws(self, first: int = 0) -> Iterator[Draws]:
+        """The batches again, with each row as its (index, lap)."""
+        for chunk in self._chunks(first):
+            yield from self._chunk_draws(first, chunk)
+            first += len(chunk)
+
+    def _chunk_draws(self, step: int, chunk: list[Indices]) -> Iterator[Draws]:
+        for at, batch in enumerate(chunk, step):
+            yield list(zip(batch.tolist(), self.order.laps(self.positions(at)), strict=True))
+
     def _chunks(self, step: int) -> Iterator[list[Indices]]:
         while self.has_step(step):
             chunk = self.chunk(step)
@@ -207,6 +218,12 @@ def batches_holding(consumed_samples: Any, batch_size: int, handed_out: int, slo
     if consumed % batch_size and consumed != slots:
         raise ValueError(f"consumed_samples must be whole batches of {batch_size}, got {consumed}")
     return -(-consumed // batch_size)
+
+
+def even_draws(chunk: list[Indices], laps: list[int]) -> Iterator[Draws]:
+    """For batches of one size, whose laps were found in one call."""
+    rows = zip(np.concatenate(chunk).tolist(), laps, strict=True)
+    return zip(*[rows] * len(chunk[0]), strict=True)
 
 
 def chunk_len(slot: int, batch_size: int) -> int:

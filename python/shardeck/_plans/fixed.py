@@ -8,9 +8,10 @@ from shardeck._base import checks
 from shardeck._base.checks import Indices, show
 from shardeck._base.codec import Position
 from shardeck._base.described import Inputs
+from shardeck._base.lap_readers import Draws
 from shardeck._base.topology import Shard
 from shardeck._orders.base import EpochPositions, Order, order_from
-from shardeck._plans.base import Batching, Plan, Rows, batches_holding, chunk_len
+from shardeck._plans.base import Batching, Plan, Rows, batches_holding, chunk_len, even_draws
 from shardeck._plans.layout import Layout, tail_of
 
 _RUN = 2**15
@@ -125,6 +126,9 @@ class FixedPlan(Plan):
         if len(rows) < size:
             return [rows]
         return list(rows[: len(rows) - len(rows) % size].reshape(-1, size))
+
+    def _chunk_draws(self, step: int, chunk: list[Indices]) -> Iterator[Draws]:
+        return even_draws(chunk, self.order.laps(self.positions(step, len(chunk))))
 
     def positions(self, step: int, steps: int = 1) -> list[EpochPositions]:
         size = self.layout.batch_size

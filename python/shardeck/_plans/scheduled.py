@@ -1,5 +1,6 @@
 """A whole run as one pass, counted in optimizer updates. `rust/core/src/schedule.rs` deals it."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,10 +11,11 @@ from shardeck._base import checks
 from shardeck._base.checks import Indices
 from shardeck._base.codec import Position
 from shardeck._base.described import Inputs
+from shardeck._base.lap_readers import Draws
 from shardeck._base.topology import Shard
 from shardeck._orders.base import EpochPositions, Order, in_epochs, inner_description, order_from
 from shardeck._plans import skips
-from shardeck._plans.base import POSITIONS, Batching, Plan, batches_holding, chunk_len
+from shardeck._plans.base import POSITIONS, Batching, Plan, batches_holding, chunk_len, even_draws
 from shardeck._plans.batch_schedule import BatchSchedule, splice
 from shardeck._plans.layout import Layout
 from shardeck._plans.skips import SkipLog, Skips
@@ -176,6 +178,27 @@ class Scheduled(Batching):
             )
         return number
 
+    def start_of(self, update: Any, samples: Any) -> Position:
+        """An update's start, given by its number or by the samples before it. Or the run's end."""
+        if (update is None) == (samples is None):
+            raise TypeError(
+                f"pass one of update and samples, got update={checks.show(update)} and "
+                f"samples={checks.show(samples)}"
+            )
+        if samples is None:
+            update = checks.integer("update", update, 0, self.num_updates)
+        else:
+            samples = checks.integer("samples", samples, 0, self.end)
+            update = self.schedule.update_at(samples)
+        start = self.schedule.samples_before(update)
+        if samples not in (None, start):
+            raise ValueError(
+                f"samples={samples} lies inside update {update}, which runs from {start} to "
+                f"{self.schedule.samples_before(update + 1)}: the batch schedule must have the "
+                "sizes that the run had until now"
+            )
+        return Position(0, start, unit=self.unit) if start else Position(0)
+
     def positions_in(self, update: int) -> list[EpochPositions]:
         """Where all ranks' samples of an update stand."""
         update = self.check_update(update)
@@ -255,6 +278,11 @@ class ScheduledPlan(Plan):
             : np.searchsorted(positions, min(end, checks.MAX_SIZE)) // rows * rows
         ]
         return list(self.batching.indices(self.batching.in_epochs(positions)).reshape(-1, rows))
+
+    def _chunk_draws(self, step: int, chunk: list[Indices]) -> Iterator[Draws]:
+        deal, slot, rows = self._deal(step)
+        positions = self.batching.in_epochs(POSITIONS.dealt(deal, slot, len(chunk) * rows))
+        return even_draws(chunk, self.order.laps(positions))
 
     def real_rows(self, step: int) -> int:
         return self._deal(step)[2]

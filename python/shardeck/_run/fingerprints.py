@@ -19,8 +19,9 @@ Data: TypeAlias = dict[str, _Parts]
 WHOLE = "dataset"
 _EXCLUDED = "excluded"
 _MORE_FILES = (
-    ". If it has gained files, keep the old files as they were, and add only the new ones as a "
-    "new source: a new name for them all would repeat data, and move the corpus's splits"
+    ". Its files or its split have changed. If it has gained files, keep the old files as they "
+    "were, and add only the new ones as a new source: a new name for them all would repeat data, "
+    "and move the corpus's splits"
 )
 
 

@@ -1,17 +1,17 @@
 """Warnings of a run that reaches the same tokens in two ways."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from shardeck._base.checks import warn
 from shardeck._base.lap_readers import Stretch, Tokens
 
+_Place = TypeVar("_Place", bound=str | tuple[str, int])
 
-def warn_of_shared_tokens(found: Mapping[tuple[str, int], Sequence[Tokens]]) -> None:
-    """`found` has the tokens at each source's name and first index."""
-    if len(found) < 2:
-        return
-    by_file: dict[Hashable, list[tuple[int, int, tuple[str, int]]]] = {}
+
+def sharing_tokens(found: Mapping[_Place, Sequence[Tokens]]) -> Iterator[tuple[_Place, _Place]]:
+    """Pairs that share tokens. Each place that shares any is in at least one pair."""
+    by_file: dict[Hashable, list[tuple[int, int, _Place]]] = {}
     for place, all_tokens in found.items():
         for tokens in all_tokens:
             copied = Stretch(tokens.describe()["fingerprint"], 0, 1)
@@ -19,17 +19,22 @@ def warn_of_shared_tokens(found: Mapping[tuple[str, int], Sequence[Tokens]]) -> 
                 if start < stop:
                     by_file.setdefault(file, []).append((start, stop, place))
     for stretches in by_file.values():
-        reached, holder = 0, ("", 0)
+        reached, holder = 0, stretches[0][2]
         for start, stop, place in sorted(stretches):
             if start < reached and place != holder:
-                one, other = sorted((holder[0], place[0]))
-                both = f"two parts of {one}" if one == other else f"{one} and {other}"
-                warn(
-                    f"{both} hold some of the same tokens, which a lap of each then reads twice, "
-                    "unseen by max_laps: list each file once, and divide a corpus with its split()"
-                )
-                return
+                yield holder, place
             reached, holder = max((reached, holder), (stop, place))
+
+
+def warn_of_shared_tokens(found: Mapping[tuple[str, int], Sequence[Tokens]]) -> None:
+    """`found` has the tokens at each source's name and first index."""
+    if len(found) > 1 and (pair := next(sharing_tokens(found), None)):
+        one, other = sorted(name for name, _ in pair)
+        both = f"two parts of {one}" if one == other else f"{one} and {other}"
+        warn(
+            f"{both} hold some of the same tokens, which a lap of each then reads twice, "
+            "unseen by max_laps: list each file once, and divide a corpus with its split()"
+        )
 
 
 def warn_of_known_corpora(

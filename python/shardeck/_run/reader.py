@@ -3,12 +3,14 @@
 from array import array
 from collections.abc import Iterator, MutableSequence, Sequence
 from contextlib import contextmanager
+from itertools import starmap
 from typing import Any, cast
 
 import numpy as np
 
 from shardeck._base import checks
 from shardeck._base.codec import Position
+from shardeck._base.draws import Draw
 from shardeck._base.topology import Shard
 from shardeck._plans.base import Batching, Plan
 from shardeck._plans.fixed import FixedPlan
@@ -17,6 +19,7 @@ from shardeck._plans.scheduled import Scheduled, ScheduledPlan, Update
 from shardeck._run.cursor import Cursor
 from shardeck._run.indices import with_laps
 from shardeck._run.passes import Pass, worth_keeping
+from shardeck._run.read_stats import ReadStats
 from shardeck._run.stream import Stream
 from shardeck._run.warnings import PassWarnings
 
@@ -27,6 +30,8 @@ class Reader:
     in_loader = False
     #: Whether anybody has asked for its length.
     was_counted = False
+    #: A loader's argument. A batch sampler has that of a loader which a host has replaced.
+    read_ahead: int | None = None
     #: While a loader creates torch's iterator: the batches of the loader's own pass.
     loader_batches: Iterator[list[int]] | None = None
 
@@ -119,18 +124,17 @@ class Reader:
         self.remember(pass_ := self.stream.begin(plan, if_repeated, self.in_loader, moves_sampler))
         return pass_
 
-    def batch(self, plan: Plan, step: int, indices: list[int] | None = None) -> list[int]:
+    def batch(self, plan: Plan, step: int) -> list[int]:
         """A step's indices, with their laps if the dataset needs those."""
-        indices = plan.batch(step) if indices is None else indices
+        indices = plan.batch(step)
         if not self.stream.gives_laps:
             return indices
         return with_laps(plan.order, plan.positions(step), indices)
 
     def batches(self, plan: Plan, first: int = 0) -> Iterator[list[int]]:
-        batches = plan.batches(first)
         if not self.stream.gives_laps:
-            return batches
-        return (self.batch(plan, step, indices) for step, indices in enumerate(batches, first))
+            return plan.batches(first)
+        return (list(starmap(Draw, draws)) for draws in plan.draws(first))
 
     def chunks(self, pass_: Pass) -> Iterator[Iterator[Any]]:
         """A pass's samples or batches, a few at a time, counted into the pass as they go."""
@@ -183,15 +187,19 @@ class Reader:
         self._stand_at(position)
         self.stream.seek(position)
 
+    def seek_update(self, update: Any, samples: Any) -> None:
+        self.seek(self._scheduled_for("a loader's seek").start_of(update, samples))
+
     def skip(self, updates: Any) -> None:
-        if (scheduled := self.scheduled) is None:
-            raise TypeError(
-                f"skip({checks.show(updates)}) counts optimizer updates, so it needs a "
-                "ScheduledBatchSampler"
-            )
+        scheduled = self._scheduled_for(f"skip({checks.show(updates)})")
         self.set_batching(scheduled.skipping(updates, position := self.position()))
         if (running := self.cursor.current) is not None and running.is_under_way:
             self.stream.seek(position)  # so that the loop plans the rest again
+
+    def _scheduled_for(self, call: str) -> Scheduled:
+        if (scheduled := self.scheduled) is None:
+            raise TypeError(f"{call} counts optimizer updates, so it needs a ScheduledBatchSampler")
+        return scheduled
 
     def _stand_at(self, position: Position) -> None:
         if (scheduled := self.scheduled) is not None:
@@ -203,7 +211,10 @@ class LoaderReader(Reader):
 
     in_loader = True
 
-    def __init__(self, batches: Reader, *, seeds_samples: bool) -> None:
+    def __init__(self, batches: Reader, *, seeds_samples: bool, read_ahead: int | None) -> None:
+        self.read_ahead = read_ahead
+        #: None unless some of the loader's data is read by ranges.
+        self.read_stats: ReadStats | None = None
         #: Whether the loader seeds each sample, which no other make of loader would do.
         self.seeds_samples, self._batches = seeds_samples, batches
         #: The pass whose batch the loop has.
@@ -241,6 +252,11 @@ class LoaderReader(Reader):
     def remember(self, pass_: Pass) -> None:
         self.latest_pass = pass_
         self._batches.remember(pass_)
+
+    def note_dataset(self, dataset: Any) -> None:
+        self.stream.note_dataset(dataset)
+        if any(tokens.reads_by_ranges for tokens in self.stream.fingerprints.tokens):
+            self.read_stats = ReadStats()
 
     def check_not_replaced(self) -> None:
         if self.why_replaced is not None:

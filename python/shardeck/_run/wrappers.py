@@ -30,6 +30,8 @@ class Search:
         # The objects are kept, so that no id is used twice.
         self._seen: dict[int, tuple[object, Found]] = {}
         self._misses = 0
+        #: For each wrapper, the datasets right inside it that hold lap readers. All go by id.
+        self._holders: dict[int, dict[int, object]] = {}
         #: Those inside a wrapper that has fewer items than what it wraps.
         self.cut_short: set[Tokens] = set()
 
@@ -45,6 +47,11 @@ class Search:
                 pass_laps_through(dataset)
         return self._seen[id(dataset)][1]
 
+    def passed_through(self, wrapper: Any) -> Any:
+        """What a searched wrapper seems to give its index to: its one dataset, if as long."""
+        holders = list(self._holders.get(id(wrapper), {}).values())
+        return holders[0] if len(holders) == 1 and _surplus(wrapper, holders[0]) == 0 else None
+
     def _unwrap(self, wrapper: Any, depth: int) -> Found:
         held = getattr(wrapper, "__dict__", {})
         if "cumulative_sizes" in held and "datasets" in held:  # a concatenation
@@ -56,7 +63,10 @@ class Search:
             inner = [each for value in _attributes(wrapper) for each in self._among(value, depth)]
         found: Found = []
         for dataset in inner:
-            if (own := self.inside(dataset, depth)) and _is_shorter(wrapper, dataset):
+            if not (own := self.inside(dataset, depth)):
+                continue
+            self._holders.setdefault(id(wrapper), {})[id(dataset)] = dataset
+            if (_surplus(wrapper, dataset) or 0) < 0:
                 self.cut_short.update(tokens for _, tokens in own)
             found += own
         is_subset = "indices" in held  # whose indices are not those of its dataset's parts
@@ -77,11 +87,11 @@ class Search:
                 return
 
 
-def _is_shorter(wrapper: Any, dataset: Any) -> bool:
+def _surplus(wrapper: Any, dataset: Any) -> int | None:
     try:
-        return len(wrapper) < len(dataset)
+        return len(wrapper) - len(dataset)
     except (TypeError, NotImplementedError):  # one has no length
-        return False
+        return None
 
 
 def _declared(wrapper: Any) -> Sequence[Any]:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, MutableMapping, Sequence
 from itertools import compress, count
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,9 +13,11 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._base.draws import Draw
-from shardeck._corpus.sequences import Arrays, NumpySequences, style_of
+from shardeck._base.lap_readers import Arrays, Draws, checked_draws
+from shardeck._corpus.sequences import style_of
 from shardeck._run.wrappers import Search
-from shardeck._torch.sequences import Sequences
+from shardeck._torch.fillers import Filler, can_fill
+from shardeck._torch.routes import IS_STARTED, fetch_started, route_of, start_reads
 from shardeck._torch.varlen import MIXED, Batch, varlen_batch
 
 
@@ -26,17 +28,25 @@ class Concat(ConcatDataset[Any]):
         super().__init__(datasets)
         self.source_key = source_key
         self._sources = _core.SourceTable(list(map(len, datasets)))
-        found = (tokens for _, tokens in Search().inside(self))
-        varlens = {tokens.varlen for tokens in found if isinstance(tokens, NumpySequences)}
+        found = [tokens for _, tokens in Search().inside(self)]
+        varlens = {tokens.varlen for tokens in found}
         if len(varlens) > 1:
             raise ValueError(MIXED)
         self._is_varlen = any(varlens)
+        self._route = route_of(self) if any(each.reads_by_ranges for each in found) else None
 
     def __getitem__(self, index: int) -> Any:
         source, row = self._locate(index)
         return self._marked(self.datasets[source][row], source)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        if self._route is None or IS_STARTED.get():
+            return self._items(indices)
+        # Under another make of loader, each source would wait for storage in turn.
+        started = start_reads(self._route, checked_draws(indices, len(self)))
+        return fetch_started(started, self._items, indices)
+
+    def _items(self, indices: Sequence[int]) -> list[Any]:
         items: list[Any] = [None] * len(indices)
         for source, slots, rows in self._shares(indices):
             part = self.datasets[source]
@@ -77,13 +87,12 @@ class Concat(ConcatDataset[Any]):
         return marked
 
 
-class _SequencesConcat(Concat):
+class _FilledConcat(Concat, Filler):
     """Its parts write their rows straight into one batch."""
 
-    def _fetch_batch(self, indices: Sequence[int]) -> Batch:
-        """What default collation would make of these items."""
+    def _stack(self, draws: Draws) -> Batch:
         arrays: Arrays = {}
-        sources = self._fill(arrays, [True] * len(indices), indices)
+        sources = self._fill(arrays, [True] * len(draws), draws)
         batch = {key: torch.from_numpy(array) for key, array in arrays.items()}
         if self._is_varlen:
             batch = varlen_batch(batch, style_of(arrays))
@@ -91,22 +100,24 @@ class _SequencesConcat(Concat):
             batch = self._marked(batch, torch.from_numpy(np.array(sources, np.int64)))
         return batch
 
-    def _fill(self, batch: Arrays, slots: list[bool], indices: Sequence[int]) -> list[int]:
-        """As `Sequences._fill`. Returns each index's source."""
-        places, sources = list(compress(count(), slots)), [0] * len(indices)
-        for source, share, rows in self._shares(indices):
-            own = [False] * len(slots)
-            for at in share:
-                own[places[at]], sources[at] = True, source
-            part: Any = self.datasets[source]
-            part._fill(batch, own, rows)  # noqa: SLF001 (kept off Sequences' public interface)
+    def _fill(self, batch: Arrays, slots: list[bool], draws: Draws) -> list[int]:
+        """Returns each draw's source."""
+        sources: list[int] = []
+        shares: dict[int, tuple[list[bool], list[tuple[int, int]]]] = {}
+        for slot, (index, lap) in zip(compress(count(), slots), draws, strict=True):
+            source, row = self._sources.locate(index)
+            if source not in shares:
+                shares[source] = [False] * len(slots), []
+            own_slots, own_draws = shares[source]
+            own_slots[slot] = True
+            own_draws.append((row, lap))
+            sources.append(source)
+        for source, share in shares.items():
+            cast(Filler, self.datasets[source])._fill(batch, *share)  # noqa: SLF001 (a fellow Filler)
         return sources
 
 
 def concat(datasets: Sequence[Any], source_key: str | None = None) -> Concat:
-    # Exact types, since a subclass may make its items in any way.
-    can_fill = all(
-        type(part) in (Sequences, _SequencesConcat) or not len(part) for part in datasets
-    )
+    is_filled = all(can_fill(part) or not len(part) for part in datasets)
     is_marked = any(isinstance(part, Concat) and part.source_key is not None for part in datasets)
-    return (_SequencesConcat if can_fill and not is_marked else Concat)(datasets, source_key)
+    return (_FilledConcat if is_filled and not is_marked else Concat)(datasets, source_key)

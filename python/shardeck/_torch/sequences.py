@@ -8,16 +8,17 @@ from torch.utils.data import Dataset
 
 from shardeck._base import checks
 from shardeck._base.draws import lap_of
-from shardeck._base.lap_readers import LapReader
+from shardeck._base.lap_readers import Arrays, Draws, LapReader, checked_draws
 from shardeck._base.settings import warn_if_ignored
 from shardeck._corpus.corpus import Corpus
-from shardeck._corpus.sequences import STYLES, Arrays, Isolation, NumpySequences
+from shardeck._corpus.sequences import STYLES, Isolation, NumpySequences, Shuffle
+from shardeck._torch.fillers import Filler
 from shardeck._torch.varlen import Batch, varlen_batch, varlen_item
 
 _Item: TypeAlias = dict[str, torch.Tensor]
 
 
-class Sequences(Dataset[_Item], LapReader):
+class Sequences(Dataset[_Item], LapReader, Filler):
     """Sequences of `seq_len` tokens, cut from a corpus's documents laid end to end.
 
     Each lap lays the documents in another order and cuts them elsewhere. The lap comes with the
@@ -27,7 +28,9 @@ class Sequences(Dataset[_Item], LapReader):
         corpus: The documents.
         seq_len: The length of each of an item's tensors.
         seed: Chooses every lap's order and cuts. It must be the same on all ranks.
-        shuffle: If False, every lap has the files' own order and the same cuts.
+        shuffle: "cuts" keeps the files' own order and moves only the cuts, so that a sequence is
+            one read. It suits files that were shuffled when written. If False, every lap also has
+            the same cuts.
         isolate_documents: Restart positions at each document, and ignore a target that lies in the
             next one. "positions" restarts them and keeps that target.
         style: "plain" gives `input_ids`, `targets` and `position_ids`. "transformers" and
@@ -45,7 +48,7 @@ class Sequences(Dataset[_Item], LapReader):
         seq_len: int,
         *,
         seed: int = 0,
-        shuffle: bool = True,
+        shuffle: Shuffle = True,
         isolate_documents: Isolation = True,
         style: str = "plain",
         exclude: Iterable[int] = (),
@@ -58,6 +61,7 @@ class Sequences(Dataset[_Item], LapReader):
             corpus, seq_len, seed, shuffle, isolate_documents, exclude, varlen
         )
         self._numpy.warn_if_no_stop_is_learned()
+        self._numpy.warn_of_cost()
         self._count = len(self._numpy)
 
     @property
@@ -96,18 +100,16 @@ class Sequences(Dataset[_Item], LapReader):
         items = [dict(zip(batch, row, strict=True)) for row in rows]
         return [varlen_item(item, self._style) for item in items] if self._numpy.varlen else items
 
-    def _fetch_batch(self, indices: Sequence[int]) -> Batch:
-        """What default collation would make of these items, built in one piece."""
-        batch = _tensors(self._numpy.arrays(self._draws(indices), self._style))
+    def _stack(self, draws: Draws) -> Batch:
+        batch = _tensors(self._numpy.arrays(draws, self._style))
         return varlen_batch(batch, self._style) if self._numpy.varlen else batch
 
-    def _fill(self, batch: Arrays, slots: list[bool], indices: Sequence[int]) -> None:
-        """The same for the marked rows of a batch that a mixture's sources share."""
-        self._numpy.fill(batch, slots, self._draws(indices), self._style)
+    def _fill(self, batch: Arrays, slots: list[bool], draws: Draws) -> None:
+        self._numpy.fill(batch, slots, draws, self._style)
 
-    def _draws(self, indices: Sequence[int]) -> list[tuple[int, int]]:
+    def _draws(self, indices: Sequence[int]) -> Draws:
         self._numpy.check_read(indices)
-        return [(checks.subscript("index", i, self._count), lap_of(i)) for i in indices]
+        return checked_draws(indices, self._count)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} Sequences of {self.seq_len:,} tokens from {self.corpus!r}>"

@@ -9,6 +9,7 @@ use pyo3::exceptions::{PyIndexError, PyKeyboardInterrupt, PyMemoryError, PyValue
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use shardeck_core::{Backend, Error, Poll, TASK_LEN};
+use shardeck_storage::{self as storage, Fault};
 
 pub type Indices<'py> = Bound<'py, PyArray1<i64>>;
 
@@ -18,13 +19,36 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Every rank on a node fills at once, and memory bandwidth runs out before cores do.
 const DEFAULT_MAX_THREADS: usize = 8;
 
-pub fn to_python(error: Error) -> PyErr {
+pyo3::import_exception!(shardeck._base.reads, FileMissing);
+pyo3::import_exception!(shardeck._base.reads, ReadError);
+pyo3::import_exception!(shardeck._base.reads, ReadRefused);
+pyo3::import_exception!(shardeck._base.reads, StoreUnreachable);
+const ENOENT: i32 = 2;
+const EIO: i32 = 5;
+const EACCES: i32 = 13;
+
+pub fn to_python(error: impl Into<storage::Error>) -> PyErr {
+    match error.into() {
+        storage::Error::Core(error) => core_to_python(error),
+        storage::Error::Read { fault, cause, location } => {
+            let arguments = |number| (number, cause, location.as_os_str().to_owned());
+            match fault {
+                Fault::Missing => FileMissing::new_err(arguments(ENOENT)),
+                Fault::Refused => ReadRefused::new_err(arguments(EACCES)),
+                Fault::Unreachable => StoreUnreachable::new_err(arguments(EIO)),
+                Fault::Other(number) => ReadError::new_err(arguments(number.unwrap_or(EIO))),
+            }
+        }
+    }
+}
+
+fn core_to_python(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
         Error::OutOfRange { .. } | Error::Invalid(_) => PyValueError::new_err(message),
         Error::OutOfBounds { .. } => PyIndexError::new_err(message),
         Error::OutOfMemory(_) => PyMemoryError::new_err(message),
-        Error::Dropped(_) => PyValueError::new_err(message),
+        Error::Dropped(_) | Error::Missing => PyValueError::new_err(message),
         Error::Caller(error) => match error.0.downcast_ref::<PyErr>() {
             Some(raised) => Python::attach(|py| raised.clone_ref(py)),
             None => PyValueError::new_err(message),
@@ -61,9 +85,9 @@ fn thread_limit() -> PyResult<usize> {
 }
 
 /// Runs `work` without the GIL, taking it back now and then to run signal handlers.
-pub fn detached<T: Send>(
+pub fn detached<T: Send, E: Send + Into<storage::Error>>(
     py: Python,
-    work: impl Send + FnOnce(Poll) -> Result<T, Error>,
+    work: impl Send + FnOnce(Poll) -> Result<T, E>,
 ) -> PyResult<T> {
     let (mut raised, mut polled) = (None, Instant::now());
     let outcome = py.detach(|| {

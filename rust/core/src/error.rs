@@ -26,6 +26,9 @@ pub enum Error {
          remix token or grouped batches in mid-epoch, keep the source with a weight of 0"
     )]
     Dropped(String),
+    /// The caller's [`crate::corpus::Supply`] did not have some bytes at hand.
+    #[error("some bytes were not at hand")]
+    Missing,
     /// The caller's own code failed to build a lap.
     #[error("{0:?}")]
     Caller(CallerError),

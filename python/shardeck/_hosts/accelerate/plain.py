@@ -5,6 +5,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from shardeck._base.checks import warn
 from shardeck._hosts.accelerate import habits
 from shardeck._hosts.accelerate.internals import HELPER, check_wrappers
 from shardeck._hosts.accelerate.wrapper import Wrapper, foreign, kind_of, refusal
@@ -66,6 +67,7 @@ class PlainPrepare(Host):
                     reader.stream.topology.adopt(1, 0, is_binding=True)
                 if reader.why_replaced is None and (accelerator := _accelerator_calling()):
                     habits.note_preparation(reader, reader, accelerator)
+                _hand_over_read_ahead(reader)
                 reader.why_replaced = (
                     "accelerator.prepare replaced this loader with its own, so this one does not "
                     f"know what the loop has received. Use {HELPER} instead"
@@ -77,6 +79,17 @@ class _RefusingUpdates(PlainPrepare):
         raise refusal(
             "accelerate's own loader reads ahead, so neither accumulate nor a checkpoint could "
             "follow a ScheduledBatchSampler's updates"
+        )
+
+
+def _hand_over_read_ahead(reader: LoaderReader) -> None:
+    reader.batch_reader.read_ahead = reader.read_ahead
+    is_lost = reader.read_stats is not None and reader.read_ahead != 0
+    # Our Trainer will build a loader of ours in turn.
+    if is_lost and not reader.why_replaced and not any(callers("shardeck._hosts.transformers")):
+        warn(
+            "accelerate's own loader does not read ahead, so every batch will wait for storage: "
+            f"use {HELPER}, or pass read_ahead=0 if that is meant"
         )
 
 

@@ -5,7 +5,7 @@ from typing import cast
 
 import torch.utils.data
 
-from shardeck._base.checks import warn
+from shardeck._base.checks import show, warn
 from shardeck._plans.batch_schedule import BatchSchedule
 from shardeck._plans.scheduled import Scheduled
 from shardeck._run.indices import with_laps
@@ -53,6 +53,17 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         drops its rest, so zero the gradients.
         """
         self._reader.skip(updates)
+
+    def seek(
+        self, step: int | None = None, *, update: int | None = None, samples: int | None = None
+    ) -> None:
+        """Moves to a step, or else to an update's start as `DataLoader.seek` does."""
+        if step is None:
+            self._reader.seek_update(update, samples)
+        elif update is None and samples is None:
+            super().seek(step)
+        else:
+            raise TypeError(f"pass only one of step, update and samples, got step={show(step)} too")
 
     def samples_of(self, update: int) -> list[int]:
         """All ranks' indices in an update, in order. For a skipped one, those left out."""

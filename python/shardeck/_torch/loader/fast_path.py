@@ -1,6 +1,6 @@
 """Datasets whose batch is one indexing call, and equals default collation of their items.
 
-Types must match exactly, since a subclass may make its items in any way.
+torch's and numpy's types must match exactly, since a subclass may make its items in any way.
 """
 
 from collections.abc import Callable
@@ -12,13 +12,14 @@ import torch
 from torch.utils.data import Subset, TensorDataset, default_collate
 
 from shardeck._base.checks import Indices
+from shardeck._torch.fillers import can_fill
 
 _Take: TypeAlias = Callable[[Indices], Any]
 
 
 def fast_path_of(dataset: Any) -> Callable[[Any], Any] | None:
-    if type(dataset).__module__.startswith("shardeck."):
-        return getattr(dataset, "_fetch_batch", None)  # a public method would be permanent
+    if can_fill(dataset):
+        return dataset._fetch_batch  # noqa: SLF001 (a public method would be permanent)
     take = _taker(dataset)
     return partial(_take_batch, take) if take and _agrees_with_torch(dataset, take) else None
 

@@ -4,20 +4,29 @@ import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import repeat
-from typing import Any
+from typing import Any, cast
 
 from torch.utils.data import DataLoader, default_collate, get_worker_info
 
-from shardeck._base.checks import Indices
 from shardeck._base.lap_readers import EXPECTED, Expected
+from shardeck._plans.base import Plan
+from shardeck._run.announcing import AnnouncingBatch
 from shardeck._run.host import reader_of
+from shardeck._run.read_stats import ReadStats
+from shardeck._run.reader import LoaderReader
+from shardeck._torch.fillers import can_fill
 from shardeck._torch.loader.fast_path import fast_path_of
+from shardeck._torch.loader.read_ahead import ReadAhead
 from shardeck._torch.loader.seeding import SeededFetch, keeping_generators
 
 
 def torch_iterator(loader: Any, **settings: Any) -> Any:
     """torch's iterator, over a loader whose settings are these for its sake."""
-    if (fetch := _fast_fetch(loader) or _seeded_fetch(loader)) is not None:
+    fetch = _fast_fetch(loader) or _seeded_fetch(loader)
+    if (stats := _read_stats(loader)) is not None:
+        workers = settings.get("num_workers", loader.num_workers)
+        fetch = ReadAhead(loader.dataset, fetch or _plain_fetch(loader), stats, workers)
+    if fetch is not None:
         stand_in = _StandIn(loader.dataset, fetch, loader.worker_init_fn)
         settings.update(dataset=stand_in, collate_fn=_unchanged, worker_init_fn=stand_in.start)
     if loader.num_workers:
@@ -34,16 +43,19 @@ def _start(expected: Expected, worker_init_fn: Any, worker: int) -> None:
     EXPECTED.set(expected)  # only now, since that function may look at any item
 
 
-def fetch_here(
-    loader: Any, batches: Iterator[list[int]], arrays: Iterator[Indices] | None
-) -> Iterator[Any]:
-    """A pass without workers. `arrays` are the same batches, if they are nothing but indices."""
+def fetch_here(loader: Any, batches: Iterator[list[int]], plan: Plan, first: int) -> Iterator[Any]:
+    """A pass without workers. The batches are the plan's, from its step `first` on."""
     # torch's iterator takes longer over a batch than indexing does. It is made even where it is
     # not used, since the loop's random numbers depend on the seed that it draws.
     stock: Iterator[Any] = _stock_iterator(loader)
-    if (whole := _fast_fetch(loader)) is not None:
-        return map(whole, arrays or batches)
-    seeded = _seeded_fetch(loader)
+    whole, seeded = _fast_fetch(loader), _seeded_fetch(loader)
+    if (stats := _read_stats(loader)) is not None:
+        fetch = ReadAhead(loader.dataset, whole or seeded or _plain_fetch(loader), stats, 0)
+        return watched(loader, map(fetch, cast(Iterator[AnnouncingBatch], batches)))
+    if whole is not None:
+        if can_fill(loader.dataset):
+            return map(loader.dataset._stack, plan.draws(first))  # noqa: SLF001 (as in fast_path_of)
+        return map(whole, plan.arrays(first))
     return watched(loader, stock if seeded is None else map(seeded, batches))
 
 
@@ -64,6 +76,8 @@ def watched(loader: Any, batches: Iterator[Any]) -> Iterator[Any]:
 def fetch_one(loader: Any, batch: list[int]) -> Any:
     # In a worker if the loop's batches are, since the dataset may rely on `worker_init_fn`.
     workers = {"num_workers": min(loader.num_workers, 1), "persistent_workers": False}
+    if _read_stats(loader) is not None:
+        batch = AnnouncingBatch(batch, later=[], is_first=True)
     with keeping_generators():
         return next(torch_iterator(loader, batch_sampler=[batch], generator=None, **workers))
 
@@ -79,6 +93,20 @@ def _fast_fetch(loader: Any) -> Callable[[Any], Any] | None:
 
 def _seeded_fetch(loader: Any) -> Callable[[Any], Any] | None:
     return SeededFetch(loader.dataset, loader.collate_fn) if loader.seed_samples else None
+
+
+def _plain_fetch(loader: Any) -> Callable[[Any], Any]:
+    return partial(_collated, loader.dataset, loader.collate_fn)
+
+
+def _collated(dataset: Any, collate_fn: Any, batch: list[int]) -> Any:
+    """What torch does with a batch."""
+    fetch = getattr(dataset, "__getitems__", None)
+    return collate_fn(fetch(batch) if fetch else [dataset[index] for index in batch])
+
+
+def _read_stats(loader: Any) -> ReadStats | None:
+    return cast(LoaderReader, reader_of(loader)).read_stats
 
 
 class _StandIn:

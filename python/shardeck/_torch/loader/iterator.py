@@ -2,14 +2,17 @@
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias, cast
 
 from torch.utils.data import default_collate
 
 from shardeck._base.checks import warn
+from shardeck._base.reads import ReadError
 from shardeck._plans.scheduled import ScheduledPlan
 from shardeck._run.passes import Pass
+from shardeck._run.read_stats import ReadStats
 from shardeck._run.reader import LoaderReader
 from shardeck._torch.loader.rows import rows_in
 
@@ -58,19 +61,27 @@ class LoaderIterator(Iterator[Any]):
             if self._has_failed:
                 self._go_on(pass_)
             try:
-                batch = next(self._batches)
+                stats = self._reader.read_stats
+                batch = next(self._batches) if stats is None else self._timed_next(stats)
             except StopIteration:
                 self._end(pass_)
                 raise
-            except BaseException:
-                self._note_failure(pass_)
+            except BaseException as error:
+                self._note_failure(pass_, error)
                 raise
             pass_.steps = self._passed = self._passed + 1
             if self._loader.collate_fn is not default_collate:
                 pass_.note_collated(rows_in(batch))
             return batch
 
-    def _note_failure(self, pass_: Pass) -> None:
+    def _timed_next(self, stats: ReadStats) -> Any:
+        began = time.perf_counter()
+        try:
+            return next(self._batches)
+        finally:
+            stats.seconds_waited += time.perf_counter() - began
+
+    def _note_failure(self, pass_: Pass, error: BaseException) -> None:
         # A failed batch is gone; but a wait for a worker that timed out loses nothing.
         # Only torch's own count tells the two apart.
         received = getattr(self._batches, "_rcvd_idx", None)
@@ -78,10 +89,12 @@ class LoaderIterator(Iterator[Any]):
         if passed == self._passed:
             return
         self._has_failed = True
-        if self._reader.scheduled is None:
+        gave_up = isinstance(error, KeyboardInterrupt) and self._reader.read_stats is not None
+        if self._reader.scheduled is None and not (gave_up or isinstance(error, ReadError)):
             self._passed = passed
             return
-        pass_.must_retry = True  # Without the batch, its update would be short, or never end.
+        # Storage may come back; and without the batch, an update would be short, or never end.
+        pass_.must_retry = True
         # The error's traceback keeps torch's iterator, which new workers must not inherit.
         stock: Any = self._batches
         if received is not None and not stock._persistent_workers:  # noqa: SLF001 (torch's own)
@@ -89,11 +102,12 @@ class LoaderIterator(Iterator[Any]):
 
     def _go_on(self, pass_: Pass) -> None:
         if pass_.must_retry:
-            update = cast(ScheduledPlan, pass_.plan).update_of(self._passed).number
-            warn(
-                f"a batch of update {update} failed, and is being tried again. To go on without "
-                f"it, call loader.skip({update}) on every rank"
-            )
+            if isinstance(pass_.plan, ScheduledPlan):
+                update = pass_.plan.update_of(self._passed).number
+                warn(
+                    f"a batch of update {update} failed, and is being tried again. To go on "
+                    f"without it, call loader.skip({update}) on every rank"
+                )
             self._batches = cast(Fetch, self._fetch)(self._passed, True)
             self._first, pass_.must_retry = self._passed, False
         else:

@@ -12,9 +12,11 @@ from shardeck._hosts.distributed_checkpoint import warn_if_saved_unread
 from shardeck._hosts.find import find_host
 from shardeck._hosts.lightning.find import unwrap_batches
 from shardeck._plans.base import Plan
+from shardeck._run.announcing import announcing
 from shardeck._run.host import Host, Hosted, layout_of, reader_of
 from shardeck._run.indices import with_seeds
 from shardeck._run.passes import Pass
+from shardeck._run.read_stats import no_reads
 from shardeck._run.reader import LoaderReader
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.held_group import given_group
@@ -26,6 +28,7 @@ from shardeck._torch.loader.sources import warn_of_bare_corpora
 from shardeck._torch.samplers.base import Sampler
 
 _Sample = TypeVar("_Sample", covariant=True)
+_FIXED = ("shuffle", "seed_samples", "read_ahead", *Sharding._fields)
 
 
 class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
@@ -41,8 +44,14 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     With `seed_samples=True`, the global generators of torch's CPU, numpy and `random` are seeded
     for each sample from its place in the run. Random augmentation is then the same for any ranks,
     batch size and workers, and across a resume. The loop's own random numbers are not disturbed.
+
+    Over a corpus in a bucket, or one with `mmap=False`, it starts the reads of later batches early,
+    and goes further ahead while the loop has to wait. `read_ahead` is the most batches, for all
+    workers together: by default 256 sequences' worth, and at least 8. 0 turns it off. If storage
+    fails, the batch is kept, and the iterator's next `next` tries it again.
     """
 
+    read_ahead: int | None
     _reader: LoaderReader
     _given_host: Host | None
 
@@ -71,6 +80,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         rank: int | None = None,
         group: Any = None,
         seed_samples: bool = False,
+        read_ahead: int | None = None,
     ) -> None:
         if not checks.flag("in_order", in_order):
             raise ValueError("in_order=False would make the loader's position meaningless")
@@ -78,7 +88,11 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         sharding = Sharding(seed, num_replicas, rank, group)
         batches = resolve_batches(dataset, batch_size, shuffle, sampler, given, drop_last, sharding)
         self.seed_samples = checks.flag("seed_samples", seed_samples)
-        reader = LoaderReader(reader_of(batches), seeds_samples=self.seed_samples)
+        if read_ahead is not None:
+            read_ahead = checks.integer("read_ahead", read_ahead)
+        reader = LoaderReader(
+            reader_of(batches), seeds_samples=self.seed_samples, read_ahead=read_ahead
+        )
         self._batches, self._reader = batches, reader
         super().__init__(
             dataset,
@@ -100,16 +114,17 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
             batch_size=reader.batching.batch_size,
             drop_last=reader.batching.drop_last or batches.sampler.drop_last,
             shuffle=shuffle,
+            read_ahead=read_ahead,
             **Sharding.of(batches.sampler)._asdict(),
         )
-        reader.stream.note_dataset(dataset)
+        reader.note_dataset(dataset)
         if self.seed_samples:
             reader.stream.note_seeding()
         if collate_fn is None and reader.batching.batch_size != 1:
             warn_of_bare_corpora(reader.stream, dataset)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("shuffle", "seed_samples", *Sharding._fields) and name in vars(self):
+        if name in _FIXED and name in vars(self):
             raise ValueError(f"setting {name} would have no effect: build a new loader")
         super().__setattr__(name, value)
 
@@ -187,6 +202,15 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         self._reader.check_not_replaced()
         self._reader.skip(updates)
 
+    def seek(self, *, update: int | None = None, samples: int | None = None) -> None:
+        """Moves a scheduled run to an update's start: the running loop, or else the next pass.
+
+        Give the update's number, or the count of all ranks' samples before it. It suits a framework
+        that keeps only a counter. Unlike a load, it cannot tell whether the data has changed.
+        """
+        self._reader.check_not_replaced()
+        self._reader.seek_update(update, samples)
+
     def peek(self) -> Any:
         """The batch that the loop gets next. It moves nothing, so one rank alone may call it."""
         plan, step = self._reader.next_step(layout_of(self))
@@ -194,6 +218,16 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
             raise IndexError("there is no batch to peek at: the next pass is empty")
         batch = self._reader.batch(plan, step)
         return fetch_one(self, self._seeded(plan, step, batch))
+
+    def read_stats(self) -> dict[str, float]:
+        """The `requests`, `bytes` and `retries` of its reads by ranges, workers' included.
+
+        `seconds_waited` is how long loops have waited for batches. All are totals since the loader
+        was built, and all stay 0 if it reads nothing by ranges.
+        """
+        self._reader.check_not_replaced()
+        stats = self._reader.read_stats
+        return no_reads() if stats is None else stats.totals()
 
     def state_dict(self, *, consumed_batches: int | None = None) -> dict[str, Any]:
         """The position after the last batch that the loop received, whatever workers prefetched.
@@ -242,13 +276,14 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         batches = reader.batches(plan, first)
         if self.seed_samples:
             batches = (self._seeded(plan, step, batch) for step, batch in enumerate(batches, first))
+        if reader.read_stats is not None:
+            batches = announcing(batches, self.num_workers, reader.read_ahead)
         generators = keeping(self.generator) if has_drawn or is_retry else nullcontext()
         with reader.yielding(batches), generators:
             if self.num_workers or self.pin_memory or self.batch_sampler is not self._batches:
                 stock = super().__iter__()
                 return stock if self.num_workers else watched(self, stock)
-            is_plain = not (self.seed_samples or reader.stream.gives_laps)
-            return fetch_here(self, batches, plan.arrays(first) if is_plain else None)
+            return fetch_here(self, batches, plan, first)
 
     def _seeded(self, plan: Plan, step: int, batch: list[int]) -> list[int]:
         return with_seeds(plan.order, plan.positions(step), batch) if self.seed_samples else batch

@@ -1,50 +1,44 @@
 //! Arrays of little-endian integers at any alignment: Megatron's index files are not padded.
 
-use bytes::Bytes;
-
+use super::supply::{ByteRange, FileId, Missing, Supply};
+use crate::backend::prefetch as prefetch_line;
 use crate::{Error, Result};
 
-pub struct Integers {
-    bytes: Bytes,
-    width: usize,
+const CACHE_LINE: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct IntegerType {
+    width: u8,
     signed: bool,
-    len: u64,
 }
 
-impl Integers {
-    pub fn new(bytes: Bytes, width: usize, signed: bool) -> Result<Self> {
-        if ![1, 2, 4, 8].contains(&width) {
-            return Err(Error::Invalid(format!("no integer is {width} bytes wide")));
-        }
-        Ok(Self { len: (bytes.len() / width) as u64, bytes, width, signed })
+impl IntegerType {
+    pub const U8: Self = Self { width: 1, signed: false };
+    pub const I32: Self = Self { width: 4, signed: true };
+    pub const I64: Self = Self { width: 8, signed: true };
+
+    /// From numpy's name, such as "uint16".
+    pub fn named(name: &str) -> Result<Self> {
+        let width = match name.strip_prefix('u').unwrap_or(name) {
+            "int8" => 1,
+            "int16" => 2,
+            "int32" => 4,
+            "int64" => 8,
+            _ => return Err(Error::Invalid(format!("{name:?} is not an integer type"))),
+        };
+        Ok(Self { width, signed: !name.starts_with('u') })
     }
 
-    pub(super) fn len(&self) -> u64 {
-        self.len
+    pub fn width(self) -> u64 {
+        self.width.into()
     }
 
+    /// Fills `out` with the first values in `bytes`.
     #[inline(always)]
-    pub(super) fn get(&self, at: u64) -> i64 {
-        // Nearly every call is for a 64-bit offset, and a branch is cheaper than a jump table.
-        if self.width == 8 {
-            i64::from_le_bytes(self.bytes.as_chunks().0[at as usize])
-        } else {
-            self.narrow(at)
-        }
-    }
-
-    fn narrow(&self, at: u64) -> i64 {
-        let mut value = [0];
-        self.widen(at, &mut value);
-        value[0]
-    }
-
-    /// Fills `out` with the values from `start` on.
-    #[inline(always)]
-    pub(super) fn widen(&self, start: u64, out: &mut [i64]) {
+    pub(super) fn widen(self, bytes: &[u8], out: &mut [i64]) {
         macro_rules! widen {
             ($int:ty) => {{
-                let values = &self.bytes.as_chunks().0[start as usize..][..out.len()];
+                let values = &bytes.as_chunks().0[..out.len()];
                 for (wide, value) in out.iter_mut().zip(values) {
                     *wide = <$int>::from_le_bytes(*value).into();
                 }
@@ -61,24 +55,65 @@ impl Integers {
             _ => widen!(i64),
         }
     }
+}
+
+/// Where an array lies. Its maker has checked that the file is long enough.
+#[derive(Clone, Copy, Debug)]
+pub struct Integers {
+    pub file: FileId,
+    pub offset: u64,
+    pub len: u64,
+    pub kind: IntegerType,
+}
+
+impl Integers {
+    pub fn slice(self, first: u64, len: u64) -> Self {
+        Self { offset: self.offset + first * self.kind.width(), len, ..self }
+    }
+
+    pub fn range(self) -> ByteRange {
+        let end = self.offset + self.len * self.kind.width();
+        ByteRange { file: self.file, bytes: self.offset..end }
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self, supply: &impl Supply, at: u64) -> std::result::Result<i64, Missing> {
+        // Nearly every call is for a 64-bit offset in memory.
+        if self.kind.width == 8
+            && let Some(bytes) = supply.held(self.file)
+        {
+            let start = (self.offset + at * 8) as usize;
+            return Ok(i64::from_le_bytes(bytes[start..start + 8].as_chunks().0[0]));
+        }
+        self.get_any(supply, at)
+    }
+
+    #[inline(never)]
+    fn get_any(&self, supply: &impl Supply, at: u64) -> std::result::Result<i64, Missing> {
+        let (start, mut copied, mut value) = (self.slice(at, 1).offset, [0; 8], [0]);
+        let bytes = match supply.held(self.file) {
+            Some(bytes) => &bytes[start as usize..],
+            None => {
+                supply.copy(self.file, start, &mut copied[..self.kind.width.into()])?;
+                &copied
+            }
+        };
+        self.kind.widen(bytes, &mut value);
+        Ok(value[0])
+    }
 
     /// Starts to bring a value into the CPU's cache. `at` need not be in range.
     #[inline(always)]
-    pub(super) fn prefetch(&self, at: u64) {
-        let _address = self.bytes.as_ptr().wrapping_add((at as usize).wrapping_mul(self.width));
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch reads nothing and never faults, and every x86-64 CPU has SSE.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+    pub(super) fn prefetch(&self, supply: &impl Supply, at: u64) {
+        if let Some(bytes) = supply.held(self.file) {
+            let start = self.offset.wrapping_add(at.wrapping_mul(self.kind.width()));
+            prefetch_line(bytes.as_ptr().wrapping_add(start as usize));
         }
     }
+}
 
-    /// The same for the start of a run, after which the CPU's own prefetcher takes over.
-    pub(super) fn prefetch_run(&self, start: u64, len: usize) {
-        const LINE: usize = 64;
-        const MOST_LINES: usize = 32;
-        let values = (start..start + len as u64).step_by(LINE / self.width);
-        values.take(MOST_LINES).for_each(|at| self.prefetch(at));
-    }
+/// Starts to bring the start of a run into the CPU's cache. Its own prefetcher then takes over.
+pub fn prefetch(bytes: &[u8]) {
+    const MOST_LINES: usize = 128;
+    bytes.chunks(CACHE_LINE).take(MOST_LINES).for_each(|line| prefetch_line(line.as_ptr()));
 }

@@ -1,8 +1,10 @@
 //! One token file or Arrow chunk, in the one shape to which every format's index reduces.
 
-use bytes::Bytes;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Integers;
+use super::search::last_at_most;
+use super::supply::Supply;
 use crate::{Error, Result};
 
 /// Tokens cut into *pieces*. A document is one piece, or with `groups` any number of them.
@@ -11,8 +13,9 @@ pub struct Part {
     pub name: String,
     pub tokens: Integers,
     pub pieces: u64,
-    /// Where each piece but the last ends, as `origin + (tokens << shift)`.
-    pub ends: Integers,
+    /// Where each piece but the last ends, as `origin + (tokens << shift)`. Without it, the pieces
+    /// have one length.
+    pub ends: Option<Integers>,
     pub origin: i64,
     pub shift: u32,
     /// Each piece's length, if the format stores that too. The two must agree.
@@ -20,84 +23,153 @@ pub struct Part {
     /// Each document's first piece, and then the number of pieces.
     pub groups: Option<Integers>,
     /// A byte a token: 0 if the token is not to be a target.
-    pub loss: Option<Bytes>,
+    pub loss: Option<Integers>,
+    /// So many of the first documents are known to be one piece each, with sound offsets.
+    plain: AtomicU64,
 }
 
 impl Part {
+    /// Documents of one length.
+    pub fn even(name: String, tokens: Integers, pieces: u64) -> Self {
+        let (ends, lengths, groups, loss) = (None, None, None, None);
+        Self {
+            name,
+            tokens,
+            pieces,
+            ends,
+            origin: 0,
+            shift: 0,
+            lengths,
+            groups,
+            loss,
+            plain: 0.into(),
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn documents(&self) -> u64 {
-        self.groups.as_ref().map_or(self.pieces, |groups| groups.len() - 1)
+        self.groups.map_or(self.pieces, |groups| groups.len - 1)
     }
 
     /// Checks what the other methods take for granted.
     pub(super) fn check_shape(&self) -> Result<()> {
-        let spans_pieces = |groups: &Integers| {
-            groups.len() > 0
-                && groups.get(0) == 0
-                && groups.get(groups.len() - 1) as u64 == self.pieces
+        let has_ends = match self.ends {
+            Some(ends) => self.pieces.saturating_sub(1) <= ends.len,
+            None => self.tokens.len.is_multiple_of(self.pieces),
         };
         let fits = self.shift < 8
-            && self.pieces <= self.ends.len() + 1
-            && (self.pieces > 0 || self.tokens.len() == 0)
-            && self.lengths.as_ref().is_none_or(|lengths| lengths.len() == self.pieces)
-            && self.groups.as_ref().is_none_or(spans_pieces)
-            && self.loss.as_ref().is_none_or(|loss| loss.len() as u64 == self.tokens.len());
+            && has_ends
+            && (self.pieces > 0 || self.tokens.len == 0)
+            && self.lengths.is_none_or(|lengths| lengths.len == self.pieces)
+            && self.groups.is_none_or(|groups| groups.len > u64::from(self.pieces > 0))
+            && self.loss.is_none_or(|loss| loss.len == self.tokens.len);
         if fits { Ok(()) } else { Err(self.damaged("its documents do not cover its tokens")) }
     }
 
-    /// The tokens before a document, unless its offset is damaged.
+    /// The tokens before a document. That reads nothing for the first, or the one past the last.
     #[inline(always)]
-    pub(super) fn start(&self, document: u64) -> Option<u64> {
-        self.piece_start(self.first_piece(document)?)
+    pub(super) fn start(&self, supply: &impl Supply, document: u64) -> Result<u64> {
+        self.piece_start(supply, self.first_piece(supply, document)?, document)
     }
 
     /// Prepares for [`Part::start`], on the guess that each document is one piece.
     #[inline(always)]
-    pub(super) fn prefetch(&self, document: u64) {
-        self.ends.prefetch(document.wrapping_sub(1));
-        if let Some(groups) = &self.groups {
-            groups.prefetch(document);
+    pub(super) fn prefetch(&self, supply: &impl Supply, document: u64) {
+        if let Some(ends) = &self.ends {
+            ends.prefetch(supply, document.wrapping_sub(1));
+        }
+        if let Some(groups) = self.groups_for(document) {
+            groups.prefetch(supply, document);
+        }
+    }
+
+    /// Prepares for [`Part::check`].
+    pub(super) fn prefetch_length(&self, supply: &impl Supply, document: u64) {
+        if let Some(lengths) = self.lengths.filter(|_| document >= self.plain.load(Relaxed)) {
+            lengths.prefetch(supply, document);
         }
     }
 
     #[inline(always)]
-    fn first_piece(&self, document: u64) -> Option<u64> {
-        let piece = match &self.groups {
-            Some(groups) => groups.get(document) as u64,
-            None => document,
+    fn groups_for(&self, document: u64) -> Option<&Integers> {
+        self.groups.as_ref().filter(|_| document > self.plain.load(Relaxed))
+    }
+
+    /// Looks for more plain documents, if the index is in memory. Returns whether to look again.
+    pub(super) fn sweep(&self, supply: &impl Supply, count: u64) -> bool {
+        let first = self.plain.load(Relaxed);
+        let end = (first + count).min(self.documents()).min(self.pieces);
+        let are_plain = || {
+            let mut start = self.piece_start(supply, first, first).ok()?;
+            for next in first + 1..=end {
+                let stop = self.piece_start(supply, next, next).ok()?;
+                let length = stop.checked_sub(start)? as i64;
+                let stored = self.lengths.map_or(Ok(length), |l| l.get(supply, next - 1)).ok()?;
+                (stored == length && self.first_piece(supply, next).ok()? == next).then_some(())?;
+                start = stop;
+            }
+            Some(())
         };
-        (piece <= self.pieces).then_some(piece)
+        let is_held = self.ends.is_some_and(|ends| supply.held(ends.file).is_some());
+        is_held && first < end && are_plain().map(|()| self.plain.fetch_max(end, Relaxed)).is_some()
     }
 
     #[inline(always)]
-    fn piece_start(&self, piece: u64) -> Option<u64> {
-        if piece == 0 || piece == self.pieces {
-            return Some(if piece == 0 { 0 } else { self.tokens.len() });
+    fn first_piece(&self, supply: &impl Supply, document: u64) -> Result<u64> {
+        let Some(groups) = self.groups_for(document) else { return Ok(document) };
+        if document == 0 || document == groups.len - 1 {
+            return Ok(if document == 0 { 0 } else { self.pieces });
         }
-        let offset = self.ends.get(piece - 1).wrapping_sub(self.origin) as u64;
+        let piece = groups.get(supply, document)? as u64;
+        if piece <= self.pieces { Ok(piece) } else { Err(self.outside(document)) }
+    }
+
+    /// An error blames `document`.
+    #[inline(always)]
+    fn piece_start(&self, supply: &impl Supply, piece: u64, document: u64) -> Result<u64> {
+        if piece == 0 || piece == self.pieces {
+            return Ok(if piece == 0 { 0 } else { self.tokens.len });
+        }
+        let Some(ends) = &self.ends else { return Ok(piece * (self.tokens.len / self.pieces)) };
+        let offset = ends.get(supply, piece - 1)?.wrapping_sub(self.origin) as u64;
         let start = offset >> self.shift;
-        (start << self.shift == offset && start <= self.tokens.len()).then_some(start)
+        let is_token = start << self.shift == offset && start <= self.tokens.len;
+        if is_token { Ok(start) } else { Err(self.outside(document)) }
+    }
+
+    /// The document that holds a token, if the offsets are sound.
+    pub(super) fn document_at(&self, supply: &impl Supply, token: u64) -> Result<u64> {
+        // A search in each array, and not one through both, which would read twice as many blocks.
+        let start_of = |piece| self.piece_start(supply, piece, piece);
+        let (piece, _) = last_at_most(token, (self.pieces, self.tokens.len), None, start_of)?;
+        let first_of = |document| self.first_piece(supply, document);
+        Ok(last_at_most(piece, (self.documents(), self.pieces), None, first_of)?.0)
     }
 
     /// Checks a document's offsets, and the one on either side: an offset that is too high makes
     /// its own document swallow others, and only the next one run backwards.
-    pub(super) fn check(&self, document: u64) -> Result<()> {
+    pub(super) fn check(&self, supply: &impl Supply, document: u64) -> Result<()> {
+        if document + 2 <= self.plain.load(Relaxed) {
+            return Ok(());
+        }
         let mut start = 0;
         for near in document.saturating_sub(1)..=(document + 2).min(self.documents()) {
-            let next = self.start(near).ok_or_else(|| self.outside(near))?;
+            let next = self.start(supply, near)?;
             if next < start {
                 return Err(self.backwards(near - 1));
             }
             start = next;
         }
-        let Some(lengths) = &self.lengths else { return Ok(()) };
-        let first = |document| self.first_piece(document).ok_or_else(|| self.outside(document));
-        for piece in first(document)?..first(document + 1)? {
-            let bounds = self.piece_start(piece).zip(self.piece_start(piece + 1));
-            let (start, end) = bounds.ok_or_else(|| self.outside(document))?;
+        let Some(lengths) = self.lengths.filter(|_| supply.compares_lengths()) else {
+            return Ok(());
+        };
+        for piece in self.first_piece(supply, document)?..self.first_piece(supply, document + 1)? {
+            let start = self.piece_start(supply, piece, document)?;
+            let end = self.piece_start(supply, piece + 1, document)?;
             if end < start {
                 return Err(self.backwards(document));
             }
-            if lengths.get(piece) as u64 != end - start {
+            if lengths.get(supply, piece)? as u64 != end - start {
                 let cause = format!("the length and the offsets of document {document} disagree");
                 return Err(self.damaged(&cause));
             }

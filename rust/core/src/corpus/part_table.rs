@@ -1,7 +1,10 @@
 //! Which part holds a document.
 
-use super::Part;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use super::{Part, Supply};
 use crate::Result;
+use crate::error::{MAX_LEN, check_range};
 
 /// Parts end to end.
 pub(super) struct PartTable {
@@ -11,27 +14,47 @@ pub(super) struct PartTable {
     /// The part that holds document `i << bucket_bits`, so that many parts cost no long search.
     buckets: Vec<usize>,
     bucket_bits: u32,
+    /// How often `sweep` has been called, and the part that it has come to.
+    sweeps: (AtomicU64, AtomicUsize),
 }
 
 impl PartTable {
-    /// Checks whole indexes while they fit in `budget` entries.
-    pub fn new(parts: Vec<Part>, mut budget: u64) -> Result<Self> {
+    pub fn new(parts: Vec<Part>) -> Result<Self> {
         let mut before = vec![(0, 0)];
-        let (mut documents, mut tokens) = (0, 0);
+        let (mut documents, mut tokens) = (0u64, 0u64);
         for part in &parts {
             part.check_shape()?;
-            if let Some(left) = budget.checked_sub(part.documents().max(part.pieces)) {
-                budget = left;
-                (0..part.documents()).try_for_each(|document| part.check(document))?;
-            }
-            (documents, tokens) = (documents + part.documents(), tokens + part.tokens.len());
+            documents = documents.saturating_add(part.documents());
+            tokens = tokens.saturating_add(part.tokens.len);
+            check_range("a corpus's documents and tokens", documents.max(tokens), 0, MAX_LEN)?;
             before.push((documents, tokens));
         }
         let bucket_bits = (documents / (parts.len() as u64).max(1)).max(1).ilog2();
         let buckets = (0..=(documents >> bucket_bits) + 1)
             .map(|bucket| before.partition_point(|&(first, _)| first <= bucket << bucket_bits) - 1)
             .collect();
-        Ok(Self { parts, before, buckets, bucket_bits })
+        Ok(Self { parts, before, buckets, bucket_bits, sweeps: Default::default() })
+    }
+
+    /// Checks a little more of the indexes, in order. Documents that pass are then found with one
+    /// miss of the CPU's cache and not three, which soon repays that.
+    pub fn sweep(&self, supply: &impl Supply) {
+        const UNREPAID_CALLS: u64 = 1024;
+        const DOCUMENTS_A_CALL: u64 = 512;
+        let (calls, next) = &self.sweeps;
+        let at = next.load(Relaxed);
+        if let Some(part) = self.parts.get(at)
+            && calls.fetch_add(1, Relaxed) >= UNREPAID_CALLS
+            && !part.sweep(supply, DOCUMENTS_A_CALL)
+        {
+            next.fetch_max(at + 1, Relaxed);
+        }
+    }
+
+    /// The part that holds a token, and the token's number there.
+    pub fn find_token(&self, token: u64) -> (usize, u64) {
+        let part = self.before.partition_point(|&(_, first)| first <= token) - 1;
+        (part, token - self.before[part].1)
     }
 
     /// The part that holds a document, and the document's number there.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Part;
+use super::choice::{Choice, Run};
 use crate::backend::{Backend, Kernel, Lanes};
 
 /// The target that torch's cross-entropy skips.
@@ -40,37 +40,26 @@ pub enum Labels<'a> {
     Mask(&'a mut [f32]),
 }
 
-/// Consecutive tokens of a part, from `first` on.
-pub(super) struct Run<'a> {
-    pub part: &'a Part,
-    pub first: u64,
-    /// Where they go in the sequence. Place p is input p and target p - 1.
-    pub places: Range<usize>,
-    pub starts_document: bool,
-    pub excluded: bool,
-}
-
 impl Row<'_> {
-    /// The runs fill one place more than the row has.
-    pub(super) fn write(self, runs: &[Run], marks: &Marks) {
-        Backend::active().run(Writing { row: self, runs, marks });
+    /// `read` has the bytes of each of the choice's ranges. They fill one place more than the row.
+    pub fn write(self, choice: &Choice, read: &[impl AsRef<[u8]>], marks: &Marks) {
+        Backend::active().run(Writing { row: self, choice, read, marks });
     }
 
     #[inline(always)]
-    fn copy(&mut self, run: &Run) {
-        let Range { start, end } = run.places;
+    fn copy(&mut self, run: &Run, bytes: &[u8]) {
+        let (Range { start, end }, kind) = (run.places.clone(), run.tokens.kind);
         let (inputs, first_target) = (start..end.min(self.inputs.len()), start.max(1));
-        run.part.tokens.widen(run.first, &mut self.inputs[inputs]);
-        let first = run.first + (first_target - start) as u64;
-        run.part.tokens.widen(first, &mut self.targets[first_target - 1..end - 1]);
+        kind.widen(bytes, &mut self.inputs[inputs]);
+        let skipped = (first_target - start) * kind.width() as usize;
+        kind.widen(&bytes[skipped..], &mut self.targets[first_target - 1..end - 1]);
     }
 
     /// The places after the first at which a document starts, in order.
     #[inline(always)]
-    fn document_starts(&self, runs: &[Run], marks: &Marks) -> Vec<usize> {
+    fn document_starts(&self, choice: &Choice, marks: &Marks) -> Vec<usize> {
         const BLOCK: usize = 64;
-        let starting = runs.iter().filter(|run| run.starts_document);
-        let mut starts: Vec<_> = starting.map(|run| run.places.start).collect();
+        let mut starts = choice.starts.clone();
         for (tokens, mark) in [(&*self.inputs, marks.eos), (&*self.targets, marks.bos)] {
             let Some(mark) = mark else { continue };
             for (first, block) in (1..).step_by(BLOCK).zip(tokens.chunks(BLOCK)) {
@@ -94,25 +83,32 @@ impl Row<'_> {
 }
 
 /// A kernel only so that its loops are compiled for the widest vectors.
-struct Writing<'a, 'b> {
+struct Writing<'a, 'b, B> {
     row: Row<'a>,
-    runs: &'b [Run<'b>],
+    choice: &'b Choice,
+    read: &'b [B],
     marks: &'b Marks,
 }
 
-impl Kernel for Writing<'_, '_> {
+impl<B: AsRef<[u8]>> Kernel for Writing<'_, '_, B> {
     #[inline(always)]
     fn run<const N: usize, L: Lanes>(self, _: L) {
-        let Self { mut row, runs, marks } = self;
+        let Self { mut row, choice, read, marks } = self;
         let len = row.inputs.len();
         if let Labels::Mask(mask) = &mut row.labels {
-            mask.fill(1.0);
+            // Not `fill`, which is not inlined, and so would not use these vectors.
+            for weight in mask.iter_mut() {
+                *weight = 1.0;
+            }
         }
-        for run in runs {
-            row.copy(run);
+        let (mut at, mut masks) = (0, Vec::new());
+        for run in &choice.runs {
+            row.copy(run, read[at].as_ref());
+            masks.extend(run.loss.map(|_| (run.places.clone(), read[at + 1].as_ref())));
+            at += 1 + usize::from(run.loss.is_some());
         }
         let starts =
-            if marks.isolate_documents { row.document_starts(runs, marks) } else { vec![] };
+            if marks.isolate_documents { row.document_starts(choice, marks) } else { vec![] };
         let mut start = 0;
         for &end in starts.iter().chain([&len]) {
             for (at, position) in row.positions[start..end].iter_mut().enumerate() {
@@ -123,13 +119,10 @@ impl Kernel for Writing<'_, '_> {
         if !marks.keep_first_targets {
             starts.iter().for_each(|&place| row.ignore(place..place + 1));
         }
-        for run in runs {
-            if run.excluded {
-                row.ignore(run.places.clone());
-            } else if let Some(loss) = &run.part.loss {
-                let masked = run.places.clone().zip(&loss[run.first as usize..]);
-                masked.filter(|at| *at.1 == 0).for_each(|(place, _)| row.ignore(place..place + 1));
-            }
+        choice.excluded.iter().for_each(|places| row.ignore(places.clone()));
+        for (places, mask) in masks {
+            let masked = places.zip(mask).filter(|at| *at.1 == 0);
+            masked.for_each(|(place, _)| row.ignore(place..place + 1));
         }
         if let Labels::Unshifted(labels) = row.labels {
             labels[0] = IGNORED;

@@ -1,57 +1,89 @@
 //! Sequences: windows on a lap's tape.
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
-use super::row::{Marks, Row, Run};
-use super::tape::Tape;
-use super::{Corpus, Span};
+use super::supply::Supply;
+use super::tape::{Shuffle, Tape};
+use super::{Choice, Corpus, Marks, Span};
+use crate::Result;
 use crate::error::{check_bound, check_range};
-use crate::{Poll, Result};
+
+type LapTape = (u64, Arc<Tape>);
 
 /// Sequence i of a lap is `seq_len + 1` tokens from place `i * seq_len` of its tape.
 pub struct Sequences {
     corpus: Corpus,
     seq_len: u64,
-    seed: Option<u64>,
+    shuffle: Shuffle,
     marks: Marks,
+    /// An even lap's and an odd one's, since a batch can straddle two.
+    tapes: [Mutex<Option<LapTape>>; 2],
 }
 
 impl Sequences {
-    /// Without a seed, every lap's tape is the corpus as it is stored.
-    pub fn new(corpus: Corpus, seq_len: u64, seed: Option<u64>, marks: Marks) -> Result<Self> {
+    pub fn new(corpus: Corpus, seq_len: u64, shuffle: Shuffle, marks: Marks) -> Result<Self> {
         check_range("seq_len", seq_len, 1, corpus.tokens().saturating_sub(1))?;
-        Ok(Self { corpus, seq_len, seed, marks })
+        Ok(Self { corpus, seq_len, shuffle, marks, tapes: Default::default() })
+    }
+
+    /// How many sequences a corpus of so many tokens has.
+    pub fn count_in(tokens: u64, seq_len: u64) -> u64 {
+        tokens.saturating_sub(1).checked_div(seq_len).unwrap_or(0)
     }
 
     pub fn count(&self) -> u64 {
-        (self.corpus.tokens() - 1) / self.seq_len
+        Self::count_in(self.corpus.tokens(), self.seq_len)
     }
 
     pub fn seq_len(&self) -> u64 {
         self.seq_len
     }
 
-    fn tape(&self, lap: u64) -> Result<Tape<'_>> {
-        Tape::new(&self.corpus, self.seq_len, self.seed, lap)
+    pub fn marks(&self) -> &Marks {
+        &self.marks
     }
 
-    fn read(&self, tape: &Tape, index: u64, spans: &mut Vec<Span>) -> Result<()> {
+    fn tape(&self, supply: &impl Supply, lap: u64) -> Result<Arc<Tape>> {
+        // Nothing waits for the lock: after a fork, its holder may not exist.
+        let recent = &self.tapes[lap as usize % 2];
+        let kept = recent.try_lock().ok().and_then(|kept| kept.clone());
+        if let Some((_, tape)) = kept.filter(|(kept_lap, _)| *kept_lap == lap) {
+            return Ok(tape);
+        }
+        let tape = Arc::new(Tape::new(&self.corpus, supply, self.seq_len, self.shuffle, lap)?);
+        if let Ok(mut kept) = recent.try_lock() {
+            *kept = Some((lap, tape.clone()));
+        }
+        Ok(tape)
+    }
+
+    fn unchecked_spans(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<Vec<Span>> {
         check_bound("index", index, self.count())?;
-        tape.read(index * self.seq_len, self.seq_len + 1, spans)
+        self.tape(supply, lap)?.read(supply, index * self.seq_len, self.seq_len + 1)
     }
 
-    pub fn spans(&self, index: u64, lap: u64) -> Result<Vec<Span>> {
-        let mut spans = Vec::new();
-        self.read(&self.tape(lap)?, index, &mut spans)?;
-        spans.iter().try_for_each(|span| self.corpus.locate(span.document).map(drop))?;
+    pub fn spans(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<Vec<Span>> {
+        let spans = self.unchecked_spans(supply, index, lap)?;
+        Choice::new(&self.corpus, supply, &spans, &self.marks)?;
         Ok(spans)
+    }
+
+    pub fn choose(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<Choice> {
+        Choice::new(&self.corpus, supply, &self.unchecked_spans(supply, index, lap)?, &self.marks)
     }
 
     /// The sequences of a lap that hold any of a document, as ascending, disjoint ranges. There are
     /// two if the tape starts inside the document.
-    pub fn holding(&self, document: u64, lap: u64) -> Result<Vec<Range<u64>>> {
-        let (_, tokens) = self.corpus.locate(document)?;
-        let (start, total) = (self.tape(lap)?.place_of(document)?, self.corpus.tokens());
+    pub fn holding(
+        &self,
+        supply: &impl Supply,
+        document: u64,
+        lap: u64,
+    ) -> Result<Vec<Range<u64>>> {
+        let (_, tokens) = self.corpus.locate(supply, document)?;
+        let start = self.tape(supply, lap)?.place_of(supply, document)?;
+        let total = self.corpus.tokens();
         let end = start + (tokens.end - tokens.start);
         let mut ranges: Vec<Range<u64>> = Vec::new();
         for places in [0..end.saturating_sub(total), start..end.min(total)] {
@@ -64,48 +96,5 @@ impl Sequences {
             }
         }
         Ok(ranges)
-    }
-
-    /// Writes a row for each (index, lap).
-    pub fn fill<'a>(
-        &self,
-        draws: &[(u64, u64)],
-        mut rows: impl Iterator<Item = Row<'a>>,
-        poll: Poll,
-    ) -> Result<()> {
-        let (mut spans, mut runs) = (Vec::new(), Vec::new());
-        for same_lap in draws.chunk_by(|a, b| a.1 == b.1) {
-            let tape = self.tape(same_lap[0].1)?;
-            for (&(index, _), row) in same_lap.iter().zip(&mut rows) {
-                poll()?;
-                self.read(&tape, index, &mut spans)?;
-                self.resolve(&spans, &mut runs)?;
-                row.write(&runs, &self.marks);
-            }
-        }
-        Ok(())
-    }
-
-    /// Replaces `runs` with the spans' own, and starts to fetch them, so that their waits overlap.
-    fn resolve<'a>(&'a self, spans: &[Span], runs: &mut Vec<Run<'a>>) -> Result<()> {
-        // Where tokens mark the documents and there is no index, a document may straddle files.
-        let straddle = !self.corpus.indexed && self.marks.eos.or(self.marks.bos).is_some();
-        let (mut at, mut previous) = (0, None);
-        runs.clear();
-        for &Span { document, start, stop } in spans {
-            let (part, extent) = self.corpus.locate(document)?;
-            let (part, first) = (&self.corpus.table.parts[part], extent.start + start);
-            let len = (stop - start) as usize;
-            part.tokens.prefetch_run(first, len);
-            runs.push(Run {
-                part,
-                first,
-                places: at..at + len,
-                starts_document: previous.is_some_and(|previous| !straddle || document <= previous),
-                excluded: self.marks.excluded.binary_search(&document).is_ok(),
-            });
-            (at, previous) = (at + len, Some(document));
-        }
-        Ok(())
     }
 }

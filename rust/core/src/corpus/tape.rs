@@ -9,6 +9,8 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::Corpus;
+use super::search::{Hints, last_at_most};
+use super::supply::{Supply, together};
 use crate::key::{Key, Purpose};
 use crate::{Permutation, Result};
 
@@ -17,10 +19,17 @@ use crate::{Permutation, Result};
 const STRANDS_PER_DOCUMENT: u128 = 4;
 const MIN_STRANDS: u128 = 32;
 const MAX_STRANDS: u128 = 4096;
-/// After these, every other probe bisects.
-const FREE_PROBES: u32 = 8;
 /// The offsets of rows this close mostly share their cache lines.
 const NEAR_ROWS: u64 = 2;
+
+/// What changes from lap to lap, and the seed that decides it.
+#[derive(Clone, Copy, Debug)]
+pub enum Shuffle {
+    Nothing,
+    /// The documents keep their stored order, and only the tape's start moves.
+    Cuts(u64),
+    Documents(u64),
+}
 
 /// Tokens `start..stop` of a document.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,37 +59,50 @@ impl Strand {
 
     /// For a row up to the strand's length.
     #[inline(always)]
-    fn tokens_before(&self, row: u64, corpus: &Corpus) -> Result<u64> {
+    fn tokens_before(&self, row: u64, corpus: &Corpus, supply: &impl Supply) -> Result<u64> {
         // Whether a strand has wrapped is a coin toss, so nothing here branches on it.
         let wrapped = self.pivot + row > self.documents.end;
         let document = self.pivot + row - select_unpredictable(wrapped, self.len(), 0);
         let lowest = select_unpredictable(wrapped, self.tokens.start, self.pivot_token);
         let highest = select_unpredictable(wrapped, self.pivot_token, self.tokens.end);
         let earlier = select_unpredictable(wrapped, self.tokens.end - self.pivot_token, 0);
-        let start = corpus.start(document)?;
+        let start = corpus.start(supply, document)?;
         if (lowest..=highest).contains(&start) {
             return Ok(earlier + (start - lowest));
         }
         let Range { start: first, end } = self.documents;
         let (first, end) = if wrapped { (first, self.pivot) } else { (self.pivot, end) };
-        Err(corpus.backwards(if start < lowest { first..document } else { document..end }))
+        Err(corpus.backwards(supply, if start < lowest { first..document } else { document..end }))
     }
 }
 
 /// One lap's tape, over a corpus that has tokens.
-pub(super) struct Tape<'a> {
-    corpus: &'a Corpus,
+pub(super) struct Tape {
+    corpus: Corpus,
     strands: Vec<Strand>,
+    /// Whether the rows are the documents as they are stored.
+    is_in_order: bool,
+    hints: Hints,
     row_key: Key,
     /// Place 0 is this many tokens into the rows.
     shift: u64,
 }
 
-impl<'a> Tape<'a> {
-    /// Without a seed, the tape is the corpus as it is stored.
-    pub fn new(corpus: &'a Corpus, seq_len: u64, seed: Option<u64>, lap: u64) -> Result<Self> {
+impl Tape {
+    pub fn new(
+        corpus: &Corpus,
+        supply: &impl Supply,
+        seq_len: u64,
+        shuffle: Shuffle,
+        lap: u64,
+    ) -> Result<Self> {
+        let (seed, mixed) = match shuffle {
+            Shuffle::Nothing => (None, false),
+            Shuffle::Cuts(seed) => (Some(seed), false),
+            Shuffle::Documents(seed) => (Some(seed), corpus.indexed),
+        };
         let key = Key::new(Purpose::Tape, seed.unwrap_or(0)).with(lap);
-        let (documents, mixed) = (corpus.documents(), seed.is_some() && corpus.indexed);
+        let documents = corpus.documents();
         let wanted = (u128::from(seq_len) * u128::from(documents))
             .saturating_mul(STRANDS_PER_DOCUMENT)
             / u128::from(corpus.tokens());
@@ -88,29 +110,29 @@ impl<'a> Tape<'a> {
             if mixed { documents.min(wanted.clamp(MIN_STRANDS, MAX_STRANDS) as u64) } else { 1 };
         let (short, longer, turn_key) = (documents / count, documents % count, key.with(1));
         let mut strands = Vec::with_capacity(count as usize);
-        let (mut first, mut first_token) = (0, 0);
-        for strand in 0..count {
-            let len = short + u64::from(strand < longer);
+        together(0..count, |strand| {
+            let (first, len) =
+                (strand * short + strand.min(longer), short + u64::from(strand < longer));
             let pivot = first + if mixed { turn_key.with(strand).below(len) } else { 0 };
-            let end = first + len;
-            let Range { start: pivot_token, end: end_token } = corpus.extent(pivot..end)?;
-            if pivot_token < first_token {
-                return Err(corpus.backwards(first..pivot));
-            }
-            let (documents, tokens) = (first..end, first_token..end_token);
-            strands.push(Strand { documents, pivot, tokens, pivot_token });
-            (first, first_token) = (end, end_token);
-        }
+            let later = corpus.extent(supply, pivot..first + len);
+            let (earlier, later) = (corpus.extent(supply, first..pivot)?, later?);
+            let (documents, tokens) = (first..first + len, earlier.start..later.end);
+            strands.push(Strand { documents, pivot, tokens, pivot_token: later.start });
+            Ok(())
+        })?;
         let shift = seed.map_or(0, |_| key.with(0).below(corpus.tokens()));
-        Ok(Self { corpus, strands, row_key: key.with(2), shift })
+        let (corpus, row_key) = (corpus.clone(), key.with(2));
+        let hints = Hints::new(if mixed { strands[0].len() } else { 0 }, corpus.tokens());
+        Ok(Self { corpus, strands, is_in_order: !mixed, hints, row_key, shift })
     }
 
     /// For a row that exists.
-    fn tokens_before(&self, row: u64) -> Result<u64> {
+    fn tokens_before(&self, supply: &impl Supply, row: u64) -> Result<u64> {
         let mut tokens = 0;
-        for strand in &self.strands {
-            tokens += strand.tokens_before(row, self.corpus)?;
-        }
+        together(&self.strands, |strand| {
+            tokens += strand.tokens_before(row, &self.corpus, supply)?;
+            Ok(())
+        })?;
         Ok(tokens)
     }
 
@@ -126,48 +148,45 @@ impl<'a> Tape<'a> {
     }
 
     /// The row that holds a token of the unshifted tape, and the tokens before that row.
-    fn find_row(&self, token: u64) -> Result<(u64, u64)> {
-        let (mut low, mut high) = ((0, 0), (self.strands[0].len(), self.corpus.tokens()));
-        let (mut older, mut newer) = (high, low);
-        let mut probes = 0;
-        while high.0 - low.0 > 1 {
-            // The secant through the last two probes. Its rounding decides only the speed.
-            let rows_a_token =
-                (newer.0 as f64 - older.0 as f64) / (newer.1 as f64 - older.1 as f64);
-            let guess = newer.0 as f64 + (token as f64 - newer.1 as f64) * rows_a_token;
-            let bisect = !guess.is_finite() || (probes >= FREE_PROBES && probes % 2 == 0);
-            let row = if bisect { low.0.midpoint(high.0) } else { guess as u64 };
-            let row = row.clamp(low.0 + 1, high.0 - 1);
-            if probes == 0 || row.abs_diff(newer.0) > NEAR_ROWS {
-                self.strands.iter().for_each(|strand| self.corpus.prefetch(strand.document(row)));
-            }
-            (older, newer) = (newer, (row, self.tokens_before(row)?));
-            *(if newer.1 <= token { &mut low } else { &mut high }) = newer;
-            probes += 1;
+    fn find_row(&self, supply: &impl Supply, token: u64) -> Result<(u64, u64)> {
+        if self.is_in_order {
+            return self.corpus.document_at(supply, token);
         }
-        Ok(low)
+        self.corpus.table.sweep(supply);
+        let (mut latest, hint) = (None, Some(self.hints.guess(token)));
+        let found =
+            last_at_most(token, (self.strands[0].len(), self.corpus.tokens()), hint, |row| {
+                if latest.replace(row).is_none_or(|latest| row.abs_diff(latest) > NEAR_ROWS) {
+                    for strand in &self.strands {
+                        self.corpus.prefetch(supply, strand.document(row));
+                    }
+                }
+                self.tokens_before(supply, row)
+            })?;
+        self.hints.learn(token, found.0);
+        Ok(found)
     }
 
-    /// Replaces `spans` with those of `len` tokens from a place.
-    pub fn read(&self, place: u64, len: u64, spans: &mut Vec<Span>) -> Result<()> {
-        spans.clear();
+    /// The spans of `len` tokens from a place.
+    pub fn read(&self, supply: &impl Supply, place: u64, len: u64) -> Result<Vec<Span>> {
+        let mut spans = Vec::with_capacity(16);
         let total = self.corpus.tokens();
         let (mut token, mut left) = ((place + self.shift) % total, len);
-        let (mut row, mut before) = self.find_row(token)?;
+        let (mut row, mut before) = self.find_row(supply, token)?;
         let mut documents = Vec::new();
         loop {
             let row_start = before;
             self.row(row, &mut documents);
             for &document in &documents {
-                let extent = self.corpus.extent(document..document + 1)?;
+                let extent = self.corpus.extent(supply, document..document + 1)?;
                 let after = before + (extent.end - extent.start);
                 if token < after {
                     let (start, taken) = (token - before, left.min(after - token));
-                    self.corpus.prefetch_length(document);
+                    self.corpus.prefetch_length(supply, document);
                     spans.push(Span { document, start, stop: start + taken });
                     (token, left) = (token + taken, left - taken);
                     if left == 0 {
-                        return Ok(());
+                        return Ok(spans);
                     }
                 }
                 before = after;
@@ -175,7 +194,7 @@ impl<'a> Tape<'a> {
             // An empty row may be the first of millions, so search past it.
             (row, before) = if token >= total || before == row_start {
                 token %= total;
-                self.find_row(token)?
+                self.find_row(supply, token)?
             } else {
                 (row + 1, before)
             };
@@ -183,13 +202,13 @@ impl<'a> Tape<'a> {
     }
 
     /// The place of a document's first token.
-    pub fn place_of(&self, document: u64) -> Result<u64> {
+    pub fn place_of(&self, supply: &impl Supply, document: u64) -> Result<u64> {
         let strand = &self.strands[self.strands.partition_point(|s| s.documents.end <= document)];
         let row = (document + strand.len() - strand.pivot) % strand.len();
-        let (mut token, mut documents) = (self.tokens_before(row)?, Vec::new());
+        let (mut token, mut documents) = (self.tokens_before(supply, row)?, Vec::new());
         self.row(row, &mut documents);
         for &earlier in documents.iter().take_while(|&&other| other != document) {
-            let extent = self.corpus.extent(earlier..earlier + 1)?;
+            let extent = self.corpus.extent(supply, earlier..earlier + 1)?;
             token += extent.end - extent.start;
         }
         Ok((token + self.corpus.tokens() - self.shift) % self.corpus.tokens())

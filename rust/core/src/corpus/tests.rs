@@ -1,49 +1,102 @@
 //! Damaged indexes, with overflow checks on. The tape's values are tested against the Python twin.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
+
 use proptest::prelude::*;
 
 use super::*;
 
-fn integers(values: &[i64]) -> Integers {
-    Integers::new(values.iter().flat_map(|value| value.to_le_bytes()).collect(), 8, true).unwrap()
+/// Files that are either held, or at hand only where an earlier try has asked for them.
+#[derive(Default)]
+struct Files {
+    bytes: Vec<Vec<u8>>,
+    are_held: bool,
+    at_hand: HashSet<(FileId, u64)>,
+    asked: RefCell<Vec<(FileId, u64)>>,
 }
 
-/// A part whose token i is i, with some entries of its ends or of its groups overwritten.
-fn part(lengths: &[i64], damage: &[(usize, i64, bool)]) -> Part {
-    let mut ends: Vec<i64> = (1..=lengths.len()).map(|n| lengths[..n].iter().sum()).collect();
-    let mut groups: Vec<i64> = (0..=lengths.len() as i64).collect();
-    let tokens: Vec<i64> = (0..lengths.iter().sum()).collect();
-    for &(at, value, in_groups) in damage {
-        let entries = if in_groups { &mut groups } else { &mut ends };
-        entries[at % lengths.len()] = value;
+impl Supply for Files {
+    fn held(&self, file: FileId) -> Option<&[u8]> {
+        self.are_held.then(|| &*self.bytes[file as usize])
     }
-    Part {
-        name: "the file".into(),
-        tokens: integers(&tokens),
-        pieces: lengths.len() as u64,
-        ends: integers(&ends),
-        origin: 0,
-        shift: 0,
-        lengths: None,
-        groups: Some(integers(&groups)),
-        loss: None,
+
+    fn copy(&self, file: FileId, at: u64, out: &mut [u8]) -> std::result::Result<(), Missing> {
+        if !self.at_hand.contains(&(file, at)) {
+            self.asked.borrow_mut().push((file, at));
+            return Err(Missing);
+        }
+        out.copy_from_slice(&self.bytes[file as usize][at as usize..][..out.len()]);
+        Ok(())
+    }
+
+    fn compares_lengths(&self) -> bool {
+        true
     }
 }
 
-fn read(corpus: Corpus, seq_len: u64, seed: Option<u64>) -> Result<()> {
-    corpus.fingerprint().ok();
+impl Files {
+    fn add(&mut self, values: &[i64]) -> Integers {
+        self.bytes.push(values.iter().flat_map(|value| value.to_le_bytes()).collect());
+        let (file, len) = (self.bytes.len() as FileId - 1, values.len() as u64);
+        Integers { file, offset: 0, len, kind: IntegerType::I64 }
+    }
+
+    fn settle<T>(&mut self, work: impl Fn(&Self) -> Result<T>) -> Result<T> {
+        loop {
+            match work(self) {
+                Err(Error::Missing) => {
+                    assert!(!self.asked.get_mut().is_empty());
+                    self.at_hand.extend(self.asked.take());
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// A part whose token i is i, with some entries of its ends or of its groups overwritten.
+    fn part(&mut self, lengths: &[i64], damage: &[(usize, i64, bool)]) -> Part {
+        let mut ends: Vec<i64> = (1..=lengths.len()).map(|n| lengths[..n].iter().sum()).collect();
+        let mut groups: Vec<i64> = (0..=lengths.len() as i64).collect();
+        let tokens: Vec<i64> = (0..lengths.iter().sum()).collect();
+        for &(at, value, in_groups) in damage {
+            let entries = if in_groups { &mut groups } else { &mut ends };
+            entries[at % lengths.len()] = value;
+        }
+        let mut part = Part::even("the file".into(), self.add(&tokens), lengths.len() as u64);
+        (part.ends, part.groups) = (Some(self.add(&ends)), Some(self.add(&groups)));
+        // Only what is held gets swept, so the two kinds of files show that it changes nothing.
+        while part.sweep(self, 7) {}
+        part
+    }
+}
+
+/// Every sequence's inputs.
+fn read(
+    files: &mut Files,
+    corpus: Corpus,
+    seq_len: u64,
+    shuffle: Shuffle,
+) -> Result<Vec<Vec<i64>>> {
+    files.settle(|files| corpus.fingerprint(files)).ok();
+    files.at_hand.clear();
     if corpus.tokens() <= seq_len {
-        return Ok(());
+        return Ok(Vec::new());
     }
-    let sequences = Sequences::new(corpus, seq_len, seed, Marks::default())?;
-    let mut arrays = [(); 3].map(|()| vec![0; seq_len as usize]);
+    let sequences = Sequences::new(corpus, seq_len, shuffle, Marks::default())?;
     let outcomes = (0..sequences.count()).map(|index| {
-        let spans = sequences.spans(index, 0)?;
+        let spans = files.settle(|files| sequences.spans(files, index, 0))?;
         assert_eq!(spans.iter().map(|span| span.stop - span.start).sum::<u64>(), seq_len + 1);
-        sequences.holding(spans[0].document, 0)?;
-        let [inputs, targets, positions] = &mut arrays;
-        let row = Row { inputs, targets, positions, labels: Labels::None };
-        sequences.fill(&[(index, 0)], std::iter::once(row), &mut || Ok(()))
+        files.settle(|files| sequences.holding(files, spans[0].document, 0))?;
+        let choice = files.settle(|files| sequences.choose(files, index, 0))?;
+        let bytes_of = |ByteRange { file, bytes }| {
+            &files.bytes[file as usize][bytes.start as usize..bytes.end as usize]
+        };
+        let [mut inputs, mut targets, mut positions] = [(); 3].map(|()| vec![0; seq_len as usize]);
+        let (targets, positions) = (&mut targets, &mut positions);
+        let row = Row { inputs: &mut inputs, targets, positions, labels: Labels::None };
+        row.write(&choice, &choice.ranges().map(bytes_of).collect::<Vec<_>>(), sequences.marks());
+        Ok(inputs)
     });
     outcomes.collect::<Vec<_>>().into_iter().collect()
 }
@@ -58,14 +111,20 @@ proptest! {
             (any::<usize>(), prop_oneof![4 => 0..200i64, 1 => any::<i64>()], any::<bool>()),
             0..5,
         ),
-        (seq_len, seed, skipped) in (4..40u64, any::<Option<u64>>(), 0..3u64),
+        (seq_len, seed, way, skipped) in (4..40u64, any::<u64>(), 0..3usize, 0..3u64),
     ) {
-        let parts = parts.iter().map(|lengths| part(lengths, &damage)).collect();
-        let outcome = PartTable::new(parts, 0).and_then(|table| {
-            let corpus = Corpus::whole(table, true);
-            read(corpus.slice(corpus.documents() * skipped / 4, corpus.documents())?, seq_len, seed)
+        let shuffle = [Shuffle::Nothing, Shuffle::Cuts(seed), Shuffle::Documents(seed)][way];
+        let outcomes = [true, false].map(|are_held| {
+            let mut files = Files { are_held, ..Files::default() };
+            let parts = parts.iter().map(|lengths| files.part(lengths, &damage)).collect();
+            let corpus = Corpus::new(parts, true)?;
+            let all = corpus.documents();
+            let slice = files.settle(|files| corpus.slice(files, all * skipped / 4, all))?;
+            let (documents, tokens) = slice.bounds();
+            read(&mut files, corpus.with_bounds(documents, tokens)?, seq_len, shuffle)
         });
-        if let Err(error) = outcome {
+        prop_assert_eq!(outcomes[0].as_ref().ok(), outcomes[1].as_ref().ok());
+        for error in outcomes.into_iter().filter_map(Result::err) {
             prop_assert!(!damage.is_empty());
             prop_assert!(error.to_string().starts_with("the file is damaged"), "{error}");
         }

@@ -18,7 +18,7 @@ from shardeck._hosts.accelerate.wrapper import rows_to_keep
 from shardeck._hosts.stack import callers
 from shardeck._plans.base import Plan
 from shardeck._plans.layout import Layout
-from shardeck._run.host import Host, reader_of
+from shardeck._run.host import Host, Hosted, reader_of
 from shardeck._run.reader import LoaderReader, Reader
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
@@ -138,9 +138,16 @@ def build(cls: type[_Loader], host: Prepared, template: Any, batches: BaseBatchS
     """A loader with `template`'s dataset and workers, over `batches`."""
     settings = {name: getattr(template, name) for name in _WORKER_SETTINGS}
     settings["seed_samples"] = isinstance(template, DataLoader) and template.seed_samples
+    settings["read_ahead"] = _read_ahead_of(template)
     loader = cls(template.dataset, batch_sampler=host.take(batches), **settings)
     vars(loader).update(_given_host=host)  # a public argument would be permanent
     return loader
+
+
+def _read_ahead_of(loader: Any) -> int | None:
+    """That of our loader, also once plain `prepare` has kept only its batch sampler."""
+    links = loader, loader.batch_sampler, getattr(loader.batch_sampler, "batch_sampler", None)
+    return next((reader_of(link).read_ahead for link in links if isinstance(link, Hosted)), None)
 
 
 def forget(accelerator: Accelerator, loader: object) -> None:

@@ -1,0 +1,168 @@
+"""A manifest: a corpus's files with their counts, so that opening it is one read.
+
+`docs/manifests.md` specifies the format. It is stored, so a change needs a new version.
+"""
+
+import gc
+import json
+import os
+import re
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from shardeck._base import checks
+from shardeck._corpus import names, urls
+from shardeck._corpus.contents import Bounds, Contents
+from shardeck._corpus.parts import Part, Parts
+from shardeck._corpus.places import Place, absolute
+from shardeck._corpus.sizes import what_it_is
+
+VERSION = 1
+_MAGIC = b"shardeck manifest "
+_FIRST_LINE = re.compile(re.escape(_MAGIC) + rb"([0-9]{1,9}) ([^\n]*)\n")
+_FINGERPRINT = re.compile("[0-9a-f]{16}")
+# Most paths are relative, and need no closer look.
+_is_plain = re.compile(r"[\w-]+(?:[./][\w-]+)*", re.ASCII).fullmatch
+# One request brings the manifest of some 300,000 files.
+_FIRST_READ = 32 << 20
+_LARGEST = 1 << 30
+
+
+class Manifest(NamedTuple):
+    path: str
+    parts: Parts
+    bounds: Bounds
+    fingerprint: str
+    eos: int | None
+    bos: int | None
+
+
+def is_one(place: Place, path: str) -> bool:
+    """For a file that the user named."""
+    if path.endswith(names.MANIFEST) or names.has_known_suffix(path):
+        return path.endswith(names.MANIFEST)
+    return place.is_file(path) and place.open(path).head.startswith(_MAGIC)
+
+
+def target(path: Any) -> str:
+    """Where a manifest may be saved, from what the user typed."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a file's path, got {checks.show(path)}")
+    path = os.path.expanduser(urls.checked(os.fsdecode(path)))
+    if urls.looks_like_url(path):
+        raise ValueError(f"path must be local, got {path!r}: save the manifest, and upload it")
+    is_free = not os.path.lexists(path) and os.path.basename(path) not in ("", ".", "..")
+    if names.has_known_suffix(path) or not (is_free or _may_replace(path)):
+        raise ValueError(
+            f"path must be a new file or an earlier manifest, such as web{names.MANIFEST}, got "
+            f"{path!r}"
+        )
+    return absolute(path)
+
+
+def _may_replace(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return _MAGIC.startswith(file.read(len(_MAGIC)))
+
+
+def write(path: str, contents: Contents) -> None:
+    if contents.opening.is_in_memory:
+        raise TypeError(f"a manifest lists files, but this corpus is {contents}: use Corpus.write")
+    folder = os.path.join(os.path.dirname(path), "")
+    facts = {
+        "fingerprint": contents.fingerprint,
+        "bounds": contents.core.bounds,
+        "eos": contents.eos,
+        "bos": contents.bos,
+    }
+    rows = (json.dumps([_relative(part.path, folder), *part[1:]]) for part in contents.parts)
+    body = (json.dumps(facts)[:-1] + ', "files": [\n' + ",\n".join(rows) + "\n]}\n").encode()
+    os.makedirs(folder, exist_ok=True)
+    # Under another name first, so that no rank ever reads half of it.
+    draft = f"{path}.{uuid.uuid4().hex}.tmp"
+    try:
+        with open(draft, "wb") as file:
+            file.write(b"%s%d %08x\n%s" % (_MAGIC, VERSION, zlib.crc32(body), body))
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)
+
+
+def _relative(path: str, folder: str) -> str:
+    return path[len(folder) :].replace(os.sep, "/") if path.startswith(folder) else path
+
+
+def read(place: Place, path: str) -> Manifest:
+    file = place.open(path, "manifest", _FIRST_READ)
+    if not (line := _FIRST_LINE.match(file.read(0, 256))):
+        raise ValueError(
+            f"{path} is not a manifest, or is damaged: it starts with {file.read(0, 20)!r}"
+            f"{what_it_is(file)}"
+        )
+    if int(line[1]) != VERSION:
+        raise ValueError(
+            f"{path} is a manifest of version {int(line[1])}, but this shardeck reads only version "
+            f"{VERSION}: upgrade it"
+        )
+    with blamed(path), _without_collections():
+        if file.size > _LARGEST:
+            raise ValueError(f"it has {file.size:,} bytes, and may have {_LARGEST:,}")
+        body = file.read(line.end(), file.size)
+        if b"%08x" % zlib.crc32(body) != line[2]:
+            raise ValueError(
+                "it does not match its checksum, so it was cut short or edited, if only in its "
+                "line endings"
+            )
+        facts = json.loads(body)
+        if not (_FINGERPRINT.fullmatch(facts["fingerprint"]) and facts["files"]):
+            raise ValueError("it lacks its fingerprint or its files")
+        folder = path[: len(path) - len(os.path.basename(path))]
+        paths, *columns = zip(*facts.pop("files"), strict=True)
+        if 1 + len(columns) != len(Part._fields):
+            raise ValueError(f"a file has {1 + len(columns)} values, and not {len(Part._fields)}")
+        is_http = urls.is_plain_http(folder)
+        located = [folder + p if _is_plain(p) else _located(p, folder, is_http) for p in paths]
+        parts = Parts([located, *columns])
+        bounds = tuple(facts["bounds"])
+        return Manifest(path, parts, bounds, facts["fingerprint"], facts["eos"], facts["bos"])
+
+
+def _located(path: str, folder: str, is_http: bool) -> str:
+    if urls.is_url(path):
+        return urls.checked(path)
+    if os.path.isabs(path):
+        return path
+    if ".." in path.split("/"):
+        raise ValueError(f"the path {path!r} leaves its folder")
+    return folder + (quote(path) if is_http else path)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """So many new rows would set off scans of all of torch's objects, which triple the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def blamed(path: str) -> Iterator[None]:
+    """Any value in a manifest may be of any type, so whatever it makes fail is damage."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+        cause = error if type(error) is ValueError else repr(error)[:200]
+        raise ValueError(f"{path} is damaged: {cause}. Save it again") from None

@@ -1,0 +1,57 @@
+"""Which paths are URLs. Nothing here looks at a store."""
+
+import re
+
+_PLAIN = ("http://", "https://")
+_SCHEMES = ("s3://", "gs://", "az://", *_PLAIN)
+# Two letters or more, unlike a Windows drive. pathlib leaves only one of the slashes.
+_ANY = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]+:/)/?")
+# A secret key may have a slash in it.
+_LOGIN = re.compile(r"[^/]*@|[^/:]*:(?![0-9]+(/|$)).*@")
+
+
+def is_url(path: str) -> bool:
+    """Whether it is one that can be read."""
+    return path.startswith(_SCHEMES)
+
+
+def is_plain_http(path: str) -> bool:
+    return path.startswith(_PLAIN)
+
+
+def looks_like_url(path: str) -> bool:
+    return bool(_ANY.match(path))
+
+
+def checked(path: str) -> str:
+    """Refuses a URL with a secret in it, which errors, reprs and manifests would show."""
+    if not (scheme := _ANY.match(path)):
+        return path
+    rest = path[scheme.end() :]
+    if "@" in rest and _LOGIN.match(rest):
+        raise ValueError(
+            f"paths has a URL with a login in it, {scheme[0]}***@...: pass credentials in "
+            "storage_options or in the environment"
+        )
+    address, mark, query = path.partition("?")
+    # In a bucket's glob, ? stands for a character.
+    if mark and (path.startswith("http") or "=" in query.partition("/")[0]):
+        raise ValueError(
+            f"paths has a URL with a query, {address}?..., which may be a secret and fits only one "
+            "file: use s3://, gs:// or az://, with credentials in storage_options"
+        )
+    # Otherwise a suffix such as .idx would name another bucket or host.
+    return f"{path}/" if is_url(path) and "/" not in rest else path
+
+
+def advice(path: str) -> str:
+    """The end of an error about a path where nothing was found."""
+    if is_plain_http(path):
+        return "; plain HTTP has no listing, so name each file, or a manifest"
+    if is_url(path) or not (scheme := _ANY.match(path)):
+        return ""
+    if scheme[1] == "hf:/":
+        return "; the Hub's rate limit rules out a read for each sequence, so download the files"
+    if is_url(f"{scheme[1]}/"):
+        return "; pathlib drops one of a URL's slashes, so pass it as a str"
+    return f"; a URL must start with one of {', '.join(_SCHEMES)}"

@@ -1,0 +1,129 @@
+//! The core's corpus, joined to its files.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use shardeck_core::Poll;
+use shardeck_core::corpus::{self as core, ByteRange, FileId, IntegerType, Integers, Part};
+
+use crate::bucket::Url;
+use crate::process::process;
+use crate::view::View;
+use crate::{Access, Content, Counts, Entry, Error, File, Result, Storage};
+
+/// An array in memory.
+pub type Array = (Bytes, IntegerType);
+
+/// Clones and slices share their files.
+#[derive(Clone)]
+pub struct Corpus {
+    pub core: core::Corpus,
+    pub(crate) files: Arc<[Arc<File>]>,
+    pub(crate) by_ranges: bool,
+}
+
+impl Corpus {
+    /// It reads nothing. A file that is not among those `opened` is checked at its first use.
+    pub fn new<'a>(
+        storage: &Arc<Storage>,
+        entries: impl Iterator<Item = Entry<'a>>,
+        opened: &[Arc<File>],
+    ) -> Result<Self> {
+        let opened: HashMap<&OsStr, _> =
+            opened.iter().map(|f| (f.location.as_os_str(), f)).collect();
+        let mut files = Vec::new();
+        let mut add = |path: &Path, content, facts| {
+            let expected = || Arc::new(File::expected(storage, path.into(), content, facts));
+            let known = opened.get(path.as_os_str()).filter(|f| (f.size, f.checksum) == facts);
+            files.push(known.map_or_else(expected, |&file| file.clone()));
+            (files.len() - 1) as FileId
+        };
+        let (mut parts, mut indexed) = (Vec::new(), true);
+        for entry in entries {
+            parts.push(entry.part(&mut add)?);
+            indexed &= entry.documents.is_some();
+        }
+        let by_ranges = storage.access == Access::Ranges;
+        Ok(Self { core: core::Corpus::new(parts, indexed)?, files: files.into(), by_ranges })
+    }
+
+    /// Each part is its name, its tokens, where its documents end, and what to take from those ends.
+    pub fn in_memory(arrays: Vec<(String, Array, Array, i64)>) -> Result<Self> {
+        let storage = Storage::new(Access::Maps, Default::default(), None)?;
+        let mut files = Vec::new();
+        let mut add = |name: &str, (bytes, kind): Array| {
+            let (file, len) = (files.len() as FileId, bytes.len() as u64 / kind.width());
+            files.push(Arc::new(File::in_memory(&storage, Path::new(name).into(), bytes)));
+            Integers { file, offset: 0, len, kind }
+        };
+        let parts = arrays.into_iter().map(|(name, tokens, ends, origin)| {
+            let (tokens, ends) = (add(&name, tokens), add(&name, ends));
+            let mut part = Part::even(name, tokens, ends.len);
+            (part.ends, part.origin) = (Some(ends), origin);
+            part
+        });
+        let core = core::Corpus::new(parts.collect(), true)?;
+        Ok(Self { core, files: files.into(), by_ranges: false })
+    }
+
+    /// Which version of each file has been seen, or 0 if none has.
+    pub fn versions(&self) -> Vec<u64> {
+        self.files.iter().map(|file| file.version().unwrap_or(0)).collect()
+    }
+
+    /// Takes another process's `versions`. Another machine's local files may be copies, of other times.
+    pub fn expect_versions(&self, versions: &[u64], is_same_machine: bool) {
+        for (file, &version) in self.files.iter().zip(versions) {
+            if is_same_machine || !self.by_ranges || Url::is_one(&file.location) {
+                file.set_version(version);
+            }
+        }
+    }
+
+    /// The same files, for a slice of the core's corpus.
+    pub fn holding(&self, core: core::Corpus) -> Self {
+        Self { core, ..self.clone() }
+    }
+
+    /// Runs work of the core's that reads offsets, and waits for them if it must.
+    pub fn settle<T>(
+        &self,
+        poll: Poll,
+        work: impl FnMut(&View) -> shardeck_core::Result<T>,
+    ) -> Result<T> {
+        let view = View::new(&self.files, true);
+        if !self.by_ranges {
+            return view.run(work);
+        }
+        process().wait(poll, view.settle(&Counts::default(), work))
+    }
+
+    /// The bytes of some of a part's tokens. They are not copied if the file is mapped.
+    pub fn tokens(
+        &self,
+        part: usize,
+        Range { start, end }: Range<u64>,
+        poll: Poll,
+    ) -> Result<Bytes> {
+        let tokens = self.core.part(part).map(|part| part.tokens);
+        let Some(tokens) = tokens.filter(|tokens| start <= end && end <= tokens.len) else {
+            return Err(Error::invalid(format!("part {part} has no tokens {start} to {end}")));
+        };
+        let ByteRange { file, bytes } = tokens.slice(start, end - start).range();
+        let file = &self.files[file as usize];
+        if !self.by_ranges {
+            return file.read_here(bytes);
+        }
+        process().wait(poll, file.read(bytes, &Counts::default()))
+    }
+
+    /// Indexes are left alone: they are small, and every page of them is soon needed.
+    pub fn expect_random_reads(&self) {
+        let tokens = self.files.iter().filter(|file| file.content == Content::Tokens);
+        tokens.for_each(|file| file.expect_random_reads());
+    }
+}

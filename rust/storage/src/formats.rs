@@ -1,0 +1,95 @@
+//! Where each format keeps its arrays, given the counts that opening found or a manifest holds.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use shardeck_core::corpus::{FileId, IntegerType, Integers, Part};
+
+use crate::{Content, Error, Result};
+
+const MEGATRON_HEADER: u64 = 34;
+/// Far above any file, and low enough that no sum here overflows.
+const MOST: u64 = 1 << 56;
+
+/// `shardeck._corpus.parts.Part`, which explains the fields.
+pub struct Entry<'a> {
+    pub path: &'a Path,
+    pub format: &'a str,
+    pub dtype: &'a str,
+    pub tokens: u64,
+    pub documents: Option<u64>,
+    pub pieces: u64,
+    pub file: (u64, u32),
+    pub index: (u64, u32),
+    pub loss_checksum: Option<u32>,
+}
+
+impl Entry<'_> {
+    /// `add` numbers a file, given its size and checksum.
+    pub(crate) fn part(
+        &self,
+        mut add: impl FnMut(&Path, Content, (u64, u32)) -> FileId,
+    ) -> Result<Part> {
+        let (kind, pieces) = (IntegerType::named(self.dtype)?, self.pieces);
+        let documents = self.documents.unwrap_or(1);
+        self.check(
+            [self.tokens, documents, pieces, self.file.0, self.index.0].iter().all(|&n| n < MOST),
+        )?;
+        // Whatever comes before the tokens is a header.
+        self.check(self.tokens * kind.width() <= self.file.0)?;
+        let offset = self.file.0 - self.tokens * kind.width();
+        let tokens = Integers {
+            file: add(self.path, Content::Tokens, self.file),
+            offset,
+            len: self.tokens,
+            kind,
+        };
+        let index_path = match self.format {
+            "megatron" => self.megatron_index(),
+            "datatrove" => self.beside(".index"),
+            "llm.c" | "npy" | "flat" => {
+                self.check(pieces == documents)?;
+                return Ok(Part::even(self.path.display().to_string(), tokens, pieces));
+            }
+            other => return Err(Error::invalid(format!("the format {other:?} is unknown"))),
+        };
+        let file = add(&index_path, Content::Index, self.index);
+        let array = |offset, len, kind| Integers { file, offset, len, kind };
+        let mut part = Part::even(index_path.display().to_string(), tokens, pieces);
+        if self.format == "megatron" {
+            let lengths = array(MEGATRON_HEADER, pieces, IntegerType::I32);
+            let offsets = array(lengths.range().bytes.end, pieces, IntegerType::I64);
+            let groups = array(offsets.range().bytes.end, documents + 1, IntegerType::I64);
+            // Some scripts never end a document. Each piece is then one.
+            let has_groups = groups.range().bytes.end <= self.index.0;
+            self.check(groups.offset <= self.index.0 && (has_groups || documents == pieces))?;
+            part.ends = Some(offsets.slice(1, pieces.saturating_sub(1)));
+            part.shift = kind.width().ilog2();
+            (part.lengths, part.groups) = (Some(lengths), has_groups.then_some(groups));
+        } else {
+            self.check(pieces == documents && pieces * 8 == self.index.0)?;
+            part.ends = Some(array(0, pieces, IntegerType::I64));
+            part.loss = self.loss_checksum.map(|checksum| {
+                let file = add(&self.beside(".loss"), Content::Tokens, (self.tokens, checksum));
+                Integers { file, offset: 0, len: self.tokens, kind: IntegerType::U8 }
+            });
+        }
+        Ok(part)
+    }
+
+    fn beside(&self, suffix: &str) -> PathBuf {
+        let mut path = OsString::from(self.path);
+        path.push(suffix);
+        path.into()
+    }
+
+    fn megatron_index(&self) -> PathBuf {
+        let is_bin = self.path.extension().is_some_and(|extension| extension == "bin");
+        if is_bin { self.path.with_extension("idx") } else { self.beside(".idx") }
+    }
+
+    fn check(&self, fits: bool) -> Result<()> {
+        let cause = || format!("the counts of {} do not fit its size", self.path.display());
+        if fits { Ok(()) } else { Err(Error::invalid(cause())) }
+    }
+}

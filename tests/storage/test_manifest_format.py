@@ -1,0 +1,67 @@
+"""Version 1 of the manifest. Nothing in `fixtures/manifest_v1` ever changes."""
+
+import shutil
+
+import pytest
+from support.corpora import as_lists
+from support.processes import TESTS
+
+from shardeck import Corpus, Sequences
+
+FIXTURE = TESTS / "fixtures/manifest_v1"
+INDEXED = ["megatron/grouped", "megatron/ungrouped", "masked.ds", "rows.npy"]
+UNINDEXED = ["llmc.bin", "line.npy", "bare.bin"]
+DOCUMENTS = [[1, 2, 3], [], [4, 5], [6], [7, 8], [9, 10, 11], [70_000, 13], [14, 15], [16, 17]]
+# name: (how it was made, its documents, its fingerprint)
+MANIFESTS = {
+    "indexed.corpus": (lambda: Corpus(INDEXED), DOCUMENTS, "de9a48c3b8ec0241"),
+    "split.corpus": (lambda: Corpus(INDEXED).split("2,5,2")[1], DOCUMENTS[2:7], "d8c7078da1b69217"),
+    "unindexed.corpus": (
+        lambda: Corpus(UNINDEXED, dtype="uint16", eos=99, bos=98),
+        [[98, 1, 2, 99, 98, 3], [4, 99, 98, 5], [6, 7, 99]],
+        "18a3c43821cd68dd",
+    ),
+}
+
+
+def check(corpus, name):
+    _, documents, fingerprint = MANIFESTS[name]
+    assert as_lists(corpus) == documents
+    # The first is only repeated from the manifest. The second is computed from the files.
+    stated, computed = corpus._contents.fingerprint, corpus._contents.core.fingerprint()
+    assert stated == f"{computed:016x}" == fingerprint
+
+
+@pytest.mark.parametrize("mmap", [None, True, False])
+@pytest.mark.parametrize("name", MANIFESTS)
+def test_it_opens(name, mmap):
+    check(Corpus(FIXTURE / name, mmap=mmap), name)
+
+
+def test_it_opens_once_uploaded(store):
+    bucket = store.bucket()
+    bucket.upload(FIXTURE, under="some/folder/")
+    bucket.make_public()
+    for name in MANIFESTS:
+        key = f"some/folder/{name}"
+        check(Corpus(bucket.url(key), storage_options=store.storage_options), name)
+        check(Corpus(bucket.http_url(key)), name)
+
+
+@pytest.mark.parametrize("name", MANIFESTS)
+def test_save_writes_the_same_bytes(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "copy"))
+    MANIFESTS[name][0]().save("from_files.corpus")
+    Corpus(name).save("from_itself.corpus")
+    for saved in ("from_files.corpus", "from_itself.corpus"):
+        assert (tmp_path / "copy" / saved).read_bytes() == (FIXTURE / name).read_bytes()
+
+
+def test_it_keeps_the_loss_mask():
+    data = Sequences(Corpus(FIXTURE / "indexed.corpus"), 16, shuffle=False, isolate_documents=False)
+    assert data[0]["targets"].tolist() == [*range(2, 10), -100, 11, 70_000, *range(13, 18)]
+
+
+def test_it_keeps_the_markers():
+    data = Sequences(Corpus(FIXTURE / "unindexed.corpus"), 12, shuffle=False)
+    assert data[0]["position_ids"].tolist() == [0, 1, 2, 3] * 3
