@@ -112,7 +112,7 @@ def items(prefix: Path, cache: Path) -> Iterator[Row]:
     times = seconds(*(lambda p=batches: drain(islice(p, 200)) for batches in passes), repeats=7)
     times = [time / (200 * 8 * SEQ_LEN) * 1e9 for time in times]
     measure, label = "Sequences through the loader, B = 8", f"Token files to batches\nbeside {PEER}"
-    yield Row(measure, *times, "ns/token", PEER, faster=10, headline=label)
+    yield Row(measure, *times, "ns/token", PEER, faster=25, headline=label)
 
 
 def cold(prefix: Path, cache: Path) -> Iterator[Row]:
