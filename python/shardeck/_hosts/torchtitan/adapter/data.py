@@ -1,0 +1,74 @@
+"""From a Config to a dataset, and the sampler that orders it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch.utils.data import ConcatDataset
+
+from shardeck._base import checks
+from shardeck._base.topology import Shard
+from shardeck._corpus.corpus import Corpus
+from shardeck._hosts.torchtitan.adapter.config import Config
+from shardeck._run.host import reader_of
+from shardeck._torch.given_data import dataset_and_sampler
+from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.samplers.mixture import MixtureSampler
+from shardeck._torch.sequences import Sequences
+
+#: One corpus is a mixture of one source too, so that a resume can add others beside it.
+_ONLY_SOURCE = "dataset"
+
+
+def data_of(config: Config, seq_len: int, shard: Shard) -> tuple[Any, Sampler]:
+    given = config.dataset(seq_len) if callable(config.dataset) else _blend(config, seq_len)
+    if isinstance(given, Sampler):
+        _check_sampler(given, config, shard)
+    return dataset_and_sampler("what dataset returns", given, shard, config.seed)
+
+
+def _check_sampler(sampler: Sampler, config: Config, shard: Shard) -> None:
+    if config.seed not in (0, sampler.seed):
+        raise ValueError(
+            f"seed={config.seed} would have no effect, because dataset returns a sampler with its "
+            f"own seed, {sampler.seed}"
+        )
+    if reader_of(sampler).recent:
+        raise ValueError(
+            "dataset returned a sampler that has been read, so it may not start at its first "
+            "sample: build a new one at each call"
+        )
+    if not (config.repeat or sampler.pad or sampler.drop_last) and shard.replicas > 1:
+        raise ValueError(
+            "dataset returned a sampler with pad=False, so under repeat=False some ranks could "
+            "end a step before the others, which would then hang: leave pad out"
+        )
+
+
+def _blend(config: Config, seq_len: int) -> MixtureSampler | ConcatDataset[Any]:
+    given = config.dataset
+    named = given if isinstance(given, Mapping) else {_ONLY_SOURCE: given}
+    sources = {name: _sequences(name, corpus, config, seq_len) for name, corpus in named.items()}
+    if config.weights is not None:
+        return MixtureSampler(sources, config.weights, seed=config.seed)
+    if config.repeat:
+        return MixtureSampler(sources, MixtureSampler.weights_from_sizes(sources), seed=config.seed)
+    # A mixture's counts are only near their targets, and one pass must hold each sequence once.
+    return ConcatDataset(sources.values())
+
+
+def _sequences(name: str, corpus: Any, config: Config, seq_len: int) -> Sequences:
+    if not isinstance(corpus, Corpus):
+        corpus = Corpus(
+            corpus, mmap=config.mmap, storage_options=config.storage_options, cache=config.cache
+        )
+    what = f"source {name!r}"
+    if config.split is not None:
+        parts = corpus.split(config.split)
+        corpus = parts[checks.integer("part", config.part, 0, len(parts) - 1)]
+        what = f"part {config.part} of {what}, under split={config.split!r},"
+    if corpus.num_tokens <= seq_len:
+        raise ValueError(
+            f"{what} has {corpus.num_tokens:,} tokens, too few for one sequence of "
+            f"max_context_length={seq_len}"
+        )
+    return Sequences(corpus, seq_len, seed=config.seed, shuffle=config.shuffle)

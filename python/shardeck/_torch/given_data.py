@@ -1,0 +1,49 @@
+"""The data that a user gives to a pretraining framework's adapter."""
+
+from typing import Any, Literal, TypeAlias
+
+from shardeck._base.checks import show
+from shardeck._base.topology import Shard
+from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.samplers.distributed import DistributedSampler
+from shardeck._torch.samplers.mixture import MixtureSampler
+from shardeck._torch.topology import topology_of
+
+Shuffle: TypeAlias = Literal[True, "cuts"]
+
+
+def checked_shuffle(shuffle: Shuffle) -> Shuffle:
+    if shuffle is not True and shuffle != "cuts":
+        raise ValueError(
+            f"shuffle must be True or 'cuts', got {show(shuffle)}. For another order, give a "
+            "function that returns your own sampler"
+        )
+    return shuffle
+
+
+def dataset_and_sampler(name: str, given: Any, shard: Shard, seed: int) -> tuple[Any, Sampler]:
+    """A sampler with the dataset that it points into, or a dataset with a shuffle of it.
+
+    Either way the sampler deals to the framework's data-parallel ranks.
+    """
+    if isinstance(given, Sampler):
+        sampler = given
+        dataset = given.concat() if isinstance(given, MixtureSampler) else given.dataset
+    elif hasattr(given, "__len__") and not isinstance(given, str | bytes | list | tuple | dict):
+        dataset, sampler = given, DistributedSampler(given, seed=seed)
+    else:
+        dataset = None
+    if not hasattr(dataset, "__getitem__"):
+        raise TypeError(
+            f"{name} must be a dataset, or a shardeck sampler that was built on one, "
+            f"got {show(given)}"
+        )
+    topology = topology_of(sampler)
+    topology.adopt(*shard, is_binding=False)
+    if (own := topology.resolve()) != shard:
+        raise ValueError(
+            f"{name} is a sampler for rank {own.rank} of {own.replicas}, but this process is "
+            f"data-parallel rank {shard.rank} of {shard.replicas}: leave out num_replicas, rank "
+            "and group"
+        )
+    return dataset, sampler

@@ -1,0 +1,126 @@
+"""torchtitan's real Trainer on CPU processes, with the example's recipe."""
+
+import shutil
+import signal
+
+import pytest
+import torch.distributed.checkpoint as dcp
+from support.loopback import SECRET_ACCESS_KEY
+from support.processes import ROOT, job, logs, python, run_job, wait
+
+import shardeck
+from hosts.pretraining.records import Record, between, in_order, wait_until_stalled
+
+pytestmark = pytest.mark.slow
+
+SEQ_LEN, GLOBAL_BATCH, STEPS = 64, 8, 8
+SCRIPT = ["-m", "hosts.pretraining.titan_runs"]
+OFFLINE = {"path": ROOT / "examples", "HF_HUB_OFFLINE": "1", "WANDB_MODE": "disabled"}
+
+
+@pytest.fixture(scope="module")
+def tokens(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpora")
+    python(ROOT / "examples/with_torchtitan.py", cwd=folder, **OFFLINE)
+    return folder / "tokens"
+
+
+@pytest.fixture
+def folder(tmp_path, tokens):
+    (tmp_path / "tokens").symlink_to(tokens)
+    yield tmp_path
+    shutil.rmtree(tmp_path / "outputs", ignore_errors=True)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, tokens):
+    folder = tmp_path_factory.mktemp("unbroken")
+    (folder / "tokens").symlink_to(tokens)
+    return Record(train("data_parallel", 2, folder, STEPS))
+
+
+def train(recipe, ranks, folder, steps):
+    for earlier in folder.glob("rank*"):
+        earlier.unlink()
+    run_job(ranks, [*SCRIPT, recipe], folder, STEPS=str(steps), **OFFLINE)
+    return folder
+
+
+def scheduled(tokens, part, steps):
+    """The same blend, from shardeck's own classes."""
+    weights = {"asyncio": 3, "email": 1}
+    corpora = {name: shardeck.Corpus(tokens / name).split("95,5")[part] for name in weights}
+    sources = {name: shardeck.Sequences(corpus, SEQ_LEN) for name, corpus in corpora.items()}
+    mix = shardeck.MixtureSampler(sources, weights)
+    batches = shardeck.ScheduledBatchSampler(mix, None, GLOBAL_BATCH, steps)
+    columns = (
+        [batch[key].tolist() for key in ("input_ids", "targets", "position_ids")]
+        for batch in shardeck.DataLoader(mix.concat(), batch_sampler=batches)
+    )
+    return {
+        step: in_order(map(list, zip(*each, strict=True))) for step, each in enumerate(columns, 1)
+    }
+
+
+def saved_position(folder, step):
+    held = {"dataloader": {"position": -1}}
+    dcp.load(held, checkpoint_id=folder / f"outputs/checkpoint/step-{step}", no_dist=True)
+    return held["dataloader"]["position"]
+
+
+def test_each_update_is_that_of_a_scheduled_run(unbroken, tokens):
+    assert unbroken.rows("training") == scheduled(tokens, 0, STEPS)
+    losses = unbroken.logged("loss")
+    assert losses[STEPS] < losses[1] - 1
+
+
+def test_each_validation_scores_the_same_held_out_samples(unbroken, tokens):
+    assert unbroken.rows("validation") == dict.fromkeys([1, 4, 8], scheduled(tokens, 1, 1)[1])
+
+
+def test_no_credential_is_logged_or_saved(unbroken):
+    for name in ("rank0.log", "outputs/config.json"):
+        text = (unbroken.folder / name).read_text()
+        assert "secret_access_key" in text
+        assert SECRET_ACCESS_KEY not in text
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_a_killed_run_resumes_on_one_process(unbroken, folder):
+    settings = {"STEPS": str(STEPS), "STALL_AT": "6", **OFFLINE}
+    with job(2, [*SCRIPT, "data_parallel"], folder, **settings) as ranks:
+        wait_until_stalled(ranks, folder)
+    assert [rank.returncode for rank in ranks] == [-signal.SIGKILL] * 2
+    assert Record(folder).rows("training") == between(1, 5, unbroken.rows("training"))
+
+    resumed = Record(train("data_parallel", 1, folder, STEPS))
+    assert resumed.rows("training") == between(5, STEPS, unbroken.rows("training"))
+    assert resumed.rows("validation") == between(8, 8, unbroken.rows("validation"))
+    for kind, first in [("loss", 5), ("validation loss", 8)]:
+        expected = between(first, STEPS, unbroken.logged(kind))
+        assert resumed.logged(kind) == pytest.approx(expected, rel=1e-3)
+    assert saved_position(folder, STEPS) == STEPS * GLOBAL_BATCH
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+@pytest.mark.parametrize("kind", ["tensor", "pipeline", "context"])
+def test_model_parallel_peers_get_equal_batches(kind, folder, tokens):
+    record = Record(train(f"{kind}_parallel", 2, folder, 2))
+    first, second = record.ranks
+    assert first["training"] == second["training"]
+    assert first["validation"][1]
+    assert first["validation"] == second["validation"]
+    assert record.rows("training", slice(1)) == scheduled(tokens, 0, 2)
+    assert saved_position(folder, 2) == 2 * GLOBAL_BATCH
+
+
+def test_a_checkpoint_of_torchtitans_loader_must_be_adopted(folder, tokens):
+    train("with_its_own_loader", 1, folder, 2)
+    with job(1, [*SCRIPT, "data_parallel"], folder, STEPS="4", **OFFLINE) as ranks:
+        assert not wait(ranks)
+    assert "ValueError: the checkpoint was made with another loader" in logs(folder)
+    assert "set adopt=True" in logs(folder)
+
+    ours = scheduled(tokens, 0, 2)
+    assert Record(train("adopting", 1, folder, 4)).rows("training") == {3: ours[1], 4: ours[2]}
+    assert "starts at its first sequence" in (folder / "rank0.log").read_text()

@@ -1,0 +1,138 @@
+"""Variants of the example's recipe, run by torchtitan's own `main`, which record what they read."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from hosts.pretraining import titan_device  # noqa: F401
+
+# isort: split
+import with_torchtitan as example
+from torchtitan import train
+from torchtitan.components.data import (
+    ConcatThenSplitPackingConfig,
+    GrainDataLoader,
+    IndexedJsonlSource,
+    SingleDatasetConfig,
+)
+from torchtitan.components.data.text_datasets import TextProcessor
+from torchtitan.config.parallelism import ParallelismConfig
+from torchtitan.config.transform import ContextParallelTransform, apply_transforms
+from torchtitan.models.common.attention import VarlenInnerAttention
+from torchtitan.models.common.attention.cp_attention import UlyssesVarlenInnerAttention
+from torchtitan.models.common.decoder import Decoder
+from torchtitan.observability.metrics import MetricsProcessor
+from torchtitan.training_engine import TrainingEngine
+
+STEPS = int(os.environ["STEPS"])
+#: The run stops inside this step, counted from 1, and waits to be killed.
+STALL_AT = int(os.getenv("STALL_AT", "0"))
+
+
+def small(**degrees):
+    config = example.recipe(ParallelismConfig(**degrees))
+    del config.model.layers[2:]
+    config.model.local_compile_regions = []
+    config.training.mixed_precision_param = "float32"
+    config.training.disable_cuda_graphs = True
+    config.training.steps = STEPS
+    config.metrics = MetricsProcessor.Config(
+        log_freq=1, enable_wandb=False, enable_tensorboard=False
+    )
+    config.debug.seed, config.debug.enable_structured_logging = 0, False
+    config.debug.print_config, config.debug.save_config_file = True, "config.json"
+    config.comm.trace_buf_size = 0
+    return config
+
+
+def data_parallel():
+    config = small()
+    config.validator.steps = 4 // int(os.environ["WORLD_SIZE"])  # the same sequences on any ranks
+    for loader in (config.dataloader, config.validator.dataloader):
+        loader.storage_options = {"secret_access_key": os.environ["AWS_SECRET_ACCESS_KEY"]}
+    return config
+
+
+def tensor_parallel():
+    return small(tensor_parallel_degree=2)
+
+
+def pipeline_parallel():
+    return small(pipeline_parallel_degree=2, num_pp_microbatches=2)
+
+
+def context_parallel():
+    config = small()
+    config.parallelism.context_parallel_degree = 2  # A new Config refuses this before the swap.
+    kernels = {VarlenInnerAttention: UlyssesVarlenInnerAttention}
+    return apply_transforms(config, [ContextParallelTransform(inner_attention_map=kernels)])
+
+
+def with_its_own_loader():
+    Path("texts.jsonl").write_text('{"text": "some words"}\n' * 1000)
+    config = small()
+    texts = SingleDatasetConfig(
+        source=IndexedJsonlSource.Config(patterns=("texts.jsonl",)),
+        processor=TextProcessor.Config(),
+    )
+    config.dataloader = GrainDataLoader.Config(dataset=ConcatThenSplitPackingConfig(dataset=texts))
+    config.validator = None
+    return config
+
+
+def adopting():
+    config = data_parallel()
+    config.dataloader.adopt = True
+    return config
+
+
+def before(cls, name, observe):
+    """Calls `observe` with a method's arguments, and then the method itself."""
+    method = getattr(cls, name)
+
+    def observed(*arguments, **options):
+        observe(*arguments, **options)
+        return method(*arguments, **options)
+
+    setattr(cls, name, observed)
+
+
+class Recorder:
+    step = 0
+
+    def write(self, kind, value):
+        with open(f"rank{os.environ['RANK']}.jsonl", "a") as file:
+            print(json.dumps({"kind": kind, "step": self.step, "value": value}), file=file)
+
+    def update(self, engine, **batches):
+        self.step = engine.num_completed_steps + 1
+        if self.step == STALL_AT:
+            Path(f"stalled{os.environ['RANK']}").touch()
+            time.sleep(600)
+
+    def inputs(self, model, inputs, **options):
+        keys = ("input", "labels", "positions")
+        rows = zip(*(inputs[key].view(-1, example.SEQ_LEN).tolist() for key in keys), strict=True)
+        for row in rows:
+            self.write("training" if model.training else "validation", row)
+
+    def loss(self, metrics, step, loss, *rest, **options):
+        self.write("loss", loss)
+
+    def validation_loss(self, metrics, loss, step):
+        self.write("validation loss", loss)
+
+
+if __name__ == "__main__":
+    recorder = Recorder()
+    before(TrainingEngine, "forward_backward", recorder.update)
+    before(Decoder, "preprocess_inputs", recorder.inputs)
+    before(MetricsProcessor, "log", recorder.loss)
+    before(MetricsProcessor, "log_validation", recorder.validation_loss)
+    sys.argv[1:] = ["--module", "__main__", "--config", sys.argv[1]]
+    train.main()
+    # With its own loader too, torchtitan keeps gloo's threads past destroy_process_group, and they
+    # can abort Python's exit.
+    os._exit(0)
