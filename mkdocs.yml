@@ -37,14 +37,17 @@ nav:
   - Pretrain:
       - corpora.md
       - token-files.md
+      - storage.md
+      - manifests.md
       - sequences.md
       - laps.md
       - mixtures.md
       - runs.md
       - command.md
-      - megatron.md
   - Use a framework:
       - hosts.md
+      - megatron.md
+      - torchtitan.md
       - accelerate.md
       - transformers.md
       - lightning.md

@@ -21,6 +21,7 @@ def test_python_and_console_blocks(tmp_path):
 def test_blocks_have_a_known_language_and_links_lead_somewhere(page):
     assert {language for language, _ in blocks_of(page)} <= {
         "python",
+        "py",  # It needs a server, or a framework of `make hosts`.
         "text",
         "console",
         "sh",
