@@ -4,6 +4,8 @@ from typing import Any, Literal, TypeAlias
 
 from shardeck._base.checks import show
 from shardeck._base.topology import Shard
+from shardeck._corpus.corpus import Corpus
+from shardeck._run.host import reader_of
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
 from shardeck._torch.samplers.mixture import MixtureSampler
@@ -38,6 +40,8 @@ def dataset_and_sampler(name: str, given: Any, shard: Shard, seed: int) -> tuple
             f"{name} must be a dataset, or a shardeck sampler that was built on one, "
             f"got {show(given)}"
         )
+    _check_has_sequences(name, sampler)
+    _check_is_at_start(name, sampler)
     topology = topology_of(sampler)
     topology.adopt(*shard, is_binding=False)
     if (own := topology.resolve()) != shard:
@@ -47,3 +51,24 @@ def dataset_and_sampler(name: str, given: Any, shard: Shard, seed: int) -> tuple
             "and group"
         )
     return dataset, sampler
+
+
+def _check_has_sequences(name: str, sampler: Sampler) -> None:
+    whole, sources = reader_of(sampler).stream.datasets
+    for each in sources or [whole]:
+        if isinstance(each.dataset, Corpus):
+            where = f"{each.name} of {name}" if sources else name
+            raise TypeError(
+                f"{where} is a Corpus, whose items are documents of any length: give "
+                "shardeck.Sequences(corpus, seq_len) in its place"
+            )
+
+
+def _check_is_at_start(name: str, sampler: Sampler) -> None:
+    """Only the framework's checkpoint may say where a run goes on."""
+    reader = reader_of(sampler)
+    if reader.recent or reader.stream.moves or sampler.epoch:
+        raise ValueError(
+            f"{name} is a sampler that has been read, loaded or set to an epoch, so it may not "
+            "start at its first sample: build a new one at each call, and one for each use"
+        )

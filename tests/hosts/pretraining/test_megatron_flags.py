@@ -153,6 +153,27 @@ def own_data(seq_len, **options):
     return blend(Path(), **options), held_out, None
 
 
+def bare_corpus(_):
+    return shardeck.Corpus("web")
+
+
+def at_epoch(_):
+    mix = blend(Path())
+    mix.set_epoch(1)
+    return mix
+
+
+def loaded(_):
+    mix = blend(Path())
+    mix.load_state_dict(mix.state_dict() | {"position": 8})
+    return mix
+
+
+def used_twice(_):
+    mix = blend(Path())
+    return mix, mix, None
+
+
 def test_a_function_gives_the_data(folder):
     data = partial(own_data, shuffle="cuts")
     record = train(2, "--eval-iters 1", folder, length=SHORT, data=data)
@@ -213,6 +234,10 @@ REFUSALS = {
         "data": own_data,
     },
     "must be a dataset, or a shardeck sampler": {"flags": "", "data": str},
+    "the training data is a Corpus": {"flags": "", "data": bare_corpus},
+    "set to an epoch": {"flags": "", "data": at_epoch},
+    "the training data is a sampler that has been read, loaded": {"flags": "", "data": loaded},
+    "the validation data is a sampler that has": {"flags": "--eval-iters 1", "data": used_twice},
 }
 
 

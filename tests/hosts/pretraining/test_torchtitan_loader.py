@@ -207,6 +207,16 @@ def sampler_with(**options):
     return lambda seq_len: shardeck.DistributedSampler(sequences(seq_len), **options)
 
 
+def sampler_at_epoch(seq_len):
+    sampler = shardeck.DistributedSampler(sequences(seq_len))
+    sampler.set_epoch(1)
+    return sampler
+
+
+def mixture_of_corpora(_):
+    return shardeck.MixtureSampler({"web": shardeck.Corpus("web")}, [1])
+
+
 def items(**changes):
     item = dict.fromkeys(["input_ids", "targets", "position_ids"], torch.arange(SEQ_LEN))
     return lambda _: torch.utils.data.ConcatDataset([[item | changes] * 4])
@@ -230,6 +240,9 @@ REFUSALS = {
     "cache='here' would have no effect": {"dataset": sequences, "cache": "here"},
     "seed=1 would have no effect": {"dataset": sampler_with(seed=2), "seed": 1},
     "what dataset returns must be a dataset": {"dataset": lambda _: "web"},
+    "what dataset returns is a Corpus": {"dataset": lambda _: shardeck.Corpus("web")},
+    "source 'web' of what dataset returns is a Corpus": {"dataset": mixture_of_corpora},
+    "set to an epoch": {"dataset": sampler_at_epoch, "repeat": False},
     "data-parallel rank 0 of 2": {"dataset": sampler_with(num_replicas=1), "ranks": 2},
     "pad=False": {"dataset": sampler_with(pad=False), "ranks": 2, "repeat": False},
     "exactly the keys": {"dataset": partial(sequences, style="megatron")},

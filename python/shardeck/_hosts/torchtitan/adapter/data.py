@@ -9,7 +9,6 @@ from shardeck._base import checks
 from shardeck._base.topology import Shard
 from shardeck._corpus.corpus import Corpus
 from shardeck._hosts.torchtitan.adapter.config import Config
-from shardeck._run.host import reader_of
 from shardeck._torch.given_data import dataset_and_sampler
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.mixture import MixtureSampler
@@ -31,11 +30,6 @@ def _check_sampler(sampler: Sampler, config: Config, shard: Shard) -> None:
         raise ValueError(
             f"seed={config.seed} would have no effect, because dataset returns a sampler with its "
             f"own seed, {sampler.seed}"
-        )
-    if reader_of(sampler).recent:
-        raise ValueError(
-            "dataset returned a sampler that has been read, so it may not start at its first "
-            "sample: build a new one at each call"
         )
     if not (config.repeat or sampler.pad or sampler.drop_last) and shard.replicas > 1:
         raise ValueError(
