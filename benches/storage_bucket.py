@@ -107,13 +107,18 @@ def default_tape(scratch: Path, store: Store, count: int = 2000, depth: int = 4)
     yield Row(name, requests / len(spans), 1.2, "requests/span", at_most=1)
 
 
-def faults(scratch: Path, store: Store, count: int = 200) -> Iterator[Row]:
-    tokens = opened(store, served(store, files.large_prefix(scratch)).url("web"))
-    store.proxy.set(delay=DELAY, slow=0.01, unavailable=0.01, cut_short=0.01)
+def _share_waited(store: Store, folder: Path, seed: int, count: int = 200) -> float:
+    tokens = opened(store, served(store, folder).url("web"))
+    store.proxy.set(delay=DELAY, slow=0.01, unavailable=0.01, cut_short=0.01, seed=seed)
     batches, waits = iter(loader(tokens, "cuts")), []
     for _ in range(10 + count):
         waits.append(timeit(lambda: next(batches), number=1))
         time.sleep(0.1)
-    share = sum(waits[10:]) / (sum(waits[10:]) + 0.1 * count)
+    return sum(waits[10:]) / (sum(waits[10:]) + 0.1 * count)
+
+
+def faults(scratch: Path, store: Store) -> Iterator[Row]:
+    """The worst of several runs, since one run may meet no unlucky read."""
+    share = max(_share_waited(store, files.large_prefix(scratch), seed) for seed in range(5))
     name = 'Waiting for "cuts" at 100 ms a batch, while 1% of reads each take 3 s, get 503 or break'
     yield Row(name, 100 * share, 1, "%", at_most=1)

@@ -63,9 +63,11 @@ def depths(spy, steps, batch_size=8, **options):
     return [len(spy.held) for _ in islice(loader, steps)]
 
 
-def test_it_stays_near_while_nothing_is_late(spy):
-    assert depths(spy, 20) == [4, 7, 6, 5] * 5
-    assert len(spy.asked) == len(set(spy.asked)) == 25 * 8
+def test_it_reaches_its_limit_without_a_burst_while_nothing_is_late(spy):
+    found = depths(spy, 61)
+    assert found[:9] == [4, 7, 6, 9, 8, 11, 10, 13, 12]
+    assert sorted(set(found[30:])) == [29, 30, 31, 32]
+    assert len(spy.asked) == len(set(spy.asked)) == (61 + found[-1]) * 8
 
 
 @pytest.mark.parametrize(

@@ -46,9 +46,9 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     batch size and workers, and across a resume. The loop's own random numbers are not disturbed.
 
     Over a corpus in a bucket, or one with `mmap=False`, it starts the reads of later batches early,
-    and goes further ahead while the loop has to wait. `read_ahead` is the most batches, for all
-    workers together: by default 256 sequences' worth, and at least 8. 0 turns it off. If storage
-    fails, the batch is kept, and the iterator's next `next` tries it again.
+    a few at first and then more. `read_ahead` is the most batches, for all workers together: by
+    default 256 sequences' worth, and at least 8. 0 turns it off. If storage fails, the batch is
+    kept, and the iterator's next `next` tries it again.
     """
 
     read_ahead: int | None

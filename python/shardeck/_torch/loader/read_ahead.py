@@ -21,7 +21,10 @@ _FIRST_DEPTH = 4
 
 
 class ReadAhead:
-    """Wraps a fetch. It goes twice as far ahead whenever a batch would have to wait."""
+    """Wraps a fetch. It goes one further ahead with each batch, and twice as far if one is late.
+
+    Growing only after a wait would make the loop pay for each read that is slower than all before.
+    """
 
     def __init__(
         self, dataset: Any, fetch: Callable[[Any], Any], stats: ReadStats, workers: int
@@ -72,8 +75,9 @@ class ReadAhead:
         coming.extend(batch.later)
         if started:
             own = started.popleft()
-            if self._depth < len(coming) and not all(ticket.is_ready for _, ticket in own):
-                self._depth *= 2
+            if self._depth < len(coming):
+                is_ready = all(ticket.is_ready for _, ticket in own)
+                self._depth += 1 if is_ready else self._depth
         else:
             own = start_reads(self._route, draws)
         if len(started) < self._depth:
