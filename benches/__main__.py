@@ -21,6 +21,7 @@ GROUPS = (
     "tokens",
     "set_ups",
     "corpus",
+    "packing",
     "storage",
     "evaluation",
 )

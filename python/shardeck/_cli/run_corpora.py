@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._corpus.corpus import Corpus, contents_of
+from shardeck._corpus.packing import Packing
 from shardeck._corpus.parts import label
 from shardeck._corpus.sequences import NumpySequences, count_in
 from shardeck._orders.base import Order
@@ -100,11 +101,12 @@ def _matches(
 ) -> Iterator[RunCorpus]:
     ranges = order.all_sources.ranges() if order.all_sources else {WHOLE: range(order.dataset_size)}
     indices = ranges.get(source, range(0))
-    sizes = [count_in(_number(part, "tokens"), _number(part, "seq_len")) for part in parts]
+    sizes = list(map(_size, parts))
     for at, part in enumerate(parts):
         for candidate in _candidates(corpus, part):
             seed, shuffle = part.get("seed", 0), part.get("shuffle", True)
-            sequences = NumpySequences(candidate, part["seq_len"], seed, shuffle)
+            packing = Packing.checked(part.get("packing"), part.get("too_long"))
+            sequences = NumpySequences(candidate, part["seq_len"], seed, shuffle, packing=packing)
             if sequences.describe() != without_exclusions(part):
                 continue
             if sum(sizes) != len(indices):
@@ -116,6 +118,11 @@ def _matches(
             own = indices[sum(sizes[:at]) :][: sizes[at]]
             yield RunCorpus(name, own, sequences, part.get("excluded"))
             break
+
+
+def _size(part: dict[str, Any]) -> int:
+    tokens, seq_len = _number(part, "tokens"), _number(part, "seq_len")
+    return _number(part, "rows") if "packing" in part else count_in(tokens, seq_len)
 
 
 def _number(part: dict[str, Any], field: str) -> int:
@@ -141,7 +148,7 @@ def _mismatch(given: str, corpus: Corpus, wanted: Data) -> str:
     name, part = next((name, part) for name, parts in wanted.items() for part in parts)
     saved = tuple(_number(part, field) for field in _COUNTS)
     counts = "{:,} documents and {:,} tokens".format
-    detail = "other tokens" if own == saved else counts(*saved)
+    detail = "other tokens or loss masks" if own == saved else counts(*saved)
     return (
         f"--corpus {given} is not a corpus of this run, nor is its first or last split: it has "
         f"{counts(*own)}, and {name} had {detail}"

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import checks
-from shardeck._corpus import manifest, urls, writer
+from shardeck._corpus import manifest, urls, writer, written
 from shardeck._corpus.arrow import ArrowColumn
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.opening import open_files
@@ -39,6 +39,8 @@ class Corpus:
             every file. By default, files are mapped up to a budget.
         storage_options: A store's endpoint and credentials, where the environment lacks them.
         cache: A local folder that keeps the blocks of indexes that are read by ranges.
+        loss_masks: Files with a byte a token, which is 0 if the token is not to be a target. Name
+            one for each token file, as for `paths`. By default, a file's mask is its `.loss` file.
     """
 
     def __init__(
@@ -52,25 +54,39 @@ class Corpus:
         mmap: bool | None = None,
         storage_options: Mapping[str, Any] | None = None,
         cache: _Path | None = None,
+        loss_masks: _Path | Iterable[_Path] | None = None,
     ) -> None:
         given: object = paths
         if not isinstance(given, Contents):  # which `from_arrow` and `split` pass
             settings = Settings.checked(mmap, storage_options, cache)
-            given, doubts = open_files(paths, format, dtype, eos, bos, settings)
+            given, doubts = open_files(
+                paths, format, dtype, eos, bos, settings, loss_masks=loss_masks
+            )
             for doubt in doubts:
                 checks.warn(doubt)
         self._contents: Contents = given
 
     @classmethod
-    def from_arrow(cls, column: Any) -> "Corpus":
-        """The rows of an Arrow list column or of a `datasets.Dataset`'s column, without a copy."""
-        return _holding(Contents(ArrowColumn(column)))
+    def from_arrow(cls, column: Any, loss_masks: Any = None) -> "Corpus":
+        """The rows of an Arrow list column or of a `datasets.Dataset`'s column, without a copy.
+
+        `loss_masks` is another such column, with 0 for each token that is not to be a target.
+        """
+        return _holding(Contents(ArrowColumn(column, loss_masks)))
 
     @classmethod
-    def write(cls, prefix: _Path, documents: Iterable[Any], dtype: Any) -> "Corpus":
+    def write(
+        cls,
+        prefix: _Path,
+        documents: Iterable[Any],
+        dtype: Any,
+        loss_masks: Iterable[Any] | None = None,
+    ) -> "Corpus":
         """Streams documents into Megatron's `prefix.bin` and `prefix.idx`, and opens them.
 
-        The files take those names only when both are whole.
+        `loss_masks` has a mask for each document, with 0 for a token that is not to be a target.
+        They go into `prefix.bin.loss`. Either argument may be an Arrow list column, or yield such
+        columns. The files take their names only when all are whole.
         """
         if not isinstance(prefix, str | os.PathLike):
             raise TypeError(f"prefix must be a path, got {checks.show(prefix)}")
@@ -82,11 +98,9 @@ class Corpus:
             )
         if os.path.basename(path) in ("", ".", "..") or path.endswith((".bin", ".idx")):
             raise ValueError(f"prefix must be a file's path without .bin or .idx, got {path!r}")
-        try:
-            documents = iter(documents)
-        except TypeError:
-            raise TypeError(f"documents must be iterable, got {checks.show(documents)}") from None
-        writer.write(absolute(path), documents, token_type(dtype))
+        batches = written.batches("documents", documents)
+        masks = None if loss_masks is None else written.batches("loss_masks", loss_masks)
+        writer.write(absolute(path), batches, token_type(dtype), masks)
         return cls(f"{path}.idx")
 
     def save(self, path: _Path) -> None:

@@ -35,12 +35,7 @@ def read(place: Place, path: str) -> tuple[Part, list[Opened]]:
     check_size(path, data, count * width, name)
     counts = (count, index.size // 8, index.size // 8)
     files = (data.size, data.checksum, index.size, index.checksum)
-    part = Part(path, "datatrove", f"uint{8 * width}", *counts, *files)
-    if not place.has(loss_path := f"{path}.loss"):
-        return part, [data, index]
-    loss = place.open(loss_path, "loss mask")
-    check_size(loss_path, loss, count, name)
-    return part._replace(loss_checksum=loss.checksum), [data, index, loss]
+    return Part(path, "datatrove", f"uint{8 * width}", *counts, *files), [data, index]
 
 
 def stated_count(place: Place, metadata: str) -> int | None:

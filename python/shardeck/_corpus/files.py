@@ -10,9 +10,9 @@ import numpy as np
 
 from shardeck import _core
 from shardeck._base import checks
-from shardeck._corpus import datatrove, flat, foreign, megatron
+from shardeck._corpus import datatrove, flat, foreign, loss_masks, megatron
 from shardeck._corpus.parts import Opening, Part, Parts
-from shardeck._corpus.places import Place
+from shardeck._corpus.places import Place, Places
 from shardeck._corpus.settings import Settings
 
 FORMATS = ("megatron", "datatrove", "llm.c", "npy", "flat")
@@ -33,12 +33,15 @@ class Found(NamedTuple):
     seems: foreign.Foreign | None
 
 
-def find(place: Place, path: str, format: str | None, dtype: np.dtype[Any] | None) -> Found:
-    part, opened = _read(place, path, format, dtype)
+def find(
+    places: Places, path: str, format: str | None, dtype: np.dtype[Any] | None, mask: str | None
+) -> Found:
+    part, opened = _read(places.of(path), path, format, dtype)
+    part, masks = loss_masks.read(places.of(mask or path), part, mask)
     data, seems = opened[0], None
     if part.format == "flat":
         seems = foreign.identify(data.head[: foreign.START], data.size, part.type.itemsize)
-    return Found(part, [each.file for each in opened], data.identity, seems)
+    return Found(part, [each.file for each in opened + masks], data.identity, seems)
 
 
 def _read(
@@ -49,8 +52,6 @@ def _read(
         return megatron.read(place, path)
     if format == "datatrove" or (format is None and path.endswith(".ds")):
         return datatrove.read(place, path)
-    if place.has(loss := f"{path}.loss"):
-        raise ValueError(f"{loss} is a loss mask, which only the datatrove format applies")
     return flat.read(place, path, format, dtype)
 
 
@@ -61,7 +62,7 @@ class Files(Opening):
         self, parts: Parts, settings: Settings, found: Sequence[Found] = (), key: str = ""
     ) -> None:
         opened = [file for each in found for file in each.files]
-        super().__init__(parts, _core.Corpus(settings.storage(), parts.columns, opened))
+        super().__init__(parts, _core.Corpus(settings.storage(), parts.by_name, opened))
         self.identities = {each.part.path: each.identity for each in found if each.identity}
         self.reads_by_ranges = settings.mmap is False
         self._settings, self._key = settings, key or uuid.uuid4().hex

@@ -30,7 +30,7 @@ def read(
 
 def _part(path: str, data: Opened, format: str | None, dtype: np.dtype[Any] | None) -> Part:
     start = data.head[: foreign.START]
-    if start.startswith(npy.MAGIC_PREFIX) and format != "llm.c":
+    if is_npy(data) and format != "llm.c":
         return _npy(path, data)
     if start.startswith(_LLMC_MAGICS) and format != "npy":
         return _llmc(path, data)
@@ -77,7 +77,12 @@ def _llmc(path: str, data: Opened) -> Part:
     return Part(path, "llm.c", dtype.name, count)
 
 
-def _npy(path: str, data: Opened) -> Part:
+def is_npy(data: Opened) -> bool:
+    return data.head.startswith(npy.MAGIC_PREFIX)
+
+
+def npy_header(path: str, data: Opened) -> tuple[int, tuple[int, ...], bool, np.dtype[Any]]:
+    """Its size, the array's shape, whether that is in Fortran order, and its type."""
     header = io.BytesIO(data.head)
     try:
         major, _ = npy.read_magic(header)
@@ -87,6 +92,11 @@ def _npy(path: str, data: Opened) -> Part:
         shape, by_columns, dtype = parse(header)
     except (ValueError, TypeError, SyntaxError, IndexError, tokenize.TokenError) as error:
         raise ValueError(f"{path} has a truncated or damaged npy header: {error}") from None
+    return header.tell(), shape, by_columns, dtype
+
+
+def _npy(path: str, data: Opened) -> Part:
+    header, shape, by_columns, dtype = npy_header(path, data)
     has_rows = len(shape) == 2 and shape[0] >= 0 and shape[1] > 1
     if not (len(shape) == 1 or has_rows) or not is_token_type(dtype):
         raise ValueError(
@@ -98,6 +108,6 @@ def _npy(path: str, data: Opened) -> Part:
             f"{path} is in Fortran order, so a row's tokens are not together: save "
             "np.ascontiguousarray of it"
         )
-    check_size(path, data, header.tell() + math.prod(shape) * dtype.itemsize, "its own header")
+    check_size(path, data, header + math.prod(shape) * dtype.itemsize, "its own header")
     rows = (shape[0], shape[0]) if has_rows else (None, 1)
     return Part(path, "npy", dtype.name, math.prod(shape), *rows)

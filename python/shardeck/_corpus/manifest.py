@@ -30,6 +30,8 @@ _is_plain = re.compile(r"[\w-]+(?:[./][\w-]+)*", re.ASCII).fullmatch
 # One request brings the manifest of some 300,000 files.
 _FIRST_READ = 32 << 20
 _LARGEST = 1 << 30
+# A file's list has the last two only if some loss mask was named.
+_USUAL_VALUES = len(Part._fields) - 2
 
 
 class Manifest(NamedTuple):
@@ -81,7 +83,8 @@ def write(path: str, contents: Contents) -> None:
         "eos": contents.eos,
         "bos": contents.bos,
     }
-    rows = (json.dumps([_relative(part.path, folder), *part[1:]]) for part in contents.parts)
+    values = len(Part._fields) if any(contents.parts.by_name["loss_path"]) else _USUAL_VALUES
+    rows = (json.dumps(_row(part, folder)[:values]) for part in contents.parts)
     body = (json.dumps(facts)[:-1] + ', "files": [\n' + ",\n".join(rows) + "\n]}\n").encode()
     os.makedirs(folder, exist_ok=True)
     # Under another name first, so that no rank ever reads half of it.
@@ -95,6 +98,11 @@ def write(path: str, contents: Contents) -> None:
     finally:
         with suppress(FileNotFoundError):
             os.remove(draft)
+
+
+def _row(part: Part, folder: str) -> Part:
+    loss_path = part.loss_path and _relative(part.loss_path, folder)
+    return part._replace(path=_relative(part.path, folder), loss_path=loss_path)
 
 
 def _relative(path: str, folder: str) -> str:
@@ -127,9 +135,13 @@ def read(place: Place, path: str) -> Manifest:
             raise ValueError("it lacks its fingerprint or its files")
         folder = path[: len(path) - len(os.path.basename(path))]
         paths, *columns = zip(*facts.pop("files"), strict=True)
-        if 1 + len(columns) != len(Part._fields):
-            raise ValueError(f"a file has {1 + len(columns)} values, and not {len(Part._fields)}")
         is_http = urls.is_plain_http(folder)
+        if 1 + len(columns) == _USUAL_VALUES:
+            columns += [(None,) * len(paths), (0,) * len(paths)]
+        elif 1 + len(columns) == len(Part._fields):
+            columns[-2] = tuple(mask and _located(mask, folder, is_http) for mask in columns[-2])
+        else:
+            raise ValueError(f"a file has {1 + len(columns)} values, and not {_USUAL_VALUES}")
         located = [folder + p if _is_plain(p) else _located(p, folder, is_http) for p in paths]
         parts = Parts([located, *columns])
         bounds = tuple(facts["bounds"])

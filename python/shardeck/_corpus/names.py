@@ -9,11 +9,13 @@ from fnmatch import fnmatchcase
 _SUFFIXES = {
     ".bin": ".bin",
     ".idx": ".bin",
+    ".bin.loss": ".bin",
     ".ds": ".ds",
     ".ds.index": ".ds",
     ".ds.loss": ".ds",
     ".ds.metadata": ".ds",
     ".npy": ".npy",
+    ".npy.loss": ".npy",
 }
 _SUFFIX_OF_FORMAT = {"megatron": ".bin", "datatrove": ".ds", "llm.c": ".bin", "npy": ".npy"}
 _FORMAT_OF_INDEX = {".idx": "megatron", ".ds.index": "datatrove"}

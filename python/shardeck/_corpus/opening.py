@@ -22,6 +22,7 @@ def open_files(
     bos: Any,
     settings: Settings,
     *,
+    loss_masks: Any = None,
     is_thorough: bool = False,
     progress: Progress = lambda done, total: None,
 ) -> tuple[Contents, list[str]]:
@@ -29,7 +30,8 @@ def open_files(
     check_format(format)
     dtype = None if dtype is None else token_type(dtype)
     patterns = paths.patterns(given)
-    settings = _for_paths(settings, patterns)
+    mask_patterns = [] if loss_masks is None else paths.patterns(loss_masks, "loss_masks")
+    settings = _for_paths(settings, patterns + mask_patterns)
     places = Places(settings.storage())
     listings = paths.listings(places, patterns, format)
     manifests = {
@@ -38,15 +40,22 @@ def open_files(
         if listing.is_manifest
     }
     for each in manifests.values():
+        if mask_patterns:
+            raise ValueError(
+                f"loss_masks cannot be added to the manifest {each.path}: open the files with "
+                "them, and save the manifest again"
+            )
         settings = _for_paths(settings, each.parts.paths)
+        settings = _for_paths(settings, filter(None, each.parts.by_name["loss_path"]))
         places = Places(settings.storage())
 
     files = paths.token_files(places, listings, format)
     unopened = [path for path in files if path not in manifests]
+    masks = paths.mask_files(places, mask_patterns, unopened) if mask_patterns else {}
     found = map_side_by_side(
-        lambda path: find(places.of(path), path, files[path], dtype),
+        lambda path: find(places, path, files[path], dtype, masks.get(path)),
         unopened,
-        is_remote=any(map(urls.is_url, unopened)),
+        is_remote=any(map(urls.is_url, unopened + mask_patterns)),
         progress=progress,
     )
     if len(files) == len(manifests) == 1:
@@ -106,7 +115,7 @@ def _joined(
 
 def _check_is_current(places: Places, saved: Manifest) -> None:
     def check(part: Part) -> None:
-        now = find(places.of(part.path), part.path, part.format, part.type).part
+        now = find(places, part.path, part.format, part.type, part.loss_path).part
         for field, then, found in zip(Part._fields, part, now, strict=True):
             if then != found:
                 raise ValueError(

@@ -29,6 +29,9 @@ class Part(NamedTuple):
     index_checksum: int = 0
     #: None if there is no loss mask.
     loss_checksum: int | None = None
+    #: None unless the user named the mask's file. Only such a file may have a header.
+    loss_path: str | None = None
+    loss_header: int = 0
 
     @property
     def type(self) -> np.dtype[Any]:
@@ -53,6 +56,10 @@ class Parts:
     @classmethod
     def of(cls, parts: Iterable[Part]) -> "Parts":
         return cls(zip(*parts, strict=True))
+
+    @property
+    def by_name(self) -> dict[str, Sequence[Any]]:
+        return dict(zip(Part._fields, self.columns, strict=True))
 
     def __len__(self) -> int:
         return len(self.paths)

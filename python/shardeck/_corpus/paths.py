@@ -67,16 +67,29 @@ def token_files(
     return files
 
 
-def patterns(paths: Any) -> list[str]:
+def mask_files(places: Places, patterns: list[str], files: Sequence[str]) -> dict[str, str]:
+    """The loss mask of each token file. They are paired in their order."""
+    masks = [path for listing in listings(places, patterns, "flat") for path in listing.paths]
+    for both in sorted(set(masks).intersection(files))[:1]:
+        raise ValueError(f"{both} is among both the paths and the loss_masks: use narrower globs")
+    if len(masks) != len(files):
+        raise ValueError(
+            f"loss_masks must name one file for each token file, in the same order, but it gives "
+            f"{len(masks):,}, from {masks[0]}, for {len(files):,}, from {files[0]}"
+        )
+    return dict(zip(files, masks, strict=True))
+
+
+def patterns(paths: Any, name: str = "paths") -> list[str]:
     one = isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable)
     try:
         given = [urls.checked(os.fsdecode(path)) for path in ([paths] if one else paths)]
     except TypeError:
         raise TypeError(
-            f"paths must be a path or a list of paths, got {checks.show(paths)}"
+            f"{name} must be a path or a list of paths, got {checks.show(paths)}"
         ) from None
     if not given or not all(given):
-        raise ValueError(f"paths must not be empty, got {checks.show(paths)}")
+        raise ValueError(f"{name} must not be empty, got {checks.show(paths)}")
     # A set, or Path.glob's generator, comes in another order on another machine.
     return given if isinstance(paths, Sequence) else names.in_order(given)
 

@@ -12,6 +12,7 @@ from shardeck._base.lap_readers import Arrays, Draws, Stretch, Tokens
 from shardeck._base.reads import COUNTED, Ticket
 from shardeck._corpus import cost, overlap
 from shardeck._corpus.corpus import Corpus, contents_of
+from shardeck._corpus.packing import Lengths, Packing, all_lengths, report_too_long
 
 # Each style's keys for the arrays that the core's `fill` takes, in its order: the inputs, the
 # targets, the positions, the unshifted labels and the mask. "" is one that the style lacks.
@@ -43,7 +44,10 @@ class NumpySequences(Tokens):
         isolate_documents: Isolation = True,
         exclude: Iterable[int] = (),
         varlen: bool = False,
+        packing: Packing | None = None,
+        lengths: Lengths | None = None,
     ) -> None:
+        """`lengths` come with a pickle, so that no other process repeats the pass over them."""
         contents = contents_of(corpus)
         self.corpus = corpus
         self.seq_len = checks.integer("seq_len", seq_len, 1)
@@ -58,11 +62,18 @@ class NumpySequences(Tokens):
                 f"exclude={checks.show(self._excluded.tolist())} leaves out whole files, since "
                 f"there is no document index in {contents}"
             )
-        if corpus.num_tokens <= self.seq_len:
+        self.packing, whole, self._lost = packing, None, None
+        if packing:
+            packing.check_fits(contents, self.seq_len)
+        elif corpus.num_tokens <= self.seq_len:
             raise ValueError(
                 f"the corpus is shorter than one sequence: seq_len {self.seq_len:,} needs "
                 f"{self.seq_len + 1:,} tokens, and there are {corpus.num_tokens:,} in {contents}"
             )
+        if packing and packing.kind == "whole":
+            self.shuffle = bool(self.shuffle)  # There are no cuts to move.
+            whole = all_lengths(contents) if lengths is None else lengths, packing.too_long
+            self._lost = report_too_long(contents, whole[0], self.seq_len, packing.too_long)
         self._core = _core.Sequences(
             contents.core,
             self.seq_len,
@@ -73,17 +84,20 @@ class NumpySequences(Tokens):
             self._excluded,
             keep_first_targets=self.isolation == "positions",
             keep_order=self.shuffle == "cuts",
+            best_fit=bool(packing and packing.kind == "best_fit"),
+            whole=whole,
+            pad=packing.pad_token if packing else 0,
         )
-        self._count = count_in(corpus.num_tokens, self.seq_len)
+        self._count = self._core.count
         self.reads_by_ranges = contents.opening.reads_by_ranges
-        if self.shuffle:
+        if self.shuffle or whole:
             contents.core.expect_random_reads()
 
     def __len__(self) -> int:
         return self._count
 
     def describe(self) -> dict[str, Any]:
-        return {
+        described = {
             "documents": len(self.corpus),
             "tokens": self.corpus.num_tokens,
             "fingerprint": contents_of(self.corpus).fingerprint,
@@ -92,6 +106,10 @@ class NumpySequences(Tokens):
             # With no index the two ways are one, so a state of either resumes under the other.
             "shuffle": self.shuffle if contents_of(self.corpus).indexed else bool(self.shuffle),
         }
+        if self.packing:
+            kind, too_long, _ = self.packing
+            described |= {"packing": kind, "too_long": too_long, "rows": self._count}
+        return described
 
     def exclusions(self) -> dict[str, Any] | None:
         count = len(self._excluded)
@@ -113,8 +131,12 @@ class NumpySequences(Tokens):
             )
 
     def warn_of_cost(self) -> None:
-        if self.shuffle is True:
-            cost.warn_once(contents_of(self.corpus), self.seq_len)
+        if self.shuffle is True or self.packing:
+            cost.warn_once(contents_of(self.corpus), self.seq_len, is_packed=bool(self.packing))
+
+    def warn_of_lost_tokens(self) -> None:
+        if self._lost:
+            checks.warn(self._lost)
 
     def will_need(self, draws: Draws) -> Ticket:
         return self._core.will_need(draws, COUNTED.get())
@@ -124,7 +146,7 @@ class NumpySequences(Tokens):
         return self._core.spans(index, checks.integer("lap", lap, 0, _MAX_LAP))
 
     def holding(self, document: int, lap: int) -> list[range]:
-        """The sequences of a lap whose spans name a document, as at most two ascending ranges."""
+        """The sequences of a lap whose spans name a document, as ascending ranges."""
         document = checks.subscript("document", document, len(self.corpus))
         ranges = self._core.holding(document, checks.integer("lap", lap, 0, _MAX_LAP))
         return [range(start, stop) for start, stop in ranges]
@@ -154,11 +176,12 @@ class NumpySequences(Tokens):
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = (self.seed, self.shuffle, self.isolation, self._excluded, self.varlen)
-        return NumpySequences, (self.corpus, self.seq_len, *options)
+        packing = (self.packing, self._core.lengths())
+        return NumpySequences, (self.corpus, self.seq_len, *options, *packing)
 
 
 def count_in(tokens: int, seq_len: int) -> int:
-    """How many sequences a corpus of so many tokens has."""
+    """How many sequences a corpus of so many tokens has, without packing."""
     return _core.Sequences.count_in(tokens, seq_len)
 
 

@@ -11,6 +11,7 @@ from shardeck._base.draws import lap_of
 from shardeck._base.lap_readers import Arrays, Draws, LapReader, checked_draws
 from shardeck._base.settings import warn_if_ignored
 from shardeck._corpus.corpus import Corpus
+from shardeck._corpus.packing import Kind, Packing, TooLong
 from shardeck._corpus.sequences import STYLES, Isolation, NumpySequences, Shuffle
 from shardeck._torch.fillers import Filler
 from shardeck._torch.varlen import Batch, varlen_batch, varlen_item
@@ -19,7 +20,7 @@ _Item: TypeAlias = dict[str, torch.Tensor]
 
 
 class Sequences(Dataset[_Item], LapReader, Filler):
-    """Sequences of `seq_len` tokens, cut from a corpus's documents laid end to end.
+    """Sequences of `seq_len` tokens, cut from a corpus's documents laid end to end, or packed.
 
     Each lap lays the documents in another order and cuts them elsewhere. The lap comes with the
     index, from `shardeck.DataLoader` or a shardeck sampler built on this dataset, or else is 0.
@@ -38,6 +39,11 @@ class Sequences(Dataset[_Item], LapReader, Filler):
         exclude: Documents whose tokens are ignored as targets. It may change at a resume.
         varlen: Add the documents' boundaries, as variable-length attention kernels take them. A
             batch in the "transformers" style is then one row.
+        packing: "whole" cuts no document that fits a row, and first reads every document's length.
+            "best_fit" reads nothing first, and cuts few. A packed row ends in padding.
+        too_long: What packing does with a document that is longer than `seq_len`. For "whole" it
+            is "raise" by default, or "split", "truncate" or "drop". "best_fit" always splits.
+        pad_token: The token that fills up a packed row. It is never a target.
     """
 
     _numpy: NumpySequences
@@ -53,13 +59,18 @@ class Sequences(Dataset[_Item], LapReader, Filler):
         style: str = "plain",
         exclude: Iterable[int] = (),
         varlen: bool = False,
+        packing: Kind | None = None,
+        too_long: TooLong | None = None,
+        pad_token: int = 0,
     ) -> None:
         if not isinstance(style, str) or style not in STYLES:
             raise ValueError(f"style must be one of {STYLES}, got {checks.show(style)}")
         self._style = style
+        packed = Packing.checked(packing, too_long, pad_token)
         self._numpy = NumpySequences(
-            corpus, seq_len, seed, shuffle, isolate_documents, exclude, varlen
+            corpus, seq_len, seed, shuffle, isolate_documents, exclude, varlen, packed
         )
+        self._numpy.warn_of_lost_tokens()
         self._numpy.warn_if_no_stop_is_learned()
         self._numpy.warn_of_cost()
         self._count = len(self._numpy)
@@ -77,7 +88,8 @@ class Sequences(Dataset[_Item], LapReader, Filler):
     def spans(self, index: int, lap: int | None = None) -> list[tuple[int, int, int]]:
         """Where a sequence's `seq_len + 1` tokens lie, as (document, start, stop).
 
-        The lap is by default the one in which a sampler drew `index`, or 0 for a plain int.
+        With packing, they are the row's inputs, without its padding. The lap is by default the one
+        in which a sampler drew `index`, or 0 for a plain int.
         """
         return self._numpy.spans(index, lap_of(index) if lap is None else lap)
 

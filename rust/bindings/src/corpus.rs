@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use numpy::{PyArray1, PyReadonlyArray1, PyUntypedArray};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use shardeck_storage::{self as storage, Entry};
+use shardeck_storage::{self as storage, Chunk, Entry};
 
 use crate::runtime::{Indices, copy_indices, detached, to_python};
 use files::{File, Storage};
@@ -22,6 +22,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<sequences::ReadCounts>()?;
     module.add_class::<sequences::Sequences>()?;
     module.add_class::<sequences::Ticket>()?;
+    module.add("MAX_PACKED_LEN", shardeck_core::corpus::MAX_PACKED_LEN)?;
+    module.add_function(wrap_pyfunction!(sequences::whole_rows, module)?)?;
     module.add_function(wrap_pyfunction!(sequences::boundaries, module)?)
 }
 
@@ -29,32 +31,37 @@ type Array<'py> = Bound<'py, PyUntypedArray>;
 
 /// The columns of `shardeck._corpus.parts.Parts`.
 #[derive(FromPyObject)]
-struct Columns(
-    Vec<PathBuf>,
-    Vec<PyBackedStr>,
-    Vec<PyBackedStr>,
-    Vec<u64>,
-    Vec<Option<u64>>,
-    Vec<u64>,
-    Vec<u64>,
-    Vec<u32>,
-    Vec<u64>,
-    Vec<u32>,
-    Vec<Option<u32>>,
-);
+#[pyo3(from_item_all)]
+struct Columns {
+    path: Vec<PathBuf>,
+    format: Vec<PyBackedStr>,
+    dtype: Vec<PyBackedStr>,
+    tokens: Vec<u64>,
+    documents: Vec<Option<u64>>,
+    pieces: Vec<u64>,
+    size: Vec<u64>,
+    checksum: Vec<u32>,
+    index_size: Vec<u64>,
+    index_checksum: Vec<u32>,
+    loss_checksum: Vec<Option<u32>>,
+    loss_path: Vec<Option<PathBuf>>,
+    loss_header: Vec<u64>,
+}
 
 impl Columns {
     fn entry(&self, at: usize) -> Option<Entry<'_>> {
         Some(Entry {
-            path: self.0.get(at)?,
-            format: self.1.get(at)?,
-            dtype: self.2.get(at)?,
-            tokens: *self.3.get(at)?,
-            documents: *self.4.get(at)?,
-            pieces: *self.5.get(at)?,
-            file: (*self.6.get(at)?, *self.7.get(at)?),
-            index: (*self.8.get(at)?, *self.9.get(at)?),
-            loss_checksum: *self.10.get(at)?,
+            path: self.path.get(at)?,
+            format: self.format.get(at)?,
+            dtype: self.dtype.get(at)?,
+            tokens: *self.tokens.get(at)?,
+            documents: *self.documents.get(at)?,
+            pieces: *self.pieces.get(at)?,
+            file: (*self.size.get(at)?, *self.checksum.get(at)?),
+            index: (*self.index_size.get(at)?, *self.index_checksum.get(at)?),
+            loss_checksum: *self.loss_checksum.get(at)?,
+            loss_path: self.loss_path.get(at)?.as_deref(),
+            loss_header: *self.loss_header.get(at)?,
         })
     }
 }
@@ -72,11 +79,12 @@ impl Corpus {
             .map_err(to_python)
     }
 
-    /// Each part is its name, its tokens, where its documents end, and what to take from those ends.
     #[staticmethod]
-    fn in_memory(parts: Vec<(String, Array, Array, i64)>) -> PyResult<Self> {
-        let borrowed = parts.into_iter().map(|(name, tokens, ends, origin)| {
-            Ok((name, memory::borrow(&tokens)?, memory::borrow(&ends)?, origin))
+    fn in_memory(chunks: Vec<(String, Array, Array, i64, Option<Array>)>) -> PyResult<Self> {
+        let borrowed = chunks.into_iter().map(|(name, tokens, ends, origin, loss)| {
+            let (tokens, ends) = (memory::borrow(&tokens)?, memory::borrow(&ends)?);
+            let loss = loss.as_ref().map(memory::borrow).transpose()?;
+            Ok(Chunk { name, tokens, ends, origin, loss })
         });
         storage::Corpus::in_memory(borrowed.collect::<PyResult<_>>()?).map(Self).map_err(to_python)
     }
@@ -125,6 +133,12 @@ impl Corpus {
         let (py, documents) = (documents.py(), documents.as_slice()?);
         let mut lengths = vec![0; documents.len()];
         self.settle(py, |view| self.0.core.lengths(view, documents, &mut lengths))?;
+        copy_indices(py, &lengths)
+    }
+
+    fn lengths_from<'py>(&self, py: Python<'py>, first: u64, len: usize) -> PyResult<Indices<'py>> {
+        let mut lengths = vec![0; len];
+        self.settle(py, |view| self.0.core.lengths_from(view, first, &mut lengths))?;
         copy_indices(py, &lengths)
     }
 

@@ -1,7 +1,8 @@
 //! Documents of tokens, and the sequences that are cut from them.
 //!
 //! A [`Corpus`] joins [`Part`]s, which are token files or Arrow chunks. A tape lays its documents
-//! end to end for one lap, and [`Sequences`] cuts that. A sequence is made in three steps:
+//! end to end for one lap, and [`Sequences`] cuts that, or packs it. A sequence is made in three
+//! steps:
 //!
 //! 1. *Choose* its spans, which reads offsets through a [`Supply`], and gives a [`Choice`].
 //! 2. *Read* the choice's byte ranges. That is the caller's job: nothing here does I/O.
@@ -9,6 +10,7 @@
 //!
 //! Files may hold anything, so each offset is checked when it is used.
 
+mod best_fit;
 mod boundaries;
 mod choice;
 mod fingerprint;
@@ -18,22 +20,26 @@ mod part_table;
 mod row;
 mod search;
 mod sequences;
+mod slots;
 mod supply;
 mod tape;
 #[cfg(test)]
 mod tests;
+mod whole;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use best_fit::MAX_PACKED_LEN;
 pub use boundaries::Boundaries;
 pub use choice::Choice;
 pub use integers::{IntegerType, Integers, prefetch};
 pub use part::Part;
 pub use row::{Labels, Marks, Row};
-pub use sequences::Sequences;
+pub use sequences::{Packing, Sequences};
 pub use supply::{ByteRange, FileId, Missing, Supply};
 pub use tape::{Shuffle, Span};
+pub use whole::{Overlong, Whole};
 
 use self::part_table::PartTable;
 use self::supply::together;
@@ -213,6 +219,22 @@ impl Corpus {
         let Range { start, end } = self.extent(supply, document..document + 1)?;
         let start_in_part = self.tokens.start + start - self.table.before[part].1;
         Ok((part, start_in_part..start_in_part + (end - start)))
+    }
+
+    /// Writes the lengths of the documents from `first` on. It checks only that their offsets rise.
+    pub fn lengths_from(&self, supply: &impl Supply, first: u64, out: &mut [u64]) -> Result<()> {
+        // A supply fetches more than it is asked for, and a miss costs more than a read.
+        const STRIDE: usize = 32;
+        let end = first.saturating_add(out.len() as u64);
+        check_range("stop", end, 0, self.documents())?;
+        together((first..=end).step_by(STRIDE), |at| self.start(supply, at).map(drop))?;
+        let mut before = self.start(supply, first)?;
+        together((first..end).zip(out), |(document, length)| {
+            let after = self.start(supply, document + 1)?;
+            let backwards = || self.backwards(supply, document..document + 1);
+            (*length, before) = (after.checked_sub(before).ok_or_else(backwards)?, after);
+            Ok(())
+        })
     }
 
     /// Writes each document's length, once its offsets have been checked.

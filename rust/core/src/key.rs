@@ -16,6 +16,7 @@ pub(crate) enum Purpose {
     Tape = 10,
     SampleSeed = 11,
     GroupedBatches = 12,
+    WholeDocuments = 13,
 }
 
 /// A hash of a sequence of words, which doubles as 64 random bits.

@@ -18,6 +18,16 @@ use crate::{Access, Content, Counts, Entry, Error, File, Result, Storage};
 /// An array in memory.
 pub type Array = (Bytes, IntegerType);
 
+/// Documents in memory.
+pub struct Chunk {
+    pub name: String,
+    pub tokens: Array,
+    /// Where each document ends, counted from `origin`.
+    pub ends: Array,
+    pub origin: i64,
+    pub loss: Option<Array>,
+}
+
 /// Clones and slices share their files.
 #[derive(Clone)]
 pub struct Corpus {
@@ -51,8 +61,7 @@ impl Corpus {
         Ok(Self { core: core::Corpus::new(parts, indexed)?, files: files.into(), by_ranges })
     }
 
-    /// Each part is its name, its tokens, where its documents end, and what to take from those ends.
-    pub fn in_memory(arrays: Vec<(String, Array, Array, i64)>) -> Result<Self> {
+    pub fn in_memory(chunks: Vec<Chunk>) -> Result<Self> {
         let storage = Storage::new(Access::Maps, Default::default(), None)?;
         let mut files = Vec::new();
         let mut add = |name: &str, (bytes, kind): Array| {
@@ -60,10 +69,11 @@ impl Corpus {
             files.push(Arc::new(File::in_memory(&storage, Path::new(name).into(), bytes)));
             Integers { file, offset: 0, len, kind }
         };
-        let parts = arrays.into_iter().map(|(name, tokens, ends, origin)| {
+        let parts = chunks.into_iter().map(|Chunk { name, tokens, ends, origin, loss }| {
             let (tokens, ends) = (add(&name, tokens), add(&name, ends));
+            let loss = loss.map(|loss| add(&name, loss));
             let mut part = Part::even(name, tokens, ends.len);
-            (part.ends, part.origin) = (Some(ends), origin);
+            (part.ends, part.origin, part.loss) = (Some(ends), origin, loss);
             part
         });
         let core = core::Corpus::new(parts.collect(), true)?;

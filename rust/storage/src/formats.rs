@@ -22,6 +22,8 @@ pub struct Entry<'a> {
     pub file: (u64, u32),
     pub index: (u64, u32),
     pub loss_checksum: Option<u32>,
+    pub loss_path: Option<&'a Path>,
+    pub loss_header: u64,
 }
 
 impl Entry<'_> {
@@ -30,6 +32,17 @@ impl Entry<'_> {
         &self,
         mut add: impl FnMut(&Path, Content, (u64, u32)) -> FileId,
     ) -> Result<Part> {
+        let mut part = self.unmasked(&mut add)?;
+        self.check(self.loss_header < MOST)?;
+        part.loss = self.loss_checksum.map(|checksum| {
+            let path = self.loss_path.map_or_else(|| self.beside(".loss"), Path::to_owned);
+            let file = add(&path, Content::Tokens, (self.loss_header + self.tokens, checksum));
+            Integers { file, offset: self.loss_header, len: self.tokens, kind: IntegerType::U8 }
+        });
+        Ok(part)
+    }
+
+    fn unmasked(&self, mut add: impl FnMut(&Path, Content, (u64, u32)) -> FileId) -> Result<Part> {
         let (kind, pieces) = (IntegerType::named(self.dtype)?, self.pieces);
         let documents = self.documents.unwrap_or(1);
         self.check(
@@ -69,10 +82,6 @@ impl Entry<'_> {
         } else {
             self.check(pieces == documents && pieces * 8 == self.index.0)?;
             part.ends = Some(array(0, pieces, IntegerType::I64));
-            part.loss = self.loss_checksum.map(|checksum| {
-                let file = add(&self.beside(".loss"), Content::Tokens, (self.tokens, checksum));
-                Integers { file, offset: 0, len: self.tokens, kind: IntegerType::U8 }
-            });
         }
         Ok(part)
     }

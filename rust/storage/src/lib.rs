@@ -19,7 +19,7 @@ mod storage;
 mod view;
 
 pub use bytes::Bytes;
-pub use corpus::{Array, Corpus};
+pub use corpus::{Array, Chunk, Corpus};
 pub use error::{Error, Fault, Result};
 pub use file::{Content, File};
 pub use formats::Entry;

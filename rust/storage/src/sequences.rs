@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use shardeck_core::Poll;
-use shardeck_core::corpus::{self as core, ByteRange, Choice, Marks, Row, Shuffle};
+use shardeck_core::corpus::{self as core, ByteRange, Choice, Row};
 
 use crate::job::{Fetched, Job};
 use crate::process::{new_id, process};
@@ -38,9 +38,9 @@ pub struct Sequences {
 }
 
 impl Sequences {
-    pub fn new(corpus: &Corpus, seq_len: u64, shuffle: Shuffle, marks: Marks) -> Result<Arc<Self>> {
-        let core = core::Sequences::new(corpus.core.clone(), seq_len, shuffle, marks)?;
-        Ok(Arc::new(Self { id: new_id(), corpus: corpus.clone(), core }))
+    /// `core` must be over this corpus.
+    pub fn new(corpus: &Corpus, core: core::Sequences) -> Arc<Self> {
+        Arc::new(Self { id: new_id(), corpus: corpus.clone(), core })
     }
 
     /// Starts these sequences' reads, if the corpus is read by ranges.

@@ -1,11 +1,15 @@
 //! A corpus's sequences, and the reads that are started ahead of them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use numpy::{PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use shardeck_core::corpus::{self as core, Boundaries, Labels, Marks, Row, Shuffle};
+use pyo3::pybacked::PyBackedStr;
+use shardeck_core::corpus::{
+    self as core, Boundaries, Labels, Marks, Overlong, Packing, Row, Shuffle, Whole,
+};
 use shardeck_storage as storage;
 
 use super::Corpus;
@@ -49,10 +53,11 @@ pub struct Sequences(Arc<storage::Sequences>);
 
 #[pymethods]
 impl Sequences {
+    /// `whole` is the documents' lengths, and what to do with those that are too long.
     #[new]
     #[pyo3(signature = (
         corpus, seq_len, seed, isolate_documents, eos, bos, excluded, keep_first_targets=false,
-        keep_order=false
+        keep_order=false, best_fit=false, whole=None, pad=0
     ))]
     #[allow(clippy::too_many_arguments)]
     fn new(
@@ -65,12 +70,33 @@ impl Sequences {
         excluded: PyReadonlyArray1<u64>,
         keep_first_targets: bool,
         keep_order: bool,
+        best_fit: bool,
+        whole: Option<(PyReadonlyArray1<u32>, PyBackedStr)>,
+        pad: i64,
     ) -> PyResult<Self> {
-        let excluded = excluded.to_vec()?;
-        let marks = Marks { isolate_documents, keep_first_targets, eos, bos, excluded };
+        let (py, excluded) = (excluded.py(), excluded.to_vec()?);
+        let marks = Marks { isolate_documents, keep_first_targets, eos, bos, excluded, pad };
         let shuffle = seed
             .map_or(Shuffle::Nothing, if keep_order { Shuffle::Cuts } else { Shuffle::Documents });
-        storage::Sequences::new(&corpus.0, seq_len, shuffle, marks).map(Self).map_err(to_python)
+        let packing = match whole {
+            None if best_fit => Packing::BestFit,
+            None => Packing::None,
+            Some((lengths, too_long)) => {
+                let (lengths, too_long) = (lengths.as_slice()?, overlong(&too_long));
+                Packing::Whole(detached(py, |poll| Whole::new(lengths, seq_len, too_long, poll))?)
+            }
+        };
+        let core = core::Sequences::new(corpus.0.core.clone(), seq_len, shuffle, packing, marks);
+        Ok(Self(storage::Sequences::new(&corpus.0, core.map_err(to_python)?)))
+    }
+
+    #[getter]
+    fn count(&self) -> u64 {
+        self.0.core.count()
+    }
+
+    fn lengths<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyArray1<u32>>> {
+        self.0.core.lengths().map(|lengths| PyArray1::from_slice(py, lengths))
     }
 
     #[staticmethod]
@@ -141,6 +167,20 @@ impl Sequences {
             .filter_map(|(row, is_own)| is_own.then_some(row));
         detached(py, |poll| self.0.fill(&draws, rows, counts.map(|counts| &counts.0), poll))
     }
+}
+
+fn overlong(too_long: &str) -> Overlong {
+    match too_long {
+        "truncate" => Overlong::Truncate,
+        "drop" => Overlong::Drop,
+        _ => Overlong::Split,
+    }
+}
+
+/// The rows that whole documents take, given how many there are of each length.
+#[pyfunction]
+pub fn whole_rows(py: Python, counts: BTreeMap<u32, u64>, seq_len: u64) -> PyResult<u64> {
+    detached(py, |_| Whole::count_of(&counts, seq_len))
 }
 
 /// The offsets of the documents in rows of positions laid end to end, and the longest's length.

@@ -22,7 +22,7 @@ pub struct Part {
     pub lengths: Option<Integers>,
     /// Each document's first piece, and then the number of pieces.
     pub groups: Option<Integers>,
-    /// A byte a token: 0 if the token is not to be a target.
+    /// A value for each token: 0 if the token is not to be a target.
     pub loss: Option<Integers>,
     /// So many of the first documents are known to be one piece each, with sound offsets.
     plain: AtomicU64,
@@ -186,6 +186,12 @@ impl Part {
     pub(super) fn outside(&self, document: u64) -> Error {
         let cause = "is not that of a token: it is out of range, misaligned or goes backwards";
         self.damaged(&format!("the offset of document {document} {cause}"))
+    }
+
+    #[cold]
+    pub(super) fn shrunk(&self, document: u64) -> Error {
+        let cause = format!("document {document} of the corpus is shorter than when it was packed");
+        Error::Invalid(format!("{} has changed: {cause}", self.name))
     }
 
     fn damaged(&self, cause: &str) -> Error {

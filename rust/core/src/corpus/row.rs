@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::IntegerType;
 use super::choice::{Choice, Run};
 use crate::backend::{Backend, Kernel, Lanes};
 
@@ -21,6 +22,8 @@ pub struct Marks {
     pub bos: Option<i64>,
     /// Documents whose tokens are not targets, in ascending order.
     pub excluded: Vec<u64>,
+    /// The token that fills up a packed row.
+    pub pad: i64,
 }
 
 /// One sequence's arrays, each as long as the sequence.
@@ -41,7 +44,7 @@ pub enum Labels<'a> {
 }
 
 impl Row<'_> {
-    /// `read` has the bytes of each of the choice's ranges. They fill one place more than the row.
+    /// `read` has the bytes of each of the choice's ranges.
     pub fn write(self, choice: &Choice, read: &[impl AsRef<[u8]>], marks: &Marks) {
         Backend::active().run(Writing { row: self, choice, read, marks });
     }
@@ -49,18 +52,20 @@ impl Row<'_> {
     #[inline(always)]
     fn copy(&mut self, run: &Run, bytes: &[u8]) {
         let (Range { start, end }, kind) = (run.places.clone(), run.tokens.kind);
-        let (inputs, first_target) = (start..end.min(self.inputs.len()), start.max(1));
+        let (inputs, first_target) = (start..end.min(self.inputs.len()), run.first_target);
         kind.widen(bytes, &mut self.inputs[inputs]);
         let skipped = (first_target - start) * kind.width() as usize;
         kind.widen(&bytes[skipped..], &mut self.targets[first_target - 1..end - 1]);
     }
 
-    /// The places after the first at which a document starts, in order.
+    /// The places after the first that follow the end of a document.
     #[inline(always)]
     fn document_starts(&self, choice: &Choice, marks: &Marks) -> Vec<usize> {
         const BLOCK: usize = 64;
         let mut starts = choice.starts.clone();
-        for (tokens, mark) in [(&*self.inputs, marks.eos), (&*self.targets, marks.bos)] {
+        // The padding is often the eos, and yet it counts as one document.
+        let real = ..choice.padding.map_or(self.inputs.len(), |(first_input, _)| first_input);
+        for (tokens, mark) in [(&self.inputs[real], marks.eos), (&self.targets[real], marks.bos)] {
             let Some(mark) = mark else { continue };
             for (first, block) in (1..).step_by(BLOCK).zip(tokens.chunks(BLOCK)) {
                 // Without an early exit, this test vectorises.
@@ -69,16 +74,40 @@ impl Row<'_> {
                 }
             }
         }
-        starts.sort_unstable();
         starts
     }
 
     fn ignore(&mut self, places: Range<usize>) {
-        let targets = places.start.saturating_sub(1)..places.end - 1;
+        let targets = places.start - 1..places.end - 1;
         match &mut self.labels {
             Labels::Mask(mask) => mask[targets].fill(0.0),
             _ => self.targets[targets].fill(IGNORED),
         }
+    }
+
+    /// Ignores the targets of a run that its loss mask marks 0.
+    #[inline(always)]
+    fn mask(&mut self, run: &Run, kind: IntegerType, bytes: &[u8]) {
+        const BLOCK: usize = 256;
+        let (mut flags, width) = ([0; BLOCK], kind.width() as usize);
+        let bytes = &bytes[(run.first_target - run.places.start) * width..];
+        for (first, block) in
+            (run.first_target - 1..).step_by(BLOCK).zip(bytes.chunks(BLOCK * width))
+        {
+            let flags = &mut flags[..block.len() / width];
+            kind.widen(block, flags);
+            match &mut self.labels {
+                Labels::Mask(mask) => keep_where(flags, &mut mask[first..], 0.0),
+                _ => keep_where(flags, &mut self.targets[first..], IGNORED),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn keep_where<T: Copy>(flags: &[i64], values: &mut [T], otherwise: T) {
+    for (value, &flag) in values.iter_mut().zip(flags) {
+        *value = if flag == 0 { otherwise } else { *value };
     }
 }
 
@@ -104,11 +133,22 @@ impl<B: AsRef<[u8]>> Kernel for Writing<'_, '_, B> {
         let (mut at, mut masks) = (0, Vec::new());
         for run in &choice.runs {
             row.copy(run, read[at].as_ref());
-            masks.extend(run.loss.map(|_| (run.places.clone(), read[at + 1].as_ref())));
+            masks.extend(run.loss.map(|loss| (run, loss.kind, read[at + 1].as_ref())));
             at += 1 + usize::from(run.loss.is_some());
         }
-        let starts =
-            if marks.isolate_documents { row.document_starts(choice, marks) } else { vec![] };
+        if let Some((first_input, first_target)) = choice.padding {
+            row.inputs[first_input..].fill(marks.pad);
+            row.targets[first_target - 1..].fill(marks.pad);
+        }
+        let mut starts = Vec::new();
+        if marks.isolate_documents {
+            starts = row.document_starts(choice, marks);
+            if !marks.keep_first_targets {
+                starts.iter().for_each(|&place| row.ignore(place..place + 1));
+            }
+            starts.extend(&choice.cuts);
+            starts.sort_unstable();
+        }
         let mut start = 0;
         for &end in starts.iter().chain([&len]) {
             for (at, position) in row.positions[start..end].iter_mut().enumerate() {
@@ -116,13 +156,9 @@ impl<B: AsRef<[u8]>> Kernel for Writing<'_, '_, B> {
             }
             start = end;
         }
-        if !marks.keep_first_targets {
-            starts.iter().for_each(|&place| row.ignore(place..place + 1));
-        }
-        choice.excluded.iter().for_each(|places| row.ignore(places.clone()));
-        for (places, mask) in masks {
-            let masked = places.zip(mask).filter(|at| *at.1 == 0);
-            masked.for_each(|(place, _)| row.ignore(place..place + 1));
+        choice.ignored.iter().for_each(|places| row.ignore(places.clone()));
+        for (run, kind, bytes) in masks {
+            row.mask(run, kind, bytes);
         }
         if let Labels::Unshifted(labels) = row.labels {
             labels[0] = IGNORED;

@@ -1,39 +1,76 @@
-//! Sequences: windows on a lap's tape.
+//! Sequences: a corpus's tokens in rows, cut from a lap's tape or packed from its documents.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use super::best_fit::BestFit;
 use super::supply::Supply;
 use super::tape::{Shuffle, Tape};
-use super::{Choice, Corpus, Marks, Span};
+use super::{Choice, Corpus, MAX_PACKED_LEN, Marks, Span, Whole};
 use crate::Result;
 use crate::error::{check_bound, check_range};
 
 type LapTape = (u64, Arc<Tape>);
 
-/// Sequence i of a lap is `seq_len + 1` tokens from place `i * seq_len` of its tape.
+/// How documents become rows.
+pub enum Packing {
+    /// Sequence i of a lap is `seq_len + 1` tokens from place `i * seq_len` of its tape.
+    None,
+    BestFit,
+    Whole(Whole),
+}
+
 pub struct Sequences {
     corpus: Corpus,
     seq_len: u64,
     shuffle: Shuffle,
+    rows: Rows,
     marks: Marks,
     /// An even lap's and an odd one's, since a batch can straddle two.
     tapes: [Mutex<Option<LapTape>>; 2],
 }
 
+enum Rows {
+    Concatenated,
+    BestFit(BestFit),
+    Whole(Whole),
+}
+
 impl Sequences {
-    pub fn new(corpus: Corpus, seq_len: u64, shuffle: Shuffle, marks: Marks) -> Result<Self> {
-        check_range("seq_len", seq_len, 1, corpus.tokens().saturating_sub(1))?;
-        Ok(Self { corpus, seq_len, shuffle, marks, tapes: Default::default() })
+    pub fn new(
+        corpus: Corpus,
+        seq_len: u64,
+        shuffle: Shuffle,
+        packing: Packing,
+        marks: Marks,
+    ) -> Result<Self> {
+        let (documents, tokens) = (corpus.documents(), corpus.tokens());
+        check_range("the number of tokens", tokens, 1, u64::MAX)?;
+        let longest = if matches!(packing, Packing::None) { tokens - 1 } else { MAX_PACKED_LEN };
+        check_range("seq_len", seq_len, 1, longest)?;
+        let rows = match packing {
+            Packing::None => Rows::Concatenated,
+            Packing::BestFit => Rows::BestFit(BestFit::new(&corpus, seq_len)),
+            Packing::Whole(whole) => {
+                let lengths = whole.lengths().len() as u64;
+                check_range("the number of lengths", lengths, documents, documents)?;
+                Rows::Whole(whole)
+            }
+        };
+        Ok(Self { corpus, seq_len, shuffle, rows, marks, tapes: Default::default() })
     }
 
-    /// How many sequences a corpus of so many tokens has.
+    /// How many sequences so many tokens make, without packing.
     pub fn count_in(tokens: u64, seq_len: u64) -> u64 {
         tokens.saturating_sub(1).checked_div(seq_len).unwrap_or(0)
     }
 
     pub fn count(&self) -> u64 {
-        Self::count_in(self.corpus.tokens(), self.seq_len)
+        match &self.rows {
+            Rows::Concatenated => Self::count_in(self.corpus.tokens(), self.seq_len),
+            Rows::BestFit(best_fit) => best_fit.count(),
+            Rows::Whole(whole) => whole.count(),
+        }
     }
 
     pub fn seq_len(&self) -> u64 {
@@ -42,6 +79,11 @@ impl Sequences {
 
     pub fn marks(&self) -> &Marks {
         &self.marks
+    }
+
+    /// The documents' lengths, if the packing holds them.
+    pub fn lengths(&self) -> Option<&[u32]> {
+        if let Rows::Whole(whole) = &self.rows { Some(whole.lengths()) } else { None }
     }
 
     fn tape(&self, supply: &impl Supply, lap: u64) -> Result<Arc<Tape>> {
@@ -58,23 +100,44 @@ impl Sequences {
         Ok(tape)
     }
 
-    fn unchecked_spans(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<Vec<Span>> {
-        check_bound("index", index, self.count())?;
-        self.tape(supply, lap)?.read(supply, index * self.seq_len, self.seq_len + 1)
+    fn seed_and_lap(&self, lap: u64) -> (u64, u64) {
+        match self.shuffle {
+            Shuffle::Nothing => (0, 0),
+            Shuffle::Cuts(seed) | Shuffle::Documents(seed) => (seed, lap),
+        }
     }
 
+    fn chosen(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<(Vec<Span>, Choice)> {
+        check_bound("index", index, self.count())?;
+        let (spans, padded_to) = match &self.rows {
+            Rows::Concatenated => {
+                let tape = self.tape(supply, lap)?;
+                (tape.read(supply, index * self.seq_len, self.seq_len + 1)?, None)
+            }
+            Rows::BestFit(best_fit) => {
+                (best_fit.spans(&*self.tape(supply, lap)?, supply, index)?, Some(self.seq_len))
+            }
+            Rows::Whole(whole) => {
+                let spans = whole.spans(index, self.seed_and_lap(lap));
+                spans.iter().for_each(|span| self.corpus.prefetch(supply, span.document));
+                (spans, Some(self.seq_len))
+            }
+        };
+        spans.iter().for_each(|span| self.corpus.prefetch_length(supply, span.document));
+        let choice = Choice::new(&self.corpus, supply, &spans, padded_to, &self.marks)?;
+        Ok((spans, choice))
+    }
+
+    /// A packed row's spans are its inputs. Others' also have the last target.
     pub fn spans(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<Vec<Span>> {
-        let spans = self.unchecked_spans(supply, index, lap)?;
-        Choice::new(&self.corpus, supply, &spans, &self.marks)?;
-        Ok(spans)
+        Ok(self.chosen(supply, index, lap)?.0)
     }
 
     pub fn choose(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<Choice> {
-        Choice::new(&self.corpus, supply, &self.unchecked_spans(supply, index, lap)?, &self.marks)
+        Ok(self.chosen(supply, index, lap)?.1)
     }
 
-    /// The sequences of a lap that hold any of a document, as ascending, disjoint ranges. There are
-    /// two if the tape starts inside the document.
+    /// The sequences of a lap that hold any of a document, as ascending, disjoint ranges.
     pub fn holding(
         &self,
         supply: &impl Supply,
@@ -82,19 +145,38 @@ impl Sequences {
         lap: u64,
     ) -> Result<Vec<Range<u64>>> {
         let (_, tokens) = self.corpus.locate(supply, document)?;
-        let start = self.tape(supply, lap)?.place_of(supply, document)?;
-        let total = self.corpus.tokens();
+        let (len, mut ranges) = (self.seq_len, Vec::new());
+        let alone = |index| index..index + 1;
+        if let Rows::Whole(whole) = &self.rows {
+            ranges.extend(whole.holding(document, self.seed_and_lap(lap)).into_iter().map(alone));
+            return Ok(joined(ranges));
+        }
+        let (tape, total) = (self.tape(supply, lap)?, self.corpus.tokens());
+        let start = tape.place_of(supply, document)?;
         let end = start + (tokens.end - tokens.start);
-        let mut ranges: Vec<Range<u64>> = Vec::new();
-        for places in [0..end.saturating_sub(total), start..end.min(total)] {
-            // A token on a cut is the last of one sequence and the first of the next.
-            let first = places.start.saturating_sub(1) / self.seq_len;
-            let first = first.max(ranges.last().map_or(0, |range| range.end));
-            let stop = places.end.div_ceil(self.seq_len).min(self.count());
-            if !places.is_empty() && first < stop {
-                ranges.push(first..stop);
+        // The tape may start inside the document.
+        let stretches = [0..end.saturating_sub(total), start..end.min(total)];
+        for places in stretches.into_iter().filter(|places| !places.is_empty()) {
+            if let Rows::BestFit(best_fit) = &self.rows {
+                let rows = best_fit.holding(&tape, supply, document, places)?;
+                ranges.extend(rows.into_iter().map(alone));
+            } else {
+                // A token on a cut is the last of one sequence and the first of the next.
+                let stop = places.end.div_ceil(len).min(self.count());
+                ranges.push(places.start.saturating_sub(1) / len..stop);
             }
         }
-        Ok(ranges)
+        Ok(joined(ranges))
     }
+}
+
+fn joined(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.retain(|range| !range.is_empty());
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|later, kept| {
+        let touches = later.start <= kept.end;
+        kept.end = if touches { kept.end.max(later.end) } else { kept.end };
+        touches
+    });
+    ranges
 }

@@ -39,6 +39,18 @@ pub struct Span {
     pub stop: u64,
 }
 
+impl Span {
+    pub(super) fn len(self) -> u64 {
+        self.stop - self.start
+    }
+
+    /// Takes its first tokens away, and returns them.
+    pub(super) fn split_off(&mut self, len: u64) -> Self {
+        self.start += len;
+        Self { start: self.start - len, stop: self.start, ..*self }
+    }
+}
+
 /// Consecutive documents, read from `pivot` to the end and then from the start.
 struct Strand {
     documents: Range<u64>,
@@ -169,8 +181,9 @@ impl Tape {
 
     /// The spans of `len` tokens from a place.
     pub fn read(&self, supply: &impl Supply, place: u64, len: u64) -> Result<Vec<Span>> {
-        let mut spans = Vec::with_capacity(16);
         let total = self.corpus.tokens();
+        let expected = len as f64 * self.corpus.documents() as f64 / total as f64;
+        let mut spans = Vec::with_capacity(16 + (expected as usize).min(1 << 16) * 5 / 4);
         let (mut token, mut left) = ((place + self.shift) % total, len);
         let (mut row, mut before) = self.find_row(supply, token)?;
         let mut documents = Vec::new();
@@ -182,7 +195,6 @@ impl Tape {
                 let after = before + (extent.end - extent.start);
                 if token < after {
                     let (start, taken) = (token - before, left.min(after - token));
-                    self.corpus.prefetch_length(supply, document);
                     spans.push(Span { document, start, stop: start + taken });
                     (token, left) = (token + taken, left - taken);
                     if left == 0 {

@@ -77,16 +77,29 @@ fn read(
     corpus: Corpus,
     seq_len: u64,
     shuffle: Shuffle,
+    packing: usize,
 ) -> Result<Vec<Vec<i64>>> {
     files.settle(|files| corpus.fingerprint(files)).ok();
     files.at_hand.clear();
     if corpus.tokens() <= seq_len {
         return Ok(Vec::new());
     }
-    let sequences = Sequences::new(corpus, seq_len, shuffle, Marks::default())?;
+    let whole = |files: &Files| {
+        let mut lengths = vec![0; corpus.documents() as usize];
+        corpus.lengths_from(files, 0, &mut lengths)?;
+        let lengths: Vec<_> = lengths.into_iter().map(|length| length as u32).collect();
+        Whole::new(&lengths, seq_len, Overlong::Split, &mut || Ok(()))
+    };
+    let (is_packed, packing) = match packing {
+        0 => (false, Packing::None),
+        1 => (true, Packing::BestFit),
+        _ => (true, Packing::Whole(files.settle(whole)?)),
+    };
+    let sequences = Sequences::new(corpus, seq_len, shuffle, packing, Marks::default())?;
     let outcomes = (0..sequences.count()).map(|index| {
         let spans = files.settle(|files| sequences.spans(files, index, 0))?;
-        assert_eq!(spans.iter().map(|span| span.stop - span.start).sum::<u64>(), seq_len + 1);
+        let filled = spans.iter().map(|span| span.len()).sum::<u64>();
+        assert!(if is_packed { (1..=seq_len).contains(&filled) } else { filled == seq_len + 1 });
         files.settle(|files| sequences.holding(files, spans[0].document, 0))?;
         let choice = files.settle(|files| sequences.choose(files, index, 0))?;
         let bytes_of = |ByteRange { file, bytes }| {
@@ -112,6 +125,7 @@ proptest! {
             0..5,
         ),
         (seq_len, seed, way, skipped) in (4..40u64, any::<u64>(), 0..3usize, 0..3u64),
+        packing in 0..3usize,
     ) {
         let shuffle = [Shuffle::Nothing, Shuffle::Cuts(seed), Shuffle::Documents(seed)][way];
         let outcomes = [true, false].map(|are_held| {
@@ -121,7 +135,7 @@ proptest! {
             let all = corpus.documents();
             let slice = files.settle(|files| corpus.slice(files, all * skipped / 4, all))?;
             let (documents, tokens) = slice.bounds();
-            read(&mut files, corpus.with_bounds(documents, tokens)?, seq_len, shuffle)
+            read(&mut files, corpus.with_bounds(documents, tokens)?, seq_len, shuffle, packing)
         });
         prop_assert_eq!(outcomes[0].as_ref().ok(), outcomes[1].as_ref().ok());
         for error in outcomes.into_iter().filter_map(Result::err) {
