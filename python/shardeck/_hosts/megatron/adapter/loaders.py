@@ -11,7 +11,7 @@ from megatron.training.datasets.data_samplers import _worker_init_fn
 
 from shardeck._base.draws import Draw
 from shardeck._base.topology import Shard
-from shardeck._hosts.megatron.adapter import checkpoints
+from shardeck._hosts.megatron.adapter import checkpoints, documents
 from shardeck._hosts.megatron.adapter.masks import Masks
 from shardeck._hosts.megatron.adapter.schedule import end_of_launch, schedule_of
 from shardeck._plans.batch_schedule import BatchSchedule
@@ -59,12 +59,8 @@ class _Batches(Iterator[Batch]):
             # Its own, or starting would draw from the generator that the checkpoint has restored.
             generator=torch.Generator().manual_seed(torch.initial_seed()),
         )
-        found = reader_of(self._loader).stream.fingerprints.tokens
-        if self._masks.inter_document_masking and not all(each.isolation for each in found):
-            raise ValueError(
-                f"--dataloader-inter-document-masking needs the documents' boundaries, but the "
-                f'{self._name} data has Sequences with isolate_documents=False: pass "positions"'
-            )
+        self._tokens = reader_of(self._loader).stream.fingerprints.tokens
+        documents.check_boundaries(self._name, self._tokens, self._masks)
 
     def _draw(self) -> Batch | None:
         if self._constant is None:
@@ -88,6 +84,8 @@ class Training(_Batches):
         self._sizes = sizes = schedule_of(run, past, update, samples)
         self._updates = end_of_launch(run, sizes, update, self._shard.replicas * self._rows)
         self._schedule(sizes, self._updates)
+        if not run.model.transformer.calculate_per_token_loss:
+            documents.warn_of_uneven_targets(self._tokens)
         if saved is None:
             self._loader.seek(update=update)
         else:

@@ -1,0 +1,56 @@
+"""Whether Megatron's flags suit the documents and the targets of some `Sequences`."""
+
+from collections.abc import Sequence
+
+from shardeck._base.checks import warn
+from shardeck._base.lap_readers import Tokens
+from shardeck._corpus.corpus import contents_of
+from shardeck._corpus.sequences import NumpySequences
+from shardeck._hosts.megatron.adapter.masks import Masks
+
+_MASKING = "--dataloader-inter-document-masking"
+
+
+def check_boundaries(name: str, found: Sequence[Tokens], masks: Masks) -> None:
+    """Only one flag takes the documents from the items' own positions."""
+    if masks.inter_document_masking:
+        if not all(each.isolation for each in found):
+            raise ValueError(
+                f"{_MASKING} needs the documents' boundaries, but the {name} data has Sequences "
+                'with isolate_documents=False: pass "positions"'
+            )
+        return
+    packed = list(filter(_is_packed, found))
+    if packed and (masks.reset_position_ids or masks.reset_attention_mask):
+        raise ValueError(
+            f"the {name} data has packed Sequences, but --reset-position-ids and "
+            "--reset-attention-mask find documents only by the end token, which a packed document "
+            f"may lack, or hold after each turn: pass {_MASKING} in their place"
+        )
+    if any(each.isolation for each in packed):
+        warn(
+            f"the {name} data has packed Sequences, but Megatron is not given their boundaries, "
+            f"so the documents of a row attend to each other: pass {_MASKING}. If that is meant, "
+            "give the Sequences isolate_documents=False"
+        )
+
+
+def warn_of_uneven_targets(found: Sequence[Tokens]) -> None:
+    """For a run that takes the mean of its micro-batches' mean losses."""
+    if any(_is_packed(each) or _has_mask_files(each) for each in found):
+        warn(
+            "the training data has packed rows or loss masks, so its micro-batches differ in their "
+            "numbers of targets, and yet Megatron gives each the same weight: pass "
+            "--calculate-per-token-loss, which gives each target the same weight"
+        )
+
+
+def _is_packed(tokens: Tokens) -> bool:
+    return isinstance(tokens, NumpySequences) and tokens.packing is not None
+
+
+def _has_mask_files(tokens: Tokens) -> bool:
+    if not isinstance(tokens, NumpySequences):
+        return False
+    checksums = contents_of(tokens.corpus).parts.by_name["loss_checksum"]
+    return any(each is not None for each in checksums)
