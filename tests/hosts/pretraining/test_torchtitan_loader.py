@@ -17,6 +17,7 @@ from torchtitan.components.validator import Validator
 from torchtitan.models.common.attention.attention import create_varlen_metadata_for_document
 
 import shardeck
+from hosts.pretraining import packed_data
 from shardeck.integrations.torchtitan import DataLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
@@ -84,6 +85,44 @@ def test_torchtitan_finds_the_documents_and_their_targets():
     assert batch.routing_token_counts.tolist() == [16, 10]
     with pytest.raises(ValueError, match="holds 6 documents, but max_num_documents is 5"):
         next(build(dataset=plain, max_num_documents=5))
+
+
+@pytest.mark.parametrize("pad_token", [0, 9])
+def test_a_packed_rows_padding_is_no_document_and_is_not_routed(pad_token):
+    shardeck.Corpus.write("one", [[1, 2, 3, 9], [4, 9]], "uint16", [[0, 0, 1, 1], [1, 1]])
+    packed = partial(sequences, name="one", shuffle=False, packing="whole", pad_token=pad_token)
+    batch = next(build(dataset=packed, num_mtp_layers=1, max_num_documents=4))
+    assert batch.input.tolist() == [1, 2, 3, 9, 4, 9, pad_token, pad_token] * 2
+    assert batch.labels.tolist() == [-100, 3, 9, -100, 9, -100, -100, -100] * 2
+    assert batch.padding_mask.tolist() == ([False] * 6 + [True] * 2) * 2
+    assert batch.loss_token_counts.tolist() == [6, 4]
+    assert batch.routing_token_counts.tolist() == [12, 8]
+    bounds = {"max_num_documents": 4, "max_context_length": SEQ_LEN}
+    found = create_varlen_metadata_for_document(
+        batch.positions, padding_mask=batch.padding_mask, **bounds
+    )
+    assert found.cu_seq_q.tolist() == [0, 4, 6, 8, 12, 14, 16]
+    with pytest.raises(ValueError, match="holds 4 documents, but max_num_documents is 3"):
+        next(build(dataset=packed, max_num_documents=3))
+
+
+@pytest.mark.parametrize("varlen", [False, True])
+def test_a_blend_of_packed_and_concatenated_sources_follows_their_spans(varlen):
+    folder = packed_data.write(Path(), SEQ_LEN)
+    loader = build(dataset=partial(packed_data.blend, folder, varlen=varlen), rows=4)
+    for rows in packed_data.expected(folder, SEQ_LEN, 4, 100).values():
+        batch, expected = next(loader), np.array(rows).swapaxes(0, 1).reshape(4, -1)
+        got = torch.stack([batch.input, batch.labels, batch.positions, batch.padding_mask])
+        assert got.tolist() == expected.tolist()
+        assert batch.loss_token_counts == (expected[1] != -100).sum()
+
+
+def test_one_pass_over_packed_rows_counts_each_token_once():
+    packed = partial(sequences, packing="whole", too_long="split")
+    batches = [b for rank in range(7) for b in build(rank, 7, dataset=packed, repeat=False)]
+    corpus = shardeck.Corpus("web")
+    assert sum(batch.routing_token_counts for batch in batches) == corpus.num_tokens
+    assert sum(batch.loss_token_counts for batch in batches) == corpus.num_tokens - len(corpus)
 
 
 def test_it_resumes_on_any_ranks_and_across_laps():

@@ -9,6 +9,7 @@ from support.loopback import SECRET_ACCESS_KEY
 from support.processes import ROOT, job, logs, python, run_job, wait
 
 import shardeck
+from hosts.pretraining import packed_data
 from hosts.pretraining.records import Record, between, in_order, wait_until_stalled
 
 pytestmark = pytest.mark.slow
@@ -100,6 +101,20 @@ def test_a_killed_run_resumes_on_one_process(unbroken, folder):
         expected = between(first, STEPS, unbroken.logged(kind))
         assert resumed.logged(kind) == pytest.approx(expected, rel=1e-3)
     assert saved_position(folder, STEPS) == STEPS * GLOBAL_BATCH
+
+
+def test_a_blend_of_packed_and_concatenated_sources_resumes_on_one_process(folder):
+    rows = packed_data.expected(packed_data.write(folder, SEQ_LEN), SEQ_LEN, GLOBAL_BATCH, 4)
+    expected = {step: in_order(each) for step, each in rows.items()}
+    with job(2, [*SCRIPT, "packed"], folder, STEPS="4", STALL_AT="4", **OFFLINE) as ranks:
+        wait_until_stalled(ranks, folder)
+    assert [rank.returncode for rank in ranks] == [-signal.SIGKILL] * 2
+    killed = Record(folder)
+    assert killed.rows("training") == between(1, 3, expected)
+
+    resumed = Record(train("packed", 1, folder, 4))
+    assert resumed.rows("training") == between(3, 4, expected)
+    assert resumed.logged("loss")[3] == pytest.approx(killed.logged("loss")[3], rel=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")

@@ -4,9 +4,10 @@ import json
 import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
-from hosts.pretraining import titan_device  # noqa: F401
+from hosts.pretraining import packed_data, titan_device  # noqa: F401
 
 # isort: split
 import with_torchtitan as example
@@ -25,6 +26,8 @@ from torchtitan.models.common.attention.cp_attention import UlyssesVarlenInnerAt
 from torchtitan.models.common.decoder import Decoder
 from torchtitan.observability.metrics import MetricsProcessor
 from torchtitan.training_engine import TrainingEngine
+
+from shardeck.integrations.torchtitan import DataLoader
 
 STEPS = int(os.environ["STEPS"])
 #: The run stops inside this step, counted from 1, and waits to be killed.
@@ -70,6 +73,14 @@ def context_parallel():
     return apply_transforms(config, [ContextParallelTransform(inner_attention_map=kernels)])
 
 
+def packed():
+    config = small()
+    blend = partial(packed_data.blend, Path(), varlen=True)
+    config.dataloader = DataLoader.Config(dataset=blend, max_num_documents=32)
+    config.validator = None
+    return config
+
+
 def with_its_own_loader():
     Path("texts.jsonl").write_text('{"text": "some words"}\n' * 1000)
     config = small()
@@ -100,7 +111,8 @@ def before(cls, name, observe):
 
 
 class Recorder:
-    step = 0
+    def __init__(self, has_padding):
+        self.step, self.has_padding = 0, has_padding
 
     def write(self, kind, value):
         with open(f"rank{os.environ['RANK']}.jsonl", "a") as file:
@@ -113,7 +125,7 @@ class Recorder:
             time.sleep(600)
 
     def inputs(self, model, inputs, **options):
-        keys = ("input", "labels", "positions")
+        keys = ("input", "labels", "positions", *["padding_mask"] * self.has_padding)
         rows = zip(*(inputs[key].view(-1, example.SEQ_LEN).tolist() for key in keys), strict=True)
         for row in rows:
             self.write("training" if model.training else "validation", row)
@@ -126,7 +138,7 @@ class Recorder:
 
 
 if __name__ == "__main__":
-    recorder = Recorder()
+    recorder = Recorder(has_padding=sys.argv[1] == "packed")
     before(TrainingEngine, "forward_backward", recorder.update)
     before(Decoder, "preprocess_inputs", recorder.inputs)
     before(MetricsProcessor, "log", recorder.loss)

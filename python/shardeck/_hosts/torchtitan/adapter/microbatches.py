@@ -1,18 +1,30 @@
 """From a batch of sequences to torchtitan's one flat row."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import grain.python as grain
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torchtitan.components.data.collators import TextCollator
 from torchtitan.components.data.dataset import TextSequence
 from torchtitan.components.data.types import DatasetBuildContext, TokenizedTrainingMicrobatch
+from torchtitan.components.loss import IGNORE_INDEX
 
 from shardeck._base import checks
+from shardeck._base.lap_readers import Tokens
+from shardeck._corpus.sequences import NumpySequences
 from shardeck._hosts.torchtitan.adapter.config import Config
 
 _KEYS = ("input_ids", "targets", "position_ids")
+# What varlen=True adds. torchtitan finds the same boundaries from the positions.
+_BOUNDARIES = {"cu_seqlens", "max_seqlen"}
+
+
+def pad_tokens_of(found: Iterable[Tokens]) -> set[int]:
+    packings = (each.packing for each in found if isinstance(each, NumpySequences))
+    return {packing.pad_token for packing in packings if packing}
 
 
 class Microbatches:
@@ -39,26 +51,30 @@ class Microbatches:
         )
         self._collate = TextCollator.Config().build(context=context)
 
-    def of(self, batch: Any, num_real: int) -> TokenizedTrainingMicrobatch:
+    def of(self, batch: Any, num_real: int, pad_tokens: set[int]) -> TokenizedTrainingMicrobatch:
         """The rows after `num_real` only even out the ranks, so they become padding."""
         self._check_items(batch)
-        tokens, targets, positions = (batch[key][:num_real].flatten() for key in _KEYS)
-        self._check_documents(positions)
+        tokens, targets, positions = (batch[key][:num_real].numpy() for key in _KEYS)
+        is_padding = _padding(tokens, targets, positions, pad_tokens)
+        self._check_documents((positions == 0) & ~is_padding)
         row = TextSequence(
-            input_ids=tokens.numpy(), labels=targets.numpy(), positions=positions.numpy()
+            input_ids=tokens.ravel(),
+            labels=targets.ravel(),
+            positions=positions.ravel(),
+            padding_mask=is_padding.ravel(),
         )
         return self._collate([row])
 
     def _check_items(self, batch: Any) -> None:
         # A key that was dropped here could be a loss mask.
-        if not isinstance(batch, Mapping) or batch.keys() != set(_KEYS):
+        if not isinstance(batch, Mapping) or batch.keys() - _BOUNDARIES != set(_KEYS):
             got = list(batch) if isinstance(batch, Mapping) else f"a {type(batch).__name__}"
             raise TypeError(
                 f"the dataset's items must be dicts with exactly the keys {list(_KEYS)}, as plain "
                 f"Sequences give, got {got}"
             )
-        for key, rows in batch.items():
-            if not isinstance(rows, torch.Tensor):
+        for key in _KEYS:
+            if not isinstance(rows := batch[key], torch.Tensor):
                 raise TypeError(f"an item's {key} must be a tensor or an array, got a list")
             if rows.shape[1:] != (self._seq_len,):
                 raise ValueError(
@@ -71,11 +87,26 @@ class Microbatches:
                 "attend to the sequence before it"
             )
 
-    def _check_documents(self, positions: torch.Tensor) -> None:
+    def _check_documents(self, is_start: NDArray[np.bool_]) -> None:
         # On a GPU, torchtitan's own check of this is an assertion on the device, with no message.
         most = self._max_num_documents
-        if most is not None and (count := int((positions == 0).sum())) > most:
+        if most is not None and (count := int(is_start.sum())) > most:
             raise ValueError(
                 f"a microbatch holds {count} documents, but max_num_documents is {most}: raise it "
                 "and resume, which changes no token"
             )
+
+
+def _padding(
+    tokens: NDArray[Any], targets: NDArray[Any], positions: NDArray[Any], pad_tokens: set[int]
+) -> NDArray[np.bool_]:
+    """True in each row's last document if that has only a pad token, and no target.
+
+    A real document of that kind adds to no loss and is seen by no other, so it may count too.
+    """
+    is_padding = np.zeros(tokens.shape, np.bool_)
+    for row, last in enumerate(tokens[:, -1].tolist()):
+        if last in pad_tokens:
+            end = np.s_[row, np.flatnonzero(positions[row] == 0)[-1] :]
+            is_padding[end] = (tokens[end] == last).all() and (targets[end] == IGNORE_INDEX).all()
+    return is_padding
