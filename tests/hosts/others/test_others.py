@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 LAUNCHES = {
     name: (libraries, [f"{__package__}.{module}" for module in modules.split()])
     for name, libraries, modules in (
-        ("libraries", "hosts", "loops trainers"),
+        ("libraries", "hosts", "loops trainers sft_sequences"),
         ("deepspeed", "hosts", "deepspeed_runs deepspeed_trainer deepspeed_helper"),
         ("old-transformers", "old-transformers", "old_transformers"),
     )

@@ -9,6 +9,7 @@ from shardeck._base.checks import warn
 from shardeck._corpus.sequences import NumpySequences
 from shardeck._hosts.accelerate.adapter.prepared import PreparedLoader
 from shardeck._hosts.accelerate.internals import uses_ulysses
+from shardeck._hosts.transformers.adapter import sft
 from shardeck._hosts.transformers.adapter.collation import Form, Stacking, Watched, is_stock
 from shardeck._hosts.transformers.adapter.leaks import leaks
 from shardeck._hosts.transformers.adapter.model import CAUSAL, Model
@@ -27,15 +28,27 @@ def fit_to_sequences(trainer: Any, loader: PreparedLoader, *, is_training: bool)
     varlen = any(each.varlen for each in found)
     if varlen or any(each.isolation for each in found):
         form = _form(trainer, model, varlen, reader.batching.batch_size, is_training)
-    _check_smoothing(trainer, model)
+    if sft.is_sft(trainer):
+        sft.warn_of_options(trainer.args, found, is_training=is_training)
+    else:  # TRL shifts smoothed labels for any model.
+        _check_smoothing(trainer, model)
 
     removal = loader.collate_fn if isinstance(loader.collate_fn, RemoveColumnsCollator) else None
     theirs = removal.data_collator if removal else loader.collate_fn
     takes_targets = _takes_targets(trainer)
-    ours: Any = Watched(theirs, form if model.stock else None, takes_targets and model.is_causal)
+    is_trls = sft.is_default_collator(theirs)
+    ours: Any = Watched(
+        sft.Labelled(theirs) if is_trls else theirs,
+        form if model.stock else None,
+        takes_targets and model.is_causal,
+    )
     kept = ["shift_labels"] if takes_targets else []
     kept += filter(model.takes, BOUNDARY_KEYS if varlen else [])
-    if form and is_stock(theirs) and not model.requires("attention_mask"):
+    if sft.is_sft(trainer):  # Its columns are a fixed list, and not the model's arguments.
+        kept.append("position_ids")
+    if is_trls:  # It drops shift_labels, so it is replaced even if documents may mix.
+        form = form or Form(varlen=False, flash=False, without_cache=False)
+    if form and (is_trls or is_stock(theirs)) and not model.requires("attention_mask"):
         # Evaluation joins the rows only for the model's step, so that its results have a row each.
         ours = Stacking(form, keep_rows=not is_training, otherwise=ours)
         kept += filter(model.takes, ["position_ids"] if model.stock or varlen else [])

@@ -7,7 +7,14 @@ import transformers
 from shardeck._base import checks
 from shardeck._hosts.accelerate.adapter.prepared import PreparedLoader
 from shardeck._hosts.accelerate.internals import uses_ulysses
-from shardeck._hosts.transformers.adapter import internals, isolation, ulysses, updates, wrappers
+from shardeck._hosts.transformers.adapter import (
+    internals,
+    isolation,
+    sft,
+    ulysses,
+    updates,
+    wrappers,
+)
 from shardeck._hosts.transformers.adapter.callback import PositionCallback
 from shardeck._hosts.transformers.adapter.choice import Choice, check_train_sampler
 from shardeck._hosts.transformers.adapter.evaluation import EvaluationLoader, RealRows, in_rows
@@ -65,12 +72,23 @@ class TrainerMixin(_Base):
             check_train_sampler(train_sampler)
         self.__seed_samples = checks.flag("seed_samples", seed_samples)
         self.__train_sampler, self.__callback = train_sampler, PositionCallback()
-        super().__init__(*args, **kwargs)
+        sft.initialize(self, super().__init__, args, kwargs)
         self.__callback.join(self.callback_handler.callbacks)
 
     def __loaders(self) -> Loaders:
         choice = Choice(self.__train_sampler, self.args, _owner(type(self)))
         return Loaders(self, choice, self.__seed_samples)
+
+    # TRL's preparation of datasets. transformers' Trainer has neither method.
+
+    def _prepare_dataset(self, *args: Any, **kwargs: Any) -> Any:
+        if (kept := sft.prepared(self, args[0] if args else kwargs.get("dataset"))) is not None:
+            return kept
+        return super()._prepare_dataset(*args, **kwargs)  # type: ignore[misc]
+
+    def _reject_skip_prepare_without_labels(self, datasets: Any, *args: Any, **kwargs: Any) -> Any:
+        theirs = {name: each for name, each in datasets.items() if not sft.sequences_in(self, each)}
+        return super()._reject_skip_prepare_without_labels(theirs, *args, **kwargs)  # type: ignore[misc]
 
     # Training
 
