@@ -3,9 +3,12 @@
 import json
 
 import numpy as np
+import pytest
 from support import corpora
+from support.command import ask, refusal
 from support.corpora import numbered
 
+from shardeck import Corpus, Sequences
 from shardeck._cli.command import main
 
 
@@ -88,3 +91,49 @@ def test_check_finds_what_opening_does_not(tmp_path, capsys):
         status, out, err = run(capsys, path, "--check")
         assert (status, out) == (2, "")
         assert cause in err
+
+
+def packings(answer):
+    return {row.pop("packing"): tuple(row.values()) for row in answer["packings"]}
+
+
+def test_it_shows_what_each_packing_would_cut_and_pad(tmp_path):
+    corpora.megatron(tmp_path / "a", numbered([6] * 9 + [13]))
+    answer = ask(f"corpus {tmp_path}/a --seq-len 10")
+    assert (answer["seq_len"], answer["percent_too_long"]) == (10, 10)
+    found = packings(answer)
+    assert found["whole"] == (10, 0, 33, "exact")
+    assert found["best_fit"][::2] == (7, 4.29)
+    corpus = Corpus(tmp_path / "a")
+    for name, packing in (("none", None), ("best_fit", "best_fit")):
+        data = Sequences(corpus, 10, packing=packing)
+        spans = {span for index in range(len(data)) for span in data.spans(index)}
+        started = [d for d in range(9) if any(span[:2] == (d, 0) for span in spans)]
+        cut = sum((d, 0, 6) not in spans for d in started)
+        assert 0 < found[name][1] == round(100 * cut / len(started), 2)
+    assert packings(ask(f"corpus {tmp_path}/a --seq-len 100"))["none"] == (0, 0, 0, "exact")
+
+
+@pytest.mark.parametrize("flag", ["", "--no-mmap"])
+def test_it_estimates_those_for_a_large_corpus(tmp_path, flag):
+    lengths = np.random.default_rng(0).lognormal(6, 1, 310_000).astype(int) + 1
+    with open(tmp_path / "a.bin", "wb") as file:
+        file.truncate(lengths.sum())
+    corpus = Corpus(corpora.megatron_index(tmp_path / "a", lengths, "uint8"))
+    found = packings(ask(f"corpus {tmp_path}/a --seq-len 4096 {flag}"))
+    assert {row[3] for row in found.values()} == {"estimated"}
+    assert found["none"][1] == pytest.approx(14.8, abs=3 if flag else 0.5)
+    assert found["best_fit"][1:3] == pytest.approx((0.36, 0.5), abs=0.5 if flag else 0.1)
+    rows = len(Sequences(corpus, 4096, packing="whole", too_long="split"))
+    assert found["whole"][0] == pytest.approx(rows, rel=0.005)
+    if not flag:
+        checked = packings(ask(f"corpus {tmp_path}/a --seq-len 4096 --check"))
+        assert checked["whole"][::3] == (rows, "exact")
+
+
+def test_it_refuses_what_cannot_be_packed(tmp_path):
+    assert "needs a document index" in refusal(
+        f"corpus {corpora.npy(tmp_path / 'a', [[1]])} --seq-len 4"
+    )
+    path = corpora.megatron(tmp_path / "b", [[1]])
+    assert "--seq-len must be between 1 and" in refusal(f"corpus {path} --seq-len 0")

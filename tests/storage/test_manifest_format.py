@@ -16,6 +16,11 @@ DOCUMENTS = [[1, 2, 3], [], [4, 5], [6], [7, 8], [9, 10, 11], [70_000, 13], [14,
 MANIFESTS = {
     "indexed.corpus": (lambda: Corpus(INDEXED), DOCUMENTS, "de9a48c3b8ec0241"),
     "split.corpus": (lambda: Corpus(INDEXED).split("2,5,2")[1], DOCUMENTS[2:7], "d8c7078da1b69217"),
+    "named_masks.corpus": (
+        lambda: Corpus(["masked.ds", "rows.npy"], loss_masks=["masks/0.bin", "masks/1.npy"]),
+        DOCUMENTS[5:],
+        "8eadb8f22d6934f8",
+    ),
     "unindexed.corpus": (
         lambda: Corpus(UNINDEXED, dtype="uint16", eos=99, bos=98),
         [[98, 1, 2, 99, 98, 3], [4, 99, 98, 5], [6, 7, 99]],
@@ -60,6 +65,13 @@ def test_save_writes_the_same_bytes(tmp_path, monkeypatch, name):
 def test_it_keeps_the_loss_mask():
     data = Sequences(Corpus(FIXTURE / "indexed.corpus"), 16, shuffle=False, isolate_documents=False)
     assert data[0]["targets"].tolist() == [*range(2, 10), -100, 11, 70_000, *range(13, 18)]
+
+
+def test_it_keeps_the_named_loss_masks():
+    data = Sequences(
+        Corpus(FIXTURE / "named_masks.corpus"), 8, shuffle=False, isolate_documents=False
+    )
+    assert data[0]["targets"].tolist() == [10, 11, -100, 13, 14, -100, 16, 17]
 
 
 def test_it_keeps_the_markers():

@@ -9,9 +9,9 @@ from support.corpora import as_lists, numbered
 
 from shardeck import Corpus, DataLoader, Sequences
 
-pytestmark = pytest.mark.filterwarnings("ignore:shardeck.*the default tape over")
+pytestmark = pytest.mark.filterwarnings("ignore:shardeck.*takes a request for each document")
 
-SEQ_LEN = 12
+SEQ_LEN, PACKINGS = 12, ("best_fit", "whole")
 # A fifth of them are empty. The last file's index spans from 4 to 10 blocks of 32 KiB.
 LENGTHS = np.random.default_rng(0).integers(0, 5, 16_000).tolist()
 FILE_ENDS = [0, 40, 1500, len(LENGTHS)]
@@ -71,18 +71,22 @@ def stored(request, tmp_path_factory):
     return Stored(tmp_path_factory.mktemp(request.param), *FORMATS[request.param])
 
 
+def options_for(way):
+    return {"packing" if way in PACKINGS else "shuffle": way}
+
+
 def seen_in(whole):
     seen = {}
     for name, corpus in (("whole", whole), ("split", whole.split("1,40,9")[1])):
         some = np.linspace(0, len(corpus) - 1, 7).astype(int)
         seen[name] = len(corpus), corpus.num_tokens, [corpus[at].tolist() for at in some]
         seen[name, "fingerprint"] = corpus._contents.core.fingerprint()  # not a manifest's copy
-        for shuffle in (True, "cuts", False):
-            data = Sequences(corpus, SEQ_LEN, seed=1, shuffle=shuffle)
+        for way in (True, "cuts", False, *PACKINGS * corpus._contents.indexed):
+            data = Sequences(corpus, SEQ_LEN, seed=1, **options_for(way))
             loader = DataLoader(data, 3, shuffle=True, read_ahead=1)
             loader.set_epoch(1)
-            seen[name, shuffle] = list(map(as_lists, islice(loader, 2))), loader.state_dict()
-            seen[name, shuffle, "spans"] = [data.spans(at, 2) for at in range(0, len(data), 97)]
+            seen[name, way] = list(map(as_lists, islice(loader, 2))), loader.state_dict()
+            seen[name, way, "spans"] = [data.spans(at, 2) for at in range(0, len(data), 97)]
     return seen
 
 
@@ -120,13 +124,16 @@ def test_from_a_disk_and_a_bucket_at_once(stored, store):
     assert seen_in(corpus) == stored.expected
 
 
-@pytest.mark.parametrize("shuffle", [True, "cuts"])
+@pytest.mark.parametrize("way", [True, "cuts", *PACKINGS])
 @pytest.mark.parametrize("name", ["grouped", "masked"])
-def test_a_whole_lap_by_ranges_crosses_every_edge_of_a_block(tmp_path, name, shuffle):
+def test_a_whole_lap_by_ranges_crosses_every_edge_of_a_block(tmp_path, name, way):
     path = FORMATS[name][0](tmp_path / "web", numbered(LENGTHS))
     mapped, by_ranges = (
         list(
-            map(as_lists, DataLoader(Sequences(Corpus(path, mmap=mmap), 200, shuffle=shuffle), 40))
+            map(
+                as_lists,
+                DataLoader(Sequences(Corpus(path, mmap=mmap), 200, **options_for(way)), 40),
+            )
         )
         for mmap in (True, False)
     )

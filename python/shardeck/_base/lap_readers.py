@@ -42,6 +42,10 @@ class Tokens(ABC):
     isolation: bool | Literal["positions"] = False
     #: Whether a batch of them also has its documents' boundaries.
     varlen = False
+    #: The token that fills up a row, or None if the rows are not packed.
+    pad_token: int | None = None
+    #: Whether a loss mask takes some targets away.
+    has_loss_masks = False
     #: Whether reads wait for storage, so that `will_need` pays.
     reads_by_ranges = False
 

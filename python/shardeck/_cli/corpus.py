@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardeck._cli import messages
+from shardeck._cli import messages, packings
 from shardeck._cli.progress import Bar
 from shardeck._corpus import manifest
 from shardeck._corpus.contents import Contents
@@ -31,6 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--check", action="store_true", help="read every offset and every token")
     add("--save", metavar="FILE", help="write a manifest, such as web.corpus")
     add("--no-mmap", action="store_true", help="read by ranges, which suits a network mount")
+    add("--seq-len", type=int, metavar="L", help="show what each packing would cut and pad")
+    add("--loss-masks", nargs="+", metavar="PATH", help="a mask for each token file, in order")
     add("--format", choices=FORMATS, help="by default it is detected")
     add("--dtype", help="the token type of files with no header, such as uint16")
     add("--eos", type=int, help="the token that ends each document, for the manifest")
@@ -44,11 +46,14 @@ def answer(args: argparse.Namespace) -> dict[str, Any]:
         contents, doubts = open_files(
             *(args.paths, args.format, args.dtype, args.eos, args.bos),
             Settings(mmap=False if args.no_mmap else None),
+            loss_masks=args.loss_masks,
             is_thorough=args.check,
             progress=bar.show,
         )
     for doubt in doubts:
         messages.say("warning", doubt)
+    if args.seq_len is not None:
+        packings.check(contents, args.seq_len)
     facts = _facts(contents)
     if args.check:
         with closing(Bar("checking", contents.core.documents + contents.core.tokens)) as bar:
@@ -57,7 +62,9 @@ def answer(args: argparse.Namespace) -> dict[str, Any]:
         verdict = "readable, but see the warnings" if doubts else "passed"
         facts |= _summary(lengths, contents) | {"highest_token": highest, "check": verdict}
     else:
-        facts |= _summary(_sampled_lengths(contents), contents)
+        facts |= _summary(lengths := _sampled_lengths(contents), contents)
+    if args.seq_len is not None:
+        facts |= packings.compared(contents, args.seq_len, lengths)
     if target is not None:
         manifest.write(target, contents)
         facts["manifest"] = label(args.save)

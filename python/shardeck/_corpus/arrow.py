@@ -41,6 +41,7 @@ class ArrowColumn(Opening):
         parts = [Part(c.name, "arrow", dtype.name, c.tokens.size, c.ends.size) for c in chunks]
         super().__init__(Parts.of(parts), _core.Corpus.in_memory(chunks))
         self.identities = {chunk.name: chunk.tokens.ctypes.data for chunk in chunks}
+        self.has_loss_masks = masks is not None
         self.core.check_small_indexes()
 
     def _chunks(self, column: Any) -> Iterator[_Chunk]:

@@ -72,7 +72,7 @@ class Corpus:
 
         `loss_masks` is another such column, with 0 for each token that is not to be a target.
         """
-        return _holding(Contents(ArrowColumn(column, loss_masks)))
+        return corpus_of(Contents(ArrowColumn(column, loss_masks)))
 
     @classmethod
     def write(
@@ -123,7 +123,7 @@ class Corpus:
         fractions = _shares(shares)
         cuts = [round(end * self._contents.units) for end in np.cumsum(fractions / fractions.sum())]
         cuts = [0, *(min(cut, self._contents.units) for cut in cuts[:-1]), self._contents.units]
-        return [_holding(self._contents.slice(start, stop)) for start, stop in pairwise(cuts)]
+        return [corpus_of(self._contents.slice(start, stop)) for start, stop in pairwise(cuts)]
 
     def __len__(self) -> int:
         return self._contents.core.documents
@@ -138,7 +138,7 @@ class Corpus:
         return f"<Corpus of {len(self):,} documents, {self.num_tokens:,} tokens: {self._contents}>"
 
 
-def _holding(contents: Any) -> Corpus:
+def corpus_of(contents: Any) -> Corpus:
     return Corpus(contents)
 
 

@@ -20,7 +20,7 @@ def warn_once(contents: Contents, seq_len: int, *, is_packed: bool) -> None:
         return
     opening.has_told_cost = True
     spans = 1 + seq_len * core.documents / core.tokens
-    spans *= 1 + any(part.loss_checksum is not None for part in remote)
+    spans *= 1 + opening.has_loss_masks
     requests = spans * core.tokens / seq_len
     dollars, index = requests * _DOLLARS_A_REQUEST, sum(part.index_size for part in remote)
     way, cure = ("packing", _IF_PACKED) if is_packed else ("the default tape", _IF_CONCATENATED)

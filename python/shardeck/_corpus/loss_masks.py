@@ -49,9 +49,8 @@ def _check_length(path: str, mask: Opened, length: int, part: Part) -> None:
 
 def first_stray(values: NDArray[Any]) -> int | None:
     """The place of the first value that no mask has."""
-    if values.dtype == bool or not values.size or 0 <= values.min() <= values.max() <= 1:
-        return None
-    return int(((values != 0) & (values != 1)).argmax())
+    strays = values != values.astype(bool)
+    return int(strays.argmax()) if strays.any() else None
 
 
 def check_values(name: str, values: NDArray[Any]) -> None:

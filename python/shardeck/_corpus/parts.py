@@ -98,6 +98,10 @@ class Opening:
         self.parts, self.core = parts, core
         self.indexed, self.dtype = _have_index(parts.kinds), _joint_type(parts.kinds)
 
+    @cached_property
+    def has_loss_masks(self) -> bool:
+        return any(checksum is not None for checksum in self.parts.by_name["loss_checksum"])
+
 
 def token_type(dtype: Any) -> np.dtype[Any]:
     """An integer type from numpy's or torch's, or from its name."""

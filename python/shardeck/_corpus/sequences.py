@@ -65,6 +65,7 @@ class NumpySequences(Tokens):
         self.packing, whole, self._lost = packing, None, None
         if packing:
             packing.check_fits(contents, self.seq_len)
+            self.pad_token = packing.pad_token
         elif corpus.num_tokens <= self.seq_len:
             raise ValueError(
                 f"the corpus is shorter than one sequence: seq_len {self.seq_len:,} needs "
@@ -86,10 +87,11 @@ class NumpySequences(Tokens):
             keep_order=self.shuffle == "cuts",
             best_fit=bool(packing and packing.kind == "best_fit"),
             whole=whole,
-            pad=packing.pad_token if packing else 0,
+            pad=self.pad_token or 0,
         )
         self._count = self._core.count
         self.reads_by_ranges = contents.opening.reads_by_ranges
+        self.has_loss_masks = contents.opening.has_loss_masks
         if self.shuffle or whole:
             contents.core.expect_random_reads()
 

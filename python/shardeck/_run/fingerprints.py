@@ -179,6 +179,8 @@ def _refuse(problem: str, name: str, where: str, theirs: _Parts, ours: _Parts) -
             what = f"part {at} of {what}" if len(ours) > 1 else what
             break
     cure = _MORE_FILES if where == "in it" and field in ("documents", "tokens") else ""
+    if field == "fingerprint":
+        cure = ". Its tokens or its loss masks differ"
     if _is_among(theirs, ours):
         cure = ". Its corpora must keep their order"
     raise ValueError(

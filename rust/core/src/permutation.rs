@@ -187,7 +187,12 @@ impl Kernel for MapKernel<'_> {
         } else {
             let block = &mut [rest[0]; MAX_BLOCK][..N * L::WIDTH];
             block[..rest.len()].copy_from_slice(rest);
-            self.permutation.walk::<N, L>(lanes, block);
+            // A row of the tape is often this short.
+            if rest.len() <= 2 * L::WIDTH {
+                self.permutation.walk::<2, L>(lanes, block);
+            } else {
+                self.permutation.walk::<N, L>(lanes, block);
+            }
             rest.copy_from_slice(&block[..rest.len()]);
         }
     }

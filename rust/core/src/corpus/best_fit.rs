@@ -4,13 +4,13 @@
 //! into exactly those rows, longest first, each into the fullest row with room. What is left over
 //! fits the gaps in pieces. A row costs one window's packing. `docs/orders.md` is the specification.
 
+use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use super::supply::Supply;
 use super::tape::Tape;
 use super::{Corpus, Span};
 use crate::Result;
-use crate::backend::{Backend, Kernel, Lanes};
 
 /// Each end of a window cuts a document, and each of its documents costs as much time as writing
 /// some tokens does. So a window has a document for every 16 tokens of a row, and at least 256.
@@ -21,7 +21,7 @@ const ROW_BITS: u32 = 7;
 const MAX_ROWS: usize = 1 << ROW_BITS;
 /// One place in so many is spare. That is less than a row in a window, so no row is empty.
 const PLACES_PER_SPARE: u64 = 200;
-/// A row's room and its number then fit 31 bits.
+/// A row's room and its number then fit 32 bits, with one to spare.
 pub const MAX_PACKED_LEN: u64 = (1 << (31 - ROW_BITS)) - 1;
 
 pub(super) struct BestFit {
@@ -95,69 +95,54 @@ impl BestFit {
             by_length.extend((span.len() > 0).then_some((len - span.len()) << 32 | at));
         }
         by_length.sort_unstable();
-        Backend::active().run(Packing { spans: &spans, by_length: &by_length, rows, len, put });
+        let longest_first = by_length.iter().map(|&key| spans[key as u32 as usize]);
+        let count = (rows.end - rows.start) as u32;
+        fit(longest_first, count, len as u32, |row, span| put(rows.start + u64::from(row), span));
         Ok(())
     }
 }
 
-/// A kernel only so that its search is compiled for the widest vectors.
-struct Packing<'a, Put> {
-    spans: &'a [Span],
-    /// Each span's number is in the low 32 bits.
-    by_length: &'a [u64],
-    rows: Range<u64>,
-    len: u64,
-    put: Put,
-}
-
-impl<Put: FnMut(u64, Span)> Kernel for Packing<'_, Put> {
-    #[inline(always)]
-    fn run<const N: usize, L: Lanes>(self, _: L) {
-        match self.rows.end - self.rows.start {
-            0..=16 => self.among::<16>(),
-            17..=48 => self.among::<48>(),
-            _ => self.among::<MAX_ROWS>(),
+/// Puts spans into empty rows, which have room for them all in pieces.
+#[inline(always)]
+fn fit(
+    longest_first: impl Iterator<Item = Span>,
+    rows: u32,
+    len: u32,
+    mut put: impl FnMut(u32, Span),
+) {
+    const ROW: u32 = MAX_ROWS as u32 - 1;
+    // A row is its room and then its number, so the least is the first of the fullest. Those with
+    // room for the present span are in falling order. The others wait for a shorter span.
+    let mut roomy: Vec<u32> = (0..rows).rev().map(|row| len << ROW_BITS | row).collect();
+    let (mut waiting, mut left_over) = (BinaryHeap::with_capacity(roomy.len()), Vec::new());
+    for span in longest_first {
+        let need = (span.len() as u32) << ROW_BITS;
+        while waiting.peek().is_some_and(|&row| row >= need) {
+            roomy.extend(waiting.pop());
         }
+        let Some(row) = roomy.last_mut() else {
+            left_over.push(span);
+            continue;
+        };
+        *row -= need;
+        put(*row & ROW, span);
+        waiting.extend(roomy.pop_if(|row| *row < need));
     }
-}
-
-impl<Put: FnMut(u64, Span)> Packing<'_, Put> {
-    #[inline(always)]
-    fn among<const ROWS: usize>(mut self) {
-        const ROW: u32 = MAX_ROWS as u32 - 1;
-        // Each is a row's room and then its number, so the least is the first of the fullest.
-        let mut rooms = [0u32; ROWS];
-        for (room, row) in rooms.iter_mut().zip(0..(self.rows.end - self.rows.start) as u32) {
-            *room = (self.len as u32) << ROW_BITS | row;
-        }
-        let mut left_over = Vec::new();
-        for &key in self.by_length {
-            let span = self.spans[key as u32 as usize];
-            let need = (span.len() as u32) << ROW_BITS;
-            // A row with too little room wraps round to the top.
-            let after = rooms.iter().fold(u32::MAX, |min, room| min.min(room.wrapping_sub(need)));
-            if after > i32::MAX as u32 {
-                left_over.push(span);
-                continue;
+    if left_over.is_empty() {
+        return;
+    }
+    roomy.extend(waiting);
+    roomy.sort_unstable_by_key(|row| row ^ ROW);
+    let (mut row, mut room) = (0, 0);
+    for mut span in left_over {
+        while span.len() > 0 {
+            if room == 0 {
+                let gap = roomy.pop().expect("the rows are longer than the window");
+                (row, room) = (gap & ROW, u64::from(gap >> ROW_BITS));
             }
-            // Not by its index: the next search would have to wait for that store.
-            for room in &mut rooms {
-                *room = if *room == after + need { after } else { *room };
-            }
-            (self.put)(self.rows.start + u64::from(after & ROW), span);
-        }
-        rooms.sort_unstable_by_key(|room| !room ^ ROW);
-        let mut gaps = rooms.iter().map(|room| (room & ROW, u64::from(room >> ROW_BITS)));
-        let (mut row, mut room) = (0, 0);
-        for mut span in left_over {
-            while span.len() > 0 {
-                if room == 0 {
-                    (row, room) = gaps.next().expect("the rows are longer than the window");
-                }
-                let piece = span.split_off(room.min(span.len()));
-                room -= piece.len();
-                (self.put)(self.rows.start + u64::from(row), piece);
-            }
+            let piece = span.split_off(room.min(span.len()));
+            room -= piece.len();
+            put(row, piece);
         }
     }
 }

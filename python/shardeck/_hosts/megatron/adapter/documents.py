@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 from shardeck._base.checks import warn
 from shardeck._base.lap_readers import Tokens
-from shardeck._corpus.corpus import contents_of
-from shardeck._corpus.sequences import NumpySequences
 from shardeck._hosts.megatron.adapter.masks import Masks
 
 _MASKING = "--dataloader-inter-document-masking"
@@ -20,7 +18,7 @@ def check_boundaries(name: str, found: Sequence[Tokens], masks: Masks) -> None:
                 'with isolate_documents=False: pass "positions"'
             )
         return
-    packed = list(filter(_is_packed, found))
+    packed = [each for each in found if each.pad_token is not None]
     if packed and (masks.reset_position_ids or masks.reset_attention_mask):
         raise ValueError(
             f"the {name} data has packed Sequences, but --reset-position-ids and "
@@ -37,20 +35,9 @@ def check_boundaries(name: str, found: Sequence[Tokens], masks: Masks) -> None:
 
 def warn_of_uneven_targets(found: Sequence[Tokens]) -> None:
     """For a run that takes the mean of its micro-batches' mean losses."""
-    if any(_is_packed(each) or _has_mask_files(each) for each in found):
+    if any(each.pad_token is not None or each.has_loss_masks for each in found):
         warn(
             "the training data has packed rows or loss masks, so its micro-batches differ in their "
             "numbers of targets, and yet Megatron gives each the same weight: pass "
             "--calculate-per-token-loss, which gives each target the same weight"
         )
-
-
-def _is_packed(tokens: Tokens) -> bool:
-    return isinstance(tokens, NumpySequences) and tokens.packing is not None
-
-
-def _has_mask_files(tokens: Tokens) -> bool:
-    if not isinstance(tokens, NumpySequences):
-        return False
-    checksums = contents_of(tokens.corpus).parts.by_name["loss_checksum"]
-    return any(each is not None for each in checksums)

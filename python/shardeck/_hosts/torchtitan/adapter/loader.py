@@ -13,7 +13,7 @@ from shardeck._hosts.torchtitan.adapter import config as settings
 from shardeck._hosts.torchtitan.adapter.data import data_of
 from shardeck._hosts.torchtitan.adapter.foreign import is_foreign, is_loading_foreign_checkpoint
 from shardeck._hosts.torchtitan.adapter.internals import unexpected
-from shardeck._hosts.torchtitan.adapter.microbatches import Microbatches, pad_tokens_of
+from shardeck._hosts.torchtitan.adapter.microbatches import Microbatches
 from shardeck._run.host import reader_of
 from shardeck._torch.batch_samplers.scheduled import ScheduledBatchSampler
 from shardeck._torch.loader.loader import DataLoader as BatchLoader
@@ -61,7 +61,8 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
             self._loader = BatchLoader(dataset, batch_sampler=run, generator=generator)
         else:
             self._loader = BatchLoader(dataset, rows, sampler=sampler, generator=generator)
-        self._pad_tokens = pad_tokens_of(reader_of(self._loader).stream.fingerprints.tokens)
+        found = reader_of(self._loader).stream.fingerprints.tokens
+        self._pad_tokens = {each.pad_token for each in found if each.pad_token is not None}
         self._batches: Iterator[Any] = iter(self._loader)
 
     def __iter__(self) -> Iterator[TokenizedTrainingMicrobatch]:

@@ -1,6 +1,6 @@
 """From a batch of sequences to torchtitan's one flat row."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import grain.python as grain
@@ -13,18 +13,11 @@ from torchtitan.components.data.types import DatasetBuildContext, TokenizedTrain
 from torchtitan.components.loss import IGNORE_INDEX
 
 from shardeck._base import checks
-from shardeck._base.lap_readers import Tokens
-from shardeck._corpus.sequences import NumpySequences
 from shardeck._hosts.torchtitan.adapter.config import Config
 
 _KEYS = ("input_ids", "targets", "position_ids")
 # What varlen=True adds. torchtitan finds the same boundaries from the positions.
 _BOUNDARIES = {"cu_seqlens", "max_seqlen"}
-
-
-def pad_tokens_of(found: Iterable[Tokens]) -> set[int]:
-    packings = (each.packing for each in found if isinstance(each, NumpySequences))
-    return {packing.pad_token for packing in packings if packing}
 
 
 class Microbatches:
