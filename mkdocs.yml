@@ -40,6 +40,8 @@ nav:
       - storage.md
       - manifests.md
       - sequences.md
+      - packing.md
+      - loss-masks.md
       - laps.md
       - mixtures.md
       - runs.md

@@ -61,11 +61,9 @@ def row_times(corpus: shardeck.Corpus) -> list[float]:
 def quality() -> Iterator[Row]:
     lengths = log_normal(6, 1)
     corpus = shardeck.Corpus.from_arrow(column_of(lengths))
-    concatenated, _ = cut_and_padded(ours(corpus, None), lengths)
     for packing, most_cut, most_padded in zip(PACKINGS, (0.5, 0), (0.6, 0.3), strict=True):
         cut, padded = cut_and_padded(ours(corpus, packing), lengths)
-        name, limit = f"`{packing}`: documents that fit and are cut", most_cut / concatenated
-        yield Row(name, cut, concatenated, "%", "concatenated", at_most=limit)
+        yield Row(f"`{packing}`: documents that fit and are cut", cut, most_cut, "%", at_most=1)
         yield Row(f"`{packing}`: padding", padded, most_padded, "%", at_most=1)
 
 

@@ -82,7 +82,7 @@ def replace(content):
         ("c.bin", "c.bin", replace(gzip.compress(b"x")), "compressed with gzip"),
         ("c.bin", "c.bin", replace(b"version https://git-lfs.github.com/spec/v1"), "LFS pointer"),
         ("c.bin", "c.bin", lambda path: (os.remove(path), os.mkfifo(path)), "not a regular file"),
-        ("c.bin", "c.bin.loss", replace(bytes(18)), "a loss mask has a byte for each of its"),
+        ("c.bin", "c.bin.loss", replace(bytes(17)), "a loss mask has a byte for each of its"),
         ("c.npy", "c.npy", cut(-4), "truncated"),
         ("c.npy", "c.npy", cut(30), "damaged npy header"),
         ("c.npy", "c.npy", replace(bytes(8)), "no header, so .* pass dtype"),

@@ -1,7 +1,7 @@
 """Loss masks: written, named, or taken from Arrow. Every token shows whether it is a target."""
 
 import pickle
-from itertools import tee
+from itertools import pairwise, tee
 
 import numpy as np
 import pyarrow as pa
@@ -92,7 +92,7 @@ class TestWritten:
         masked = Sequences(Corpus.write("chat", DOCUMENTS, "uint16", MASKS), 8)
         state = DataLoader(masked, 2).state_dict()
         (tmp_path / "chat.bin.loss").unlink()
-        with pytest.raises(ValueError, match="fingerprint .* loss masks"):
+        with pytest.raises(ValueError, match=r"fingerprint .* loss masks"):
             DataLoader(Sequences(Corpus("chat"), 8), 2).load_state_dict(state)
 
     def test_a_folder_notices_that_one_is_gone(self):
@@ -183,9 +183,7 @@ class TestNamed:
 def chunked(rows, kind, *cuts):
     """In slices of a longer array, whose offsets do not start at 0."""
     whole, ends = pa.array([rows[0], *rows], kind)[1:], [0, *cuts, len(rows)]
-    return pa.chunked_array(
-        [whole[start:stop] for start, stop in zip(ends, ends[1:], strict=False)]
-    )
+    return pa.chunked_array([whole[start:stop] for start, stop in pairwise(ends)])
 
 
 class TestArrow:

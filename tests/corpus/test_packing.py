@@ -229,7 +229,7 @@ def test_bad_options_are_named(tmp_path, options, error, named):
 
 @either
 def test_what_cannot_be_packed_is_refused(tmp_path, packing):
-    with pytest.raises(ValueError, match="needs a document index, and there is none in .*a.npy"):
+    with pytest.raises(ValueError, match=r"needs a document index, and there is none in .*a\.npy"):
         Sequences(Corpus(corpora.npy(tmp_path / "a", [[1, 2, 3]]), eos=2), 2, packing=packing)
     for documents in ([], [[], []]):
         with pytest.raises(ValueError, match="no tokens to pack"):
@@ -248,7 +248,7 @@ def test_whole_packing_refuses_what_is_past_its_limits(tmp_path):
     with open(tmp_path / "a.ds", "wb") as file:
         file.truncate(2 * (2**32 + 1))
     np.array([1, 2**32 + 1], "<u8").tofile(tmp_path / "a.ds.index")
-    with pytest.raises(ValueError, match="document 1, in .* has 4,294,967,296 tokens, but"):
+    with pytest.raises(ValueError, match=r"document 1, in .* has 4,294,967,296 tokens, but"):
         Sequences(Corpus(tmp_path / "a.ds"), 8, packing="whole", too_long="drop")
     np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", "uint8", (2**32, 2))
     with pytest.raises(ValueError, match="at most 4,294,967,295 documents"):
@@ -259,7 +259,9 @@ def test_whole_packing_refuses_what_is_past_its_limits(tmp_path):
 def test_the_pass_names_an_index_that_goes_backwards(tmp_path):
     path = corpora.datatrove(tmp_path / "a", numbered([2] * 140_000))
     np.memmap(f"{path}.index", "<u8")[135_000] = 7
-    with pytest.raises(ValueError, match="a.ds.index is damaged: .* backwards at document 135000"):
+    with pytest.raises(
+        ValueError, match=r"a\.ds\.index is damaged: .* backwards at document 135000"
+    ):
         Sequences(Corpus(path), 8, packing="whole")
 
 
