@@ -59,6 +59,12 @@ def test_one_corpus_needs_no_name():
         assert answer["excluded"] is True
 
 
+def test_a_packed_corpus_may_be_shorter_than_a_row():
+    data = shardeck.Sequences(shardeck.Corpus("web"), 64, packing="whole", exclude=EXCLUDED)
+    Path("run.json").write_text(json.dumps(shardeck.DataLoader(data).state_dict()))
+    assert ask("document 4 --state run.json --corpus web --exclude 1,4")["excluded"] is True
+
+
 def test_exclusions_that_were_not_given_are_asked_for():
     assert verdict("web:1") == verdict("web:2") == ("unknown", {"read"})
     assert verdict("code:1") == (None, {"trained"})

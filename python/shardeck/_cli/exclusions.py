@@ -52,7 +52,8 @@ def _documents(value: str) -> NDArray[np.int64]:
 
 def _checked(data: RunCorpus, documents: NDArray[np.int64]) -> RunCorpus:
     try:
-        own = NumpySequences(data.sequences.corpus, data.sequences.seq_len, exclude=documents)
+        # Any length will do, and a packed corpus may be shorter than the run's.
+        own = NumpySequences(data.sequences.corpus, 1, exclude=documents)
     except ValueError as error:
         raise ValueError(f"--exclude, for {data.name}: {error}") from None
     excluded = frozenset(documents.tolist())
