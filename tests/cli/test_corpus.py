@@ -132,7 +132,7 @@ def test_it_estimates_those_for_a_large_corpus(tmp_path, flag):
 
 
 def test_it_refuses_what_cannot_be_packed(tmp_path):
-    assert "needs a document index" in refusal(
+    assert "which need a document index" in refusal(
         f"corpus {corpora.npy(tmp_path / 'a', [[1]])} --seq-len 4"
     )
     path = corpora.megatron(tmp_path / "b", [[1]])

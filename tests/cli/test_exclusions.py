@@ -62,7 +62,9 @@ def test_one_corpus_needs_no_name():
 def test_a_packed_corpus_may_be_shorter_than_a_row():
     data = shardeck.Sequences(shardeck.Corpus("web"), 64, packing="whole", exclude=EXCLUDED)
     Path("run.json").write_text(json.dumps(shardeck.DataLoader(data).state_dict()))
-    assert ask("document 4 --state run.json --corpus web --exclude 1,4")["excluded"] is True
+    assert (
+        ask("document 4 --state run.json --corpus web --exclude 1,4 -w 1 -b 1")["excluded"] is True
+    )
 
 
 def test_exclusions_that_were_not_given_are_asked_for():

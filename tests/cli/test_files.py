@@ -34,6 +34,16 @@ def place_in(arguments):
     return plan["saved_epoch"], plan["saved_position"]
 
 
+def test_a_tokenizers_vocabulary_is_no_state():
+    words = ["version", "epoch", "position", "order", *map(str, range(5000))]
+    Path("run/checkpoint-1").mkdir(parents=True)
+    for folder in ("run", "run/checkpoint-1"):
+        vocabulary = {word: number for number, word in enumerate(words)}
+        Path(folder, "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary}}))
+    Path("run/checkpoint-1/state.json").write_text(json.dumps(STATE))
+    assert place_in("run") == place_in("run/checkpoint-1") == (1, 12)
+
+
 class MakesAFolder:
     def __reduce__(self):
         return os.mkdir, ("made",)

@@ -1,5 +1,6 @@
 """Loss masks: written, named, or taken from Arrow. Every token shows whether it is a target."""
 
+import json
 import pickle
 from itertools import pairwise, tee
 
@@ -95,6 +96,31 @@ class TestWritten:
         with pytest.raises(ValueError, match=r"fingerprint .* loss masks"):
             DataLoader(Sequences(Corpus("chat"), 8), 2).load_state_dict(state)
 
+    def test_the_inspector_notices_that_too(self, tmp_path):
+        most, _ = Corpus.write("chat", DOCUMENTS, "uint16", MASKS).split("6,1")
+        (tmp_path / "run.json").write_text(json.dumps(DataLoader(Sequences(most, 8)).state_dict()))
+        (tmp_path / "chat.bin.loss").unlink()
+        assert "or loss masks" in refusal("document 0 --state run.json --corpus chat -w 1 -b 1")
+
+    def test_masks_with_no_target_warn(self):
+        zeros = [[0] * len(document) for document in DOCUMENTS]
+        with pytest.warns(UserWarning, match="all 0 over its first 726 tokens"):
+            Corpus.write("chat", DOCUMENTS, "uint16", zeros)
+        with pytest.warns(UserWarning, match="generation"):
+            Corpus.from_arrow(pa.array(DOCUMENTS), pa.array(zeros))
+        late = np.arange(200_000) == 199_999
+        Corpus.write("chat", [late.astype(int)], "uint16", [late])
+
+    def test_the_check_reads_all_of_a_mask(self):
+        Corpus.write("chat", [np.ones(10_000, int)], "uint16", [np.arange(10_000) % 4 == 0])
+        assert [ask("corpus chat --check")[key] for key in ("percent_targets", "check")] == [
+            25,
+            "passed",
+        ]
+        np.memmap("chat.bin.loss", "uint8")[9000] = 77
+        (warning,) = ask("corpus chat --check")["warnings"]
+        assert "has the value 77" in warning
+
     def test_a_folder_notices_that_one_is_gone(self):
         Corpus.write("chat_0", DOCUMENTS, "uint16", MASKS)
         Corpus.write("chat_1", DOCUMENTS, "uint16")
@@ -138,6 +164,17 @@ class TestNamed:
             Corpus(moved / "all.corpus", loss_masks=moved / "labels_mask_*")
         np.ones(14, bool).tofile(moved / "labels_mask_0.npy")
         assert "loss_checksum" in refusal(f"corpus {moved}/all.corpus --check")
+
+    def test_shards_of_one_size_are_told_apart_by_name(self):
+        for at in range(12):
+            np.save(f"ids_{at}.npy", np.arange(4))
+            np.save(f"mask_{at:02}.npy", np.ones(4, bool))
+        with pytest.warns(UserWarning, match=r"ids_10\.npy is given the loss mask .*mask_02\.npy"):
+            Corpus("ids_*", loss_masks="mask_*")
+        paths = [f"ids_{at}.npy" for at in range(12)]
+        with pytest.warns(UserWarning, match="one file for several"):
+            Corpus(paths, loss_masks=["mask_00.npy"] * 12)
+        Corpus(paths, loss_masks="mask_*")
 
     def test_from_a_bucket(self, tmp_path, store):
         bucket, options = store.bucket(tmp_path), {"storage_options": store.storage_options}
@@ -231,5 +268,7 @@ class TestArrow:
         backwards = rows.select(range(6, -1, -1)).flatten_indices()
         picked = backwards.select(range(6, -1, -1)).with_format("torch")
         check(Corpus.write("a", picked["input_ids"], "uint16", picked["assistant_masks"]))
+        with pytest.raises(TypeError, match="pass one column"):
+            Corpus.write("b", rows, "uint16")
         doubled = rows.with_transform(lambda b: {"input_ids": [d * 2 for d in b["input_ids"]]})
         assert Corpus.write("b", doubled["input_ids"], "uint16").num_tokens == 2 * 726

@@ -64,7 +64,7 @@ def check_holding(data, rows, lap):
         assert [i for run in tokens_of(data).holding(document, lap) for i in run] == sorted(indices)
 
 
-@pytest.mark.filterwarnings("ignore:shardeck. too_long")
+@pytest.mark.filterwarnings("ignore:shardeck. (too_long|the loss masks of)")
 @settings(max_examples=250)
 @given(
     LENGTHS, st.sampled_from(WAYS[:1] * 2 + WAYS), st.integers(1, 9) | st.integers(1, 90), st.data()
@@ -180,9 +180,16 @@ def test_a_row_as_a_user_sees_it(tmp_path, packing):
 )
 def test_a_marker_divides_a_document_but_not_the_padding(tmp_path, marker, targets, positions):
     corpus = Corpus(corpora.megatron(tmp_path / "a", [[1, 9, 2, 3]]), **{marker: 9})
-    (item,) = Sequences(corpus, 7, packing="whole", pad_token=9)
+    with pytest.warns(UserWarning, match=f"{marker}=9 stands inside document 0"):
+        (item,) = Sequences(corpus, 7, packing="whole", pad_token=9)
     assert item["targets"].tolist() == targets + [-100] * 4
     assert item["position_ids"].tolist() == [*positions, 0, 1, 2]
+
+
+def test_markers_at_the_ends_of_documents_are_no_cause_to_warn(tmp_path):
+    corpus = Corpus(corpora.megatron(tmp_path / "a", [[8, 1, 9], [], [8, 9]]), bos=8, eos=9)
+    (item,) = Sequences(corpus, 5, packing="whole")
+    assert item["targets"].tolist() == [1, 9, -100, 9, -100]
 
 
 class TestTooLong:

@@ -126,6 +126,14 @@ def test_the_inspector_finds_each_documents_updates(source):
         )
 
 
+def test_the_inspector_says_why_a_document_was_not_read(tmp_path):
+    with pytest.warns(UserWarning, match="drops"):
+        data = Sequences(stored("chats"), 5, packing="whole", too_long="drop")
+    (tmp_path / "state.json").write_text(json.dumps(DataLoader(data).state_dict()))
+    answer = ask(f"document 1 --state {tmp_path}/state.json --corpus {FIXTURE}/chats -w 1 -b 1")
+    assert [answer[key] for key in ("tokens", "seq_len", "too_long", "seen")] == [8, 5, "drop", []]
+
+
 @pytest.mark.slow
 def test_the_inspector_answers_or_refuses_fuzzed_state(tmp_path):
     statuses, command = set(), RUN.replace(str(FIXTURE), str(tmp_path), 1)

@@ -28,7 +28,7 @@ _TOKENS_AT_ONCE = 1 << 22
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", metavar="PATH", help="a file, a prefix, a folder, a glob or a manifest")
-    add("--check", action="store_true", help="read every offset and every token")
+    add("--check", action="store_true", help="read every offset, token and loss mask")
     add("--save", metavar="FILE", help="write a manifest, such as web.corpus")
     add("--no-mmap", action="store_true", help="read by ranges, which suits a network mount")
     add("--seq-len", type=int, metavar="L", help="show what each packing would cut and pad")
@@ -59,6 +59,8 @@ def answer(args: argparse.Namespace) -> dict[str, Any]:
         with closing(Bar("checking", contents.core.documents + contents.core.tokens)) as bar:
             lengths, highest = _all_lengths(contents, bar), _highest_token(contents, bar)
         _check_fingerprint(contents)
+        if contents.opening.has_loss_masks:
+            facts["percent_targets"] = _percent_targets(contents, doubts)
         verdict = "readable, but see the warnings" if doubts else "passed"
         facts |= _summary(lengths, contents) | {"highest_token": highest, "check": verdict}
     else:
@@ -132,6 +134,25 @@ def _highest_token(contents: Contents, bar: Bar) -> int | None:
                 raise ValueError(f"{name}: token {place:,} is negative, {lowest}")
             highest = max(highest or 0, int(tokens.max()))
     return highest
+
+
+def _percent_targets(contents: Contents, doubts: list[str]) -> float:
+    """It adds a doubt for each mask that has a value other than 0 and 1."""
+    targets = 0
+    for at, first, end in contents.core.stretches():
+        if (part := contents.parts[at]).loss_checksum is None:
+            targets += end - first
+            continue
+        highest = 0
+        for start in range(first, end, _TOKENS_AT_ONCE):
+            mask = contents.core.read(at, start, min(start + _TOKENS_AT_ONCE, end), True)
+            targets, highest = targets + int(np.count_nonzero(mask)), max(highest, int(mask.max()))
+        if highest > 1:
+            doubts.append(
+                f"the loss mask of {part.path} has the value {highest}, which counts as 1"
+            )
+            messages.say("warning", doubts[-1])
+    return round(100 * targets / max(contents.core.tokens, 1), 2)
 
 
 def _check_fingerprint(contents: Contents) -> None:

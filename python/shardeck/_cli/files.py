@@ -19,6 +19,8 @@ States = dict[str, dict[str, Any]]
 _SUFFIXES = (".json", ".pt", ".pth", ".pkl", ".pickle", ".bin", ".ckpt", ".tar")
 _DEPTH = 3
 _LONGEST_PATH = 1000
+# A tokenizer's vocabulary has a state's keys too.
+_MOST_KEYS = 1000
 _HOLDERS = (dict, list, tuple, bytes)
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh")
 
@@ -122,6 +124,8 @@ def _states_in(contents: Any) -> States:
         path = f"{parent}/{key[:_LONGEST_PATH] if isinstance(key, str) else show(key)}"
         # Three keys are enough, so that a damaged state is found and its fault named.
         if isinstance(item, dict) and sum(key in item for key in codec.KEYS) >= 3:
+            if len(item) > _MOST_KEYS:
+                continue
             found[path.lstrip("/")] = dict(item)
         elif len(path) <= _LONGEST_PATH:
             pending += [(path, *pair) for pair in _children(item) if isinstance(pair[1], _HOLDERS)]

@@ -18,7 +18,11 @@ _SAMPLED_SPANS, _SAMPLED_BY_RANGES = 100_000, 1000
 
 def check(contents: Contents, seq_len: int) -> None:
     checks.integer("--seq-len", seq_len, 1, _core.MAX_PACKED_LEN)
-    Packing("best_fit", "split").check_fits(contents, seq_len)
+    if not (contents.indexed and contents.core.tokens):
+        raise ValueError(
+            f"--seq-len compares packings, which need a document index and some tokens, and "
+            f"{contents} lacks one of those: leave it out"
+        )
 
 
 def compared(contents: Contents, seq_len: int, lengths: Counter[int]) -> dict[str, Any]:

@@ -109,6 +109,8 @@ def document(
     tokens = data.sequences.corpus[number]
     about = {"corpus": data.name, "document": number, "file": data.file_of(number)}
     answer = about | {"tokens": len(tokens), **facts}
+    if (packing := data.sequences.packing) and len(tokens) > data.sequences.seq_len:
+        answer |= {"seq_len": data.sequences.seq_len, "too_long": packing.too_long}
     if noted := exclusions.facts([data]):
         answer |= {"excluded": exclusions.is_excluded(data, number), **noted}
         # Nothing tells since when it has been excluded, and so whether an update learnt from it.

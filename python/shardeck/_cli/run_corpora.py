@@ -147,9 +147,14 @@ def _mismatch(given: str, corpus: Corpus, wanted: Data) -> str:
     own = (len(corpus), corpus.num_tokens)
     name, part = next((name, part) for name, parts in wanted.items() for part in parts)
     saved = tuple(_number(part, field) for field in _COUNTS)
+    for source, parts in wanted.items():
+        if any(_candidates(corpus, each) for each in parts):
+            return (
+                f"--corpus {given} is not a corpus of this run: it or its split has the right "
+                f"size, but {source} had other tokens or loss masks"
+            )
     counts = "{:,} documents and {:,} tokens".format
-    detail = "other tokens or loss masks" if own == saved else counts(*saved)
     return (
         f"--corpus {given} is not a corpus of this run, nor is its first or last split: it has "
-        f"{counts(*own)}, and {name} had {detail}"
+        f"{counts(*own)}, and {name} had {counts(*saved)}"
     )

@@ -94,8 +94,8 @@ def _chunked(name: str, given: Any) -> Any:
 def _table_of(dataset: Any) -> Any:
     if row_mapping(dataset) is not None:
         raise ValueError(
-            "this Dataset has an indices mapping, from shuffle, select or filter, which its stored "
-            "column ignores: call its flatten_indices() first"
+            "this Dataset has an indices mapping, from shuffle, select, filter or "
+            "train_test_split, which its stored column ignores: call its flatten_indices() first"
         )
     if dataset.format["type"] == "custom":
         raise ValueError(

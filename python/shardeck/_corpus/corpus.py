@@ -14,6 +14,7 @@ from shardeck._base import checks
 from shardeck._corpus import manifest, urls, writer, written
 from shardeck._corpus.arrow import ArrowColumn
 from shardeck._corpus.contents import Contents
+from shardeck._corpus.loss_masks import doubts_about_targets
 from shardeck._corpus.opening import open_files
 from shardeck._corpus.parts import token_type
 from shardeck._corpus.places import absolute
@@ -72,7 +73,10 @@ class Corpus:
 
         `loss_masks` is another such column, with 0 for each token that is not to be a target.
         """
-        return corpus_of(Contents(ArrowColumn(column, loss_masks)))
+        contents = Contents(ArrowColumn(column, loss_masks))
+        for doubt in doubts_about_targets(contents):
+            checks.warn(doubt)
+        return corpus_of(contents)
 
     @classmethod
     def write(

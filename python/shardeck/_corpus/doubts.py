@@ -6,7 +6,7 @@ Programs exist that mean such things, so each doubt is a warning and changes not
 import os
 from collections.abc import Hashable, Iterator, Sequence
 
-from shardeck._corpus import datatrove, families, foreign, names, samples, urls
+from shardeck._corpus import datatrove, families, foreign, loss_masks, names, samples, urls
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.files import Found
 from shardeck._corpus.parts import Part
@@ -47,6 +47,8 @@ def doubts_about(
     doubts += _misread(contents, bare if is_thorough else _spread(bare, _SAMPLED_FILES))
     if contents.parts.paths[0] in parts:
         doubts += _doubled_markers(contents)
+        doubts += loss_masks.doubts_about_targets(contents)
+    doubts += loss_masks.doubts_about_pairs(list(parts.values()))
     return doubts
 
 

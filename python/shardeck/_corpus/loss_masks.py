@@ -1,6 +1,9 @@
 """Loss masks: a value for each token, which is 0 if the token is not to be a target."""
 
 import math
+import os
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +11,15 @@ from numpy.typing import NDArray
 
 from shardeck._core import Opened
 from shardeck._corpus import flat
+from shardeck._corpus.contents import Contents
 from shardeck._corpus.parts import Part
 from shardeck._corpus.places import Place
 from shardeck._corpus.sizes import what_it_is
 
 #: A token file's mask has its name and then this, unless the user names another file.
 SUFFIX = ".loss"
+# A corpus is doubted if so many of its first tokens hold no target.
+_SEARCHED_TOKENS, _TOKENS_AT_ONCE = 1 << 22, 1 << 16
 
 
 def read(place: Place, part: Part, named: str | None) -> tuple[Part, list[Opened]]:
@@ -40,11 +46,53 @@ def read(place: Place, part: Part, named: str | None) -> tuple[Part, list[Opened
 def _check_length(path: str, mask: Opened, length: int, part: Part) -> None:
     if length != part.tokens:
         kind = "" if flat.is_npy(mask) else what_it_is(mask)
+        shorter, longer = sorted((length, part.tokens))
+        if longer in (2 * shorter, 4 * shorter, 8 * shorter):
+            kind += ". Check the tokens' dtype, and that the mask's is bool or uint8"
         raise ValueError(
             f"{path} is {'truncated' if length < part.tokens else 'too long'} or does not match "
             f"{part.name}: a loss mask has a byte for each of its {part.tokens:,} tokens, and this "
             f"has {length:,}{kind}"
         )
+
+
+def doubts_about_targets(contents: Contents) -> Iterator[str]:
+    """It usually finds a target with its first read."""
+    opening, left = contents.opening, _SEARCHED_TOKENS
+    for at, first, end in contents.core.stretches() if opening.has_loss_masks else ():
+        if not opening.is_in_memory and opening.parts[at].loss_checksum is None:
+            return
+        for start in range(first, stop := min(end, first + left), _TOKENS_AT_ONCE):
+            if contents.core.read(at, start, min(start + _TOKENS_AT_ONCE, stop), True).any():
+                return
+        left -= stop - first
+    if searched := _SEARCHED_TOKENS - left:
+        yield (
+            f"the loss masks of {contents} are all 0 over its first {searched:,} tokens, so "
+            "nothing is learnt from those. A target needs a 1. transformers gives assistant_masks "
+            "of 0 if the chat template has no {% generation %} markers"
+        )
+
+
+def doubts_about_pairs(parts: Sequence[Part]) -> Iterator[str]:
+    """Shards often have one size, and then only the names show that a mask is another file's."""
+    pairs = [(part.path, part.loss_path) for part in parts if part.loss_path]
+    files, masks = ([pair[side] for pair in pairs] for side in (0, 1))
+    own, theirs = _numbers(files), _numbers(masks)
+    if len(set(masks)) < len(masks):
+        yield "loss_masks names one file for several token files: name each file's own mask"
+    elif own != theirs and sorted(own) == sorted(theirs):
+        at = next(at for at, numbers in enumerate(own) if numbers != theirs[at])
+        yield (
+            f"{files[at]} is given the loss mask {masks[at]}, whose name has another number: pass "
+            "paths and loss_masks as lists in the same order"
+        )
+
+
+def _numbers(paths: list[str]) -> list[list[int]]:
+    """Those in each path, from where the paths begin to differ."""
+    shared = len(os.path.commonprefix(paths).rstrip("0123456789"))  # noqa: RUF071 (within names)
+    return [list(map(int, re.findall("[0-9]+", path[shared:]))) for path in paths]
 
 
 def first_stray(values: NDArray[Any]) -> int | None:

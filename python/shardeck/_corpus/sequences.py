@@ -12,7 +12,13 @@ from shardeck._base.lap_readers import Arrays, Draws, Stretch, Tokens
 from shardeck._base.reads import COUNTED, Ticket
 from shardeck._corpus import cost, overlap
 from shardeck._corpus.corpus import Corpus, contents_of
-from shardeck._corpus.packing import Lengths, Packing, all_lengths, report_too_long
+from shardeck._corpus.packing import (
+    Lengths,
+    Packing,
+    all_lengths,
+    report_too_long,
+    warn_of_inner_markers,
+)
 
 # Each style's keys for the arrays that the core's `fill` takes, in its order: the inputs, the
 # targets, the positions, the unshifted labels and the mask. "" is one that the style lacks.
@@ -136,9 +142,11 @@ class NumpySequences(Tokens):
         if self.shuffle is True or self.packing:
             cost.warn_once(contents_of(self.corpus), self.seq_len, is_packed=bool(self.packing))
 
-    def warn_of_lost_tokens(self) -> None:
+    def warn_of_packing(self) -> None:
         if self._lost:
             checks.warn(self._lost)
+        if self.packing and self.isolation:
+            warn_of_inner_markers(contents_of(self.corpus))
 
     def will_need(self, draws: Draws) -> Ticket:
         return self._core.will_need(draws, COUNTED.get())

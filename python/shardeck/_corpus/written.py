@@ -29,8 +29,11 @@ class Batch(NamedTuple):
 
 def batches(argument: str, given: Any) -> Iterator[Batch]:
     """`argument` is "documents" or "loss_masks". It refuses at once what is not iterable."""
-    if isinstance(given, str | bytes):
-        raise TypeError(f"{argument} must hold lists or arrays, got {checks.show(given)}")
+    if isinstance(given, (str, getattr(sys.modules.get("datasets"), "Dataset", str))):
+        raise TypeError(
+            f"{argument} must hold a list or an array for each document, got {checks.show(given)}: "
+            "of a table, pass one column, as table[name]"
+        )
     try:
         items = iter(_in_bulk(given))
     except TypeError:

@@ -70,7 +70,7 @@ class Sequences(Dataset[_Item], LapReader, Filler):
         self._numpy = NumpySequences(
             corpus, seq_len, seed, shuffle, isolate_documents, exclude, varlen, packed
         )
-        self._numpy.warn_of_lost_tokens()
+        self._numpy.warn_of_packing()
         self._numpy.warn_if_no_stop_is_learned()
         self._numpy.warn_of_cost()
         self._count = len(self._numpy)

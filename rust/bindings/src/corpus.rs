@@ -142,15 +142,17 @@ impl Corpus {
         copy_indices(py, &lengths)
     }
 
-    /// The bytes of some of a part's tokens.
+    /// The bytes of some of a part's tokens, or of their loss mask.
+    #[pyo3(signature = (part, start, stop, of_mask=false))]
     fn read<'py>(
         &self,
         py: Python<'py>,
         part: usize,
         start: u64,
         stop: u64,
+        of_mask: bool,
     ) -> PyResult<Bound<'py, PyArray1<u8>>> {
-        memory::array_of(py, detached(py, |poll| self.0.tokens(part, start..stop, poll))?)
+        memory::array_of(py, detached(py, |poll| self.0.read(part, of_mask, start..stop, poll))?)
     }
 
     fn fingerprint(&self, py: Python) -> PyResult<u64> {

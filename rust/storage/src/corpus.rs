@@ -112,14 +112,16 @@ impl Corpus {
         process().wait(poll, view.settle(&Counts::default(), work))
     }
 
-    /// The bytes of some of a part's tokens. They are not copied if the file is mapped.
-    pub fn tokens(
+    /// The bytes of some of a part's tokens, or of their loss mask. A map is not copied.
+    pub fn read(
         &self,
         part: usize,
+        of_mask: bool,
         Range { start, end }: Range<u64>,
         poll: Poll,
     ) -> Result<Bytes> {
-        let tokens = self.core.part(part).map(|part| part.tokens);
+        let tokens =
+            self.core.part(part).and_then(|p| if of_mask { p.loss } else { Some(p.tokens) });
         let Some(tokens) = tokens.filter(|tokens| start <= end && end <= tokens.len) else {
             return Err(Error::invalid(format!("part {part} has no tokens {start} to {end}")));
         };
