@@ -272,9 +272,11 @@ def test_the_pass_names_an_index_that_goes_backwards(tmp_path):
         Sequences(Corpus(path), 8, packing="whole")
 
 
-def test_a_pickle_needs_no_second_pass(tmp_path):
+@pytest.mark.filterwarnings("ignore:shardeck. too_long")
+@pytest.mark.parametrize("too_long", ["split", "truncate", "drop"])
+def test_a_pickle_needs_no_second_pass(tmp_path, too_long):
     data = Sequences(
-        in_files(tmp_path, numbered([3, 9, 4, 1])), 4, packing="whole", too_long="split"
+        in_files(tmp_path, numbered([3, 9, 4, 1])), 4, packing="whole", too_long=too_long
     )
     expected, pickled = list(map(as_lists, data)), pickle.dumps(data)
     away = (tmp_path / "0.idx").rename(tmp_path / "away")

@@ -79,8 +79,10 @@ class NumpySequences(Tokens):
             )
         if packing and packing.kind == "whole":
             self.shuffle = bool(self.shuffle)  # There are no cuts to move.
-            whole = all_lengths(contents) if lengths is None else lengths, packing.too_long
-            self._lost = report_too_long(contents, whole[0], self.seq_len, packing.too_long)
+            if lengths is None:
+                lengths = all_lengths(contents)
+                self._lost = report_too_long(contents, lengths, self.seq_len, packing.too_long)
+            whole = lengths, packing.too_long
         self._core = _core.Sequences(
             contents.core,
             self.seq_len,
