@@ -102,6 +102,13 @@ class TestWritten:
         (tmp_path / "chat.bin.loss").unlink()
         assert "or loss masks" in refusal("document 0 --state run.json --corpus chat -w 1 -b 1")
 
+    def test_a_copy_that_leaves_them_behind_warns(self):
+        corpus = Corpus.write("chat", DOCUMENTS, "uint16", MASKS)
+        check(Corpus.write("copy", corpus, "uint16", MASKS))
+        with pytest.warns(UserWarning, match=r"loss masks of .*chat\.bin are not copied"):
+            bare = Corpus.write("bare", corpus, "uint16")
+        assert as_lists(Corpus.write("again", bare, "uint16")) == DOCUMENTS
+
     def test_masks_with_no_target_warn(self):
         zeros = [[0] * len(document) for document in DOCUMENTS]
         with pytest.warns(UserWarning, match="all 0 over its first 726 tokens"):

@@ -104,6 +104,13 @@ class Corpus:
             raise ValueError(f"prefix must be a file's path without .bin or .idx, got {path!r}")
         batches = written.batches("documents", documents)
         masks = None if loss_masks is None else written.batches("loss_masks", loss_masks)
+        if masks is None and isinstance(documents, Corpus):
+            source = contents_of(documents)
+            if source.opening.has_loss_masks:
+                checks.warn(
+                    f"the loss masks of {source} are not copied, so every token of {path} will be "
+                    "a target: pass them as loss_masks, or copy the files themselves"
+                )
         writer.write(absolute(path), batches, token_type(dtype), masks)
         return cls(f"{path}.idx")
 
