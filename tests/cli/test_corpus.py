@@ -117,9 +117,7 @@ def test_it_shows_what_each_packing_would_cut_and_pad(tmp_path):
 @pytest.mark.parametrize("flag", ["", "--no-mmap"])
 def test_it_estimates_those_for_a_large_corpus(tmp_path, flag):
     lengths = np.random.default_rng(0).lognormal(6, 1, 310_000).astype(int) + 1
-    with open(tmp_path / "a.bin", "wb") as file:
-        file.truncate(lengths.sum())
-    corpus = Corpus(corpora.megatron_index(tmp_path / "a", lengths, "uint8"))
+    corpus = Corpus(corpora.sparse(tmp_path / "a", lengths))
     found = packings(ask(f"corpus {tmp_path}/a --seq-len 4096 {flag}"))
     assert {row[3] for row in found.values()} == {"estimated"}
     assert found["none"][1] == pytest.approx(14.8, abs=3 if flag else 0.5)

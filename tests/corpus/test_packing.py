@@ -39,10 +39,7 @@ def in_files(folder, documents, masks=None, cuts=()):
 
 
 def of_lengths(folder, lengths):
-    """Its tokens take no room."""
-    with open(folder / "sparse.bin", "wb") as file:
-        file.truncate(int(np.sum(lengths)))
-    return Corpus(corpora.megatron_index(folder / "sparse", lengths, "uint8"))
+    return Corpus(corpora.sparse(folder / "sparse", lengths))
 
 
 def lap_of(data, lap=0):

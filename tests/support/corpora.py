@@ -32,6 +32,13 @@ def megatron(prefix, documents, dtype="int32", groups=None):
     return megatron_index(prefix, list(map(len, documents)), dtype, groups)
 
 
+def sparse(prefix, lengths):
+    """Its tokens are all 0, and take no room."""
+    with open(f"{prefix}.bin", "wb") as file:
+        file.truncate(int(np.sum(lengths)))
+    return megatron_index(prefix, lengths, "uint8")
+
+
 def megatron_with_code(prefix, documents, dtype, code):
     """As forks write it, which have other types and other codes for them."""
     joined(documents, dtype).tofile(f"{prefix}.bin")

@@ -30,8 +30,8 @@ _is_plain = re.compile(r"[\w-]+(?:[./][\w-]+)*", re.ASCII).fullmatch
 # One request brings the manifest of some 300,000 files.
 _FIRST_READ = 32 << 20
 _LARGEST = 1 << 30
-# A file's list has the last two only if some loss mask was named.
-_USUAL_VALUES = len(Part._fields) - 2
+# A file's list has two more only if some loss mask was named.
+_USUAL_VALUES = 11
 
 
 class Manifest(NamedTuple):
