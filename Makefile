@@ -47,9 +47,17 @@ lint: $(DONE)/shardeck $(DONE)/test $(DONE)/lint
 docs: $(DONE)/docs
 	$(PY) -m mkdocs build --strict
 
-bench: $(DONE)/shardeck $(DONE)/bench build/minio
-	$(PY) -m benches.pictures docs/images/orders.png
-	$(PY) -m benches --chart docs/images/speed.png $(ARGS)
+# Each run first takes the peers' newest releases. Only a run of every group redraws the chart.
+BENCH_PY := PYTHONPATH=$(CURDIR)/python build/bench/bin/python
+bench: $(DONE)/shardeck build/bench build/minio
+	build/bench/bin/python -m pip install --quiet --no-compile --upgrade --group bench
+	$(BENCH_PY) -m benches.pictures docs/images/orders.png
+	$(BENCH_PY) -m benches $(or $(ARGS),--chart docs/images/speed.png)
+
+# The newest megatron-core and numpy need Python 3.12.
+build/bench:
+	micromamba create --quiet --yes --prefix $(abspath $@) --override-channels --channel conda-forge \
+		python=3.12 'pip>=25.1' || { rm -rf $@; false; }
 
 dist: $(DONE)/shardeck $(DONE)/demo $(DONE)/build
 	rm -rf dist

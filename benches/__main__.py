@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import importlib.metadata
 import platform
 from pathlib import Path
 
@@ -25,6 +26,23 @@ GROUPS = (
     "storage",
     "evaluation",
 )
+PEERS = (
+    "megatron-core",
+    "torch",
+    "numpy",
+    "torchdata",
+    "transformers",
+    "datasets",
+    "grain",
+    "trl",
+    "boto3",
+)
+
+
+def versions() -> str:
+    """Of the peers that are installed, since a single group needs only some."""
+    found = (each for name in PEERS for each in importlib.metadata.distributions(name=name))
+    return ", ".join(f"{each.name} {each.version}" for each in found)
 
 
 def main() -> None:
@@ -36,7 +54,7 @@ def main() -> None:
     if unknown := set(args.groups) - set(GROUPS):
         parser.error(f"unknown group {min(unknown)!r}")
     torch.set_num_threads(1)
-    print(f"{shardeck.backend()}, Python {platform.python_version()}, torch {torch.__version__}\n")
+    print(f"{shardeck.backend()}, Python {platform.python_version()}, {versions()}\n")
     header = ["measure", "shardeck", "peer", "ratio", "target"][: 5 if args.targets else 4]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     rows = []

@@ -13,7 +13,7 @@ def draw(rows: list[Row], path: Path) -> None:
     axes = chart.subplots()
     bars = axes.barh([label for _, label in shown], [ratio for ratio, _ in shown], color="#2a6f97")
     axes.bar_label(bars, [f"{figure(ratio)}x" for ratio, _ in shown], padding=4)
-    axes.set_xlabel("times faster than the peer, on one core")
+    axes.set_xlabel("times faster than the peer")
     axes.margins(x=0.1)
     axes.spines[["top", "right"]].set_visible(False)
     chart.savefig(path)

@@ -44,7 +44,8 @@ def mount(scratch: Path) -> Iterator[Row]:
             times.append(seconds(Path(point, "web")) * 1e3)
             gc.collect()  # closes its files
     name = '"cuts" of 3e7 documents on a mount at 2 ms a call, cold'
-    yield Row(name, *times, "ms/item", corpus.PEER, faster=10)
+    label = f"Sequences from a slow mount\nbeside {corpus.PEER}"
+    yield Row(name, *times, "ms/item", corpus.PEER, faster=10, headline=label)
 
 
 def memory(scratch: Path) -> Iterator[Row]:

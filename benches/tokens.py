@@ -1,6 +1,5 @@
 """Token batches and grouped batches."""
 
-import os
 from collections.abc import Iterator
 from itertools import islice
 
@@ -71,19 +70,9 @@ print(min(once() for _ in range(15)) * 1e3)
 
 
 def steps() -> Iterator[Row]:
-    """If BENCH_BASELINE is a folder that holds another build of shardeck, that is the peer."""
-    baseline = os.environ.get("BENCH_BASELINE")
     for cost in ("padded", "sum"):
-        code = STEP.format(cost=cost)
         measure = f'A step of token batches, W = 16,384, `"{cost}"`'
-        if baseline:
-            turns = [
-                (fresh_process(code), fresh_process(code, PYTHONPATH=baseline)) for _ in range(3)
-            ]
-            best = map(min, zip(*turns, strict=True))
-            yield Row(measure, *best, "ms", "the baseline", faster=3)
-        else:
-            yield Row(measure, fresh_process(code), 0, "ms")
+        yield Row(measure, fresh_process(STEP.format(cost=cost)), 0, "ms")
 
 
 def counts() -> Iterator[Row]:
