@@ -26,6 +26,20 @@ class Inputs(Protocol):
         """The inputs of the order that is a mixture's source of this name, or number."""
 
 
+class _NoInputs:
+    def get(self, name: str, default: Any = None) -> Any:
+        return default
+
+    def need(self, name: str, why: str) -> Any:
+        raise ValueError(f"{why}, and ask the shardeck command")
+
+    def of_source(self, name: str) -> Inputs:
+        return self
+
+
+NO_INPUTS: Inputs = _NoInputs()
+
+
 def not_held(what: str) -> str:
     """Why an array is needed, for `Inputs.need`."""
     return f"this order needs {what}, which a state does not hold; save them with numpy.save"

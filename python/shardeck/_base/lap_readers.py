@@ -46,6 +46,8 @@ class Tokens(ABC):
     pad_token: int | None = None
     #: Whether a loss mask takes some targets away.
     has_loss_masks = False
+    #: Whether the items are only what an earlier run had left of a lap.
+    is_rest = False
     #: Whether reads wait for storage, so that `will_need` pays.
     reads_by_ranges = False
 
@@ -54,7 +56,7 @@ class Tokens(ABC):
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
-        """Everything that decides the items, as flat JSON data. It is part of the state format."""
+        """Everything that decides the items, as JSON data. It is part of the state format."""
 
     @abstractmethod
     def spans(self, index: int, lap: int) -> list[tuple[int, int, int]]:

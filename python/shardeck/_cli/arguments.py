@@ -59,6 +59,7 @@ def _add_job_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_corpus_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the corpora, which a state only fingerprints").add_argument
+    add("--corpora", action="append", metavar="FOLDER", help="search it for all of them")
     add("--corpus", action="append", metavar="[NAME=]PATH", help="once for each: web='web/*'")
     add("--format", choices=FORMATS, help="by default it is detected")
     add("--dtype", action="append", metavar="[NAME=]TYPE", help="of files with no header: uint16")

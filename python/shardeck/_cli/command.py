@@ -49,7 +49,7 @@ def _answer(args: Namespace) -> Answer:
         return questions.sample(run, args.index, args.epoch, args.epochs)
     corpora = []
     if args.command == "document" or any(
-        (args.documents, args.corpus, args.tokenizer, args.exclude)
+        (args.documents, args.corpus, args.corpora, args.tokenizer, args.exclude)
     ):
         corpora = exclusions.excluding(corpora_from(args, run.order, data), args.exclude or [])
     decode = None if args.tokenizer is None else text.decoder(args.tokenizer)

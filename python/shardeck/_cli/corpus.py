@@ -56,7 +56,8 @@ def answer(args: argparse.Namespace) -> dict[str, Any]:
         packings.check(contents, args.seq_len)
     facts = _facts(contents)
     if args.check:
-        with closing(Bar("checking", contents.core.documents + contents.core.tokens)) as bar:
+        tokens = sum(end - first for _, first, end in contents.stretches())
+        with closing(Bar("checking", contents.core.documents + tokens)) as bar:
             lengths, highest = _all_lengths(contents, bar), _highest_token(contents, bar)
         _check_fingerprint(contents)
         if contents.opening.has_loss_masks:
@@ -126,7 +127,7 @@ def _all_lengths(contents: Contents, bar: Bar) -> Counter[int]:
 
 def _highest_token(contents: Contents, bar: Bar) -> int | None:
     highest = None
-    for at, first, end in contents.core.stretches():
+    for at, first, end in contents.stretches():
         for start, stop in bar.steps(end - first, _TOKENS_AT_ONCE):
             tokens = contents.tokens(at, first + start, first + stop)
             if (lowest := tokens.min()) < 0:
@@ -138,8 +139,8 @@ def _highest_token(contents: Contents, bar: Bar) -> int | None:
 
 def _percent_targets(contents: Contents, doubts: list[str]) -> float:
     """It adds a doubt for each mask that has a value other than 0 and 1."""
-    targets = 0
-    for at, first, end in contents.core.stretches():
+    targets, stretches = 0, contents.stretches()
+    for at, first, end in stretches:
         if (part := contents.parts[at]).loss_checksum is None:
             targets += end - first
             continue
@@ -152,7 +153,7 @@ def _percent_targets(contents: Contents, doubts: list[str]) -> float:
                 f"the loss mask of {part.path} has the value {highest}, which counts as 1"
             )
             messages.say("warning", doubts[-1])
-    return round(100 * targets / max(contents.core.tokens, 1), 2)
+    return round(100 * targets / max(sum(end - first for _, first, end in stretches), 1), 2)
 
 
 def _check_fingerprint(contents: Contents) -> None:

@@ -10,7 +10,7 @@ from shardeck._base import checks
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.corpus import corpus_of
 from shardeck._corpus.packing import MOST, Packing
-from shardeck._corpus.sequences import NumpySequences, count_in
+from shardeck._corpus.sequences import NumpySequences
 
 # By ranges, each row costs a few requests in turn.
 _SAMPLED_SPANS, _SAMPLED_BY_RANGES = 100_000, 1000
@@ -29,7 +29,7 @@ def compared(contents: Contents, seq_len: int, lengths: Counter[int]) -> dict[st
     """`lengths` counts those of all documents, or of a sample."""
     corpus, tokens = corpus_of(contents), contents.core.tokens
     best_fit = NumpySequences(corpus, seq_len, packing=Packing("best_fit", "split"))
-    count = count_in(tokens, seq_len)
+    count = _core.Sequences.count_in(tokens, seq_len)
     found = {
         "none": (count, *(_cut(contents, NumpySequences(corpus, seq_len)) if count else (0, True))),
         "best_fit": (len(best_fit), *_cut(contents, best_fit)),

@@ -62,7 +62,7 @@ def _documents_in(
             if marks_excluded:
                 found["excluded"] = exclusions.is_excluded(data, number)
             text = {"text": decode(data.sequences.corpus[number][start:stop])} if decode else {}
-            yield place | found | {"file": data.file_of(number)} | text
+            yield place | found | data.origin(number) | text
 
 
 def sample(
@@ -100,14 +100,20 @@ def document(
     corpora: list[RunCorpus],
     decode: Decode | None,
 ) -> Answer:
-    """When each span of a document is read."""
+    """When each span of a document is read, in any stage of its corpus."""
     data = _corpus_named(given[0], corpora)
     number = subscript("document", given[1], len(data.sequences.corpus), from_end=False)
     searched, facts = run.to_search(epoch, epochs)
-    cut = pieces(run.order, searched, data.indices.start)
-    seen = [found for piece in cut for found in _spans_read(run, piece, data, number)]
+    stages = [each for each in corpora if each is data or data.is_stage_of(each)]
+    seen = [
+        ({"corpus": stage.name} if len(stages) > 1 else {}) | found
+        for stage in stages
+        if number < len(stage.sequences.corpus)
+        for piece in pieces(run.order, searched, stage.indices.start)
+        for found in _spans_read(run, piece, stage, number)
+    ]
     tokens = data.sequences.corpus[number]
-    about = {"corpus": data.name, "document": number, "file": data.file_of(number)}
+    about = {"corpus": data.name, "document": number, **data.origin(number)}
     answer = about | {"tokens": len(tokens), **facts}
     if (packing := data.sequences.packing) and len(tokens) > data.sequences.seq_len:
         answer |= {"seq_len": data.sequences.seq_len, "too_long": packing.too_long}

@@ -1,18 +1,23 @@
-"""The corpora named by `--corpus`, matched to those that a state has fingerprints of."""
+"""The corpora of `--corpus` and `--corpora`, matched to those that a state has fingerprints of."""
 
 import os
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from shardeck._base import checks
 from shardeck._base.checks import show
+from shardeck._cli.folders import corpora_under
+from shardeck._corpus import splits
+from shardeck._corpus.contents import Contents
 from shardeck._corpus.corpus import Corpus, contents_of
-from shardeck._corpus.packing import Packing
+from shardeck._corpus.overlap import part_at
 from shardeck._corpus.parts import label
-from shardeck._corpus.sequences import NumpySequences, count_in
+from shardeck._corpus.run_corpora import indices_of, rebuilt, start_of
+from shardeck._corpus.sequences import NumpySequences
 from shardeck._orders.base import Order
 from shardeck._run.fingerprints import WHOLE, Data, without_exclusions
+from shardeck._run.stages import comes_after, number_in
 
 _COUNTS = ("documents", "tokens")
 
@@ -35,10 +40,16 @@ class RunCorpus(NamedTuple):
         count = saved.get("count") if isinstance(saved, dict) else saved
         return checks.integer("the count of a state's exclusions", count)
 
-    def file_of(self, document: int) -> str:
+    def origin(self, document: int) -> dict[str, Any]:
         contents = contents_of(self.sequences.corpus)
-        path = label(contents.parts[contents.core.locate(document)[0]].name)
-        return path.removeprefix(os.path.join(os.getcwd(), ""))
+        part, row = contents.core.origin(document)
+        path = label(contents.parts[part].name).removeprefix(os.path.join(os.getcwd(), ""))
+        return {"file": path, "row_in_file": row}
+
+    def is_stage_of(self, other: "RunCorpus") -> bool:
+        """Whether one is a rest of the other, so that they number their documents alike."""
+        own, theirs = self.sequences.describe(), other.sequences.describe()
+        return comes_after(own, theirs) or comes_after(theirs, own)
 
 
 def corpora_from(args: Namespace, order: Order, data: Data) -> list[RunCorpus]:
@@ -47,35 +58,85 @@ def corpora_from(args: Namespace, order: Order, data: Data) -> list[RunCorpus]:
             "documents can be found only from a --state whose run read shardeck.Sequences, "
             "through shardeck.DataLoader or a sampler that was built on them"
         )
-    if not args.corpus:
+    if not (args.corpus or args.corpora):
         example = "PATH" if WHOLE in data else f"{next(iter(data))}=PATH"
-        raise ValueError(f"a state does not hold paths: pass --corpus {example}")
-    paths: dict[str | None, list[str]] = {}
-    for given in args.corpus:
-        name, path = _named(given, data)
-        paths.setdefault(name, []).append(path)
+        raise ValueError(
+            f"a state does not hold paths: pass --corpus {example}, or --corpora FOLDER"
+        )
     dtypes = dict(_named(given, data) for given in args.dtype or ())
     for given in (given for given in dtypes.values() if "=" in given):
         raise ValueError(
             f"--dtype {given} names no source: those with corpora are {show(list(data))}"
         )
-    by_name: dict[str, RunCorpus] = {}
+    found = {each.name: each for each in _given(args, dtypes, order, data)}
+    _add_earlier_stages(found, order, data)
+    if args.corpora:
+        opened = (corpora_under(each, args.format, dtypes.values()) for each in args.corpora)
+        _search((contents for own in opened for contents in own), found, order, data)
+        _report_missing(args.corpora, found, data)
+    return list(found.values())
+
+
+def _given(
+    args: Namespace, dtypes: dict[str | None, str], order: Order, data: Data
+) -> Iterator[RunCorpus]:
+    paths: dict[str | None, list[str]] = {}
+    for given in args.corpus or ():
+        name, path = _named(given, data)
+        paths.setdefault(name, []).append(path)
     for name, own in paths.items():
         options = {"format": args.format, "dtype": dtypes.get(name, dtypes.get(None))}
         wanted = data if name is None else {name: data[name]}
         corpora = [_open(path, options, data) for path in own]
-        found = [_found_in(corpus, wanted, order) for corpus in corpora]
+        found = [list(_matches(contents, wanted, order)) for contents in corpora]
         if not any(found) and len(own) > 1:  # the files of one corpus, in its order
-            found, corpora = (
-                [_found_in(joined := Corpus(own, **options), wanted, order)],
-                [joined],
-            )
-        for path, corpus, matches in zip(own, corpora, found, strict=False):
+            corpora = [contents_of(Corpus(own, **options))]
+            found = [list(_matches(corpora[0], wanted, order))]
+        for path, contents, matches in zip(own, corpora, found, strict=False):
             if not matches:
-                given = path if name is None else f"{name}={path}"
-                raise ValueError(_mismatch(given, corpus, wanted))
-            by_name |= {match.name: match for match in matches}
-    return list(by_name.values())
+                raise ValueError(_mismatch(f"{name}={path}" if name else path, contents, wanted))
+            yield from matches
+
+
+def _search(
+    opened: Iterable[Contents], found: dict[str, RunCorpus], order: Order, data: Data
+) -> None:
+    for contents in opened:
+        found |= {each.name: each for each in _matches(contents, data, order, but=found)}
+        _add_earlier_stages(found, order, data)
+        if not _missing(found, data):
+            return
+
+
+def _add_earlier_stages(found: dict[str, RunCorpus], order: Order, data: Data) -> None:
+    """Their corpus is the start of their rest's."""
+    for rest in [each.sequences for each in found.values() if each.sequences.stages]:
+        described = rest.describe()
+        wanted = {
+            n: parts for n, parts in data.items() if any(comes_after(described, p) for p in parts)
+        }
+        earlier = _matches(contents_of(rest.corpus), wanted, order, but=found)
+        found |= {each.name: each for each in earlier}
+
+
+def _names(source: str, parts: list[dict[str, Any]]) -> list[str]:
+    return [source] if len(parts) == 1 else [f"{source}/{at}" for at in range(len(parts))]
+
+
+def _missing(found: dict[str, RunCorpus], data: Data) -> list[str]:
+    return [name for each in data.items() for name in _names(*each) if name not in found]
+
+
+def _report_missing(folders: list[str], found: dict[str, RunCorpus], data: Data) -> None:
+    if missing := _missing(found, data):
+        problem = (
+            f"--corpora {' '.join(folders)} has no corpus with the fingerprint of {show(missing)}. "
+            "A selection is found by its manifest, so save it there. Bare tokens need --dtype, and "
+            "--corpus names a corpus that lies elsewhere"
+        )
+        if not found:
+            raise ValueError(problem)
+        checks.warn(problem)
 
 
 def _named(given: str, data: Data) -> tuple[str | None, str]:
@@ -83,72 +144,43 @@ def _named(given: str, data: Data) -> tuple[str | None, str]:
     return (name, value) if equals and name in data else (None, given)
 
 
-def _open(path: str, options: dict[str, Any], data: Data) -> Corpus:
+def _open(path: str, options: dict[str, Any], data: Data) -> Contents:
     try:
-        return Corpus(path, **options)
+        return contents_of(Corpus(path, **options))
     except FileNotFoundError as error:
         hint = f". The sources with corpora are {show(list(data))}" if "=" in path else ""
         raise ValueError(f"--corpus {path}: {error}{hint}") from None
 
 
-def _found_in(corpus: Corpus, wanted: Data, order: Order) -> list[RunCorpus]:
-    matches = (_matches(corpus, source, parts, order) for source, parts in wanted.items())
-    return [match for found in matches for match in found]
-
-
 def _matches(
-    corpus: Corpus, source: str, parts: list[dict[str, Any]], order: Order
+    contents: Contents, wanted: Data, order: Order, but: Iterable[str] = ()
 ) -> Iterator[RunCorpus]:
-    ranges = order.all_sources.ranges() if order.all_sources else {WHOLE: range(order.dataset_size)}
-    indices = ranges.get(source, range(0))
-    sizes = list(map(_size, parts))
-    for at, part in enumerate(parts):
-        for candidate in _candidates(corpus, part):
-            seed, shuffle = part.get("seed", 0), part.get("shuffle", True)
-            packing = Packing.checked(part.get("packing"), part.get("too_long"))
-            sequences = NumpySequences(candidate, part["seq_len"], seed, shuffle, packing=packing)
-            if sequences.describe() != without_exclusions(part):
-                continue
-            if sum(sizes) != len(indices):
-                raise ValueError(
-                    f"{source} has {len(indices):,} samples, but its corpora have {sum(sizes):,} "
-                    "sequences: another dataset stood between, so its documents cannot be told"
-                )
-            name = source if len(parts) == 1 else f"{source}/{at}"
-            own = indices[sum(sizes[:at]) :][: sizes[at]]
-            yield RunCorpus(name, own, sequences, part.get("excluded"))
-            break
-
-
-def _size(part: dict[str, Any]) -> int:
-    tokens, seq_len = _number(part, "tokens"), _number(part, "seq_len")
-    return _number(part, "rows") if "packing" in part else count_in(tokens, seq_len)
-
-
-def _number(part: dict[str, Any], field: str) -> int:
-    return checks.integer(f"the {field} of a state's corpus", part.get(field), 1)
-
-
-def _candidates(corpus: Corpus, part: dict[str, Any]) -> list[Corpus]:
-    """The corpus, or its first and last splits of the saved size, if they have enough tokens."""
-    contents = contents_of(corpus)
-    size, total = _number(part, "documents" if contents.indexed else "tokens"), contents.units
-    if size > total:
-        return []
-    splits = (
-        [corpus]
-        if size == total
-        else [corpus.split([size, total - size])[0], corpus.split([total - size, size])[1]]
-    )
-    return [split for split in splits if split.num_tokens == part["tokens"]]
-
-
-def _mismatch(given: str, corpus: Corpus, wanted: Data) -> str:
-    own = (len(corpus), corpus.num_tokens)
-    name, part = next((name, part) for name, parts in wanted.items() for part in parts)
-    saved = tuple(_number(part, field) for field in _COUNTS)
     for source, parts in wanted.items():
-        if any(_candidates(corpus, each) for each in parts):
+        for at, (name, part) in enumerate(zip(_names(source, parts), parts, strict=True)):
+            sequences = None if name in but else rebuilt(_candidates(contents, part), part)
+            if sequences is not None and sequences.describe() == without_exclusions(part):
+                indices = indices_of(order, source, parts)[at]
+                yield RunCorpus(name, indices, sequences, part.get("excluded"))
+
+
+def _candidates(contents: Contents, part: dict[str, Any]) -> Iterator[Contents | None]:
+    """The corpus, or its first and last splits of either kind, where they have the saved counts."""
+    documents, tokens = (number_in(part, field) for field in _COUNTS)
+    size = documents if contents.indexed else tokens
+    yield start_of(contents, part)
+    if size < contents.units:
+        yield part_at(contents, contents.units - size, documents, tokens)
+        for cut, at in ((size, 0), (contents.units - size, 1)) if len(contents.parts) > 1 else ():
+            halves = splits.by_file_at(contents, cut)
+            yield halves[at] if halves and halves[at].core.tokens == tokens else None
+
+
+def _mismatch(given: str, contents: Contents, wanted: Data) -> str:
+    own = (contents.core.documents, contents.core.tokens)
+    name, part = next((name, part) for name, parts in wanted.items() for part in parts)
+    saved = tuple(number_in(part, field) for field in _COUNTS)
+    for source, parts in wanted.items():
+        if any(any(_candidates(contents, each)) for each in parts):
             return (
                 f"--corpus {given} is not a corpus of this run: it or its split has the right "
                 f"size, but {source} had other tokens or loss masks"

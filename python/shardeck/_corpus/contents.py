@@ -1,4 +1,4 @@
-"""What a corpus holds: an opening, and the range that splits have left of it."""
+"""What a corpus holds: an opening, and what splits and selections have left of it."""
 
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from shardeck._base import checks
 from shardeck._corpus.parts import Opening
+from shardeck._corpus.selection import InMemory, Selection, select
 
-#: Where a split's documents start and stop among all the parts' documents, and then its tokens.
+#: Where some documents start and stop, and then their tokens.
 Bounds: TypeAlias = tuple[int, int, int, int]
 
 _NO_MARKER = "pass neither, since these files have an index that marks their documents"
@@ -20,9 +21,15 @@ _ONE_MARKER = (
 
 
 class Contents:
+    """The parts are narrowed to their windows, then selected from, and then cut to the bounds."""
+
+    windows: list[Bounds] | None = None
+    selection: Selection | None = None
+
     def __init__(self, opening: Opening, eos: Any = None, bos: Any = None) -> None:
         self.opening, self.parts, self.core = opening, opening.parts, opening.core
         self.indexed, self.dtype = opening.indexed, opening.dtype
+        self._uncut = self.core.bounds
         self.eos, self.bos = self._marker("eos", eos), self._marker("bos", bos)
         if self.eos is not None and self.eos == self.bos:
             cure = _NO_MARKER if self.indexed else _ONE_MARKER
@@ -33,22 +40,61 @@ class Contents:
         return None if token is None else checks.integer(name, token, 0, highest)
 
     def __str__(self) -> str:
-        return f"{'a split of ' * self.is_split}{self.opening}"
+        selected = "a selection from " * bool(self.selection)
+        return f"{'a split of ' * self.is_split}{selected}{self.opening}"
 
     @property
     def is_split(self) -> bool:
-        return self.core.bounds != self.opening.core.bounds
+        return self.core.bounds != self._uncut or bool(self.windows and not self.selection)
 
     @property
     def units(self) -> int:
         """How many there are of what a split counts."""
         return self.core.documents if self.indexed else self.core.tokens
 
+    def _with(self, **changes: Any) -> "Contents":
+        changed = Contents.__new__(Contents)
+        vars(changed).update(vars(self), **changes)
+        vars(changed).pop("fingerprint", None)
+        return changed
+
     def slice(self, start: int, stop: int) -> "Contents":
-        part = Contents.__new__(Contents)
-        vars(part).update(vars(self), core=self.core.slice(start, stop))
-        vars(part).pop("fingerprint", None)
-        return part
+        return self._with(core=self.core.slice(start, stop))
+
+    def viewing(self, windows: list[Bounds] | None, selection: Selection | None) -> "Contents":
+        """Another view of the same opening. It reads nothing."""
+        core = self.opening.core if windows is None else self.opening.core.with_windows(windows)
+        core = core if selection is None else selection.over(core)
+        return self._with(core=core, windows=windows, selection=selection, _uncut=core.bounds)
+
+    def narrowed(self, ranges: list[tuple[int, int]]) -> "Contents":
+        """A range of each file's units."""
+        return self.viewing(self.core.narrowed(ranges), None)
+
+    def select(self, documents: Any) -> "Contents":
+        if not self.indexed:
+            raise ValueError(
+                f"select needs a document index, and there is none in {self}: open only the files "
+                "that you want, or give the documents an index with Corpus.write"
+            )
+        return self.viewing(self.windows, select(self.core, documents))
+
+    def table(self) -> InMemory:
+        """The rows of a selection's own documents, without those that a split has cut off."""
+        if isinstance(self.selection, InMemory) and self.core.bounds == self._uncut:
+            return self.selection
+        return select(self.core, np.ones(self.core.documents, bool))
+
+    def stretches(self) -> list[tuple[int, int, int]]:
+        """Each part that it has tokens of, and which. A selection gives what it chooses from."""
+        windows = enumerate(self.core.windows())
+        return [(at, start, stop) for at, (_, _, start, stop) in windows if start < stop]
+
+    def origin(self, document: int) -> tuple[str, int]:
+        part, row = self.core.origin(document)
+        if self.opening.is_in_memory:
+            return str(self.opening), row + sum(self.parts.by_name["documents"][:part])
+        return self.parts.paths[part], row
 
     def document(self, number: int) -> NDArray[Any]:
         return self.tokens(*self.core.locate(number)).astype(self.dtype, copy=False)
@@ -62,14 +108,24 @@ class Contents:
         return f"{self.core.fingerprint():016x}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restored, (self.opening, self.eos, self.bos, self.core.bounds, self.fingerprint)
+        view = self.core.bounds, self.fingerprint, self.windows, self.selection
+        return restored, (self.opening, self.eos, self.bos, *view)
 
 
-def restored(opening: Opening, eos: Any, bos: Any, bounds: Bounds, fingerprint: str) -> Contents:
+def restored(
+    opening: Opening,
+    eos: Any,
+    bos: Any,
+    bounds: Bounds,
+    fingerprint: str,
+    windows: list[Bounds] | None = None,
+    selection: Selection | None = None,
+) -> Contents:
     """From a pickle or a manifest. Files are not read: each is checked at its first use."""
     contents = Contents(opening, eos, bos)
     changed = ValueError(f"the corpus in {opening} has changed since it was first opened")
     try:
+        contents = contents.viewing(windows, selection)
         contents.core = contents.core.with_bounds(bounds)
     except ValueError:
         raise changed from None

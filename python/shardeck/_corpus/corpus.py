@@ -1,17 +1,14 @@
 """The public face of a corpus."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
-from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import checks
-from shardeck._corpus import manifest, urls, writer, written
+from shardeck._corpus import manifest, selection, splits, urls, writer, written
 from shardeck._corpus.arrow import ArrowColumn
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.loss_masks import doubts_about_targets
@@ -58,7 +55,7 @@ class Corpus:
         loss_masks: _Path | Iterable[_Path] | None = None,
     ) -> None:
         given: object = paths
-        if not isinstance(given, Contents):  # which `from_arrow` and `split` pass
+        if not isinstance(given, Contents):  # which `from_arrow`, `split` and `select` pass
             settings = Settings.checked(mmap, storage_options, cache)
             given, doubts = open_files(
                 paths, format, dtype, eos, bos, settings, loss_masks=loss_masks
@@ -118,6 +115,7 @@ class Corpus:
         """Writes a manifest, such as "web.corpus", from which `Corpus` opens with one read.
 
         Files under the manifest's folder get relative paths, so that the folder may be copied.
+        A selection's table goes beside it, with ".selection" added to its name.
         """
         manifest.write(manifest.target(path), self._contents)
 
@@ -126,15 +124,31 @@ class Corpus:
         """The tokens in all documents."""
         return self._contents.core.tokens
 
-    def split(self, shares: str | Sequence[float]) -> list["Corpus"]:
+    def lengths(self) -> NDArray[np.int64]:
+        """Each document's number of tokens. It reads the whole index, and no token."""
+        return selection.lengths_of(self._contents.core).view(np.int64)
+
+    def origin(self, document: int) -> tuple[str, int]:
+        """The path of the file that holds a document's tokens, and the document's number there."""
+        return self._contents.origin(checks.subscript("document", document, len(self)))
+
+    def select(self, documents: Any) -> "Corpus":
+        """A corpus of some of these documents, which copies no token and takes 16 bytes for each.
+
+        `documents` is a mask with a boolean for each document, or else numbers, which may come in
+        any order and may repeat.
+        """
+        return corpus_of(self._contents.select(documents))
+
+    def split(
+        self, shares: str | Sequence[float], *, by: Literal["file"] | None = None
+    ) -> list["Corpus"]:
         """Contiguous parts in proportion to `shares`, such as "99,1", cut where Megatron cuts.
 
-        It counts documents, or tokens if the files have no document index.
+        It counts documents, or tokens if the files have no document index. With `by="file"`, each
+        file is cut in those proportions, so no document changes its part when files are appended.
         """
-        fractions = _shares(shares)
-        cuts = [round(end * self._contents.units) for end in np.cumsum(fractions / fractions.sum())]
-        cuts = [0, *(min(cut, self._contents.units) for cut in cuts[:-1]), self._contents.units]
-        return [corpus_of(self._contents.slice(start, stop)) for start, stop in pairwise(cuts)]
+        return list(map(corpus_of, splits.split(self._contents, shares, by)))
 
     def __len__(self) -> int:
         return self._contents.core.documents
@@ -157,27 +171,3 @@ def contents_of(corpus: Any) -> Contents:
     if not isinstance(corpus, Corpus):
         raise TypeError(f"corpus must be a shardeck.Corpus, got {checks.show(corpus)}")
     return corpus._contents  # noqa: SLF001 (the one door to its internals)
-
-
-def _shares(shares: Any) -> NDArray[np.float64]:
-    if isinstance(shares, Real):
-        raise ValueError(f"shares must have a number for each part: {_two_shares(shares)}")
-    numbers = shares
-    if isinstance(shares, str):
-        try:
-            numbers = [float(share) for share in re.split(r"\s*[,/]\s*|\s+", shares.strip())]
-        except ValueError:
-            raise ValueError(f"shares must be like '99,1', got {checks.show(shares)}") from None
-    fractions = checks.vector("shares", numbers, integers=False).astype(np.float64)
-    if not ((fractions >= 0).all() and 0 < sum(fractions.tolist()) < np.inf):
-        raise ValueError(
-            f"shares must be finite, not negative and not all 0, got {checks.show(shares)}"
-        )
-    if fractions.size == 1 and fractions[0] < 1:
-        checks.warn(f"a single share is the whole corpus: {_two_shares(fractions[0])}")
-    return fractions
-
-
-def _two_shares(share: Any) -> str:
-    share = float(share) if 0 < share < 1 else 0.9
-    return f"for two parts, write split([{share:g}, {1 - share:g}])"

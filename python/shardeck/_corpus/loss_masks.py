@@ -59,7 +59,7 @@ def _check_length(path: str, mask: Opened, length: int, part: Part) -> None:
 def doubts_about_targets(contents: Contents) -> Iterator[str]:
     """It usually finds a target with its first read."""
     opening, left = contents.opening, _SEARCHED_TOKENS
-    for at, first, end in contents.core.stretches() if opening.has_loss_masks else ():
+    for at, first, end in contents.stretches() if opening.has_loss_masks else ():
         if not opening.is_in_memory and opening.parts[at].loss_checksum is None:
             return
         for start in range(first, stop := min(end, first + left), _TOKENS_AT_ONCE):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from shardeck._base import checks
-from shardeck._corpus import names, urls
+from shardeck._corpus import names, selection, urls
 from shardeck._corpus.contents import Bounds, Contents
 from shardeck._corpus.parts import Part, Parts
 from shardeck._corpus.places import Place, absolute
@@ -30,6 +30,8 @@ _is_plain = re.compile(r"[\w-]+(?:[./][\w-]+)*", re.ASCII).fullmatch
 # One request brings the manifest of some 300,000 files.
 _FIRST_READ = 32 << 20
 _LARGEST = 1 << 30
+# A file's checksum is that of so many bytes at its start.
+_HEAD = 4096
 # A file's list has two more only if some loss mask was named.
 _USUAL_VALUES = 11
 
@@ -41,6 +43,8 @@ class Manifest(NamedTuple):
     fingerprint: str
     eos: int | None
     bos: int | None
+    windows: list[Bounds] | None
+    selection: selection.Saved | None
 
 
 def is_one(place: Place, path: str) -> bool:
@@ -77,21 +81,39 @@ def write(path: str, contents: Contents) -> None:
     if contents.opening.is_in_memory:
         raise TypeError(f"a manifest lists files, but this corpus is {contents}: use Corpus.write")
     folder = os.path.join(os.path.dirname(path), "")
-    facts = {
+    facts: dict[str, Any] = {
         "fingerprint": contents.fingerprint,
         "bounds": contents.core.bounds,
         "eos": contents.eos,
         "bos": contents.bos,
     }
+    os.makedirs(folder, exist_ok=True)
+    if contents.windows:
+        facts["windows"] = contents.windows
+    if contents.selection:
+        saved = _write_table(path + names.SELECTION, contents)
+        facts |= {"bounds": (0, saved.documents, 0, saved.tokens), "selection": saved._asdict()}
     values = len(Part._fields) if any(contents.parts.by_name["loss_path"]) else _USUAL_VALUES
     rows = (json.dumps(_row(part, folder)[:values]) for part in contents.parts)
     body = (json.dumps(facts)[:-1] + ', "files": [\n' + ",\n".join(rows) + "\n]}\n").encode()
-    os.makedirs(folder, exist_ok=True)
+    _replace(path, b"%s%d %08x\n" % (_MAGIC, VERSION, zlib.crc32(body)), body)
+
+
+def _write_table(path: str, contents: Contents) -> selection.Saved:
+    table, core = contents.table(), contents.core
+    header = f"shardeck selection {contents.fingerprint}".ljust(selection.HEADER - 1) + "\n"
+    head = header.encode() + table.rows[:_HEAD].tobytes()
+    _replace(path, header.encode(), table.rows)
+    checksum, name = zlib.crc32(head[:_HEAD]), os.path.basename(path)
+    return selection.Saved(name, core.documents, core.tokens, checksum, table.has_repeats)
+
+
+def _replace(path: str, *pieces: Any) -> None:
     # Under another name first, so that no rank ever reads half of it.
     draft = f"{path}.{uuid.uuid4().hex}.tmp"
     try:
         with open(draft, "wb") as file:
-            file.write(b"%s%d %08x\n%s" % (_MAGIC, VERSION, zlib.crc32(body), body))
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
@@ -144,8 +166,11 @@ def read(place: Place, path: str) -> Manifest:
             raise ValueError(f"a file has {1 + len(columns)} values, and not {_USUAL_VALUES}")
         located = [folder + p if _is_plain(p) else _located(p, folder, is_http) for p in paths]
         parts = Parts([located, *columns])
-        bounds = tuple(facts["bounds"])
-        return Manifest(path, parts, bounds, facts["fingerprint"], facts["eos"], facts["bos"])
+        windows = list(map(tuple, facts["windows"])) if "windows" in facts else None
+        table = selection.Saved(**facts["selection"]) if "selection" in facts else None
+        table = table and table._replace(path=_located(table.path, folder, is_http))
+        known = tuple(facts["bounds"]), facts["fingerprint"], facts["eos"], facts["bos"]
+        return Manifest(path, parts, *known, windows, table)
 
 
 def _located(path: str, folder: str, is_http: bool) -> str:

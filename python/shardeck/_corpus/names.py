@@ -29,7 +29,9 @@ _CACHE = re.compile(
 _NEARLY = re.compile(r"(.+)(\.(?:bin|idx|ds|npy))(\..+)?", re.IGNORECASE)
 _PIECE = re.compile(r"(.+)-[0-9]+-of-[0-9]+\.bin")
 MANIFEST = ".corpus"
-_MANIFEST_OR_DRAFT = re.compile(r"\.corpus(\.[0-9a-f]{32}\.tmp)?$")
+#: A selection's table has its manifest's name and then this.
+SELECTION = ".selection"
+_MANIFEST_OR_DRAFT = re.compile(r"\.(corpus|selection)(\.[0-9a-f]{32}\.tmp)?$")
 
 
 def in_order(paths: Iterable[str], separator: str = os.sep) -> list[str]:

@@ -81,11 +81,14 @@ def _of_one(saved: Manifest, settings: Settings, eos: Any, bos: Any) -> Contents
     with manifest.blamed(saved.path):
         paths.check_once(saved.parts.paths)
         files = Files(saved.parts, settings)
-        files.core.with_bounds(saved.bounds)
-        contents = restored(files, saved.eos, saved.bos, saved.bounds, saved.fingerprint)
-    if eos is None and bos is None:
-        return contents
-    return restored(files, eos, bos, saved.bounds, saved.fingerprint)
+        Contents(files).viewing(saved.windows, saved.selection).core.with_bounds(saved.bounds)
+        view = saved.bounds, saved.fingerprint, saved.windows, saved.selection
+        contents = restored(files, saved.eos, saved.bos, *view)
+    if eos is not None or bos is not None:
+        contents = restored(files, eos, bos, *view)
+    if saved.selection and contents.core.documents:
+        contents.core.origin(0)  # so that a table which was left behind is missed at once
+    return contents
 
 
 def _joined(
@@ -98,8 +101,9 @@ def _joined(
 ) -> Contents:
     markers = set()
     for each in manifests.values():
-        if (alone := _of_one(each, settings, None, None)).is_split:
-            raise ValueError(f"{each.path} is the manifest of a split, so it must be opened alone")
+        if (alone := _of_one(each, settings, None, None)).is_split or alone.selection:
+            kind = "selection" if alone.selection else "split"
+            raise ValueError(f"{each.path} is the manifest of a {kind}, so it must be opened alone")
         markers.add((alone.eos, alone.bos))
     if eos is None and bos is None and markers:
         if len(markers) > 1:

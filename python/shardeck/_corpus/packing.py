@@ -70,7 +70,8 @@ class Packing(NamedTuple):
 def all_lengths(contents: Contents) -> Lengths:
     lengths = np.empty(contents.core.documents, np.uint32)
     for first in range(0, len(lengths), _DOCUMENTS_AT_ONCE):
-        some = contents.core.lengths_from(first, min(len(lengths) - first, _DOCUMENTS_AT_ONCE))
+        some = np.empty(min(len(lengths) - first, _DOCUMENTS_AT_ONCE), np.uint64)
+        contents.core.lengths_from(first, some)
         if some.max() > MOST:
             raise ValueError(
                 f'{_named(contents, first + int(some.argmax()))}, but packing="whole" takes at '

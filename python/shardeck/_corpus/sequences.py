@@ -1,6 +1,6 @@
 """A corpus cut into sequences, lap by lap: all of `Sequences` that needs no torch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.lap_readers import Arrays, Draws, Stretch, Tokens
 from shardeck._base.reads import COUNTED, Ticket
-from shardeck._corpus import cost, overlap
+from shardeck._corpus import cost, overlap, rest
 from shardeck._corpus.corpus import Corpus, contents_of
 from shardeck._corpus.packing import (
     Lengths,
@@ -19,6 +19,7 @@ from shardeck._corpus.packing import (
     report_too_long,
     warn_of_inner_markers,
 )
+from shardeck._run.stages import Stage
 
 # Each style's keys for the arrays that the core's `fill` takes, in its order: the inputs, the
 # targets, the positions, the unshifted labels and the mask. "" is one that the style lacks.
@@ -52,8 +53,12 @@ class NumpySequences(Tokens):
         varlen: bool = False,
         packing: Packing | None = None,
         lengths: Lengths | None = None,
+        stages: Sequence[Stage] = (),
     ) -> None:
-        """`lengths` come with a pickle, so that no other process repeats the pass over them."""
+        """`lengths` come with a pickle, so that no other process repeats the pass over them.
+
+        With `stages`, these are the rest after the last of those.
+        """
         contents = contents_of(corpus)
         self.corpus = corpus
         self.seq_len = checks.integer("seq_len", seq_len, 1)
@@ -69,6 +74,9 @@ class NumpySequences(Tokens):
                 f"there is no document index in {contents}"
             )
         self.packing, whole, self._lost = packing, None, None
+        self.stages = list(stages)
+        after = rest.core_after(contents, self.stages)
+        self.is_rest = after is not None
         if packing:
             packing.check_fits(contents, self.seq_len)
             self.pad_token = packing.pad_token
@@ -96,8 +104,15 @@ class NumpySequences(Tokens):
             best_fit=bool(packing and packing.kind == "best_fit"),
             whole=whole,
             pad=self.pad_token or 0,
+            after=after,
         )
         self._count = self._core.count
+        if after and not self._count:
+            raise ValueError(
+                f"the rest is shorter than one sequence: seq_len {self.seq_len:,} needs "
+                f"{self.seq_len + 1:,} tokens, and the saved run's lap has left "
+                f"{self._core.tokens:,} of {contents}. Leave out after, to begin a new lap"
+            )
         self.reads_by_ranges = contents.opening.reads_by_ranges
         self.has_loss_masks = contents.opening.has_loss_masks
         if self.shuffle or whole:
@@ -119,6 +134,8 @@ class NumpySequences(Tokens):
         if self.packing:
             kind, too_long, _ = self.packing
             described |= {"packing": kind, "too_long": too_long, "rows": self._count}
+        if self.stages:
+            described |= {"after": self.stages, "rows": self._count}
         return described
 
     def exclusions(self) -> dict[str, Any] | None:
@@ -129,7 +146,8 @@ class NumpySequences(Tokens):
         return overlap.stretches_of(contents_of(self.corpus))
 
     def fingerprint_of_start(self, documents: int, tokens: int) -> str | None:
-        return overlap.fingerprint_of_start(contents_of(self.corpus), documents, tokens)
+        start = overlap.part_at(contents_of(self.corpus), 0, documents, tokens)
+        return start.fingerprint if start else None
 
     def warn_if_no_stop_is_learned(self) -> None:
         contents = contents_of(self.corpus)
@@ -189,12 +207,7 @@ class NumpySequences(Tokens):
     def __reduce__(self) -> tuple[Any, ...]:
         options = (self.seed, self.shuffle, self.isolation, self._excluded, self.varlen)
         packing = (self.packing, self._core.lengths())
-        return NumpySequences, (self.corpus, self.seq_len, *options, *packing)
-
-
-def count_in(tokens: int, seq_len: int) -> int:
-    """How many sequences a corpus of so many tokens has, without packing."""
-    return _core.Sequences.count_in(tokens, seq_len)
+        return NumpySequences, (self.corpus, self.seq_len, *options, *packing, self.stages)
 
 
 def style_of(arrays: Arrays) -> str:

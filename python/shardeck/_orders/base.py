@@ -98,6 +98,10 @@ class Order(Described):
         """Whether it carries on a run whose weights or sources may have been others."""
         return False
 
+    def with_past(self) -> "Order":
+        """The same order, in which the sources that a remix has dropped can be read too."""
+        return self
+
     def rearranges(self, saved: Any) -> bool:
         """Whether a saved order's indices meant other samples, so that arrays will differ."""
         return False
@@ -169,7 +173,7 @@ def order_from(saved: Any, inputs: Inputs) -> Order:
 
 def inner_description(saved: dict[str, Any]) -> dict[str, Any]:
     """The description of the order that a batching or another order is built on."""
-    if not isinstance(inner := saved["samples"], dict):
+    if not isinstance(inner := saved.get("samples"), dict):
         raise ValueError(f"state's order is damaged: samples is {show(inner)}")
     return inner
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import MAX_SIZE
-from shardeck._base.described import Inputs
+from shardeck._base.described import NO_INPUTS, Inputs
 from shardeck._orders import schedule
 from shardeck._orders.base import Order, order_from
 from shardeck._orders.history import History, read_description
@@ -110,6 +110,10 @@ class Blend(Order):
         mixture = cls(*fresh, saved["epoch_size"], saved["seed"], orders)
         dropped = {source: described[source] for source in by_id}
         return mixture.replace(history=history, _dropped=dropped, _past_orders=by_id)
+
+    def with_past(self) -> Order:
+        past = {source: order_from(order, NO_INPUTS) for source, order in self._dropped.items()}
+        return self if self.history.names == self.names else self.replace(_past_orders=past)
 
     @contextmanager
     def _blaming(self, number: int) -> Iterator[None]:

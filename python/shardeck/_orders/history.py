@@ -58,7 +58,7 @@ class History(NamedTuple):
                 raise ValueError(
                     f"state belongs to another order: its sizes[{source}] is {sizes[source]}, but "
                     f"here {label(future.names, at)} has {future.sizes[at]}. A remix cannot "
-                    "resize a source: add more data as a new source"
+                    "resize a source: add more data as a new source, or give Sequences after=state"
                 )
         ahead = []
         for start, weights in future.schedule:

@@ -17,17 +17,35 @@ Data: TypeAlias = dict[str, _Parts]
 
 # The name under an order that has no sources.
 WHOLE = "dataset"
-_EXCLUDED = "excluded"
+EXCLUDED = "excluded"
 _MORE_FILES = (
-    ". Its files or its split have changed. If it has gained files, keep the old files as they "
-    "were, and add only the new ones as a new source: a new name for them all would repeat data, "
-    "and move the corpus's splits"
+    ". Its files, its split or its selection have changed. If it has gained files, read on with "
+    "Sequences(corpus, seq_len, after=state), or add only the new ones as a new source: a new name "
+    "for them all would repeat data"
 )
+_HELD_OUT = (
+    "reads only some of its Sequences, and this pass goes beyond their first lap, where other "
+    "tokens have the same numbers. If the rest are held out, their tokens will be trained on: "
+    "divide the corpus with its split(), or give Sequences shuffle=False"
+)
+_REST_AGAIN = (
+    "is the rest of an earlier run's lap, and this pass goes beyond its end, where it reads that "
+    "rest again and not the whole corpus: lower its weight, or follow it with Sequences that have "
+    "no after"
+)
+_OTHER_REST = ". A stage must be resumed with the after=state that it began with"
+#: What to do about a field in which a state's corpus differs.
+_CURES = {
+    "documents": _MORE_FILES,
+    "tokens": _MORE_FILES,
+    "seq_len": ". To read on at another length, use Sequences(corpus, seq_len, after=state)",
+    "after": _OTHER_REST,
+}
 
 
 def without_exclusions(description: dict[str, Any]) -> dict[str, Any]:
     """Exclusions move no token, so they may change at a resume."""
-    return {field: value for field, value in description.items() if field != _EXCLUDED}
+    return {field: value for field, value in description.items() if field != EXCLUDED}
 
 
 class Fingerprints:
@@ -40,8 +58,8 @@ class Fingerprints:
         #: a dropped source back, so it is saved again.
         self._expected: Data = {}
         self.json: str | None = None
-        #: An index of each source that shuffles its tokens, and reads only some of its sequences.
-        self._partial: dict[str, int] = {}
+        #: For each index whose dataset should stay in its first lap, the warning if it does not.
+        self._one_lap: dict[tuple[str, int], str] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # A sampler that was built from sizes must not take its loader's corpora along.
@@ -55,6 +73,12 @@ class Fingerprints:
         return {name: _bare(parts) for name, parts in self._own.items()}
 
     @property
+    def known(self) -> Data:
+        """With the sources that only a loaded state has had."""
+        dropped = sorted(self._expected.keys() - self._own.keys())
+        return self._own | {name: self._expected[name] for name in dropped}
+
+    @property
     def identities(self) -> frozenset[Hashable]:
         return frozenset(identity_of(part) for parts in self.own.values() for part in parts)
 
@@ -66,10 +90,9 @@ class Fingerprints:
         for name in (name for name in expected if name in own):
             if not _may_be_the_same(expected[name], own[name]):
                 _refuse("state belongs to other data", name, "in it", expected[name], own[name])
-        known = own | {name: expected[name] for name in sorted(expected.keys() - own.keys())}
         changed = copy.copy(self)
-        json = codec.to_json(known) if known else None
-        vars(changed).update(_found=found, _own=own, _expected=expected, json=json)
+        vars(changed).update(_found=found, _own=own, _expected=expected)
+        changed.json = codec.to_json(changed.known) if own or expected else None
         return changed
 
     def expecting(self, saved: Data) -> "Fingerprints":
@@ -81,16 +104,18 @@ class Fingerprints:
         search, sources = Search(), order.all_sources
         found: dict[str, list[Tokens]] = {}
         places: dict[tuple[str, int], list[Tokens]] = {}
-        partial = dict(self._partial)
+        one_lap = dict(self._one_lap)
         for dataset, first in datasets:
             for offset, tokens in search.inside(dataset):
                 if (start := first + offset) < order.dataset_size:
                     name = WHOLE if sources is None else sources.source_of(start)[0]
                     found.setdefault(name, []).append(tokens)
-                    places.setdefault((_label(name), start), []).append(tokens)
+                    places.setdefault((label(name), start), []).append(tokens)
                     is_cut = tokens in search.cut_short or start + len(tokens) > order.dataset_size
                     if is_cut and tokens.shuffle:
-                        partial[name] = start
+                        one_lap[name, start] = _HELD_OUT
+                    elif tokens.is_rest:
+                        one_lap[name, start] = _REST_AGAIN
         if not found:
             return self
         own = dict(self._own)
@@ -102,22 +127,17 @@ class Fingerprints:
                     _refuse(problem, name, "in the sampler", ours, theirs)
                 own[name] = theirs
         changed = self._with(self._found | found, own, self._expected)
-        vars(changed).update(_partial=partial)
+        vars(changed).update(_one_lap=one_lap)
         if own != self._own:
             overlaps.warn_of_shared_tokens(places)
             changed.warn_of_changes()
         return changed
 
-    def warn_of_held_out_tokens(self, order: Order, positions: range) -> None:
+    def warn_of_later_laps(self, order: Order, positions: range) -> None:
         """Before a pass over these absolute positions."""
-        for name, index in self._partial.items() if positions else ():
+        for (name, index), warning in self._one_lap.items() if positions else ():
             if order.laps_in(positions, index).stop > 1:
-                warn(
-                    f"{_label(name)} reads only some of its Sequences, and this pass goes beyond "
-                    "their first lap, where other tokens have the same numbers. If the rest are "
-                    "held out, their tokens will be trained on: divide the corpus with its "
-                    "split(), or give Sequences shuffle=False"
-                )
+                warn(f"{label(name)} {warning}")
 
     def warn_of_changes(self) -> None:
         """For what differs from a loaded state, and is allowed to."""
@@ -128,17 +148,17 @@ class Fingerprints:
             theirs, ours = saved[name], self._own[name]
             if not (_is_among(theirs, ours) and _is_among(ours, theirs)):
                 warn(
-                    f"the state knows {len(theirs)} corpora in {_label(name)}, but here there are "
+                    f"the state knows {len(theirs)} corpora in {label(name)}, but here there are "
                     f"{len(ours)}. Only those that both have were checked: make sure of the rest"
                 )
             elif len(theirs) == len(ours):
                 for their, our in zip(theirs, ours, strict=True):
-                    _warn_of_lost_exclusions(name, their.get(_EXCLUDED), our.get(_EXCLUDED))
+                    warn_of_lost_exclusions(name, their.get(EXCLUDED), our.get(EXCLUDED))
 
 
 def _describe(tokens: Tokens) -> dict[str, Any]:
     exclusions = tokens.exclusions()
-    return tokens.describe() | ({_EXCLUDED: exclusions} if exclusions else {})
+    return tokens.describe() | ({EXCLUDED: exclusions} if exclusions else {})
 
 
 def _bare(parts: _Parts) -> _Parts:
@@ -156,21 +176,21 @@ def _may_be_the_same(saved: _Parts, own: _Parts) -> bool:
     return _is_among(*sorted((saved, own), key=len))
 
 
-def _label(name: str) -> str:
+def label(name: str) -> str:
     return "the dataset" if name == WHOLE else f"source {name!r}"
 
 
-def _warn_of_lost_exclusions(name: str, saved: Any, own: dict[str, Any] | None) -> None:
+def warn_of_lost_exclusions(name: str, saved: Any, own: dict[str, Any] | None) -> None:
     was, now = saved.get("count") if isinstance(saved, dict) else 0, own["count"] if own else 0
     if saved != own and isinstance(was, int) and now <= was:
         warn(
-            f"the saved run excluded {was:,} documents of {_label(name)}, but this one excludes "
+            f"the saved run excluded {was:,} documents of {label(name)}, but this one excludes "
             f"{now:,}{' others' * (now == was)}, so some will be trained on: pass the same exclude"
         )
 
 
 def _refuse(problem: str, name: str, where: str, theirs: _Parts, ours: _Parts) -> NoReturn:
-    what = _label(name)
+    what = label(name)
     field, their_value, our_value = "number of corpora", len(theirs), len(ours)
     for at, (their, our) in enumerate(zip(_bare(theirs), _bare(ours), strict=False)):
         if their != our:
@@ -178,7 +198,7 @@ def _refuse(problem: str, name: str, where: str, theirs: _Parts, ours: _Parts) -
             their_value, our_value = their.get(field), our.get(field)  # type: ignore[assignment]
             what = f"part {at} of {what}" if len(ours) > 1 else what
             break
-    cure = _MORE_FILES if where == "in it" and field in ("documents", "tokens") else ""
+    cure = _CURES.get(field, "") if where == "in it" else ""
     if field == "fingerprint":
         cure = ". Its tokens or its loss masks differ"
     if _is_among(theirs, ours):

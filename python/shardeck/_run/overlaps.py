@@ -49,13 +49,13 @@ def warn_of_known_corpora(
     counts = ((part.get("documents"), part.get("tokens")) for part in dropped)
     sizes = {(a, b) for a, b in counts if isinstance(a, int) and isinstance(b, int)}
     for name, all_tokens in new.items():
-        for tokens in all_tokens:
+        for tokens in (tokens for tokens in all_tokens if "after" not in tokens.describe()):
             starts = (tokens.fingerprint_of_start(*size) for size in sizes)
             candidates = (tokens.describe()["fingerprint"], *filter(None, starts))
             if olds := [known[each] for each in candidates if each in known]:
                 warn(
                     f"source {name!r} has the data of the saved run's {olds[0]!r}, but under a new "
                     "name it starts over, and repeats what was read: keep the old source as it "
-                    "was, and make a new source only of new files"
+                    "was and make a new source only of new files, or give Sequences after=state"
                 )
                 break

@@ -3,7 +3,7 @@
 import copy
 from typing import Any, Final
 
-from shardeck._base import checks, codec
+from shardeck._base import checks
 from shardeck._base.codec import Position
 from shardeck._base.lap_readers import Expected
 from shardeck._base.topology import Shard, Topology
@@ -15,6 +15,7 @@ from shardeck._run.datasets import Datasets
 from shardeck._run.epochs import EpochRequest, HostEpochs, LoaderEpochs, SamplerEpochs
 from shardeck._run.fingerprints import Fingerprints
 from shardeck._run.passes import Pass
+from shardeck._run.stages import SavedRun
 from shardeck._run.warnings import IfRepeated, PassWarnings
 
 
@@ -125,9 +126,10 @@ class Stream:
 
     def load(self, state: object, batching: Batching, remix: bool) -> Batching:
         """Returns the batching that continues the saved run. A refused load changes nothing."""
-        position, saved = codec.read(state)
-        fingerprints = self._fingerprints.expecting(codec.pop_data(saved))
-        batching, position = batching.restore(saved, position, checks.flag("remix", remix))
+        saved, remix = SavedRun(state), checks.flag("remix", remix)
+        saved.hand_over(self._fingerprints.own, may_remix=remix or self._order.is_remix)
+        fingerprints = self._fingerprints.expecting(saved.data)
+        batching, position = batching.restore(saved.description, saved.position, remix)
         fingerprints.warn_of_changes()
         self._order, self._fingerprints, self._moves = batching.order, fingerprints, self._moves + 1
         for cursor in self._cursors:
@@ -146,7 +148,7 @@ class Stream:
     ) -> Pass:
         self._datasets.check_sources_unchanged()
         plan.check()
-        self._fingerprints.warn_of_held_out_tokens(plan.order, plan.reach)
+        self._fingerprints.warn_of_later_laps(plan.order, plan.reach)
         cursor = self._cursors[by_loader]
         self._warnings[by_loader].before_pass(cursor, plan, if_repeated)
         pass_ = cursor.begin(plan)

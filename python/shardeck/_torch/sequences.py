@@ -1,6 +1,6 @@
 """A corpus as a dataset of training sequences."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -10,8 +10,9 @@ from shardeck._base import checks
 from shardeck._base.draws import lap_of
 from shardeck._base.lap_readers import Arrays, Draws, LapReader, checked_draws
 from shardeck._base.settings import warn_if_ignored
-from shardeck._corpus.corpus import Corpus
+from shardeck._corpus.corpus import Corpus, contents_of
 from shardeck._corpus.packing import Kind, Packing, TooLong
+from shardeck._corpus.rest import Origin
 from shardeck._corpus.sequences import STYLES, Isolation, NumpySequences, Shuffle
 from shardeck._torch.fillers import Filler
 from shardeck._torch.varlen import Batch, varlen_batch, varlen_item
@@ -44,6 +45,8 @@ class Sequences(Dataset[_Item], LapReader, Filler):
         too_long: What packing does with a document that is longer than `seq_len`. For "whole" it
             is "raise" by default, or "split", "truncate" or "drop". "best_fit" always splits.
         pad_token: The token that fills up a packed row. It is never a target.
+        after: A run's saved state. The dataset is then only what that run had not drawn in its
+            current lap over this corpus, and any documents that have been appended since.
     """
 
     _numpy: NumpySequences
@@ -62,14 +65,24 @@ class Sequences(Dataset[_Item], LapReader, Filler):
         packing: Kind | None = None,
         too_long: TooLong | None = None,
         pad_token: int = 0,
+        after: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(style, str) or style not in STYLES:
             raise ValueError(f"style must be one of {STYLES}, got {checks.show(style)}")
         self._style = style
         packed = Packing.checked(packing, too_long, pad_token)
+        if packed and after is not None:
+            raise ValueError(
+                f"packing={packing!r} cannot be used with after, since a rest holds pieces of "
+                "documents: pack a selection that the earlier run held out"
+            )
+        origin = None if after is None else Origin(contents_of(corpus), after)
+        options = (seed, shuffle, isolate_documents, exclude, varlen, packed)
         self._numpy = NumpySequences(
-            corpus, seq_len, seed, shuffle, isolate_documents, exclude, varlen, packed
+            corpus, seq_len, *options, stages=origin.stages if origin else ()
         )
+        if origin:
+            origin.warn_of_surprises(self._numpy.exclusions())
         self._numpy.warn_of_packing()
         self._numpy.warn_if_no_stop_is_learned()
         self._numpy.warn_of_cost()

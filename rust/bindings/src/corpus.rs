@@ -6,10 +6,11 @@ mod sequences;
 
 use std::path::PathBuf;
 
-use numpy::{PyArray1, PyReadonlyArray1, PyUntypedArray};
+use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1, PyReadwriteArray2, PyUntypedArray};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use shardeck_storage::{self as storage, Chunk, Entry};
+use shardeck_core::corpus::Window;
+use shardeck_storage::{self as storage, Chunk, Entry, Table};
 
 use crate::runtime::{Indices, copy_indices, detached, to_python};
 use files::{File, Storage};
@@ -28,6 +29,16 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
+/// Where some documents start and stop, and then their tokens.
+type Bounds = (u64, u64, u64, u64);
+
+fn bounds_of(Window { documents, tokens }: Window) -> Bounds {
+    (documents.start, documents.end, tokens.start, tokens.end)
+}
+
+fn window_of(bounds: Bounds) -> Window {
+    Window { documents: bounds.0..bounds.1, tokens: bounds.2..bounds.3 }
+}
 
 /// The columns of `shardeck._corpus.parts.Parts`.
 #[derive(FromPyObject)]
@@ -99,20 +110,65 @@ impl Corpus {
         self.0.core.tokens()
     }
 
-    /// Where its documents start and stop among those of all the parts, and then its tokens.
     #[getter]
-    fn bounds(&self) -> (u64, u64, u64, u64) {
+    fn bounds(&self) -> Bounds {
         let (documents, tokens) = self.0.core.bounds();
-        (documents.start, documents.end, tokens.start, tokens.end)
+        bounds_of(Window { documents, tokens })
     }
 
-    fn with_bounds(&self, bounds: (u64, u64, u64, u64)) -> PyResult<Self> {
+    fn with_bounds(&self, bounds: Bounds) -> PyResult<Self> {
         let slice = self.0.core.with_bounds(bounds.0..bounds.1, bounds.2..bounds.3);
         Ok(Self(self.0.holding(slice.map_err(to_python)?)))
     }
 
-    fn stretches(&self) -> Vec<(usize, u64, u64)> {
-        self.0.core.stretches().map(|(part, tokens)| (part, tokens.start, tokens.end)).collect()
+    fn windows(&self) -> Vec<Bounds> {
+        self.0.core.windows().map(bounds_of).collect()
+    }
+
+    fn with_windows(&self, windows: Vec<Bounds>) -> PyResult<Self> {
+        let windows: Vec<_> = windows.into_iter().map(window_of).collect();
+        Ok(Self(self.0.holding(self.0.core.with_windows(&windows).map_err(to_python)?)))
+    }
+
+    fn narrowed(&self, py: Python, ranges: Vec<(u64, u64)>) -> PyResult<Vec<Bounds>> {
+        let ranges: Vec<_> = ranges.into_iter().map(|(start, stop)| start..stop).collect();
+        let windows = self.settle(py, |view| self.0.core.narrowed(view, &ranges))?;
+        Ok(windows.into_iter().map(bounds_of).collect())
+    }
+
+    /// Writes a selection's rows for these documents, which follow so many tokens.
+    fn select(
+        &self,
+        documents: PyReadonlyArray1<u64>,
+        lengths: Option<PyReadonlyArray1<u64>>,
+        tokens: u64,
+        mut rows: PyReadwriteArray2<u64>,
+    ) -> PyResult<()> {
+        let (py, documents) = (documents.py(), documents.as_slice()?);
+        let (rows, _) = rows.as_slice_mut()?.as_chunks_mut();
+        let lengths = lengths.as_ref().map(|lengths| lengths.as_slice()).transpose()?;
+        self.settle(py, |view| self.0.core.select(view, documents, lengths, tokens, rows))
+    }
+
+    fn with_rows(&self, rows: Array, tokens: u64) -> PyResult<Self> {
+        let table = Table::InMemory(memory::borrow(&rows)?.0);
+        self.0.with_selection(table, tokens).map(Self).map_err(to_python)
+    }
+
+    /// `facts` are the file's size and checksum.
+    fn with_saved_rows(
+        &self,
+        path: PathBuf,
+        facts: (u64, u32),
+        header: u64,
+        tokens: u64,
+    ) -> PyResult<Self> {
+        let table = Table::Saved { path: &path, facts, header };
+        self.0.with_selection(table, tokens).map(Self).map_err(to_python)
+    }
+
+    fn origin(&self, py: Python, document: u64) -> PyResult<(usize, u64)> {
+        self.settle(py, |view| self.0.core.origin(view, document))
     }
 
     fn slice(&self, py: Python, start: u64, stop: u64) -> PyResult<Self> {
@@ -136,10 +192,15 @@ impl Corpus {
         copy_indices(py, &lengths)
     }
 
-    fn lengths_from<'py>(&self, py: Python<'py>, first: u64, len: usize) -> PyResult<Indices<'py>> {
-        let mut lengths = vec![0; len];
-        self.settle(py, |view| self.0.core.lengths_from(view, first, &mut lengths))?;
-        copy_indices(py, &lengths)
+    /// Writes the lengths of the documents from `first` on.
+    fn lengths_from(
+        &self,
+        py: Python,
+        first: u64,
+        mut out: PyReadwriteArray1<u64>,
+    ) -> PyResult<()> {
+        let out = out.as_slice_mut()?;
+        self.settle(py, |view| self.0.core.lengths_from(view, first, out))
     }
 
     /// The bytes of some of a part's tokens, or of their loss mask.

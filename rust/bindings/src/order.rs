@@ -5,7 +5,8 @@ use std::sync::Arc;
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use shardeck_core::{
-    self as core, BlockShuffle, Permutation, Progression, Race, Repeated, Sequential,
+    self as core, BlockShuffle, Laps, Permutation, Progression, Race, Repeated, Sequential,
+    ShuffledLaps,
 };
 
 use crate::deal::Deal;
@@ -36,6 +37,12 @@ impl Order {
     #[staticmethod]
     fn inverse_permutation(n: u64, seed: u64, epoch: u64) -> PyResult<Self> {
         Self::wrap(Permutation::new(n, seed, epoch).map(|permutation| permutation.inverse()))
+    }
+
+    /// One lap over a mixture's source that has no order of its own.
+    #[staticmethod]
+    fn source_lap(n: u64, seed: u64, source: u64, lap: u64) -> PyResult<Self> {
+        ShuffledLaps::new(n, seed, source).order(lap).map(Self).map_err(to_python)
     }
 
     #[staticmethod]

@@ -1,8 +1,8 @@
 //! Documents of tokens, and the sequences that are cut from them.
 //!
-//! A [`Corpus`] joins [`Part`]s, which are token files or Arrow chunks. A tape lays its documents
-//! end to end for one lap, and [`Sequences`] cuts that, or packs it. A sequence is made in three
-//! steps:
+//! A [`Corpus`] joins [`Part`]s, which are token files or Arrow chunks, and may select among their
+//! documents. A tape lays its documents end to end for one lap, and [`Sequences`] cuts that, or
+//! packs it. A sequence is made in three steps:
 //!
 //! 1. *Choose* its spans, which reads offsets through a [`Supply`], and gives a [`Choice`].
 //! 2. *Read* the choice's byte ranges. That is the caller's job: nothing here does I/O.
@@ -17,8 +17,10 @@ mod fingerprint;
 mod integers;
 mod part;
 mod part_table;
+mod rest;
 mod row;
 mod search;
+mod selection;
 mod sequences;
 mod slots;
 mod supply;
@@ -26,6 +28,7 @@ mod tape;
 #[cfg(test)]
 mod tests;
 mod whole;
+mod windows;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -35,13 +38,18 @@ pub use boundaries::Boundaries;
 pub use choice::Choice;
 pub use integers::{IntegerType, Integers, prefetch};
 pub use part::Part;
+pub use rest::Progress;
 pub use row::{Labels, Marks, Row};
+pub use selection::SelectionRow;
 pub use sequences::{Packing, Sequences};
 pub use supply::{ByteRange, FileId, Missing, Supply};
 pub use tape::{Shuffle, Span};
 pub use whole::{Overlong, Whole};
+pub use windows::Window;
 
 use self::part_table::PartTable;
+use self::search::last_at_most;
+use self::selection::Selection;
 use self::supply::together;
 use crate::error::{check_bound, check_range};
 use crate::{Error, Result};
@@ -53,6 +61,8 @@ const CHECKED_ON_OPENING: u64 = 1 << 17;
 #[derive(Clone)]
 pub struct Corpus {
     table: Arc<PartTable>,
+    /// If there is one, the two ranges count its documents and tokens, and not the table's.
+    selection: Option<Selection>,
     documents: Range<u64>,
     tokens: Range<u64>,
     /// Otherwise each part counts as one document, and real documents may straddle parts.
@@ -61,14 +71,19 @@ pub struct Corpus {
 
 impl Corpus {
     pub fn new(parts: Vec<Part>, indexed: bool) -> Result<Self> {
-        let table = PartTable::new(parts)?;
-        let (documents, tokens) = table.before[table.parts.len()];
-        Ok(Self { table: Arc::new(table), documents: 0..documents, tokens: 0..tokens, indexed })
+        parts.iter().try_for_each(Part::check_shape)?;
+        let windows: Vec<_> = parts.iter().map(Part::whole).collect();
+        Ok(Self::of_table(PartTable::new(parts.into(), &windows)?, indexed))
+    }
+
+    fn of_table(table: PartTable, indexed: bool) -> Self {
+        let (documents, tokens) = (0..table.documents(), 0..table.tokens());
+        Self { table: Arc::new(table), selection: None, documents, tokens, indexed }
     }
 
     pub fn check_small_indexes(&self, supply: &impl Supply) -> Result<()> {
         let mut budget = CHECKED_ON_OPENING;
-        together(&self.table.parts, |part| {
+        together(self.table.parts.iter(), |part| {
             let entries = part.documents().max(part.pieces);
             let Some(left) = budget.checked_sub(entries) else { return Ok(()) };
             budget = left;
@@ -80,7 +95,7 @@ impl Corpus {
         self.table.parts.get(number)
     }
 
-    /// Its documents and its tokens, among those of all the parts.
+    /// Its documents and its tokens, among those of all the parts or of all its selection.
     pub fn bounds(&self) -> (Range<u64>, Range<u64>) {
         (self.documents.clone(), self.tokens.clone())
     }
@@ -88,10 +103,15 @@ impl Corpus {
     /// The slice that has these [`Corpus::bounds`]. It reads nothing.
     pub fn with_bounds(&self, documents: Range<u64>, tokens: Range<u64>) -> Result<Self> {
         let before = &self.table.before;
-        let (all_documents, all_tokens) = before[before.len() - 1];
+        let (all_documents, all_tokens) = match &self.selection {
+            None => (self.table.documents(), self.table.tokens()),
+            Some(selection) => (selection.documents(), selection.tokens),
+        };
         let in_part_of = |document, token| {
-            let (part, _) = self.table.find(document);
-            (before[part].1..=before[part + 1].1).contains(&token)
+            self.selection.is_some() || {
+                let (part, _) = self.table.find(document);
+                (before[part].1..=before[part + 1].1).contains(&token)
+            }
         };
         let fits = documents.start <= documents.end
             && documents.end <= all_documents
@@ -109,14 +129,6 @@ impl Corpus {
             return Err(Error::Invalid(cause));
         }
         Ok(Self { documents, tokens, ..self.clone() })
-    }
-
-    /// Each part that has any of its tokens, and those tokens' numbers there.
-    pub fn stretches(&self) -> impl Iterator<Item = (usize, Range<u64>)> {
-        self.table.before.windows(2).enumerate().filter_map(|(part, ends)| {
-            let (start, end) = (ends[0].1.max(self.tokens.start), ends[1].1.min(self.tokens.end));
-            (start < end).then(|| (part, start - ends[0].1..end - ends[0].1))
-        })
     }
 
     pub fn documents(&self) -> u64 {
@@ -137,11 +149,11 @@ impl Corpus {
                 self.extent(supply, start..stop)?,
             )
         } else {
-            let parts_upto = |token| {
-                self.table.before.partition_point(|b| b.1 <= self.tokens.start + token) as u64
-            };
-            let first = parts_upto(start) - 1;
-            (first..if start < stop { parts_upto(stop - 1) } else { first }, start..stop)
+            let before = &self.table.before;
+            let holder =
+                |token| before[before.partition_point(|b| b.1 <= self.tokens.start + token) - 1].0;
+            let first = holder(start);
+            (first..if start < stop { holder(stop - 1) + 1 } else { first }, start..stop)
         };
         let tokens = self.tokens.start + tokens.start..self.tokens.start + tokens.end;
         Ok(Self { documents, tokens, ..self.clone() })
@@ -153,19 +165,62 @@ impl Corpus {
         if document == 0 || document == self.documents() {
             return Ok(if document == 0 { 0 } else { self.tokens() });
         }
-        let (at, within) = self.table.find(self.documents.start + document);
-        let part = &self.table.parts[at];
-        let start = self.table.before[at].1 + part.start(supply, within)?;
+        let start = match &self.selection {
+            None => self.table.start(supply, self.documents.start + document)?,
+            Some(selection) => selection.start(supply, self.documents.start + document)?,
+        };
         let is_own = (self.tokens.start..=self.tokens.end).contains(&start);
-        if is_own { Ok(start - self.tokens.start) } else { Err(part.outside(within)) }
+        if is_own {
+            Ok(start - self.tokens.start)
+        } else {
+            Err(self.blame(document, Part::outside))
+        }
+    }
+
+    /// The error for a document whose offsets cannot be right.
+    #[cold]
+    fn blame(&self, document: u64, in_part: fn(&Part, u64) -> Error) -> Error {
+        if let Some(selection) = &self.selection {
+            return selection.damaged(self.documents.start + document);
+        }
+        let (part, within) = self.table.find(self.documents.start + document);
+        in_part(&self.table.parts[part], within)
+    }
+
+    /// A document's number among those of all the parts.
+    #[inline(always)]
+    fn number_in_parts(&self, supply: &impl Supply, document: u64) -> Result<u64> {
+        let own = self.documents.start + document;
+        self.selection.as_ref().map_or(Ok(own), |it| it.number(supply, own, self.table.documents()))
+    }
+
+    /// The part that holds a document, and the document's number there.
+    #[inline(always)]
+    pub fn origin(&self, supply: &impl Supply, document: u64) -> Result<(usize, u64)> {
+        check_bound("document", document, self.documents())?;
+        Ok(self.table.find(self.number_in_parts(supply, document)?))
+    }
+
+    /// The part that holds a token, and the token's number there.
+    fn locate_token(&self, supply: &impl Supply, token: u64) -> Result<(usize, u64)> {
+        if self.selection.is_none() {
+            return Ok(self.table.find_token(self.tokens.start + token));
+        }
+        let (document, before) = self.document_at(supply, token)?;
+        let (part, tokens) = self.locate(supply, document)?;
+        Ok((part, tokens.start + (token - before)))
     }
 
     /// The document that holds a token, and the tokens before it. It reads only the token's part.
     fn document_at(&self, supply: &impl Supply, token: u64) -> Result<(u64, u64)> {
+        if self.selection.is_some() {
+            let all = (self.documents(), self.tokens());
+            return last_at_most(token, all, None, |document| self.start(supply, document));
+        }
         let (at, token_within) = self.table.find_token(self.tokens.start + token);
         let part = &self.table.parts[at];
         let within = part.document_at(supply, token_within)?;
-        let document = self.table.before[at].0 + within;
+        let document = (self.table.before[at].0 + within).wrapping_sub(self.table.skipped[at].0);
         if self.documents.contains(&document) {
             let document = document - self.documents.start;
             let extent = self.extent(supply, document..document + 1)?;
@@ -178,13 +233,19 @@ impl Corpus {
 
     #[inline(always)]
     fn prefetch(&self, supply: &impl Supply, document: u64) {
+        if let Some(selection) = &self.selection {
+            return selection.prefetch(supply, self.documents.start + document);
+        }
         let (part, within) = self.table.find(self.documents.start + document);
         self.table.parts[part].prefetch(supply, within);
     }
 
     /// Prepares for [`Corpus::locate`].
     fn prefetch_length(&self, supply: &impl Supply, document: u64) {
-        let (part, within) = self.table.find(self.documents.start + document);
+        let Ok((part, within)) = self.origin(supply, document) else { return };
+        if self.selection.is_some() {
+            self.table.parts[part].prefetch(supply, within);
+        }
         self.table.parts[part].prefetch_length(supply, within);
     }
 
@@ -207,18 +268,25 @@ impl Corpus {
                 (Err(error), _) | (_, Err(error)) => return error,
             }
         }
-        let (part, within) = self.table.find(self.documents.start + start);
-        self.table.parts[part].backwards(within)
+        self.blame(start, Part::backwards)
     }
 
     /// The part that holds a document, and its tokens there, once its offsets have been checked.
     pub fn locate(&self, supply: &impl Supply, document: u64) -> Result<(usize, Range<u64>)> {
-        check_bound("document", document, self.documents())?;
-        let (part, within) = self.table.find(self.documents.start + document);
-        self.table.parts[part].check(supply, within)?;
+        let (at, within) = self.origin(supply, document)?;
+        let part = &self.table.parts[at];
+        part.check(supply, within)?;
         let Range { start, end } = self.extent(supply, document..document + 1)?;
-        let start_in_part = self.tokens.start + start - self.table.before[part].1;
-        Ok((part, start_in_part..start_in_part + (end - start)))
+        let tokens = match self.selection {
+            Some(_) => part.extent(supply, within..within + 1)?,
+            None => {
+                let first = self.tokens.start + start + self.table.skipped[at].1;
+                let first = first.saturating_sub(self.table.before[at].1);
+                first..part.tokens.len.min(first + (end - start))
+            }
+        };
+        let fits = tokens.end.checked_sub(tokens.start) == Some(end - start);
+        if fits { Ok((at, tokens)) } else { Err(self.blame(document, Part::outside)) }
     }
 
     /// Writes the lengths of the documents from `first` on. It checks only that their offsets rise.
@@ -227,6 +295,10 @@ impl Corpus {
         const STRIDE: usize = 32;
         let end = first.saturating_add(out.len() as u64);
         check_range("stop", end, 0, self.documents())?;
+        let is_stored = self.indexed && self.selection.is_none();
+        if is_stored && self.table.plain_lengths(supply, self.documents.start + first, out) {
+            return Ok(());
+        }
         together((first..=end).step_by(STRIDE), |at| self.start(supply, at).map(drop))?;
         let mut before = self.start(supply, first)?;
         together((first..end).zip(out), |(document, length)| {

@@ -34,13 +34,13 @@ impl AsRef<[u8]> for Local<'_> {
 pub struct Sequences {
     id: u64,
     pub corpus: Corpus,
-    pub core: core::Sequences,
+    pub core: Arc<core::Sequences>,
 }
 
 impl Sequences {
     /// `core` must be over this corpus.
     pub fn new(corpus: &Corpus, core: core::Sequences) -> Arc<Self> {
-        Arc::new(Self { id: new_id(), corpus: corpus.clone(), core })
+        Arc::new(Self { id: new_id(), corpus: corpus.clone(), core: Arc::new(core) })
     }
 
     /// Starts these sequences' reads, if the corpus is read by ranges.

@@ -6,6 +6,7 @@ from typing import cast
 import torch.utils.data
 
 from shardeck._base.checks import show, warn
+from shardeck._corpus.run_corpora import DocumentSpan, documents_in
 from shardeck._plans.batch_schedule import BatchSchedule
 from shardeck._plans.scheduled import Scheduled
 from shardeck._run.indices import with_laps
@@ -71,3 +72,19 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         positions, gives_laps = run.positions_in(update), self._reader.stream.gives_laps
         indices: list[int] = run.indices(positions).tolist()
         return with_laps(run.order, positions, indices) if gives_laps else indices
+
+    def documents_of(self, update: int) -> list[DocumentSpan]:
+        """The documents in all ranks' sequences of an update, in order, even in an earlier stage.
+
+        Each is a named tuple of `source`, `document`, `start`, `stop`, `file` and `row`: tokens
+        `start` to `stop` of the source's document, which is that row of that file.
+        """
+        run, known = cast(Scheduled, self._reader.batching), self._reader.stream.fingerprints
+        if not known:
+            raise ValueError(
+                "documents_of needs a run that reads shardeck.Sequences: build the sampler on them"
+            )
+        run = run.over(run.order.with_past())
+        positions = run.positions_in(update)
+        draws = list(zip(run.indices(positions).tolist(), run.order.laps(positions), strict=True))
+        return list(documents_in(draws, run.order, known.known, known.tokens))

@@ -72,6 +72,11 @@ class MixtureSampler(Sampler):
     def _order(self) -> Blend:
         return cast(Blend, self._stream.order)
 
+    @property
+    def names(self) -> list[str | int]:
+        """Each source's name, or else its number, at the number that `concat`'s items carry."""
+        return list(map(self._key, self._order.sources.ranges()))
+
     @staticmethod
     def weights_from_sizes(
         sources: Any, temperature: float = 1.0

@@ -8,11 +8,12 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use shardeck_core::corpus::{
-    self as core, Boundaries, Labels, Marks, Overlong, Packing, Row, Shuffle, Whole,
+    self as core, Boundaries, Labels, Marks, Overlong, Packing, Progress, Row, Shuffle, Whole,
 };
 use shardeck_storage as storage;
 
 use super::Corpus;
+use crate::order::Order;
 use crate::runtime::{detached, to_python};
 
 type Out<'py, T> = Bound<'py, PyArrayDyn<T>>;
@@ -53,11 +54,12 @@ pub struct Sequences(Arc<storage::Sequences>);
 
 #[pymethods]
 impl Sequences {
-    /// `whole` is the documents' lengths, and what to do with those that are too long.
+    /// `whole` is the documents' lengths, and what to do with those that are too long. `after` is
+    /// earlier sequences over the corpus's start, a lap, its order, and how many it has drawn.
     #[new]
     #[pyo3(signature = (
         corpus, seq_len, seed, isolate_documents, eos, bos, excluded, keep_first_targets=false,
-        keep_order=false, best_fit=false, whole=None, pad=0
+        keep_order=false, best_fit=false, whole=None, pad=0, after=None
     ))]
     #[allow(clippy::too_many_arguments)]
     fn new(
@@ -73,15 +75,20 @@ impl Sequences {
         best_fit: bool,
         whole: Option<(PyReadonlyArray1<u32>, PyBackedStr)>,
         pad: i64,
+        after: Option<(PyRef<Self>, u64, PyRef<Order>, u64)>,
     ) -> PyResult<Self> {
         let (py, excluded) = (excluded.py(), excluded.to_vec()?);
         let marks = Marks { isolate_documents, keep_first_targets, eos, bos, excluded, pad };
         let shuffle = seed
             .map_or(Shuffle::Nothing, if keep_order { Shuffle::Cuts } else { Shuffle::Documents });
-        let packing = match whole {
-            None if best_fit => Packing::BestFit,
-            None => Packing::None,
-            Some((lengths, too_long)) => {
+        let packing = match (whole, after) {
+            (_, Some((earlier, lap, order, drawn))) => {
+                let progress = Progress { lap, order: order.0.clone(), drawn };
+                Packing::After(earlier.0.core.clone(), progress)
+            }
+            (None, _) if best_fit => Packing::BestFit,
+            (None, _) => Packing::None,
+            (Some((lengths, too_long)), _) => {
                 let (lengths, too_long) = (lengths.as_slice()?, overlong(&too_long));
                 Packing::Whole(detached(py, |poll| Whole::new(lengths, seq_len, too_long, poll))?)
             }
@@ -93,6 +100,11 @@ impl Sequences {
     #[getter]
     fn count(&self) -> u64 {
         self.0.core.count()
+    }
+
+    #[getter]
+    fn tokens(&self) -> u64 {
+        self.0.core.tokens()
     }
 
     fn lengths<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyArray1<u32>>> {

@@ -44,7 +44,9 @@ impl Choice {
         let straddle = !corpus.indexed && marks.eos.or(marks.bos).is_some();
         let (runs, starts) = (Vec::with_capacity(spans.len()), Vec::with_capacity(spans.len()));
         let mut choice = Self { runs, starts, ..Self::default() };
-        let (mut at, mut first_target, mut previous, mut reached) = (0, 1, None, None);
+        let (mut at, mut first_target, mut reached) = (0, 1, None);
+        // The corpus's token at which a document may run on from the previous span's file.
+        let (mut runs_on_at, mut was_cut) = (None, false);
         together(spans, |&Span { document, start, stop }| {
             let (number, extent) = corpus.locate(supply, document)?;
             let (part, length) = (&corpus.table.parts[number], extent.end - extent.start);
@@ -55,13 +57,14 @@ impl Choice {
             let (next, end) =
                 (at + (stop - start) as usize, extent.start + stop + u64::from(is_cut));
             let places = at..next + usize::from(is_cut);
-            if previous.is_some_and(|previous| !straddle || document <= previous) {
+            let before = if straddle { corpus.start(supply, document)? } else { 0 };
+            if at > 0 && (runs_on_at != Some(before) || extent.start + start > 0) {
                 choice.divide(at, first_target);
             }
             if marks.excluded.binary_search(&document).is_ok() {
                 choice.ignored.push(first_target..places.end);
-            } else if start > 0 && first_target == at {
-                // No document leads into the middle of another.
+            } else if (start > 0 || was_cut) && first_target == at {
+                // No document leads into the middle of another, or on from its own middle.
                 choice.ignored.push(at..at + 1);
             }
             let joined = choice.runs.pop_if(|_| reached == Some((number, extent.start + start)));
@@ -74,7 +77,9 @@ impl Choice {
                 places: first..places.end,
                 first_target: own_target,
             });
-            (at, first_target, previous) = (next, places.end, Some(document));
+            (at, first_target) = (next, places.end);
+            runs_on_at = (straddle && end == part.tokens.len).then_some(before + stop);
+            was_cut = stop < length;
             reached = (!is_cut).then_some((number, end));
             Ok(())
         })?;

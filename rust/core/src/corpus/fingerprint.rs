@@ -13,7 +13,7 @@ impl Corpus {
             self.start(supply, document).map(|start| words.push(start))
         });
         let tokens = together(spread(self.tokens()), |token| {
-            let (at, within) = self.table.find_token(self.tokens.start + token);
+            let (at, within) = self.locate_token(supply, token)?;
             let part = &self.table.parts[at];
             let mask = part.loss.map_or(Ok(1), |loss| loss.get(supply, within));
             let word = part.tokens.get(supply, within)? as u64;

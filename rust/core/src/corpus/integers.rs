@@ -102,6 +102,14 @@ impl Integers {
         Ok(value[0])
     }
 
+    /// All its values, if they have 64 bits and are in memory.
+    #[inline(always)]
+    pub(super) fn words(self, supply: &impl Supply) -> Option<impl Iterator<Item = u64>> {
+        let (bytes, range) = (supply.held(self.file)?, self.range().bytes);
+        let words = bytes.get(range.start as usize..range.end as usize)?.as_chunks().0;
+        (self.kind.width == 8).then(|| words.iter().map(|word| u64::from_le_bytes(*word)))
+    }
+
     /// Starts to bring a value into the CPU's cache. `at` need not be in range.
     #[inline(always)]
     pub(super) fn prefetch(&self, supply: &impl Supply, at: u64) {

@@ -1,10 +1,11 @@
 //! One token file or Arrow chunk, in the one shape to which every format's index reduces.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Integers;
 use super::search::last_at_most;
 use super::supply::Supply;
+use super::{Integers, Window};
 use crate::{Error, Result};
 
 /// Tokens cut into *pieces*. A document is one piece, or with `groups` any number of them.
@@ -51,6 +52,19 @@ impl Part {
         self.groups.map_or(self.pieces, |groups| groups.len - 1)
     }
 
+    pub(super) fn whole(&self) -> Window {
+        Window { documents: 0..self.documents(), tokens: 0..self.tokens.len }
+    }
+
+    pub(super) fn check_window(&self, Window { documents, tokens }: &Window) -> Result<()> {
+        let is_within = |range: &Range<u64>, len| range.start <= range.end && range.end <= len;
+        let fits = is_within(documents, self.documents())
+            && is_within(tokens, self.tokens.len)
+            && (tokens.is_empty() || !documents.is_empty());
+        let cause = || format!("its documents {documents:?} cannot be its tokens {tokens:?}");
+        if fits { Ok(()) } else { Err(self.damaged(&cause())) }
+    }
+
     /// Checks what the other methods take for granted.
     pub(super) fn check_shape(&self) -> Result<()> {
         let has_ends = match self.ends {
@@ -70,6 +84,46 @@ impl Part {
     #[inline(always)]
     pub(super) fn start(&self, supply: &impl Supply, document: u64) -> Result<u64> {
         self.piece_start(supply, self.first_piece(supply, document)?, document)
+    }
+
+    /// The tokens of a run of documents.
+    #[inline(always)]
+    pub(super) fn extent(&self, supply: &impl Supply, documents: Range<u64>) -> Result<Range<u64>> {
+        let end = self.start(supply, documents.end);
+        let (start, end) = (self.start(supply, documents.start)?, end?);
+        if start <= end { Ok(start..end) } else { Err(self.backwards(documents.start)) }
+    }
+
+    /// Writes the lengths of one or more documents from `first` on, in loops that vectorise. It
+    /// gives up unless the index is in memory and sound there, and each document is one piece.
+    pub(super) fn plain_lengths(
+        &self,
+        supply: &impl Supply,
+        first: u64,
+        out: &mut [u64],
+    ) -> Option<()> {
+        let (len, ends) = (out.len() as u64, self.ends?);
+        let end = first + len;
+        let piece = self.first_piece(supply, first).ok()?;
+        (self.first_piece(supply, end).ok()? == piece + len).then_some(())?;
+        let mut strays = 0;
+        if let Some(groups) = self.groups_for(end) {
+            for (group, expected) in groups.slice(first, len).words(supply)?.zip(piece..) {
+                strays |= group ^ expected;
+            }
+        }
+        let (last, inner) = out.split_last_mut()?;
+        let mut before = self.piece_start(supply, piece, first).ok()? << self.shift;
+        let misaligned = (1 << self.shift) - 1;
+        for (length, stop) in inner.iter_mut().zip(ends.slice(piece, len - 1).words(supply)?) {
+            let stop = stop.wrapping_sub(self.origin as u64);
+            let bytes = stop.wrapping_sub(before);
+            strays |= ((stop | bytes) >> 63) | (bytes & misaligned);
+            (*length, before) = (bytes >> self.shift, stop);
+        }
+        *last =
+            self.piece_start(supply, piece + len, end).ok()?.checked_sub(before >> self.shift)?;
+        (strays == 0).then_some(())
     }
 
     /// Prepares for [`Part::start`], on the guess that each document is one piece.

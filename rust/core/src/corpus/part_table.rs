@@ -1,16 +1,19 @@
 //! Which part holds a document.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::{Part, Supply};
+use super::{Part, Supply, Window};
 use crate::Result;
 use crate::error::{MAX_LEN, check_range};
 
-/// Parts end to end.
+/// A window of each part, end to end.
 pub(super) struct PartTable {
-    pub parts: Vec<Part>,
+    pub parts: Arc<[Part]>,
     /// The documents and the tokens before each part, and then in all.
     pub before: Vec<(u64, u64)>,
+    /// The documents and the tokens that each part has before its window.
+    pub skipped: Vec<(u64, u64)>,
     /// The part that holds document `i << bucket_bits`, so that many parts cost no long search.
     buckets: Vec<usize>,
     bucket_bits: u32,
@@ -19,21 +22,56 @@ pub(super) struct PartTable {
 }
 
 impl PartTable {
-    pub fn new(parts: Vec<Part>) -> Result<Self> {
+    pub fn new(parts: Arc<[Part]>, windows: &[Window]) -> Result<Self> {
+        let count = parts.len() as u64;
+        check_range("the number of windows", windows.len() as u64, count, count)?;
         let mut before = vec![(0, 0)];
         let (mut documents, mut tokens) = (0u64, 0u64);
-        for part in &parts {
-            part.check_shape()?;
-            documents = documents.saturating_add(part.documents());
-            tokens = tokens.saturating_add(part.tokens.len);
+        for (part, window) in parts.iter().zip(windows) {
+            part.check_window(window)?;
+            documents = documents.saturating_add(window.documents.end - window.documents.start);
+            tokens = tokens.saturating_add(window.tokens.end - window.tokens.start);
             check_range("a corpus's documents and tokens", documents.max(tokens), 0, MAX_LEN)?;
             before.push((documents, tokens));
         }
-        let bucket_bits = (documents / (parts.len() as u64).max(1)).max(1).ilog2();
+        let bucket_bits = (documents / count.max(1)).max(1).ilog2();
         let buckets = (0..=(documents >> bucket_bits) + 1)
             .map(|bucket| before.partition_point(|&(first, _)| first <= bucket << bucket_bits) - 1)
             .collect();
-        Ok(Self { parts, before, buckets, bucket_bits, sweeps: Default::default() })
+        let skipped =
+            windows.iter().map(|each| (each.documents.start, each.tokens.start)).collect();
+        Ok(Self { parts, before, skipped, buckets, bucket_bits, sweeps: Default::default() })
+    }
+
+    pub fn documents(&self) -> u64 {
+        self.before[self.parts.len()].0
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.before[self.parts.len()].1
+    }
+
+    /// The tokens before a document.
+    #[inline(always)]
+    pub fn start(&self, supply: &impl Supply, document: u64) -> Result<u64> {
+        let (at, within) = self.find(document);
+        // With no index, a window starts inside its part's one document.
+        let start = self.parts[at].start(supply, within)?.saturating_sub(self.skipped[at].1);
+        Ok(self.before[at].1 + start)
+    }
+
+    /// [`Part::plain_lengths`], across parts.
+    pub fn plain_lengths(&self, supply: &impl Supply, mut first: u64, mut out: &mut [u64]) -> bool {
+        while !out.is_empty() {
+            let (at, within) = self.find(first);
+            let len = (self.before[at + 1].0 - first).min(out.len() as u64);
+            let (own, later) = out.split_at_mut(len as usize);
+            if self.parts[at].plain_lengths(supply, within, own).is_none() {
+                return false;
+            }
+            (first, out) = (first + len, later);
+        }
+        true
     }
 
     /// Checks a little more of the indexes, in order. Documents that pass are then found with one
@@ -54,19 +92,19 @@ impl PartTable {
     /// The part that holds a token, and the token's number there.
     pub fn find_token(&self, token: u64) -> (usize, u64) {
         let part = self.before.partition_point(|&(_, first)| first <= token) - 1;
-        (part, token - self.before[part].1)
+        (part, token - self.before[part].1 + self.skipped[part].1)
     }
 
     /// The part that holds a document, and the document's number there.
     #[inline(always)]
     pub fn find(&self, document: u64) -> (usize, u64) {
         if self.parts.len() == 1 {
-            return (0, document);
+            return (0, document + self.skipped[0].0);
         }
         let bucket = (document >> self.bucket_bits) as usize;
         let (first, last) = (self.buckets[bucket], self.buckets[bucket + 1]);
         let later = &self.before[first + 1..last + 1];
         let part = first + later.partition_point(|&(start, _)| start <= document);
-        (part, document - self.before[part].0)
+        (part, document - self.before[part].0 + self.skipped[part].0)
     }
 }

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::best_fit::BestFit;
+use super::rest::{Progress, Rest, join};
 use super::supply::Supply;
 use super::tape::{Shuffle, Tape};
 use super::{Choice, Corpus, MAX_PACKED_LEN, Marks, Span, Whole};
 use crate::Result;
-use crate::error::{check_bound, check_range};
+use crate::error::{MAX_LEN, check_bound, check_range};
 
 type LapTape = (u64, Arc<Tape>);
 
@@ -18,6 +19,8 @@ pub enum Packing {
     None,
     BestFit,
     Whole(Whole),
+    /// As `None`, but cut from what these sequences, over the corpus's start, had yet to give.
+    After(Arc<Sequences>, Progress),
 }
 
 pub struct Sequences {
@@ -32,6 +35,7 @@ pub struct Sequences {
 
 enum Rows {
     Concatenated,
+    Rest(Rest),
     BestFit(BestFit),
     Whole(Whole),
 }
@@ -46,10 +50,15 @@ impl Sequences {
     ) -> Result<Self> {
         let (documents, tokens) = (corpus.documents(), corpus.tokens());
         check_range("the number of tokens", tokens, 1, u64::MAX)?;
-        let longest = if matches!(packing, Packing::None) { tokens - 1 } else { MAX_PACKED_LEN };
+        let longest = match packing {
+            Packing::None => tokens - 1,
+            Packing::After(..) => MAX_LEN,
+            Packing::BestFit | Packing::Whole(_) => MAX_PACKED_LEN,
+        };
         check_range("seq_len", seq_len, 1, longest)?;
         let rows = match packing {
             Packing::None => Rows::Concatenated,
+            Packing::After(earlier, progress) => Rows::Rest(Rest::new(&corpus, earlier, progress)?),
             Packing::BestFit => Rows::BestFit(BestFit::new(&corpus, seq_len)),
             Packing::Whole(whole) => {
                 let lengths = whole.lengths().len() as u64;
@@ -67,10 +76,25 @@ impl Sequences {
 
     pub fn count(&self) -> u64 {
         match &self.rows {
-            Rows::Concatenated => Self::count_in(self.corpus.tokens(), self.seq_len),
+            Rows::Concatenated | Rows::Rest(_) => Self::count_in(self.tokens(), self.seq_len),
             Rows::BestFit(best_fit) => best_fit.count(),
             Rows::Whole(whole) => whole.count(),
         }
+    }
+
+    /// The tokens that a lap is made from.
+    pub fn tokens(&self) -> u64 {
+        let unread = if let Rows::Rest(rest) = &self.rows { rest.unread() } else { 0 };
+        unread + self.taped().tokens()
+    }
+
+    /// The documents that lie on its own tapes.
+    fn taped(&self) -> &Corpus {
+        if let Rows::Rest(rest) = &self.rows { &rest.added } else { &self.corpus }
+    }
+
+    pub(super) fn corpus(&self) -> &Corpus {
+        &self.corpus
     }
 
     pub fn seq_len(&self) -> u64 {
@@ -93,7 +117,7 @@ impl Sequences {
         if let Some((_, tape)) = kept.filter(|(kept_lap, _)| *kept_lap == lap) {
             return Ok(tape);
         }
-        let tape = Arc::new(Tape::new(&self.corpus, supply, self.seq_len, self.shuffle, lap)?);
+        let tape = Arc::new(Tape::new(self.taped(), supply, self.seq_len, self.shuffle, lap)?);
         if let Ok(mut kept) = recent.try_lock() {
             *kept = Some((lap, tape.clone()));
         }
@@ -107,12 +131,52 @@ impl Sequences {
         }
     }
 
+    /// The spans of some places among the tokens that a lap is cut from.
+    pub(super) fn read(
+        &self,
+        supply: &impl Supply,
+        lap: u64,
+        Range { start, end }: Range<u64>,
+    ) -> Result<Vec<Span>> {
+        let Rows::Rest(rest) = &self.rows else {
+            return self.tape(supply, lap)?.read(supply, start, end - start);
+        };
+        let (unread, mut spans) = (rest.unread(), Vec::new());
+        if start < unread {
+            spans = rest.read(supply, start..end.min(unread))?;
+        }
+        if end > unread {
+            let first = start.max(unread);
+            let added = self.tape(supply, lap)?.read(supply, first - unread, end - first)?;
+            join(&mut spans, added.into_iter().map(|span| rest.in_corpus(span)));
+        }
+        Ok(spans)
+    }
+
+    /// The places among those tokens that hold any of a document.
+    pub(super) fn places_of(
+        &self,
+        supply: &impl Supply,
+        lap: u64,
+        document: u64,
+    ) -> Result<Vec<Range<u64>>> {
+        let Rows::Rest(rest) = &self.rows else {
+            return self.tape(supply, lap)?.places_of(supply, document);
+        };
+        let (unread, mut found) = (rest.unread(), rest.places_of(supply, document)?);
+        if let Some(added) = rest.among_added(document) {
+            let places = self.tape(supply, lap)?.places_of(supply, added)?;
+            found.extend(places.into_iter().map(|own| unread + own.start..unread + own.end));
+        }
+        Ok(found)
+    }
+
     fn chosen(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<(Vec<Span>, Choice)> {
         check_bound("index", index, self.count())?;
         let (spans, padded_to) = match &self.rows {
-            Rows::Concatenated => {
-                let tape = self.tape(supply, lap)?;
-                (tape.read(supply, index * self.seq_len, self.seq_len + 1)?, None)
+            Rows::Concatenated | Rows::Rest(_) => {
+                let first = index * self.seq_len;
+                (self.read(supply, lap, first..first + self.seq_len + 1)?, None)
             }
             Rows::BestFit(best_fit) => {
                 (best_fit.spans(&*self.tape(supply, lap)?, supply, index)?, Some(self.seq_len))
@@ -144,21 +208,16 @@ impl Sequences {
         document: u64,
         lap: u64,
     ) -> Result<Vec<Range<u64>>> {
-        let (_, tokens) = self.corpus.locate(supply, document)?;
+        self.corpus.locate(supply, document)?;
         let (len, mut ranges) = (self.seq_len, Vec::new());
         let alone = |index| index..index + 1;
         if let Rows::Whole(whole) = &self.rows {
             ranges.extend(whole.holding(document, self.seed_and_lap(lap)).into_iter().map(alone));
             return Ok(joined(ranges));
         }
-        let (tape, total) = (self.tape(supply, lap)?, self.corpus.tokens());
-        let start = tape.place_of(supply, document)?;
-        let end = start + (tokens.end - tokens.start);
-        // The tape may start inside the document.
-        let stretches = [0..end.saturating_sub(total), start..end.min(total)];
-        for places in stretches.into_iter().filter(|places| !places.is_empty()) {
+        for places in self.places_of(supply, lap, document)? {
             if let Rows::BestFit(best_fit) = &self.rows {
-                let rows = best_fit.holding(&tape, supply, document, places)?;
+                let rows = best_fit.holding(&*self.tape(supply, lap)?, supply, document, places)?;
                 ranges.extend(rows.into_iter().map(alone));
             } else {
                 // A token on a cut is the last of one sequence and the first of the next.

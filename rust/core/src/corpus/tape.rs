@@ -213,8 +213,17 @@ impl Tape {
         }
     }
 
+    /// The places that hold a document. The tape may start inside it.
+    pub fn places_of(&self, supply: &impl Supply, document: u64) -> Result<Vec<Range<u64>>> {
+        let (tokens, total) = (self.corpus.locate(supply, document)?.1, self.corpus.tokens());
+        let start = self.place_of(supply, document)?;
+        let end = start + (tokens.end - tokens.start);
+        let stretches = [0..end.saturating_sub(total), start..end.min(total)];
+        Ok(stretches.into_iter().filter(|places| !places.is_empty()).collect())
+    }
+
     /// The place of a document's first token.
-    pub fn place_of(&self, supply: &impl Supply, document: u64) -> Result<u64> {
+    fn place_of(&self, supply: &impl Supply, document: u64) -> Result<u64> {
         let strand = &self.strands[self.strands.partition_point(|s| s.documents.end <= document)];
         let row = (document + strand.len() - strand.pivot) % strand.len();
         let (mut token, mut documents) = (self.tokens_before(supply, row)?, Vec::new());

@@ -1,0 +1,84 @@
+"""A run's corpora: which indices are whose, and which documents those hold."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from shardeck._base.lap_readers import Draws, Tokens
+from shardeck._corpus.contents import Contents
+from shardeck._corpus.corpus import contents_of, corpus_of
+from shardeck._corpus.overlap import part_at
+from shardeck._corpus.packing import Packing
+from shardeck._corpus.sequences import NumpySequences
+from shardeck._orders.base import Order
+from shardeck._run.fingerprints import WHOLE, Data, label, without_exclusions
+from shardeck._run.stages import earlier_stages, number_in, size_of
+
+
+class DocumentSpan(NamedTuple):
+    """Tokens `start` to `stop` of a source's document, which is the row `row` of a file."""
+
+    source: str | int | None
+    document: int
+    start: int
+    stop: int
+    file: str
+    row: int
+
+
+def indices_of(order: Order, source: str, parts: list[dict[str, Any]]) -> list[range]:
+    """Those of each corpus in a source."""
+    ranges = order.all_sources.ranges() if order.all_sources else {WHOLE: range(order.dataset_size)}
+    indices, sizes = ranges.get(source, range(0)), list(map(size_of, parts))
+    if sum(sizes) != len(indices):
+        raise ValueError(
+            f"{source} has {len(indices):,} samples, but its corpora have {sum(sizes):,} "
+            "sequences: another dataset stood between, so its documents cannot be told"
+        )
+    return [indices[sum(sizes[:at]) :][:size] for at, size in enumerate(sizes)]
+
+
+def rebuilt(candidates: Iterable[Contents | None], part: dict[str, Any]) -> NumpySequences | None:
+    """The sequences that a state describes, over the first of these that is their corpus."""
+    for contents in candidates:
+        if contents is not None and contents.fingerprint == part.get("fingerprint"):
+            return NumpySequences(
+                corpus_of(contents),
+                *(number_in(part, "seq_len"), part.get("seed", 0), part.get("shuffle", True)),
+                packing=Packing.checked(part.get("packing"), part.get("too_long")),
+                stages=earlier_stages(part),
+            )
+    return None
+
+
+def start_of(contents: Contents, part: dict[str, Any]) -> Contents | None:
+    """The start of a corpus, if it has one with a described corpus's counts."""
+    return part_at(contents, 0, number_in(part, "documents"), number_in(part, "tokens"))
+
+
+def documents_in(
+    draws: Draws, order: Order, data: Data, known: Iterable[Tokens]
+) -> Iterator[DocumentSpan]:
+    """`data` describes all of the run's corpora, and `known` are those that it still reads."""
+    own = [each for each in known if isinstance(each, NumpySequences)]
+    opened: dict[str, list[tuple[range, NumpySequences]]] = {}
+    sources = order.all_sources
+    for index, lap in draws:
+        name = sources.source_of(index)[0] if sources else WHOLE
+        if name in data and name not in opened:
+            sequences = (_sequences(own, name, part) for part in data[name])
+            opened[name] = list(zip(indices_of(order, name, data[name]), sequences, strict=True))
+        source = None if sources is None else name if sources.names else int(name)
+        for indices, each in opened.get(name, ()):
+            for span in each.spans(index - indices.start, lap) if index in indices else ():
+                yield DocumentSpan(source, *span, *each.corpus.origin(span[0]))
+
+
+def _sequences(own: list[NumpySequences], name: str, part: dict[str, Any]) -> NumpySequences:
+    for each in (each for each in own if each.describe() == without_exclusions(part)):
+        return each
+    if found := rebuilt((start_of(contents_of(each.corpus), part) for each in own), part):
+        return found
+    raise ValueError(
+        f"that update read {label(name)}, whose corpus this run no longer has: ask the shardeck "
+        "command, with --state and --corpora"
+    )

@@ -1,0 +1,116 @@
+"""A selection's table: for each document, its number among the parts' and where it ends."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardeck import _core
+from shardeck._base import checks
+
+Rows: TypeAlias = NDArray[np.uint64]
+
+#: The bytes before the rows in a saved table, and those of each row.
+HEADER, ROW = 64, 16
+_DOCUMENTS_AT_ONCE = 1 << 18
+_LENGTHS_A_JUMP = 16
+# Fewer numbers may all be 0 or 1 by design.
+_LEAST_TAKEN_FOR_A_MASK = 16
+
+
+class InMemory:
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+
+    def over(self, core: _core.Corpus) -> _core.Corpus:
+        return core.with_rows(self.rows, int(self.rows[-1, 1]) if len(self.rows) else 0)
+
+    @cached_property
+    def has_repeats(self) -> bool:
+        numbers = self.rows.view(np.int64)[:, 0]
+        is_chosen = np.zeros(numbers.max(initial=0) + 1, bool)
+        is_chosen[numbers] = True
+        return bool(np.count_nonzero(is_chosen) < len(numbers))
+
+
+class Saved(NamedTuple):
+    """Its fields are those of a manifest's "selection"."""
+
+    path: str
+    documents: int
+    tokens: int
+    checksum: int
+    has_repeats: bool
+
+    def over(self, core: _core.Corpus) -> _core.Corpus:
+        facts = HEADER + ROW * self.documents, self.checksum
+        return core.with_saved_rows(self.path, facts, HEADER, self.tokens)
+
+
+Selection: TypeAlias = InMemory | Saved
+
+
+def lengths_of(core: _core.Corpus) -> NDArray[np.uint64]:
+    lengths = np.empty(core.documents, np.uint64)
+    for first in range(0, len(lengths), _DOCUMENTS_AT_ONCE):
+        core.lengths_from(first, lengths[first : first + _DOCUMENTS_AT_ONCE])
+    return lengths
+
+
+def select(core: _core.Corpus, documents: Any) -> InMemory:
+    chosen = _checked(documents, core.documents)
+    is_mask = chosen.dtype == bool
+    rows = np.empty((np.count_nonzero(chosen) if is_mask else len(chosen), 2), np.uint64)
+    done, lengths = 0, None if is_mask or not _jumps_much(chosen, core) else lengths_of(core)
+    for numbers in _pieces(chosen, core.documents):
+        tokens = int(rows[done - 1, 1]) if done else 0
+        core.select(numbers, lengths, tokens, rows[done : done + len(numbers)])
+        done += len(numbers)
+    return InMemory(rows)
+
+
+def _jumps_much(numbers: NDArray[Any], core: _core.Corpus) -> bool:
+    """Whether one pass over all the lengths is quicker than a jump to each of these documents."""
+    some = numbers[:: 1 + len(numbers) // _DOCUMENTS_AT_ONCE]
+    falls = np.count_nonzero(some[1:] < some[:-1])
+    return bool(
+        _LENGTHS_A_JUMP * len(numbers) > core.documents and _LENGTHS_A_JUMP * falls > len(some)
+    )
+
+
+def _checked(documents: Any, count: int) -> NDArray[Any]:
+    chosen = checks.vector("documents", documents, integers=False)
+    if chosen.dtype != bool:
+        hint = ". To filter by a score, pass a comparison such as scores > 0.5"
+        chosen = checks.vector("documents", documents, integers=True, hint=hint)
+        is_as_long = len(chosen) == count > _LEAST_TAKEN_FOR_A_MASK
+        if is_as_long and chosen[:_LEAST_TAKEN_FOR_A_MASK].max() <= 1 and chosen.max() <= 1:
+            raise ValueError(
+                f"documents has a 0 or a 1 for each of the {count:,} documents, and as numbers "
+                "those would name only the first two: for a mask, pass documents.astype(bool)"
+            )
+    elif len(chosen) != count:
+        raise ValueError(
+            f"documents is a mask of {len(chosen):,} values, but the corpus has {count:,} "
+            "documents. A split or a selection numbers its own documents from 0"
+        )
+    return chosen
+
+
+def _pieces(chosen: NDArray[Any], count: int) -> Iterator[NDArray[np.uint64]]:
+    """The documents' numbers, so few at a time that Ctrl-C works and they stay in the cache."""
+    for first in range(0, len(chosen), _DOCUMENTS_AT_ONCE):
+        some = chosen[first : first + _DOCUMENTS_AT_ONCE]
+        if some.dtype == bool:
+            yield (np.flatnonzero(some) + first).view(np.uint64)
+            continue
+        numbers = checks.native(some, np.int64).view(np.uint64)
+        if numbers.max() >= count:
+            at = int(np.argmax(numbers >= count))
+            raise IndexError(
+                f"documents[{first + at}] is {some[at]}, but the corpus has {count:,} documents, "
+                "numbered from 0"
+            )
+        yield numbers

@@ -1,0 +1,97 @@
+"""Dividing a corpus by shares: as a whole, or file by file."""
+
+import re
+from itertools import pairwise
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardeck._base import checks
+from shardeck._corpus.contents import Contents
+
+
+def split(contents: Contents, shares: Any, by: Any) -> list[Contents]:
+    fractions = _shares(shares)
+    if by is not None and not (isinstance(by, str) and by == "file"):
+        raise ValueError(f'by must be None or "file", got {checks.show(by)}')
+    ends = [0.0, *np.cumsum(fractions / fractions.sum())[:-1], 1.0]
+    if contents.selection and contents.selection.has_repeats:
+        checks.warn(
+            f"{contents} repeats documents, so a split may put one in two parts: split first, and "
+            "then select from each part"
+        )
+    if by is None:
+        cuts = [min(round(end * contents.units), contents.units) for end in ends[:-1]]
+        return [contents.slice(*each) for each in pairwise([*cuts, contents.units])]
+    return _by_file(contents, ends)
+
+
+def by_file_at(contents: Contents, first: int) -> list[Contents]:
+    """The two parts of the split by file whose first part has so many units, if there is one."""
+    if contents.selection:
+        return []
+    units, low, high = _units_by_file(contents), 0.0, 1.0
+    while low < (end := (low + high) / 2) < high:
+        if (found := _cuts_at(end, units).sum()) == first:
+            return _by_file(contents, [0.0, end, 1.0])
+        low, high = (end, high) if found < first else (low, end)
+    return []
+
+
+def _by_file(contents: Contents, ends: list[float]) -> list[Contents]:
+    """The part between each two of these fractions of every file."""
+    if contents.selection:
+        return _selection_by_file(contents, ends)
+    units = _units_by_file(contents)
+    cuts = [_cuts_at(end, units).tolist() for end in ends]
+    return [contents.narrowed(list(zip(*each, strict=True))) for each in pairwise(cuts)]
+
+
+def _units_by_file(contents: Contents) -> NDArray[np.int64]:
+    windows = np.array(contents.core.windows(), np.int64)
+    starts, stops = windows.T[:2] if contents.indexed else windows.T[2:]
+    units: NDArray[np.int64] = stops - starts
+    return units
+
+
+def _cuts_at(end: float, units: NDArray[np.int64]) -> NDArray[np.int64]:
+    cuts: NDArray[np.int64] = np.minimum(np.rint(end * units).astype(np.int64), units)
+    return cuts
+
+
+def _selection_by_file(contents: Contents, ends: list[float]) -> list[Contents]:
+    numbers = contents.table().rows.view(np.int64)[:, 0]
+    files = np.searchsorted(np.cumsum(_units_by_file(contents)), numbers, "right")
+    units = np.bincount(files)
+    # How many of the selection's earlier documents lie in the same file.
+    ranks = np.empty_like(files)
+    ranks[np.argsort(files, kind="stable")] = np.arange(len(files))
+    ranks -= (np.cumsum(units) - units)[files]
+    is_before = (ranks < _cuts_at(end, units)[files] for end in ends)
+    return [contents.select(later & ~earlier) for earlier, later in pairwise(is_before)]
+
+
+def _shares(shares: Any) -> NDArray[np.float64]:
+    if isinstance(shares, Real):
+        raise ValueError(f"shares must have a number for each part: {_two_shares(shares)}")
+    numbers = shares
+    if isinstance(shares, str):
+        try:
+            numbers = [float(share) for share in re.split(r"\s*[,/]\s*|\s+", shares.strip())]
+        except ValueError:
+            raise ValueError(f"shares must be like '99,1', got {checks.show(shares)}") from None
+    fractions = checks.vector("shares", numbers, integers=False).astype(np.float64)
+    if not ((fractions >= 0).all() and 0 < sum(fractions.tolist()) < np.inf):
+        raise ValueError(
+            f"shares must be finite, not negative and not all 0, got {checks.show(shares)}"
+        )
+    if fractions.size == 1 and fractions[0] < 1:
+        checks.warn(f"a single share is the whole corpus: {_two_shares(fractions[0])}")
+    return fractions
+
+
+def _two_shares(share: Any) -> str:
+    share = float(share) if 0 < share < 1 else 0.9
+    return f"for two parts, write split([{share:g}, {1 - share:g}])"

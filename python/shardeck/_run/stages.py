@@ -1,0 +1,128 @@
+"""The stages that a corpus has been through in a saved run, and how a rest carries that run on.
+
+A *stage* is how a corpus was cut, and how far the run had come in its lap. The description of a
+rest lists the stages that it comes after.
+"""
+
+from itertools import count
+from typing import Any, TypeAlias
+
+from shardeck import _core
+from shardeck._base import checks, codec
+from shardeck._base.checks import show
+from shardeck._orders.base import inner_description
+from shardeck._orders.progress import Progress, progress_in
+from shardeck._plans.scheduled import Scheduled
+from shardeck._run.fingerprints import Data, label, without_exclusions
+
+Stage: TypeAlias = dict[str, Any]
+
+_CUTTING = ("documents", "tokens", "fingerprint", "seq_len", "seed", "shuffle")
+#: Each stage adds to the cost of a sequence, and to the depth of a recursion.
+MOST_STAGES = 100
+
+
+def number_in(part: dict[str, Any], field: str) -> int:
+    return checks.integer(f"the {field} of a state's corpus", part.get(field), 1)
+
+
+def size_of(part: dict[str, Any]) -> int:
+    """How many sequences a described corpus has."""
+    tokens, seq_len = number_in(part, "tokens"), number_in(part, "seq_len")
+    return number_in(part, "rows") if "rows" in part else _core.Sequences.count_in(tokens, seq_len)
+
+
+def earlier_stages(part: dict[str, Any]) -> list[Stage]:
+    stages = part.get("after", [])
+    if not (isinstance(stages, list) and all(isinstance(stage, dict) for stage in stages)):
+        raise ValueError(f"state's order is damaged: after is {show(stages)}")
+    return stages
+
+
+def comes_after(later: dict[str, Any], part: dict[str, Any]) -> bool:
+    """Whether `later` describes a rest of `part`, or a rest of such a rest."""
+    before, stages = earlier_stages(part), earlier_stages(later)
+    if "packing" in part or len(stages) <= len(before) or stages[: len(before)] != before:
+        return False
+    return all(stages[len(before)].get(field) == part.get(field) for field in _CUTTING)
+
+
+class SavedRun:
+    def __init__(self, state: object) -> None:
+        self.position, self.description = codec.read(state)
+        self.data: Data = codec.pop_data(self.description)
+
+    @property
+    def _order(self) -> dict[str, Any]:
+        is_scheduled = self.description.get("kind") == Scheduled.kind
+        return inner_description(self.description) if is_scheduled else self.description
+
+    def stages(self, name: str, at: int) -> list[Stage]:
+        """Those of one of a source's corpora, up to where the state stands."""
+        part, (epoch, offset, *_) = self.data[name][at], self.position
+        try:
+            if "packing" in part:
+                raise ValueError("it was packed, and only a table could tell what its rows held")
+            sizes = list(map(size_of, self.data[name]))
+            progress = progress_in(self._order, epoch, offset, name, sizes, at)
+        except ValueError as error:
+            raise ValueError(
+                f"there is no rest of {label(name)} in the saved run: {error}"
+            ) from None
+        stage = {field: part.get(field) for field in _CUTTING} | progress._asdict()
+        return [*earlier_stages(part), stage]
+
+    def hand_over(self, own: Data, *, may_remix: bool) -> None:
+        """Renames each source whose name a rest takes over, so that the rest is a new source."""
+        for name, parts in own.items():
+            kept = list(map(without_exclusions, self.data.get(name, ())))
+            rests = [part for part in parts if "after" in part and part not in kept]
+            if name in [self._origin(name, rest) for rest in rests]:
+                self._check_may_take_over(name, [p for p in parts if p not in rests], may_remix)
+                taken = {*own, *self._order.get("history", self._order)["names"]}
+                free = (f"{name}@{stage}" for stage in count(1))
+                self._rename(name, next(each for each in free if each not in taken))
+
+    def _origin(self, name: str, rest: dict[str, Any]) -> str | None:
+        """The source that a rest comes straight after. The state must be the rest's own."""
+        for source, parts in self.data.items():
+            for at, part in enumerate(parts):
+                if comes_after(rest, part) and len(earlier_stages(part)) + 1 == len(rest["after"]):
+                    here, then = self.stages(source, at)[-1], rest["after"][-1]
+                    if here == then:
+                        return source
+                    raise ValueError(
+                        f"{label(name)} is the rest after another state, in which {label(source)} "
+                        f"had {_drawn(then)}. In this one it has {_drawn(here)}: give after= the "
+                        "state at which the earlier stage ended, and load that or a later one"
+                    )
+        return None
+
+    def _check_may_take_over(self, name: str, others: list[Stage], may_remix: bool) -> None:
+        if self._order.get("names") is None:
+            raise ValueError(
+                f"{label(name)} is the rest after this state, and starts at its own beginning: "
+                "leave the state out. Only a mixture with named sources can carry the run on"
+            )
+        if not may_remix:
+            raise ValueError(
+                f"{label(name)} is the rest after this state: for it to take over the name, call "
+                "load_state_dict with remix=True, before any framework loads the checkpoint"
+            )
+        known = [part.get("fingerprint") for part in self.data[name]]
+        if any(part["fingerprint"] in known for part in others):
+            raise ValueError(
+                f"{label(name)} starts anew, since it holds a rest, so its other corpora would "
+                "repeat what was read: give after=state to each of them"
+            )
+
+    def _rename(self, old: str, new: str) -> None:
+        for holder in (self._order, self._order.get("history", {})):
+            if isinstance(holder.get("names"), list):
+                holder["names"] = [new if name == old else name for name in holder["names"]]
+        self.data[new] = self.data.pop(old)
+
+
+def _drawn(stage: Stage) -> str:
+    progress = Progress.read(stage)
+    return f"drawn {progress.drawn:,} sequences of lap {progress.lap}"

@@ -1,0 +1,41 @@
+//! A corpus with a selection's table as one more file.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use shardeck_core::corpus::{FileId, IntegerType, Integers};
+
+use crate::{Content, Corpus, Error, File, Result};
+
+/// Where a selection's rows are.
+pub enum Table<'a> {
+    InMemory(Bytes),
+    /// A file with this size and checksum, whose rows follow a header of so many bytes.
+    Saved {
+        path: &'a Path,
+        facts: (u64, u32),
+        header: u64,
+    },
+}
+
+impl Corpus {
+    /// The selection with these rows, from a corpus that is not one. It reads nothing.
+    pub fn with_selection(&self, table: Table, tokens: u64) -> Result<Self> {
+        let first =
+            self.files.first().ok_or_else(|| Error::invalid("there are no files".to_owned()))?;
+        let (file, offset) = match table {
+            Table::InMemory(bytes) => {
+                (File::in_memory(&first.storage, Path::new("the selection").into(), bytes), 0)
+            }
+            Table::Saved { path, facts, header } => {
+                (File::expected(&first.storage, path.into(), Content::Index, facts), header)
+            }
+        };
+        let (len, kind) = (file.size.saturating_sub(offset) / 8, IntegerType::I64);
+        let words = Integers { file: self.files.len() as FileId, offset, len, kind };
+        let core = self.core.with_selection(&file.location.display().to_string(), words, tokens)?;
+        let files = self.files.iter().cloned().chain([Arc::new(file)]).collect();
+        Ok(Self { core, files, by_ranges: self.by_ranges })
+    }
+}
