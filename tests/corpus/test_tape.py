@@ -139,20 +139,20 @@ def test_cuts_and_the_tail_move_even_in_one_document(tmp_path):
     assert len(read) == 10_000
 
 
-@pytest.mark.filterwarnings("ignore:shardeck. too_long")
+@pytest.mark.filterwarnings("ignore:shardeck. too_long", "ignore:shardeck.*ended inside")
 @pytest.mark.parametrize("case", golden_tape.CASES, ids=lambda case: case["name"])
 def test_golden_values(tmp_path, case):
     assert golden_tape.recomputed(case, tmp_path) == case
 
 
-@pytest.mark.filterwarnings("ignore:shardeck. too_long")
+@pytest.mark.filterwarnings("ignore:shardeck. too_long", "ignore:shardeck.*ended inside")
 def test_the_wheels_check_prints_the_golden_file(capsys):
     golden_tape.main()
     assert capsys.readouterr().out == (TESTS / "fixtures/golden_tape.json").read_text()
 
 
 def test_the_golden_nested_folders_are_read_as_listed(tmp_path):
-    (case,) = (case for case in golden_tape.CASES if "files" in case)
+    case = next(case for case in golden_tape.CASES if "files" in case)
     corpus = golden_tape.corpus_of(case, tmp_path)
     assert np.concatenate(list(corpus)).tolist() == list(range(corpus.num_tokens))
     # The case is of use only if a sort of Windows's own paths would fail it.

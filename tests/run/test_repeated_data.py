@@ -103,7 +103,7 @@ def test_a_source_renamed_inside_a_nest(shards, wrap):
 def test_new_sources_are_not_compared_with_each_old_one(shards, monkeypatch):
     parts = {f"part{at}": part for at, part in enumerate(Corpus(shards).split([1] * 20))}
     state, compared = half_read(blend(**dict(islice(parts.items(), 10)))), []
-    monkeypatch.setattr(overlap, "fingerprint_of_start", lambda *given: compared.append(given))
+    monkeypatch.setattr(overlap, "part_at", lambda *given: compared.append(given))
     del parts["part0"]
     blend(**parts).load_state_dict(state, remix=True)
     assert len(compared) == 10

@@ -1,4 +1,4 @@
-"""Saved states of scheduled runs and of corpora. `fixtures/state_v1_runs.json` never changes."""
+"""Saved states of scheduled runs and of corpora. Their fixtures never change."""
 
 import json
 import random
@@ -20,7 +20,7 @@ from shardeck import (
     Sequences,
 )
 
-FIXTURE = TESTS / "fixtures/state_v1_runs.json"
+FIXTURES = [TESTS / f"fixtures/state_v1_{name}.json" for name in ("runs", "stages")]
 RAMP = [(0, 4), (3, 8)]
 
 
@@ -60,6 +60,15 @@ def after(loader, batches, earlier=None, remix=False):
     return loader
 
 
+def second_stage():
+    state = fixture("remixed_corpora")["state"]
+    web = Sequences(Corpus("web").split("9,1")[0], 2, after=state)
+    mix = MixtureSampler(
+        {"web": web, "good": Sequences(Corpus("code").select([9, 3, 9]), 2)}, [1, 9]
+    )
+    return DataLoader(mix.concat(), batch_sampler=ScheduledBatchSampler(mix, 2, 2, 50))
+
+
 def with_skips(loader):
     loader.skip([2, 3, 9])
     return loader
@@ -94,6 +103,7 @@ RUNS = {
         lambda: pretraining("wiki", "web"),
         lambda: after(pretraining("wiki", "web"), 40, after(pretraining("web", "code"), 30), True),
     ),
+    "rest": (second_stage, lambda: after(second_stage(), 9, RUNS["remixed_corpora"][1](), True)),
 }
 
 
@@ -102,7 +112,9 @@ def next_batches(loader):
 
 
 def fixture(name):
-    return json.loads(FIXTURE.read_text())[name]
+    return next(
+        runs[name] for runs in map(json.loads, map(Path.read_text, FIXTURES)) if name in runs
+    )
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -119,7 +131,7 @@ def test_the_same_run_saves_the_same_state(name):
 
 
 @pytest.mark.filterwarnings("ignore:shardeck")
-@pytest.mark.parametrize("name", ["skips", "nested_corpora", "remixed_corpora"])
+@pytest.mark.parametrize("name", ["skips", "nested_corpora", "remixed_corpora", "rest"])
 def test_fuzzed_state_is_refused_cleanly_or_works(name):
     loader, refusals = RUNS[name][0](), []
     for damaged in damaged_states(fixture(name)["state"], random.Random(name)):
@@ -133,9 +145,21 @@ def test_fuzzed_state_is_refused_cleanly_or_works(name):
     assert [text for text in refusals if "state" not in text or len(text) > 1000] == []
 
 
+@pytest.mark.filterwarnings("ignore:shardeck")
+def test_a_rest_of_fuzzed_state_is_refused_cleanly_or_works():
+    corpus, outcomes = Corpus("web").split("9,1")[0], set()
+    for damaged in damaged_states(fixture("rest")["state"], random.Random(0)):
+        try:
+            outcomes.add(len(Sequences(corpus, 2, after=damaged)[-1]["targets"]))
+        except (TypeError, ValueError) as error:
+            outcomes.add(len(str(error)) < 1000)
+    assert outcomes == {2, True}
+
+
 @pytest.mark.slow
-def test_the_command_answers_or_refuses_fuzzed_state():
-    states = islice(damaged_states(fixture("remixed_corpora")["state"], random.Random(0)), 600)
+@pytest.mark.parametrize("name", ["remixed_corpora", "rest"])
+def test_the_command_answers_or_refuses_fuzzed_state(name):
+    states = islice(damaged_states(fixture(name)["state"], random.Random(0)), 600)
     questions = ("plan", "step 3 --corpus web", "document 1 --corpus web")
     statuses = set()
     for at, damaged in enumerate(states):

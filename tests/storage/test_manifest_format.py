@@ -1,6 +1,7 @@
 """Version 1 of the manifest. Nothing in `fixtures/manifest_v1` ever changes."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from support.corpora import as_lists
@@ -16,6 +17,16 @@ DOCUMENTS = [[1, 2, 3], [], [4, 5], [6], [7, 8], [9, 10, 11], [70_000, 13], [14,
 MANIFESTS = {
     "indexed.corpus": (lambda: Corpus(INDEXED), DOCUMENTS, "de9a48c3b8ec0241"),
     "split.corpus": (lambda: Corpus(INDEXED).split("2,5,2")[1], DOCUMENTS[2:7], "d8c7078da1b69217"),
+    "by_file.corpus": (
+        lambda: Corpus(INDEXED).split("1,1", by="file")[1],
+        [DOCUMENTS[at] for at in (2, 4, 6, 8)],
+        "e13f730b400f17de",
+    ),
+    "selection.corpus": (
+        lambda: Corpus("by_file.corpus").select([3, 0, 2, 0]),
+        [DOCUMENTS[at] for at in (8, 2, 6, 2)],
+        "8c30e3abca94720f",
+    ),
     "named_masks.corpus": (
         lambda: Corpus(["masked.ds", "rows.npy"], loss_masks=["masks/0.bin", "masks/1.npy"]),
         DOCUMENTS[5:],
@@ -56,10 +67,12 @@ def test_it_opens_once_uploaded(store):
 @pytest.mark.parametrize("name", MANIFESTS)
 def test_save_writes_the_same_bytes(tmp_path, monkeypatch, name):
     monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "copy"))
-    MANIFESTS[name][0]().save("from_files.corpus")
-    Corpus(name).save("from_itself.corpus")
-    for saved in ("from_files.corpus", "from_itself.corpus"):
-        assert (tmp_path / "copy" / saved).read_bytes() == (FIXTURE / name).read_bytes()
+    for corpus in (Corpus(name), MANIFESTS[name][0]()):
+        own = list(Path().glob(f"{name}*"))  # with a selection's table
+        for file in own:
+            file.rename(tmp_path / file)
+        corpus.save(name)
+        assert all(file.read_bytes() == (FIXTURE / file).read_bytes() for file in own)
 
 
 def test_it_keeps_the_loss_mask():

@@ -77,7 +77,11 @@ def options_for(way):
 
 def seen_in(whole):
     seen = {}
-    for name, corpus in (("whole", whole), ("split", whole.split("1,40,9")[1])):
+    views = {"whole": whole, "split": whole.split("1,40,9")[1]}
+    views["by file"] = whole.split("1,4,1", by="file")[1]
+    if whole._contents.indexed:
+        views["selection"] = views["by file"].select(np.arange(500) * 37 % 401 * 9)
+    for name, corpus in views.items():
         some = np.linspace(0, len(corpus) - 1, 7).astype(int)
         seen[name] = len(corpus), corpus.num_tokens, [corpus[at].tolist() for at in some]
         seen[name, "fingerprint"] = corpus._contents.core.fingerprint()  # not a manifest's copy
@@ -87,6 +91,9 @@ def seen_in(whole):
             loader.set_epoch(1)
             seen[name, way] = list(map(as_lists, islice(loader, 2))), loader.state_dict()
             seen[name, way, "spans"] = [data.spans(at, 2) for at in range(0, len(data), 97)]
+            if way in (True, "cuts"):
+                rest = Sequences(corpus, 3 * SEQ_LEN, after=loader.state_dict())
+                seen[name, way, "rest"] = [as_lists(rest[at]) for at in (0, -1)]
     return seen
 
 

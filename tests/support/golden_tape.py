@@ -29,13 +29,32 @@ def corpus_of(case, folder):
     return shardeck.Corpus([corpora.npy(folder / f"{at}", [d]) for at, d in enumerate(documents)])
 
 
+def state_after(case, corpus):
+    """Each stage has a share of the documents, a length, a kind of sampler and a count of draws."""
+    state = None
+    for share, seq_len, kind, draws in case.get("stages", ()):
+        start = corpus.split([share, 1 - share])[0]
+        data = shardeck.Sequences(start, seq_len, seed=3, after=state)
+        sampler = shardeck.DistributedSampler(data, seed=4)
+        if kind == "mixture":
+            sampler = shardeck.MixtureSampler([5, data], [1, 3], seed=4)
+        batches = shardeck.ScheduledBatchSampler(sampler, 1, 1, draws)
+        batches.seek(update=draws)
+        state = batches.state_dict()
+    return state
+
+
 def digest(values):
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]
 
 
 def recomputed(case, folder):
     corpus = corpus_of(case, folder)
-    data = shardeck.Sequences(corpus, **case["options"])
+    if step := case.get("select"):
+        corpus = corpus.select([d * step % len(corpus) for d in range(len(corpus) * 3 // 2)])
+    if shares := case.get("by file"):
+        corpus = corpus.split(shares, by="file")[0]
+    data = shardeck.Sequences(corpus, **case["options"], after=state_after(case, corpus))
     lap = [data.spans(index, case["lap"]) for index in range(len(data))]
     order = json.loads(shardeck.DistributedSampler(data).state_dict()["order"])
     assert list(order["data"]) == ["dataset"]

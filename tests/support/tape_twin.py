@@ -1,6 +1,6 @@
 """The tape in plain Python, written from docs/orders.md and laid out in full. It is the oracle."""
 
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from support.twin import absorb, key, permute
 
@@ -35,6 +35,12 @@ def windows(places, seq_len):
     return [places[at : at + seq_len + 1] for at in range(0, len(places) - seq_len, seq_len)]
 
 
+def rest(places, seq_len, unread):
+    """A rest's pieces, from the sequences that were to come."""
+    earlier = windows(places, seq_len)
+    return [place for index in unread for place in earlier[index][1:]]
+
+
 def spans(window):
     runs = groupby(enumerate(window), lambda pair: (pair[1][0], pair[1][1] - pair[0]))
     runs = [[place for _, place in run] for _, run in runs]
@@ -45,8 +51,10 @@ def item(documents, window, isolate=True, exclude=()):
     """A plain item, for a corpus with a document index."""
     tokens = [int(documents[document][at]) for document, at in window]
     targets, positions = [], [0]
-    for (document, at), token in zip(window[1:], tokens[1:], strict=True):
-        starts = isolate and at == 0
-        targets.append(-100 if starts or document in exclude else token)
+    for (before, (document, at)), token in zip(pairwise(window), tokens[1:], strict=True):
+        jumps = before != (document, at - 1)
+        is_join = jumps and (at > 0 or before[1] + 1 < len(documents[before[0]]))  # in a rest
+        starts = isolate and jumps
+        targets.append(-100 if starts or is_join or document in exclude else token)
         positions.append(0 if starts else positions[-1] + 1)
     return {"input_ids": tokens[:-1], "targets": targets, "position_ids": positions[:-1]}

@@ -1,0 +1,109 @@
+"""The command on a run of two stages, whose corpora it finds in a folder."""
+
+import json
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from support import corpora
+from support.command import ask, refusal, run
+
+from shardeck import Corpus, DataLoader, MixtureSampler, ScheduledBatchSampler, Sequences
+
+
+def loader_of(sources):
+    mix = MixtureSampler(sources, [1] * len(sources))
+    return DataLoader(mix.concat(), batch_sampler=ScheduledBatchSampler(mix, 4, 4, 20))
+
+
+@pytest.fixture
+def batches(tmp_path, monkeypatch):
+    """Its sources are a split by file that grows, a selection, a split, and bare tokens."""
+    monkeypatch.chdir(tmp_path)
+    documents = corpora.numbered([index * 7 % 13 + 1 for index in range(300)])
+    names = ("web/a/0", "web/b/1", "web/b/2", "mixed/code_0", "mixed/code_1", "mixed/wiki")
+    for at, name in enumerate(names):
+        (prefix := Path("data", name)).parent.mkdir(parents=True, exist_ok=True)
+        corpora.megatron(prefix, documents[50 * at :][: 30 + 3 * at])
+    corpora.bare(Path("data/mixed/bare.bin"), [range(3000, 3200)])
+    Path("data/notes.txt").write_text("not tokens")
+
+    def web(count):
+        return Corpus([f"data/{name}" for name in names[:count]]).split("8,2", by="file")[0]
+
+    code = Sequences(Corpus("data/mixed/code_*").split("9,1")[0], 4)
+    first = loader_of({"web": Sequences(web(2), 4), "code": code})
+    list(islice(first, 10))
+    Corpus("data/mixed/wiki").select([7, 30, 2, 7, 11, 40]).save("data/good.corpus")
+    second = loader_of(
+        {
+            "web": Sequences(web(3), 8, after=first.state_dict()),
+            "good": Sequences(Corpus("data/good.corpus"), 8),
+            "bare": Sequences(Corpus("data/mixed/bare.bin", dtype="uint16"), 8),
+        }
+    )
+    second.load_state_dict(first.state_dict(), remix=True)
+    Path("run.json").write_text(json.dumps(second.state_dict()))
+    return second.batch_sampler
+
+
+FLAGS = "--state run.json --corpora data --dtype uint16"
+
+
+def spans_in(rows):
+    fields = ("corpus", "document", "start", "stop", "row_in_file")
+    return [(*map(row.get, fields), Path(row["file"]).stem) for row in rows]
+
+
+def test_a_folder_gives_every_corpus_of_every_stage(batches):
+    answer = ask(f"step 0-19 {FLAGS}")
+    assert "samples_with_no_corpus" not in answer
+    assert {row["corpus"] for row in answer["documents"]} == {
+        "web@1",
+        "code",
+        "web",
+        "good",
+        "bare",
+    }
+    expected = [span for update in range(10, 20) for span in batches.documents_of(update)]
+    found = spans_in(row for row in answer["documents"] if row["update"] >= 10)
+    assert found == [(*span[:4], span.row, Path(span.file).stem) for span in expected]
+
+
+def test_a_folder_in_a_bucket(batches, store, monkeypatch):
+    bucket = store.bucket()
+    bucket.upload(Path("data"), under="data/")
+    for name, value in store.environment.items():
+        monkeypatch.setenv(name, value)
+    remote = ask(f"step 9-10 --state run.json --corpora {bucket.url('data')} --dtype uint16")
+    assert spans_in(remote["documents"]) == spans_in(ask(f"step 9-10 {FLAGS}")["documents"])
+
+
+@pytest.mark.parametrize("flags", [FLAGS, "--state run.json --corpus 'web=data/web/**/*.bin'"])
+def test_a_document_is_followed_through_the_stages(batches, flags):
+    rows = [row for row in ask(f"step 0-19 {FLAGS}")["documents"] if row["corpus"][:3] == "web"]
+    stages = set()
+    for number in range(20, 76, 4):
+        answer = ask(f"document web:{number} {flags}")
+        found = [(at["corpus"], at["update"], at["start"]) for at in answer["seen"]]
+        own = [row for row in rows if row["document"] == number]
+        assert sorted(found) == sorted((at["corpus"], at["update"], at["start"]) for at in own)
+        assert Corpus(answer["file"]).lengths()[answer["row_in_file"]] == answer["tokens"]
+        stages.add(frozenset(corpus for corpus, _, _ in found))
+    assert {"web", "web@1"} in stages
+
+
+def test_a_document_of_a_selection_leads_to_its_row(batches):
+    answer = ask(f"document good:1 {FLAGS}")
+    assert (answer["file"], answer["row_in_file"]) == ("data/mixed/wiki.idx", 30)
+
+
+def test_what_a_folder_lacks_is_named(batches):
+    Path("data/good.corpus").unlink()
+    status, _, errors = run("step 12 --state run.json --corpora data")
+    assert status == 0
+    assert "no corpus with the fingerprint of ['good', 'bare']" in errors
+    assert "no corpus with the fingerprint" in refusal(
+        "step 1 --state run.json --corpora data/web/a"
+    )
+    assert "is not a folder" in refusal("step 1 --state run.json --corpora data/notes.txt")

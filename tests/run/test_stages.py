@@ -1,0 +1,216 @@
+"""Runs of several stages: against a model that only counts tokens, and what a load refuses."""
+
+import json
+from itertools import islice
+from random import Random
+
+import numpy as np
+import pytest
+from support import corpora
+from support.corpora import as_lists
+
+from shardeck import (
+    Corpus,
+    DataLoader,
+    DistributedSampler,
+    MixtureSampler,
+    ScheduledBatchSampler,
+    Sequences,
+)
+
+NAMES = ("web", "code", "wiki")
+
+
+class Source:
+    """A corpus that grows, in which no two tokens are equal, and what its lap has left."""
+
+    def __init__(self, folder, name, random):
+        self.folder, self.name, self.random = folder, name, random
+        self.files, self.next_token = [], 10**6 * NAMES.index(name)
+        self.is_selected = random.random() < 0.5
+        self.data = self.state = None
+        #: The tokens that the current sequences are cut from, and this lap's targets.
+        self.pool, self.targets, self.known, self.tails = set(), set(), set(), 0
+
+    def grow(self):
+        lengths = [self.random.randrange(30) for _ in range(self.random.randrange(20, 50))]
+        documents = [np.add(d, self.next_token) for d in corpora.numbered(lengths)]
+        self.files.append(
+            corpora.megatron(self.folder / f"{self.name}{len(self.files)}", documents)
+        )
+        self.next_token += sum(lengths)
+
+    def corpus(self):
+        train = Corpus(self.files).split("9,1", by="file")[0]
+        return train.select(train.lengths() < 25) if self.is_selected else train
+
+    def begin_stage(self, seq_len, state):
+        tokens = set(np.concatenate(list(corpus := self.corpus())).tolist())
+        self.pool = (self.pool - self.targets) | (tokens - self.known)
+        self.data = Sequences(
+            corpus, seq_len, seed=self.random.randrange(3), style="megatron", after=state
+        )
+        self.known, self.tails, self.drawn = tokens, self.tails + seq_len, 0
+        offered = [t for at in range(len(self.data)) for t in self.data[at]["labels"].tolist()]
+        assert len(offered) == len(set(offered))
+        assert set(offered) <= self.pool
+        assert len(self.pool) - len(offered) <= self.tails
+
+    def draw(self, targets):
+        assert self.targets.isdisjoint(targets)
+        assert self.pool.issuperset(targets)
+        self.targets.update(targets)
+        self.drawn += 1
+        if self.drawn % len(self.data) == 0:
+            self.targets = set()
+
+
+def loader_of(datasets, is_nested, weights, schedule, updates, **shard):
+    sources = dict(datasets)
+    if is_nested:
+        inner = {name: sources.pop(name) for name in NAMES[1:]}
+        inner["wiki"] = DistributedSampler(inner["wiki"], seed=5)
+        sources["nest"] = MixtureSampler(inner, [1, 2], seed=1)
+    phases = [(at, own[: len(sources)]) for at, own in weights]
+    mix = MixtureSampler(sources, phases, seed=2, **shard)
+    return DataLoader(mix.concat(), batch_sampler=ScheduledBatchSampler(mix, 1, schedule, updates))
+
+
+@pytest.mark.filterwarnings(
+    "ignore:shardeck.*(reads that rest again|just finished|phase at|never reaches)"
+)
+@pytest.mark.parametrize("seed", range(60))
+def test_no_token_is_a_target_twice_in_a_lap_and_only_tails_are_lost(tmp_path, seed):
+    random, state, done, seq_len, trained = Random(seed), None, 0, 4, {}
+    sources, is_nested = [Source(tmp_path, name, random) for name in NAMES], random.random() < 0.5
+    for stage in range(4):
+        before, seq_len = seq_len, random.choice([seq_len, random.randrange(2, 12)])
+        changed = [s for s in sources if not stage or before != seq_len or random.random() < 0.6]
+        if is_nested and set(changed) & set(sources[1:]):
+            changed = [s for s in sources if s in changed or s is not sources[0]]
+        for source in changed:
+            left = len(source.pool - source.targets) - source.tails
+            if left <= seq_len or random.random() < 0.5:
+                source.grow()
+            source.begin_stage(seq_len, state)
+        end = done + random.randrange(1, 30)
+        weights = [
+            (at, [random.randrange(1, 5) for _ in NAMES]) for at in (0, random.randrange(1, 400))
+        ]
+        schedule = [(0, 6), (random.randrange(1, end + 1), 12)]
+        arguments = {s.name: s.data for s in sources}, is_nested, weights, schedule, end + 3
+        skipped, ranks = {random.randrange(done, end + 1)} - {end}, random.choice([1, 2, 3])
+        loaders = [loader_of(*arguments, num_replicas=ranks, rank=rank) for rank in range(ranks)]
+        rows = {update: [] for update in range(done, end)}
+        for loader in loaders:
+            if state:
+                loader.load_state_dict(state, remix=True)
+                loader.load_state_dict(state)  # as a framework does, after the script
+            loader.skip(list(skipped - {end - 1}))
+            for batch in loader:
+                rows[loader.update] += batch["labels"].tolist()
+                if loader.ends_update and loader.update == end - 1:
+                    break
+        batches, dataset = loaders[0].batch_sampler, loaders[0].dataset
+        for update, own in rows.items():
+            in_order = [dataset[index]["labels"].tolist() for index in batches.samples_of(update)]
+            assert sorted(own) == ([] if update in skipped - {end - 1} else sorted(in_order))
+            trained[update] = in_order
+            for targets in in_order:
+                sources[targets[0] // 10**6].draw(targets)
+        state, done = json.loads(json.dumps(loaders[-1].state_dict())), end
+
+        resumed = loader_of(*arguments)
+        resumed.load_state_dict(state)
+        assert resumed.state_dict() == state
+        assert resumed.batch_sampler.samples_of(end) == batches.samples_of(end)
+    for update in range(0, done, 5):
+        spans = resumed.batch_sampler.documents_of(update)
+        tokens = [t for s in spans for t in Corpus(s.file)[s.row][s.start : s.stop].tolist()]
+        windows = np.reshape(tokens, (len(trained[update]), -1))
+        assert windows[:, 1:].tolist() == trained[update]
+
+
+@pytest.fixture
+def files(tmp_path):
+    documents = corpora.numbered([index * 7 % 13 + 1 for index in range(180)])
+    return [corpora.megatron(tmp_path / f"{at}", documents[60 * at :][:60]) for at in range(3)]
+
+
+def run(sources, global_batch_size=2, updates=20):
+    mix = MixtureSampler(sources, [1] * len(sources))
+    return DataLoader(
+        mix.concat(), batch_sampler=ScheduledBatchSampler(mix, 1, global_batch_size, updates)
+    )
+
+
+def state_after(loader, batches):
+    list(islice(loader, batches))
+    return loader.state_dict()
+
+
+def test_a_rest_takes_over_its_name_and_starts_at_its_own_beginning(files):
+    corpus = Corpus(files)
+    state = state_after(run({"web": Sequences(corpus, 4)}, 8), 24)
+    rest = Sequences(corpus, 16, after=state)
+    loader = run({"web": rest}, 2, 3 + len(rest) // 2)
+    with pytest.raises(ValueError, match=r"source 'web' is the rest after this state.*remix=True"):
+        loader.load_state_dict(state)
+    loader.load_state_dict(state, remix=True)
+    assert (loader.sampler.names, loader.sampler.consumed()) == (["web"], {"web": 0, "web@1": 24})
+    assert json.loads(loader.state_dict()["order"])["schedule"] == [[0, 8], [3, 2]]
+    rows = [row for batch in loader for row in as_lists(batch)["input_ids"]]
+    assert len(set(map(tuple, rows))) == len(rest) // 2 * 2
+    spans = [loader.batch_sampler.documents_of(update)[0] for update in (2, 3)]
+    assert [span.source for span in spans] == ["web@1", "web"]
+
+
+def test_a_changed_length_or_a_grown_corpus_points_to_the_rest(files):
+    state = state_after(run({"web": Sequences(Corpus(files[:2]), 4)}), 6)
+    for data in (Sequences(Corpus(files[:2]), 8), Sequences(Corpus(files), 4)):
+        with pytest.raises(ValueError, match=r"Sequences\(corpus, seq_len, after=state\)"):
+            run({"web": data}).load_state_dict(state, remix=True)
+
+
+@pytest.mark.parametrize("name", ["web", "longer"])
+def test_a_rest_is_loaded_only_with_its_own_state(files, name):
+    corpus = Corpus(files)
+    early, late = (state_after(run({"web": Sequences(corpus, 4)}), count) for count in (6, 8))
+    right, wrong = (run({name: Sequences(corpus, 8, after=state)}) for state in (late, early))
+    right.load_state_dict(late, remix=True)
+    for state in (late, state_after(right, 4)):
+        before = wrong.state_dict()
+        with pytest.raises(ValueError, match=r"another state.*had drawn 6 .* it has drawn 8 "):
+            wrong.load_state_dict(state, remix=True)
+        assert wrong.state_dict() == before
+
+
+def test_only_a_named_source_can_be_taken_over(files):
+    corpus = Corpus(files)
+    for build in (lambda data: DataLoader(data, 2, shuffle=True), lambda data: run([data])):
+        state = state_after(build(Sequences(corpus, 4)), 6)
+        with pytest.raises(ValueError, match="starts at its own beginning: leave the state out"):
+            build(Sequences(corpus, 8, after=state)).load_state_dict(state, remix=True)
+
+
+def test_all_of_a_nest_must_be_rests(files):
+    def nested(*sources):
+        return run({"nest": MixtureSampler(sources, [1, 1])})
+
+    web, code = (Sequences(Corpus(file), 4) for file in files[:2])
+    state = state_after(nested(web, code), 6)
+    with pytest.raises(ValueError, match="give after=state to each of them"):
+        nested(Sequences(web.corpus, 4, after=state), code).load_state_dict(state, remix=True)
+
+
+def test_documents_of_needs_the_corpus(files):
+    web, code = (Sequences(Corpus(file), 4) for file in files[:2])
+    loader = run({"code": code})
+    loader.load_state_dict(state_after(run({"web": web}), 6), remix=True)
+    with pytest.raises(ValueError, match="source 'web', whose corpus this run no longer has"):
+        loader.batch_sampler.documents_of(0)
+    with pytest.raises(ValueError, match=r"needs a run that reads shardeck\.Sequences"):
+        ScheduledBatchSampler(DistributedSampler(9), 1, 1, 9).documents_of(0)
+    alone = ScheduledBatchSampler(DistributedSampler(web), 1, 1, 9)
+    spans = web.spans(alone.samples_of(4)[0])
+    assert alone.documents_of(4) == [(None, *span, *web.corpus.origin(span[0])) for span in spans]
