@@ -74,9 +74,9 @@ def load_data(folder: Path | str, updates: int) -> tuple[shardeck.DataLoader, di
 
 
 class GPT(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, seq_len: int = SEQ_LEN) -> None:
         super().__init__()
-        self.tokens, self.positions = nn.Embedding(256, WIDTH), nn.Embedding(SEQ_LEN, WIDTH)
+        self.tokens, self.positions = nn.Embedding(256, WIDTH), nn.Embedding(seq_len, WIDTH)
         self.blocks = nn.ModuleList(
             nn.TransformerEncoderLayer(
                 WIDTH, HEADS, 4 * WIDTH, 0, "gelu", batch_first=True, norm_first=True

@@ -1,17 +1,16 @@
 """examples/pretrain.py under torchrun's elastic agents."""
 
-import json
 import re
 import runpy
 import subprocess
 import sys
 import time
-from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 
 import pytest
 import torch
 from support.processes import ROOT, environment, free_port, kill, logs, run_job, wait
+from support.traces import sequences_by_update, traced
 
 pytestmark = pytest.mark.slow
 
@@ -22,18 +21,6 @@ UPDATES = 80  # The batch grows at updates 20 and 40.
 def command(name):
     flags = {"folder": name, "trace": f"{name}.jsonl", "updates": UPDATES, "save-every": 7}
     return [str(SCRIPT), *(f"--{flag}={value}" for flag, value in flags.items())]
-
-
-def traced(path):
-    return list(map(json.loads, path.read_text().split("\n")[:-1])) if path.exists() else []
-
-
-def sequences_by_update(lines):
-    """An update that a restart took again counts as that restart had it."""
-    tries = defaultdict(list)
-    for process, update, shares in lines:
-        tries[update, process] += [checksum for share in shares for checksum in share]
-    return {update: sequences for (update, _), sequences in tries.items()}
 
 
 @contextmanager
