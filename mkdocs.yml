@@ -35,7 +35,9 @@ nav:
       - samplers.md
       - tokens.md
   - Pretrain:
+      - raw-text.md
       - corpora.md
+      - selections.md
       - token-files.md
       - storage.md
       - manifests.md
@@ -45,6 +47,7 @@ nav:
       - laps.md
       - mixtures.md
       - runs.md
+      - stages.md
       - command.md
   - Use a framework:
       - hosts.md

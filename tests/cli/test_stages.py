@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
+import torch
 from support import corpora
 from support.command import ask, refusal, run
 
@@ -96,6 +97,12 @@ def test_a_document_is_followed_through_the_stages(batches, flags):
 def test_a_document_of_a_selection_leads_to_its_row(batches):
     answer = ask(f"document good:1 {FLAGS}")
     assert (answer["file"], answer["row_in_file"]) == ("data/mixed/wiki.idx", 30)
+
+
+def test_the_state_of_a_checkpoint(batches):
+    torch.save({"train": batches.state_dict(), "valid": DataLoader([1]).state_dict()}, "run.pt")
+    assert json.loads(run("state run.pt --key train")[1]) == batches.state_dict()
+    assert "choose one with --key" in refusal("state run.pt")
 
 
 def test_what_a_folder_lacks_is_named(batches):

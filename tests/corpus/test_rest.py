@@ -204,5 +204,5 @@ def test_what_may_surprise_is_warned_of(files):
         Sequences(grown.split("9,1")[0], 5, after=state)
     rest = Sequences(grown, 5, after=state_of(mixed(web=data), 9))
     next(iter(ScheduledBatchSampler(mixed(web=rest), 1, 1, len(rest))))
-    with pytest.warns(UserWarning, match="reads that rest again"):
+    with pytest.warns(UserWarning, match=f"From sample {len(rest)} .* reads that rest again"):
         next(iter(ScheduledBatchSampler(mixed(web=rest), 1, 1, len(rest) + 1)))

@@ -105,6 +105,12 @@ def parser() -> argparse.ArgumentParser:
         span.add_argument("--epoch", type=whole, help="search this epoch only")
         span.add_argument("--epochs", type=whole, metavar="N", help=epochs_help)
 
+    about = "print the state that a checkpoint holds, as JSON"
+    state = commands.add_parser("state", help=about, description=about, allow_abbrev=False)
+    state.add_argument("path", type=Path, metavar="PATH", help="a checkpoint's file or folder")
+    state.add_argument("--key", help="which state, if there are several")
+    state.set_defaults(json=True)
+
     about = corpus.SUMMARY
     files = commands.add_parser("corpus", help=about, description=about, allow_abbrev=False)
     corpus.add_arguments(files)

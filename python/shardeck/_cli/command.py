@@ -7,10 +7,10 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 
-from shardeck._base import checks
+from shardeck._base import checks, codec
 from shardeck._base.codec import Position
 from shardeck._base.topology import Shard
-from shardeck._cli import corpus, exclusions, messages, plot, questions, text
+from shardeck._cli import corpus, exclusions, files, messages, plot, questions, text
 from shardeck._cli.arguments import parser
 from shardeck._cli.epochs import EpochRun
 from shardeck._cli.orders import Flags, batching_from
@@ -37,6 +37,9 @@ def _run(args: Namespace, flags: Flags, batching: Batching, saved: Position | No
 def _answer(args: Namespace) -> Answer:
     if args.command == "corpus":
         return corpus.answer(args)
+    if args.command == "state":
+        codec.read(state := files.read_state(args.path, args.key))
+        return state
     flags = Flags(args)
     batching, saved, data = batching_from(flags)
     run = _run(args, flags, batching, saved)

@@ -14,7 +14,7 @@ from shardeck._orders.blend import Blend
 from shardeck._orders.history import History, read_description
 from shardeck._orders.source_names import label
 
-_REMIX_HINT = (
+REMIX_HINT = (
     ". To change weights or sources, give remix=True to the Megatron or torchtitan adapter, or "
     "else call load_state_dict with remix=True, before any framework loads the checkpoint"
 )
@@ -75,12 +75,12 @@ class Mixture(Blend):
         history = past
         if self._fresh != saved_fresh and (self._fresh != past or self.names != saved_fresh.names):
             if not (remix or self.is_remix):
-                self._check_fields(saved, but=("remixed",), hint=_REMIX_HINT)
+                self._check_fields(saved, but=("remixed",), hint=REMIX_HINT)
             self._check_nests_keep_their_size(past)
             history = past.remixed(self._fresh, cut)
             # Frameworks load without `remix`, so a state that this order has remixed loads again.
             if not remix and history != self.history:
-                self._check_fields(saved, but=("remixed",), hint=_REMIX_HINT)
+                self._check_fields(saved, but=("remixed",), hint=REMIX_HINT)
         ids = history.ids_of(self._fresh)
         if self._past_orders is None:
             history.check_reads_only(ids, cut)

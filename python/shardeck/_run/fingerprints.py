@@ -1,6 +1,7 @@
 """The datasets under a stream that read laps, and their fingerprints in saved state."""
 
 import copy
+from bisect import bisect_left
 from collections.abc import Hashable
 from typing import Any, NoReturn, TypeAlias
 
@@ -29,9 +30,8 @@ _HELD_OUT = (
     "divide the corpus with its split(), or give Sequences shuffle=False"
 )
 _REST_AGAIN = (
-    "is the rest of an earlier run's lap, and this pass goes beyond its end, where it reads that "
-    "rest again and not the whole corpus: lower its weight, or follow it with Sequences that have "
-    "no after"
+    "is the rest of an earlier run's lap. From sample {at:,} of the run on, this pass reads that "
+    "rest again and not the whole corpus: lower its weight, or end the stage before then"
 )
 _OTHER_REST = ". A stage must be resumed with the after=state that it began with"
 #: What to do about a field in which a state's corpus differs.
@@ -137,7 +137,8 @@ class Fingerprints:
         """Before a pass over these absolute positions."""
         for (name, index), warning in self._one_lap.items() if positions else ():
             if order.laps_in(positions, index).stop > 1:
-                warn(f"{label(name)} {warning}")
+                at = _start_of_later_laps(order, positions, index)
+                warn(f"{label(name)} {warning.format(at=at)}")
 
     def warn_of_changes(self) -> None:
         """For what differs from a loaded state, and is allowed to."""
@@ -154,6 +155,13 @@ class Fingerprints:
             elif len(theirs) == len(ours):
                 for their, our in zip(theirs, ours, strict=True):
                     warn_of_lost_exclusions(name, their.get(EXCLUDED), our.get(EXCLUDED))
+
+
+def _start_of_later_laps(order: Order, positions: range, index: int) -> int:
+    def is_reached(last: int) -> bool:
+        return order.laps_in(range(positions.start, last + 1), index).stop > 1
+
+    return positions[bisect_left(positions, True, key=is_reached)]
 
 
 def _describe(tokens: Tokens) -> dict[str, Any]:

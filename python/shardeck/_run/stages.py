@@ -11,6 +11,7 @@ from shardeck import _core
 from shardeck._base import checks, codec
 from shardeck._base.checks import show
 from shardeck._orders.base import inner_description
+from shardeck._orders.mixture import REMIX_HINT
 from shardeck._orders.progress import Progress, progress_in
 from shardeck._plans.scheduled import Scheduled
 from shardeck._run.fingerprints import Data, label, without_exclusions
@@ -106,8 +107,8 @@ class SavedRun:
             )
         if not may_remix:
             raise ValueError(
-                f"{label(name)} is the rest after this state: for it to take over the name, call "
-                "load_state_dict with remix=True, before any framework loads the checkpoint"
+                f"{label(name)} is the rest after this state: it takes over the name only in a remix"
+                f"{REMIX_HINT}"
             )
         known = [part.get("fingerprint") for part in self.data[name]]
         if any(part["fingerprint"] in known for part in others):

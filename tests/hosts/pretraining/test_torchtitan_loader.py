@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from support.command import run
 from support.loopback import SECRET_ACCESS_KEY
 from torchtitan.components.validator import Validator
 from torchtitan.models.common.attention.attention import create_varlen_metadata_for_document
@@ -41,13 +42,13 @@ def _corpora(tmp_path, monkeypatch):
         write(name)
 
 
-def build(rank=0, ranks=1, rows=2, unknown=(), **fields):
+def build(rank=0, ranks=1, rows=2, unknown=(), seq_len=SEQ_LEN, **fields):
     return DataLoader.Config(**{"dataset": "web"} | fields).build(
         dp_world_size=ranks,
         dp_rank=rank,
         tokenizer=None,
-        max_context_length=SEQ_LEN,
-        num_tokens_per_microbatch=int(rows * SEQ_LEN),
+        max_context_length=seq_len,
+        num_tokens_per_microbatch=int(rows * seq_len),
         **dict(unknown),
     )
 
@@ -71,6 +72,24 @@ def resumed(saved, **fields):
 
 def sequences(seq_len, name="web", **options):
     return shardeck.Sequences(shardeck.Corpus(name), seq_len, **options)
+
+
+@pytest.mark.filterwarnings("ignore:shardeck.*reads that rest again")
+def test_a_run_goes_on_at_four_times_the_length():
+    def rests(seq_len):
+        ended = json.loads(Path("ended.json").read_text())
+        sources = {name: sequences(seq_len, name, after=ended) for name in BLEND["dataset"]}
+        return shardeck.MixtureSampler(sources, [3, 1])
+
+    first = build(**BLEND)
+    batches = list(islice(first, 10))
+    resumed(first, **BLEND)
+    Path("ended.json").write_text(run("state checkpoint")[1])
+    second = resumed(first, dataset=rests, seq_len=4 * SEQ_LEN, remix=True)
+    batches += islice(second, 3)
+    batches += islice(resumed(second, dataset=rests, seq_len=4 * SEQ_LEN, rows=1), 4)
+    targets = [token for batch in batches for token in batch.labels.tolist() if token >= 0]
+    assert len(set(targets)) == len(targets) > 350
 
 
 def test_torchtitan_finds_the_documents_and_their_targets():

@@ -7,6 +7,8 @@ from shardeck._base.lap_readers import Tokens
 from shardeck._hosts.megatron.adapter.masks import Masks
 
 _MASKING = "--dataloader-inter-document-masking"
+_PACKED = "packed Sequences", "a packed document may lack, or hold after each turn"
+_REST = "Sequences with after=", "the pieces of a rest lack"
 
 
 def check_boundaries(name: str, found: Sequence[Tokens], masks: Masks) -> None:
@@ -19,11 +21,12 @@ def check_boundaries(name: str, found: Sequence[Tokens], masks: Masks) -> None:
             )
         return
     packed = [each for each in found if each.pad_token is not None]
-    if packed and (masks.reset_position_ids or masks.reset_attention_mask):
+    is_unmarked = packed or any(each.is_rest for each in found)
+    if is_unmarked and (masks.reset_position_ids or masks.reset_attention_mask):
+        kind, fault = _PACKED if packed else _REST
         raise ValueError(
-            f"the {name} data has packed Sequences, but --reset-position-ids and "
-            "--reset-attention-mask find documents only by the end token, which a packed document "
-            f"may lack, or hold after each turn: pass {_MASKING} in their place"
+            f"the {name} data has {kind}, but --reset-position-ids and --reset-attention-mask find "
+            f"documents only by the end token, which {fault}: pass {_MASKING} in their place"
         )
     if any(each.isolation for each in packed):
         warn(
