@@ -23,6 +23,7 @@ GROUPS = (
     "set_ups",
     "corpus",
     "packing",
+    "stages",
     "storage",
     "evaluation",
 )

@@ -40,10 +40,11 @@ def opening(corpus: shardeck.Corpus, folder: Path) -> Iterator[Row]:
     paths = [folder / f"{count}.corpus" for count in (10**8, 10**5)]
     for path in paths:
         corpus.select(np.arange(int(path.stem))).save(path)
-    for name, job in (("Opening", shardeck.Corpus), ("The first sequence of", first_sequence)):
+    jobs = ("Opening", shardeck.Corpus, 1.2), ("The first sequence of", first_sequence, None)
+    for name, job, at_most in jobs:
         times = seconds(*(partial(job, path) for path in paths), repeats=50)
         measure = f"{name} a saved selection, 1e8 documents"
-        yield Row(measure, *(time * 1e3 for time in times), "ms", "1e5")
+        yield Row(measure, *(time * 1e3 for time in times), "ms", "1e5", at_most=at_most)
 
 
 def state_after(corpus: shardeck.Corpus, tokens: int) -> dict[str, Any]:
@@ -57,7 +58,8 @@ def starting_a_rest(path: Path) -> Iterator[Row]:
     states = [state_after(shardeck.Corpus(path), tokens) for tokens in (10**12, 10**6)]
     jobs = (partial(first_sequence, path, 4 * SEQ_LEN, state) for state in states)
     times = (time * 1e3 for time in seconds(*jobs, repeats=50))
-    yield Row("A state to its rest's first sequence, after 1e12 tokens", *times, "ms", "1e6")
+    measure = "A state to its rest's first sequence, after 1e12 tokens"
+    yield Row(measure, *times, "ms", "1e6", at_most=1.2)
 
 
 def sequences(corpus: shardeck.Corpus, folder: Path) -> Iterator[Row]:

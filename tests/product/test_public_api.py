@@ -1,7 +1,7 @@
 """What was released stays as it was, and nothing becomes public by accident.
 
-Each file of `fixtures/api` is one release, named by its commit, and never changes. A new name goes
-into `ADDED`.
+Each file of `fixtures/api` is one release, named by its commit or its version, and never changes.
+A new name goes into `ADDED`.
 """
 
 import inspect
@@ -17,7 +17,7 @@ import shardeck
 RELEASES = {file.stem: json.loads(file.read_text()) for file in (TESTS / "fixtures/api").iterdir()}
 
 # Exported since the latest release, as "shardeck.Name".
-ADDED = ["shardeck.with_lap"]
+ADDED = []
 
 either_part = pytest.mark.parametrize(
     "modules",

@@ -16,7 +16,13 @@ from support.processes import TESTS
 
 from shardeck import Corpus, Sequences
 
-MANIFESTS = ["indexed.corpus", "split.corpus", "unindexed.corpus"]
+MANIFESTS = [
+    "indexed.corpus",
+    "split.corpus",
+    "unindexed.corpus",
+    "by_file.corpus",
+    "selection.corpus",
+]
 FILES = {
     "indexed.corpus": [
         *("megatron/grouped.bin", "megatron/grouped.idx", "megatron/ungrouped.idx", "rows.npy"),
@@ -143,7 +149,7 @@ def test_fuzzed_bytes_are_refused_or_harmless(manifest):
 def nudged(facts, rng):
     """A count that is a little off passes more checks than junk does."""
     facts = json.loads(json.dumps(facts))
-    row = rng.choice([facts["bounds"], *facts["files"]])
+    row = rng.choice([facts["bounds"], *facts["files"], *facts.get("windows", ())])
     at = rng.choice([at for at, value in enumerate(row) if isinstance(value, int)])
     row[at] = rng.choice([row[at] + 1, row[at] - 1, row[at] * 2, row[at] // 2, 2**32, 2**55])
     return facts

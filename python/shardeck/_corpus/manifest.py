@@ -168,7 +168,7 @@ def read(place: Place, path: str) -> Manifest:
         parts = Parts([located, *columns])
         windows = list(map(tuple, facts["windows"])) if "windows" in facts else None
         table = selection.Saved(**facts["selection"]) if "selection" in facts else None
-        table = table and table._replace(path=_located(table.path, folder, is_http))
+        table = table and table._replace(path=_located(os.fspath(table.path), folder, is_http))
         known = tuple(facts["bounds"]), facts["fingerprint"], facts["eos"], facts["bos"]
         return Manifest(path, parts, *known, windows, table)
 

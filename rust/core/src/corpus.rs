@@ -15,6 +15,7 @@ mod boundaries;
 mod choice;
 mod fingerprint;
 mod integers;
+mod lengths;
 mod part;
 mod part_table;
 mod rest;
@@ -23,12 +24,12 @@ mod search;
 mod selection;
 mod sequences;
 mod slots;
+mod splits;
 mod supply;
 mod tape;
 #[cfg(test)]
 mod tests;
 mod whole;
-mod windows;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -42,16 +43,16 @@ pub use rest::Progress;
 pub use row::{Labels, Marks, Row};
 pub use selection::SelectionRow;
 pub use sequences::{Packing, Sequences};
+pub use splits::Window;
 pub use supply::{ByteRange, FileId, Missing, Supply};
 pub use tape::{Shuffle, Span};
 pub use whole::{Overlong, Whole};
-pub use windows::Window;
 
 use self::part_table::PartTable;
 use self::search::last_at_most;
 use self::selection::Selection;
 use self::supply::together;
-use crate::error::{check_bound, check_range};
+use crate::error::check_bound;
 use crate::{Error, Result};
 
 /// Opening checks whole indexes up to this many entries in all, which takes about a millisecond.
@@ -95,68 +96,12 @@ impl Corpus {
         self.table.parts.get(number)
     }
 
-    /// Its documents and its tokens, among those of all the parts or of all its selection.
-    pub fn bounds(&self) -> (Range<u64>, Range<u64>) {
-        (self.documents.clone(), self.tokens.clone())
-    }
-
-    /// The slice that has these [`Corpus::bounds`]. It reads nothing.
-    pub fn with_bounds(&self, documents: Range<u64>, tokens: Range<u64>) -> Result<Self> {
-        let before = &self.table.before;
-        let (all_documents, all_tokens) = match &self.selection {
-            None => (self.table.documents(), self.table.tokens()),
-            Some(selection) => (selection.documents(), selection.tokens),
-        };
-        let in_part_of = |document, token| {
-            self.selection.is_some() || {
-                let (part, _) = self.table.find(document);
-                (before[part].1..=before[part + 1].1).contains(&token)
-            }
-        };
-        let fits = documents.start <= documents.end
-            && documents.end <= all_documents
-            && tokens.start <= tokens.end
-            && tokens.end <= all_tokens
-            && if documents.is_empty() {
-                tokens.is_empty()
-            } else {
-                in_part_of(documents.start, tokens.start)
-                    && in_part_of(documents.end - 1, tokens.end)
-            };
-        if !fits {
-            let cause =
-                format!("documents {documents:?} cannot be tokens {tokens:?} of these files");
-            return Err(Error::Invalid(cause));
-        }
-        Ok(Self { documents, tokens, ..self.clone() })
-    }
-
     pub fn documents(&self) -> u64 {
         self.documents.end - self.documents.start
     }
 
     pub fn tokens(&self) -> u64 {
         self.tokens.end - self.tokens.start
-    }
-
-    /// A range of documents or, where there is no index, of tokens.
-    pub fn slice(&self, supply: &impl Supply, start: u64, stop: u64) -> Result<Self> {
-        check_range("stop", stop, 0, if self.indexed { self.documents() } else { self.tokens() })?;
-        check_range("start", start, 0, stop)?;
-        let (documents, tokens) = if self.indexed {
-            (
-                self.documents.start + start..self.documents.start + stop,
-                self.extent(supply, start..stop)?,
-            )
-        } else {
-            let before = &self.table.before;
-            let holder =
-                |token| before[before.partition_point(|b| b.1 <= self.tokens.start + token) - 1].0;
-            let first = holder(start);
-            (first..if start < stop { holder(stop - 1) + 1 } else { first }, start..stop)
-        };
-        let tokens = self.tokens.start + tokens.start..self.tokens.start + tokens.end;
-        Ok(Self { documents, tokens, ..self.clone() })
     }
 
     /// The tokens before a document, or all of them for the one past the last.
@@ -287,32 +232,5 @@ impl Corpus {
         };
         let fits = tokens.end.checked_sub(tokens.start) == Some(end - start);
         if fits { Ok((at, tokens)) } else { Err(self.blame(document, Part::outside)) }
-    }
-
-    /// Writes the lengths of the documents from `first` on. It checks only that their offsets rise.
-    pub fn lengths_from(&self, supply: &impl Supply, first: u64, out: &mut [u64]) -> Result<()> {
-        // A supply fetches more than it is asked for, and a miss costs more than a read.
-        const STRIDE: usize = 32;
-        let end = first.saturating_add(out.len() as u64);
-        check_range("stop", end, 0, self.documents())?;
-        let is_stored = self.indexed && self.selection.is_none();
-        if is_stored && self.table.plain_lengths(supply, self.documents.start + first, out) {
-            return Ok(());
-        }
-        together((first..=end).step_by(STRIDE), |at| self.start(supply, at).map(drop))?;
-        let mut before = self.start(supply, first)?;
-        together((first..end).zip(out), |(document, length)| {
-            let after = self.start(supply, document + 1)?;
-            let backwards = || self.backwards(supply, document..document + 1);
-            (*length, before) = (after.checked_sub(before).ok_or_else(backwards)?, after);
-            Ok(())
-        })
-    }
-
-    /// Writes each document's length, once its offsets have been checked.
-    pub fn lengths(&self, supply: &impl Supply, documents: &[u64], out: &mut [u64]) -> Result<()> {
-        together(documents.iter().zip(out), |(&document, length)| {
-            self.locate(supply, document).map(|(_, tokens)| *length = tokens.end - tokens.start)
-        })
     }
 }

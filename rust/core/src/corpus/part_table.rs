@@ -60,20 +60,6 @@ impl PartTable {
         Ok(self.before[at].1 + start)
     }
 
-    /// [`Part::plain_lengths`], across parts.
-    pub fn plain_lengths(&self, supply: &impl Supply, mut first: u64, mut out: &mut [u64]) -> bool {
-        while !out.is_empty() {
-            let (at, within) = self.find(first);
-            let len = (self.before[at + 1].0 - first).min(out.len() as u64);
-            let (own, later) = out.split_at_mut(len as usize);
-            if self.parts[at].plain_lengths(supply, within, own).is_none() {
-                return false;
-            }
-            (first, out) = (first + len, later);
-        }
-        true
-    }
-
     /// Checks a little more of the indexes, in order. Documents that pass are then found with one
     /// miss of the CPU's cache and not three, which soon repays that.
     pub fn sweep(&self, supply: &impl Supply) {
