@@ -76,7 +76,7 @@ def sources_of(stage: str, folder: Path, ended: dict | None) -> dict[str, Sequen
 def load_data(stage: str, folder: Path, ended: dict | None, updates: int) -> shardeck.DataLoader:
     sources = sources_of(stage, folder, ended)
     for name, data in sources.items() if dist.get_rank() == 0 else ():
-        data.corpus.save(folder / f"views/{stage}-{name}.corpus")  # for shardeck --corpora
+        data.corpus.save(folder / f"{stage}-{name}.corpus")  # for shardeck --corpora
     mix = shardeck.MixtureSampler(sources, [1 if name == "web" else 3 for name in sources])
     global_batch_size = 32 if stage in ("main", "anneal") else 8  # the same number of tokens
     last_update = updates * (STAGES.index(stage) + 1)

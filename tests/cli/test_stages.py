@@ -80,14 +80,23 @@ def test_a_folder_in_a_bucket(batches, store, monkeypatch):
     assert spans_in(remote["documents"]) == spans_in(ask(f"step 9-10 {FLAGS}")["documents"])
 
 
+def is_last_join(span, spans):
+    last = [
+        each for each in spans if (each["update"], each["row"]) == (span["update"], span["row"])
+    ][-1]
+    return span is last and 0 < span["start"] == span["stop"] - 1
+
+
 @pytest.mark.parametrize("flags", [FLAGS, "--state run.json --corpus 'web=data/web/**/*.bin'"])
 def test_a_document_is_followed_through_the_stages(batches, flags):
     rows = [row for row in ask(f"step 0-19 {FLAGS}")["documents"] if row["corpus"][:3] == "web"]
     stages = set()
     for number in range(20, 76, 4):
         answer = ask(f"document web:{number} {flags}")
-        found = [(at["corpus"], at["update"], at["start"]) for at in answer["seen"]]
+        found = [(at.get("corpus", "web"), at["update"], at["start"]) for at in answer["seen"]]
         own = [row for row in rows if row["document"] == number]
+        # A step also lists the token with which a sequence looks into the next piece.
+        own = [at for at in own if at["corpus"] == "web@1" or not is_last_join(at, rows)]
         assert sorted(found) == sorted((at["corpus"], at["update"], at["start"]) for at in own)
         assert Corpus(answer["file"]).lengths()[answer["row_in_file"]] == answer["tokens"]
         stages.add(frozenset(corpus for corpus, _, _ in found))
@@ -97,6 +106,14 @@ def test_a_document_is_followed_through_the_stages(batches, flags):
 def test_a_document_of_a_selection_leads_to_its_row(batches):
     answer = ask(f"document good:1 {FLAGS}")
     assert (answer["file"], answer["row_in_file"]) == ("data/mixed/wiki.idx", 30)
+
+
+def test_a_row_of_a_file_is_followed_into_every_corpus_that_holds_it(batches):
+    for name in ("data/mixed/wiki.idx:7", "data/mixed/wiki.bin:7", "good:3"):
+        assert {at["document"] for at in ask(f"document {name} {FLAGS}")["seen"]} == {0, 3}
+    assert ask(f"document data/web/b/1.bin:2 {FLAGS}")["document"] == 24 + 2
+    for held_out in ("data/web/a/0.bin:24", "data/mixed/code_1.bin:41", "data/mixed/wiki.bin:8"):
+        assert "is in none of the run's corpora" in refusal(f"document {held_out} {FLAGS}")
 
 
 def test_the_state_of_a_checkpoint(batches):

@@ -138,7 +138,7 @@ def test_the_state_of_a_loader_in_a_later_epoch(files):
 def test_other_data_is_refused_by_name(files, tmp_path):
     state = state_of(mixed(web=Sequences(Corpus(files[:2]), 5)), 9)
     for wrong in (files[2], files[:1], [files[2], *files[:2]]):
-        with pytest.raises(ValueError, match=r"read neither .*\.bin.* nor its start.*'web': \(80,"):
+        with pytest.raises(ValueError, match=r"nor its start.*\.bin.*'web' had 80 documents"):
             Sequences(Corpus(wrong), 5, after=state)
     changed = [[token + 1 for token in document] for document in as_lists(Corpus(files[1]))]
     corpora.megatron(tmp_path / "1", changed)

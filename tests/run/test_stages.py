@@ -185,6 +185,37 @@ def test_a_rest_is_loaded_only_with_its_own_state(files, name):
         assert wrong.state_dict() == before
 
 
+def test_nothing_goes_back_behind_a_rest(files):
+    old, grown = Corpus(files[:2]), Corpus(files)
+    first = state_after(run({"web": Sequences(old, 4)}), 6)
+    loader = run({"rest": Sequences(grown, 4, after=first)})
+    loader.load_state_dict(first, remix=True)
+    second = state_after(loader, 6)
+    with pytest.raises(
+        ValueError, match="'rest' has read on from source 'web' with more documents"
+    ):
+        Sequences(old, 8, after=second)
+    for name, seq_len in (("rest", 8), ("again", 4)):
+        with pytest.raises(ValueError, match="source 'rest' has already read on from there"):
+            run({name: Sequences(grown, seq_len, after=first)}).load_state_dict(second, remix=True)
+    with pytest.warns(UserWarning, match="repeats what its rest, 'rest', has read"):
+        run({"web": Sequences(old, 4)}).load_state_dict(second, remix=True)
+
+
+def test_a_selection_beside_its_grown_rest_is_warned_of(files):
+    old, grown = (each.select(each.lengths() > 3) for each in (Corpus(files[:2]), Corpus(files)))
+    state = state_after(run({"web": Sequences(old, 4)}), 6)
+    with pytest.warns(UserWarning, match="some of the same tokens"):
+        run({"web": Sequences(old, 4), "rest": Sequences(grown, 4, after=state)})
+
+
+def test_a_stage_whose_updates_are_all_past_is_warned_of(files):
+    state = state_after(run({"web": Sequences(Corpus(files), 4)}), 10)
+    loader = run({"web": Sequences(Corpus(files), 8, after=state)}, updates=5)
+    with pytest.warns(UserWarning, match="num_updates counts the earlier stages too"):
+        loader.load_state_dict(state, remix=True)
+
+
 def test_only_a_named_source_can_be_taken_over(files):
     corpus = Corpus(files)
     for build in (lambda data: DataLoader(data, 2, shuffle=True), lambda data: run([data])):

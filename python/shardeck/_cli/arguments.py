@@ -98,7 +98,7 @@ def parser() -> argparse.ArgumentParser:
     sample = command("sample", "list the steps that see a sample")
     sample.add_argument("index", type=numbers.in_source, help="in the dataset, or a source: code:5")
     document = command("document", "list the steps that read a document")
-    document.add_argument("document", type=numbers.in_source, help="its corpus and number: web:123")
+    document.add_argument("document", type=numbers.in_source, help="as web:123, or web/0.bin:45")
     _add_corpus_flags(document)
     for search in (sample, document):
         span = search.add_mutually_exclusive_group()

@@ -1,15 +1,19 @@
 """The command's answers, as data."""
 
 from collections.abc import Iterator
+from typing import TypeAlias
 
-from shardeck._base.checks import show, subscript
+from shardeck._base.checks import integer, show, subscript
 from shardeck._cli import exclusions
 from shardeck._cli.limits import check_listable
 from shardeck._cli.run import Answer, Run, Step
 from shardeck._cli.run_corpora import RunCorpus
 from shardeck._cli.search import Piece, pieces
 from shardeck._cli.text import Decode
+from shardeck._corpus import names
 from shardeck._orders.base import Order
+
+Span: TypeAlias = tuple[int, int, int]
 
 # A file with no document index is one document, of any length.
 _MOST_TOKENS_SHOWN = 10**5
@@ -100,17 +104,16 @@ def document(
     corpora: list[RunCorpus],
     decode: Decode | None,
 ) -> Answer:
-    """When each span of a document is read, in any stage of its corpus."""
-    data = _corpus_named(given[0], corpora)
-    number = subscript("document", given[1], len(data.sequences.corpus), from_end=False)
+    """When each span of a document is read, through any corpus that holds its row of its file."""
+    data, number = _document_named(*given, corpora)
     searched, facts = run.to_search(epoch, epochs)
-    stages = [each for each in corpora if each is data or data.is_stage_of(each)]
+    origin = data.sequences.corpus.origin(number)
+    holders = [(each, own) for each in corpora for own in each.documents_from(*origin)]
     seen = [
-        ({"corpus": stage.name} if len(stages) > 1 else {}) | found
-        for stage in stages
-        if number < len(stage.sequences.corpus)
-        for piece in pieces(run.order, searched, stage.indices.start)
-        for found in _spans_read(run, piece, stage, number)
+        ({"corpus": each.name, "document": own} if len(holders) > 1 else {}) | found
+        for each, own in holders
+        for piece in pieces(run.order, searched, each.indices.start)
+        for found in _spans_read(run, piece, each, own)
     ]
     tokens = data.sequences.corpus[number]
     about = {"corpus": data.name, "document": number, **data.origin(number)}
@@ -119,9 +122,6 @@ def document(
         answer |= {"seq_len": data.sequences.seq_len, "too_long": packing.too_long}
     if noted := exclusions.facts([data]):
         answer |= {"excluded": exclusions.is_excluded(data, number), **noted}
-        # Nothing tells since when it has been excluded, and so whether an update learnt from it.
-        if answer["excluded"]:
-            seen = [at | {"status": "read"} if at.get("status") == "trained" else at for at in seen]
     answer["seen"] = sorted(seen, key=lambda row: (row[run.unit], row["lap"], row["start"]))
     if decode is not None:
         is_cut = len(tokens) > _MOST_TOKENS_SHOWN
@@ -129,20 +129,39 @@ def document(
     return answer
 
 
-def _corpus_named(name: str | None, corpora: list[RunCorpus]) -> RunCorpus:
+def _document_named(
+    name: str | None, number: int, corpora: list[RunCorpus]
+) -> tuple[RunCorpus, int]:
     named = [data for data in corpora if name in (None, data.name)]
+    if name and not named and names.has_known_suffix(name):
+        row = integer("the row", number)
+        for data, document in ((d, own) for d in corpora for own in d.documents_from(name, row)):
+            return data, document
+        raise ValueError(f"row {row:,} of {name} is in none of the run's corpora that were found")
     if len(named) != 1:
-        names = show([data.name for data in corpora])
-        raise ValueError(f"name the document as CORPUS:NUMBER, where --corpus has given {names}")
-    return named[0]
+        known = show([data.name for data in corpora])
+        raise ValueError(
+            f"name the document as CORPUS:NUMBER, where --corpus has given {known}, or as FILE:ROW"
+        )
+    corpus = named[0].sequences.corpus
+    return named[0], subscript("document", number, len(corpus), from_end=False)
 
 
 def _spans_read(run: Run, piece: Piece, data: RunCorpus, number: int) -> Iterator[Answer]:
-    start = data.indices.start
+    # Nothing tells since when it has been excluded, and so whether an update learnt from it.
+    start, may_be_excluded = data.indices.start, exclusions.is_excluded(data, number)
     for lap in piece.laps(start):
         for sequence in (at for held in data.sequences.holding(number, lap) for at in held):
             for when in run.sightings(piece, start + sequence, lap):
-                for own, *span in data.sequences.spans(sequence, lap):
+                is_doubtful = may_be_excluded and when.get("status") == "trained"
+                status = {"status": "read"} if is_doubtful else {}
+                for own, *span in _without_a_last_join(data.sequences.spans(sequence, lap), data):
                     if own == number:
                         place = {"lap": lap, "index": start + sequence}
-                        yield when | place | {"start": span[0], "stop": span[1]}
+                        yield when | status | place | {"start": span[0], "stop": span[1]}
+
+
+def _without_a_last_join(spans: list[Span], data: RunCorpus) -> list[Span]:
+    """A rest's sequence may end in the next piece's first token, which it does not train on."""
+    _, start, stop = spans[-1]
+    return spans[:-1] if data.sequences.is_rest and start and stop == start + 1 else spans

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._cli.folders import corpora_under
-from shardeck._corpus import splits
+from shardeck._corpus import names, splits, urls
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.corpus import Corpus, contents_of
 from shardeck._corpus.overlap import part_at
 from shardeck._corpus.parts import label
+from shardeck._corpus.places import absolute
 from shardeck._corpus.run_corpora import indices_of, rebuilt, start_of
 from shardeck._corpus.sequences import NumpySequences
 from shardeck._orders.base import Order
+from shardeck._run.descriptions import comes_after, number_in
 from shardeck._run.fingerprints import WHOLE, Data, without_exclusions
-from shardeck._run.stages import comes_after, number_in
 
 _COUNTS = ("documents", "tokens")
 
@@ -46,10 +47,12 @@ class RunCorpus(NamedTuple):
         path = label(contents.parts[part].name).removeprefix(os.path.join(os.getcwd(), ""))
         return {"file": path, "row_in_file": row}
 
-    def is_stage_of(self, other: "RunCorpus") -> bool:
-        """Whether one is a rest of the other, so that they number their documents alike."""
-        own, theirs = self.sequences.describe(), other.sequences.describe()
-        return comes_after(own, theirs) or comes_after(theirs, own)
+    def documents_from(self, file: str, row: int) -> list[int]:
+        """Its numbers for a row of a file, which may be named by its tokens or by its index."""
+        contents = contents_of(self.sequences.corpus)
+        path = names.token_file(file if urls.is_url(file) else absolute(file))
+        paths = contents.parts.paths
+        return contents.documents_from(paths.index(path), row) if path in paths else []
 
 
 def corpora_from(args: Namespace, order: Order, data: Data) -> list[RunCorpus]:
@@ -131,8 +134,8 @@ def _report_missing(folders: list[str], found: dict[str, RunCorpus], data: Data)
     if missing := _missing(found, data):
         problem = (
             f"--corpora {' '.join(folders)} has no corpus with the fingerprint of {show(missing)}. "
-            "A selection is found by its manifest, so save it there. Bare tokens need --dtype, and "
-            "--corpus names a corpus that lies elsewhere"
+            "A selection, or a split by file that has since gained files, is found only by its "
+            "manifest: save it there. Bare tokens need --dtype, and --corpus names other files"
         )
         if not found:
             raise ValueError(problem)

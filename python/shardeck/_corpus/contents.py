@@ -13,6 +13,7 @@ from shardeck._corpus.selection import InMemory, Selection, select
 #: Where some documents start and stop, and then their tokens.
 Bounds: TypeAlias = tuple[int, int, int, int]
 
+_ROWS_AT_ONCE = 1 << 18
 _NO_MARKER = "pass neither, since these files have an index that marks their documents"
 _ONE_MARKER = (
     "if it stands once between documents, pass it as eos alone. If it stands twice, either would "
@@ -95,6 +96,13 @@ class Contents:
         if self.opening.is_in_memory:
             return str(self.opening), row + sum(self.parts.by_name["documents"][:part])
         return self.parts.paths[part], row
+
+    def documents_from(self, part: int, row: int) -> list[int]:
+        """The documents that are one row of a part. A selection's whole table is searched."""
+        count = self.core.documents
+        step = _ROWS_AT_ONCE if self.selection else max(count, 1)
+        runs = ((first, min(first + step, count)) for first in range(0, count, step))
+        return [found for run in runs for found in self.core.documents_from(part, row, *run)]
 
     def document(self, number: int) -> NDArray[Any]:
         return self.tokens(*self.core.locate(number)).astype(self.dtype, copy=False)

@@ -9,7 +9,7 @@ _IF_CONCATENATED = (
     'If the documents were shuffled when they were written, pass shuffle="cuts", which takes 1 to '
     "4 requests a sequence"
 )
-_IF_PACKED = "If that is too much, copy the files to a disk"
+_OTHERWISE = "If that is too much, copy the files to a disk"
 
 
 def warn_once(contents: Contents, seq_len: int, *, is_packed: bool) -> None:
@@ -23,7 +23,9 @@ def warn_once(contents: Contents, seq_len: int, *, is_packed: bool) -> None:
     spans *= 1 + opening.has_loss_masks
     requests = spans * core.tokens / seq_len
     dollars, index = requests * _DOLLARS_A_REQUEST, sum(part.index_size for part in remote)
-    way, cure = ("packing", _IF_PACKED) if is_packed else ("the default tape", _IF_CONCATENATED)
+    way, cure = ("packing", _OTHERWISE) if is_packed else ("the default tape", _IF_CONCATENATED)
+    if contents.selection:
+        way, cure = "reading", _OTHERWISE
     checks.warn(
         f"{way} over {contents} takes a request for each document in a sequence: about "
         f"{spans:.1f} a sequence and {requests:,.0f} a lap, or ${dollars:,.2f} at S3's price. Each "

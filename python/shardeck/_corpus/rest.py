@@ -7,15 +7,19 @@ import numpy as np
 
 from shardeck import _core
 from shardeck._base import checks
-from shardeck._base.checks import show
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.overlap import part_at
 from shardeck._orders.progress import Progress
+from shardeck._run.descriptions import Stage, comes_after, number_in
 from shardeck._run.fingerprints import EXCLUDED, label, warn_of_lost_exclusions
-from shardeck._run.stages import MOST_STAGES, SavedRun, Stage, comes_after, number_in
+from shardeck._run.stages import SavedRun
 
 #: The core's earlier sequences, their lap, its order, and how many of them it has drawn.
 After: TypeAlias = tuple[_core.Sequences, int, _core.Order, int]
+
+# Each stage adds to the cost of a sequence, and to the depth of a recursion.
+_MOST_STAGES = 100
+_SOURCES_SHOWN = 5
 
 
 class Origin:
@@ -30,6 +34,12 @@ class Origin:
         stages = {key: run.stages(*key) for key in found}
         last = max(stages, key=lambda key: len(stages[key]))
         self.name, self.stages, self.saved = last[0], stages[last], found[last]
+        if reader := run.reader_after(self.saved):
+            raise ValueError(
+                f"after is the state of a run whose {label(reader)} has read on from "
+                f"{label(self.name)} with more documents than there are in {contents}, or with "
+                "others: open all the files that the latest stage had"
+            )
         # The others must be the stages that it has taken over from.
         for key in (key for key in found if key != last):
             is_earlier = comes_after(self.saved, found[key])
@@ -94,17 +104,20 @@ def _refuse_unknown(contents: Contents, run: SavedRun) -> NoReturn:
             f"after is the state of a run in which {label(name)} had as many documents and tokens "
             f"as the start of {contents}, but other tokens or loss masks: restore the old files"
         )
+    sizes = "{:,} documents and {:,} tokens".format
+    known = [f"{label(name)} had {sizes(*own)}" for name, own in counts.items()]
     raise ValueError(
-        f"after is the state of a run that read neither {contents} nor its start. That corpus has "
-        f"{contents.core.documents:,} documents and {contents.core.tokens:,} tokens, and the run's "
-        f"had {show(counts)}. The old files must be unchanged and come first, and be split and "
-        "selected as they were"
+        f"after is the state of a run that did not read this corpus, nor its start. The corpus is "
+        f"{contents}, with {sizes(contents.core.documents, contents.core.tokens)}. In that run, "
+        f"{'; '.join(known[:_SOURCES_SHOWN] + ['and so on'] * (len(known) > _SOURCES_SHOWN))}. The "
+        "old files must be unchanged, be split and selected by the same rule, and come first. In a "
+        "folder, part_10 comes before part_2"
     )
 
 
 def core_after(contents: Contents, stages: Sequence[Stage]) -> After | None:
     """It reads nothing. A stage that drew nothing is passed over, so that it cuts no document."""
-    checks.integer("the number of earlier stages", len(stages), 0, MOST_STAGES)
+    checks.integer("the number of earlier stages", len(stages), 0, _MOST_STAGES)
     after, (document, _, token, _) = None, contents.core.bounds
     for stage in stages:
         if not (progress := Progress.read(stage)).has_begun:

@@ -10,8 +10,8 @@ from shardeck._corpus.overlap import part_at
 from shardeck._corpus.packing import Packing
 from shardeck._corpus.sequences import NumpySequences
 from shardeck._orders.base import Order
+from shardeck._run.descriptions import earlier_stages, number_in, size_of
 from shardeck._run.fingerprints import WHOLE, Data, label, without_exclusions
-from shardeck._run.stages import earlier_stages, number_in, size_of
 
 
 class DocumentSpan(NamedTuple):

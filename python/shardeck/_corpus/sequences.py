@@ -19,7 +19,7 @@ from shardeck._corpus.packing import (
     report_too_long,
     warn_of_inner_markers,
 )
-from shardeck._run.stages import Stage
+from shardeck._run.descriptions import Stage
 
 # Each style's keys for the arrays that the core's `fill` takes, in its order: the inputs, the
 # targets, the positions, the unshifted labels and the mask. "" is one that the style lacks.
@@ -159,8 +159,9 @@ class NumpySequences(Tokens):
             )
 
     def warn_of_cost(self) -> None:
-        if self.shuffle is True or self.packing:
-            cost.warn_once(contents_of(self.corpus), self.seq_len, is_packed=bool(self.packing))
+        contents = contents_of(self.corpus)
+        if self.shuffle is True or self.packing or contents.selection:
+            cost.warn_once(contents, self.seq_len, is_packed=bool(self.packing))
 
     def warn_of_packing(self) -> None:
         if self._lost:

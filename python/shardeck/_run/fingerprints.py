@@ -145,6 +145,7 @@ class Fingerprints:
         saved = self._expected
         new = {name: found for name, found in self._found.items() if name not in saved}
         overlaps.warn_of_known_corpora(new, saved, self._own)
+        overlaps.warn_of_dropped_rests(self._own, saved)
         for name in (name for name in saved if name in self._own):
             theirs, ours = saved[name], self._own[name]
             if not (_is_among(theirs, ours) and _is_among(ours, theirs)):

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from shardeck._base.checks import warn
 from shardeck._base.lap_readers import Stretch, Tokens
+from shardeck._run.descriptions import comes_after, earlier_stages
 
 _Place = TypeVar("_Place", bound=str | tuple[str, int])
 
@@ -14,8 +15,9 @@ def sharing_tokens(found: Mapping[_Place, Sequence[Tokens]]) -> Iterator[tuple[_
     by_file: dict[Hashable, list[tuple[int, int, _Place]]] = {}
     for place, all_tokens in found.items():
         for tokens in all_tokens:
-            copied = Stretch(tokens.describe()["fingerprint"], 0, 1)
-            for file, start, stop in (copied, *tokens.stretches()):
+            stages = [described := tokens.describe(), *earlier_stages(described)]
+            copies = (Stretch(stage["fingerprint"], 0, 1) for stage in stages)
+            for file, start, stop in (*copies, *tokens.stretches()):
                 if start < stop:
                     by_file.setdefault(file, []).append((start, stop, place))
     for stretches in by_file.values():
@@ -59,3 +61,16 @@ def warn_of_known_corpora(
                     "was and make a new source only of new files, or give Sequences after=state"
                 )
                 break
+
+
+def warn_of_dropped_rests(
+    own: Mapping[str, Sequence[dict[str, Any]]], saved: Mapping[str, Sequence[dict[str, Any]]]
+) -> None:
+    """For a source that goes on, although a rest of it has been read since."""
+    dropped = ((old, part) for old, parts in saved.items() if old not in own for part in parts)
+    for old, rest in (each for each in dropped if "after" in each[1]):
+        for name in (name for name in own if any(comes_after(rest, part) for part in own[name])):
+            warn(
+                f"source {name!r} goes on where it was, and so repeats what its rest, {old!r}, "
+                "has read since: give its Sequences after=state"
+            )

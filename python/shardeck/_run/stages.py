@@ -1,51 +1,15 @@
-"""The stages that a corpus has been through in a saved run, and how a rest carries that run on.
-
-A *stage* is how a corpus was cut, and how far the run had come in its lap. The description of a
-rest lists the stages that it comes after.
-"""
+"""The stages that a saved run's corpora have been through, and how a rest carries the run on."""
 
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any
 
-from shardeck import _core
-from shardeck._base import checks, codec
-from shardeck._base.checks import show
+from shardeck._base import codec
 from shardeck._orders.base import inner_description
 from shardeck._orders.mixture import REMIX_HINT
 from shardeck._orders.progress import Progress, progress_in
 from shardeck._plans.scheduled import Scheduled
+from shardeck._run.descriptions import CUTTING, Stage, comes_after, earlier_stages, size_of
 from shardeck._run.fingerprints import Data, label, without_exclusions
-
-Stage: TypeAlias = dict[str, Any]
-
-_CUTTING = ("documents", "tokens", "fingerprint", "seq_len", "seed", "shuffle")
-#: Each stage adds to the cost of a sequence, and to the depth of a recursion.
-MOST_STAGES = 100
-
-
-def number_in(part: dict[str, Any], field: str) -> int:
-    return checks.integer(f"the {field} of a state's corpus", part.get(field), 1)
-
-
-def size_of(part: dict[str, Any]) -> int:
-    """How many sequences a described corpus has."""
-    tokens, seq_len = number_in(part, "tokens"), number_in(part, "seq_len")
-    return number_in(part, "rows") if "rows" in part else _core.Sequences.count_in(tokens, seq_len)
-
-
-def earlier_stages(part: dict[str, Any]) -> list[Stage]:
-    stages = part.get("after", [])
-    if not (isinstance(stages, list) and all(isinstance(stage, dict) for stage in stages)):
-        raise ValueError(f"state's order is damaged: after is {show(stages)}")
-    return stages
-
-
-def comes_after(later: dict[str, Any], part: dict[str, Any]) -> bool:
-    """Whether `later` describes a rest of `part`, or a rest of such a rest."""
-    before, stages = earlier_stages(part), earlier_stages(later)
-    if "packing" in part or len(stages) <= len(before) or stages[: len(before)] != before:
-        return False
-    return all(stages[len(before)].get(field) == part.get(field) for field in _CUTTING)
 
 
 class SavedRun:
@@ -70,7 +34,7 @@ class SavedRun:
             raise ValueError(
                 f"there is no rest of {label(name)} in the saved run: {error}"
             ) from None
-        stage = {field: part.get(field) for field in _CUTTING} | progress._asdict()
+        stage = {field: part.get(field) for field in CUTTING} | progress._asdict()
         return [*earlier_stages(part), stage]
 
     def hand_over(self, own: Data, *, may_remix: bool) -> None:
@@ -84,20 +48,34 @@ class SavedRun:
                 free = (f"{name}@{stage}" for stage in count(1))
                 self._rename(name, next(each for each in free if each not in taken))
 
+    def reader_after(self, part: dict[str, Any]) -> str | None:
+        """The source that has a rest of a described corpus, if any has."""
+        has_rest = (n for n, parts in self.data.items() if any(comes_after(p, part) for p in parts))
+        return next(has_rest, None)
+
     def _origin(self, name: str, rest: dict[str, Any]) -> str | None:
         """The source that a rest comes straight after. The state must be the rest's own."""
         for source, parts in self.data.items():
             for at, part in enumerate(parts):
                 if comes_after(rest, part) and len(earlier_stages(part)) + 1 == len(rest["after"]):
-                    here, then = self.stages(source, at)[-1], rest["after"][-1]
-                    if here == then:
-                        return source
-                    raise ValueError(
-                        f"{label(name)} is the rest after another state, in which {label(source)} "
-                        f"had {_drawn(then)}. In this one it has {_drawn(here)}: give after= the "
-                        "state at which the earlier stage ended, and load that or a later one"
-                    )
+                    self._check_is_next(name, rest["after"][-1], source, at)
+                    return source
         return None
+
+    def _check_is_next(self, name: str, then: Stage, source: str, at: int) -> None:
+        if (here := self.stages(source, at)[-1]) != then:
+            raise ValueError(
+                f"{label(name)} is the rest after another state, in which {label(source)} had "
+                f"{_drawn(then)}. In this one it has {_drawn(here)}: give after= the state at "
+                "which the earlier stage ended, and load that or a later one. To roll back into "
+                "the earlier stage, build that stage's loader"
+            )
+        if reader := self.reader_after(self.data[source][at]):
+            raise ValueError(
+                f"{label(name)} is a rest of {label(source)}, but this state's {label(reader)} "
+                "has already read on from there. To resume that stage, keep its name, files, "
+                "seq_len and seed. To begin another, as for new files, give after= this state"
+            )
 
     def _check_may_take_over(self, name: str, others: list[Stage], may_remix: bool) -> None:
         if self._order.get("names") is None:
@@ -107,7 +85,7 @@ class SavedRun:
             )
         if not may_remix:
             raise ValueError(
-                f"{label(name)} is the rest after this state: it takes over the name only in a remix"
+                f"{label(name)} is the rest after this state, which needs a remix"
                 f"{REMIX_HINT}"
             )
         known = [part.get("fingerprint") for part in self.data[name]]

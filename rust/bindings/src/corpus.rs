@@ -167,6 +167,17 @@ impl Corpus {
         self.0.with_selection(table, tokens).map(Self).map_err(to_python)
     }
 
+    fn documents_from(
+        &self,
+        py: Python,
+        part: usize,
+        row: u64,
+        start: u64,
+        stop: u64,
+    ) -> PyResult<Vec<u64>> {
+        self.settle(py, |view| self.0.core.documents_from(view, (part, row), start..stop))
+    }
+
     fn origin(&self, py: Python, document: u64) -> PyResult<(usize, u64)> {
         self.settle(py, |view| self.0.core.origin(view, document))
     }

@@ -1,5 +1,6 @@
 //! A selection: chosen documents of some parts, in a table that leads back to them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::supply::{Supply, together};
@@ -67,6 +68,33 @@ impl Corpus {
         let selection = Selection { name: name.into(), words, tokens };
         let documents = 0..selection.documents();
         Ok(Self { selection: Some(selection), documents, tokens: 0..tokens, ..self.clone() })
+    }
+
+    /// Those among some documents that have this [`Corpus::origin`].
+    pub fn documents_from(
+        &self,
+        supply: &impl Supply,
+        (part, row): (usize, u64),
+        among: Range<u64>,
+    ) -> Result<Vec<u64>> {
+        let Self { table, documents, .. } = self;
+        check_bound("part", part as u64, table.parts.len() as u64)?;
+        check_range("stop", among.end, among.start, self.documents())?;
+        let in_window = row.checked_sub(table.skipped[part].0);
+        let number = in_window.and_then(|row| row.checked_add(table.before[part].0));
+        let Some(number) = number.filter(|&number| number < table.before[part + 1].0) else {
+            return Ok(Vec::new());
+        };
+        if self.selection.is_none() {
+            let own = number.checked_sub(documents.start);
+            return Ok(Vec::from_iter(own.filter(|own| among.contains(own))));
+        }
+        let mut found = Vec::new();
+        together(among, |document| {
+            found.extend((self.number_in_parts(supply, document)? == number).then_some(document));
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     /// Writes a row for each of these documents, which follow so many tokens.
