@@ -85,8 +85,7 @@ class SavedRun:
             )
         if not may_remix:
             raise ValueError(
-                f"{label(name)} is the rest after this state, which needs a remix"
-                f"{REMIX_HINT}"
+                f"{label(name)} is the rest after this state, which needs a remix{REMIX_HINT}"
             )
         known = [part.get("fingerprint") for part in self.data[name]]
         if any(part["fingerprint"] in known for part in others):
