@@ -12,6 +12,7 @@ import json
 import os
 import sysconfig
 import zlib
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -120,6 +121,24 @@ def trace(path: Path, update: int, batch: Batch) -> None:
             print(json.dumps([os.getpid(), update, shares]), file=file)
 
 
+def take_updates(
+    parts: dict, device: torch.device, trace_file: Path | None
+) -> Iterator[tuple[int, torch.Tensor]]:
+    """After each update, it yields how many are done, and the last batch's loss."""
+    loader, optimizer = parts["loader"], parts["optimizer"]
+    parallel = DistributedDataParallel(parts["model"])
+    for batch in loader:
+        with nullcontext() if loader.ends_update else parallel.no_sync():
+            loss = parallel(on(device, batch)).mean()
+            (loss / loader.accumulation).backward()
+        if trace_file:
+            trace(trace_file, loader.update, batch)
+        if loader.ends_update:
+            optimizer.step()
+            optimizer.zero_grad()
+            yield loader.update + 1, loss
+
+
 def main() -> None:
     args, device = parse_arguments(), start_process_group()
     is_first, checkpoint = dist.get_rank() == 0, args.folder / "checkpoint.pt"
@@ -140,22 +159,12 @@ def main() -> None:
         loader.load_state_dict(saved["loader"], remix=True)  # more --updates move the anneal
     shardeck.verify(loader)
 
-    parallel = DistributedDataParallel(model)
     bar = tqdm(total=args.updates, unit="update", disable=not is_first)
-    for batch in loader:
-        with nullcontext() if loader.ends_update else parallel.no_sync():
-            loss = parallel(on(device, batch)).mean()
-            (loss / loader.accumulation).backward()
-        if args.trace:
-            trace(args.trace, loader.update, batch)
-        if loader.ends_update:
-            optimizer.step()
-            optimizer.zero_grad()
-            done = loader.update + 1
-            bar.set_postfix(loss=f"{loss.item():.2f}", refresh=False)
-            bar.update(done - bar.n)
-            if done % args.save_every == 0 or done == args.updates:
-                save(checkpoint, parts)
+    for done, loss in take_updates(parts, device, args.trace):
+        bar.set_postfix(loss=f"{loss.item():.2f}", refresh=False)
+        bar.update(done - bar.n)
+        if done % args.save_every == 0 or done == args.updates:
+            save(checkpoint, parts)
     bar.close()
 
     for name, drawn in loader.sampler.consumed().items():

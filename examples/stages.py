@@ -13,14 +13,12 @@ torchrun --nproc-per-node 2 examples/stages.py --folder run/stages
 import argparse
 import builtins
 import sysconfig
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from pretrain import GPT, on, trace
-from torch.nn.parallel import DistributedDataParallel
+from pretrain import GPT, take_updates
 from training import save, start_process_group
 
 import shardeck
@@ -84,23 +82,6 @@ def load_data(stage: str, folder: Path, ended: dict | None, updates: int) -> sha
     return shardeck.DataLoader(mix.concat(), batch_sampler=batches)
 
 
-def train(parts: dict, checkpoint: Path, args: argparse.Namespace, device: torch.device) -> None:
-    loader, optimizer = parts["loader"], parts["optimizer"]
-    parallel = DistributedDataParallel(parts["model"])
-    for batch in loader:
-        with nullcontext() if loader.ends_update else parallel.no_sync():
-            loss = parallel(on(device, batch)).mean()
-            (loss / loader.accumulation).backward()
-        if args.trace:
-            trace(args.trace, loader.update, batch)
-        if loader.ends_update:
-            optimizer.step()
-            optimizer.zero_grad()
-            done = loader.update + 1
-            if done % args.save_every == 0 or done % args.updates == 0:
-                save(checkpoint, parts)
-
-
 def main() -> None:
     args, device = parse_arguments(), start_process_group()
     if dist.get_rank() == 0 and not (args.folder / "chat.idx").exists():
@@ -121,7 +102,10 @@ def main() -> None:
             optimizer.load_state_dict(saved["optimizer"])
             loader.load_state_dict(saved["loader"], remix=True)
         shardeck.verify(loader)
-        train({"model": model, "optimizer": optimizer, "loader": loader}, checkpoint, args, device)
+        parts = {"model": model, "optimizer": optimizer, "loader": loader}
+        for done, _ in take_updates(parts, device, args.trace):
+            if done % args.save_every == 0 or done % args.updates == 0:
+                save(checkpoint, parts)
         dist.barrier()
         saved = torch.load(checkpoint, device, weights_only=True)
         if dist.get_rank() == 0:

@@ -55,4 +55,4 @@ def test_killed_in_each_stage_it_resumes_on_another_number_of_processes(tmp_path
 
 def test_its_data_code_fits_in_40_lines():
     source = SCRIPT.read_text()
-    assert source[source.index("def sources_of") : source.index("def train")].count("\n") <= 40
+    assert source[source.index("def sources_of") : source.index("def main")].count("\n") <= 40

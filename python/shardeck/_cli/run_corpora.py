@@ -14,13 +14,11 @@ from shardeck._corpus.corpus import Corpus, contents_of
 from shardeck._corpus.overlap import part_at
 from shardeck._corpus.parts import label
 from shardeck._corpus.places import absolute
-from shardeck._corpus.run_corpora import indices_of, rebuilt, start_of
+from shardeck._corpus.run_corpora import indices_of, rebuilt
 from shardeck._corpus.sequences import NumpySequences
 from shardeck._orders.base import Order
-from shardeck._run.descriptions import comes_after, number_in
+from shardeck._run.descriptions import comes_after, counts_of
 from shardeck._run.fingerprints import WHOLE, Data, without_exclusions
-
-_COUNTS = ("documents", "tokens")
 
 
 class RunCorpus(NamedTuple):
@@ -105,8 +103,9 @@ def _search(
     opened: Iterable[Contents], found: dict[str, RunCorpus], order: Order, data: Data
 ) -> None:
     for contents in opened:
-        found |= {each.name: each for each in _matches(contents, data, order, but=found)}
-        _add_earlier_stages(found, order, data)
+        if new := {each.name: each for each in _matches(contents, data, order, but=found)}:
+            found |= new
+            _add_earlier_stages(found, order, data)
         if not _missing(found, data):
             return
 
@@ -168,9 +167,9 @@ def _matches(
 
 def _candidates(contents: Contents, part: dict[str, Any]) -> Iterator[Contents | None]:
     """The corpus, or its first and last splits of either kind, where they have the saved counts."""
-    documents, tokens = (number_in(part, field) for field in _COUNTS)
+    documents, tokens = counts_of(part)
     size = documents if contents.indexed else tokens
-    yield start_of(contents, part)
+    yield part_at(contents, 0, documents, tokens)
     if size < contents.units:
         yield part_at(contents, contents.units - size, documents, tokens)
         for cut, at in ((size, 0), (contents.units - size, 1)) if len(contents.parts) > 1 else ():
@@ -181,7 +180,7 @@ def _candidates(contents: Contents, part: dict[str, Any]) -> Iterator[Contents |
 def _mismatch(given: str, contents: Contents, wanted: Data) -> str:
     own = (contents.core.documents, contents.core.tokens)
     name, part = next((name, part) for name, parts in wanted.items() for part in parts)
-    saved = tuple(number_in(part, field) for field in _COUNTS)
+    saved = counts_of(part)
     for source, parts in wanted.items():
         if any(any(_candidates(contents, each)) for each in parts):
             return (

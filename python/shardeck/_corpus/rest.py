@@ -10,7 +10,7 @@ from shardeck._base import checks
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.overlap import part_at
 from shardeck._orders.progress import Progress
-from shardeck._run.descriptions import Stage, comes_after, number_in
+from shardeck._run.descriptions import Stage, comes_after, counts_of, number_in
 from shardeck._run.fingerprints import EXCLUDED, label, warn_of_lost_exclusions
 from shardeck._run.stages import SavedRun
 
@@ -46,9 +46,10 @@ class Origin:
             if not (is_earlier and stages[key] == self.stages[: len(stages[key])]):
                 _refuse_twice(contents, self.name, key[0])
         self._contents = contents
-        self._old = number_in(self.saved, "documents" if contents.indexed else "tokens")
+        unit = "documents" if contents.indexed else "tokens"
+        self._old = number_in(self.saved, unit)
         for (name, _), part in parts.items() if self._old < contents.units else ():
-            tail = contents.units - number_in(part, "documents" if contents.indexed else "tokens")
+            tail = contents.units - number_in(part, unit)
             if tail >= self._old and any(_is_at(contents, at, part) for at in {self._old, tail}):
                 _refuse_twice(contents, self.name, name)
 
@@ -75,7 +76,7 @@ class Origin:
 
 
 def _is_at(contents: Contents, first: int, part: dict[str, Any]) -> bool:
-    found = part_at(contents, first, number_in(part, "documents"), number_in(part, "tokens"))
+    found = part_at(contents, first, *counts_of(part))
     return found is not None and found.fingerprint == part.get("fingerprint")
 
 
@@ -94,11 +95,7 @@ def _refuse_unknown(contents: Contents, run: SavedRun) -> NoReturn:
             "after must be the state of a run that read shardeck.Sequences, through "
             "shardeck.DataLoader or a sampler that was built on them, but it knows no corpus"
         )
-    counts = {
-        name: (number_in(part, "documents"), number_in(part, "tokens"))
-        for name, parts in run.data.items()
-        for part in parts
-    }
+    counts = {name: counts_of(part) for name, parts in run.data.items() for part in parts}
     for name in (name for name, own in counts.items() if part_at(contents, 0, *own)):
         raise ValueError(
             f"after is the state of a run in which {label(name)} had as many documents and tokens "

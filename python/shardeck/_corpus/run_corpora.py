@@ -10,7 +10,7 @@ from shardeck._corpus.overlap import part_at
 from shardeck._corpus.packing import Packing
 from shardeck._corpus.sequences import NumpySequences
 from shardeck._orders.base import Order
-from shardeck._run.descriptions import earlier_stages, number_in, size_of
+from shardeck._run.descriptions import counts_of, earlier_stages, number_in, size_of
 from shardeck._run.fingerprints import WHOLE, Data, label, without_exclusions
 
 
@@ -50,11 +50,6 @@ def rebuilt(candidates: Iterable[Contents | None], part: dict[str, Any]) -> Nump
     return None
 
 
-def start_of(contents: Contents, part: dict[str, Any]) -> Contents | None:
-    """The start of a corpus, if it has one with a described corpus's counts."""
-    return part_at(contents, 0, number_in(part, "documents"), number_in(part, "tokens"))
-
-
 def documents_in(
     draws: Draws, order: Order, data: Data, known: Iterable[Tokens]
 ) -> Iterator[DocumentSpan]:
@@ -76,7 +71,8 @@ def documents_in(
 def _sequences(own: list[NumpySequences], name: str, part: dict[str, Any]) -> NumpySequences:
     for each in (each for each in own if each.describe() == without_exclusions(part)):
         return each
-    if found := rebuilt((start_of(contents_of(each.corpus), part) for each in own), part):
+    starts = (part_at(contents_of(each.corpus), 0, *counts_of(part)) for each in own)
+    if found := rebuilt(starts, part):
         return found
     raise ValueError(
         f"that update read {label(name)}, whose corpus this run no longer has: ask the shardeck "

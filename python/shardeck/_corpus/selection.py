@@ -15,6 +15,7 @@ Rows: TypeAlias = NDArray[np.uint64]
 #: The bytes before the rows in a saved table, and those of each row.
 HEADER, ROW = 64, 16
 _DOCUMENTS_AT_ONCE = 1 << 18
+# So many lengths are read in a row in the time of one jump to a document.
 _LENGTHS_A_JUMP = 16
 # Fewer numbers may all be 0 or 1 by design.
 _LEAST_TAKEN_FOR_A_MASK = 16

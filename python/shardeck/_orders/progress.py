@@ -28,11 +28,16 @@ class Progress(NamedTuple):
 
     @classmethod
     def read(cls, saved: dict[str, Any]) -> "Progress":
-        lap, drawn, *keys = (
-            value if value is None else checks.integer(f"a stage's {name}", value, 0, 2**64 - 1)
-            for name, value in ((name, saved.get(name)) for name in cls._fields)
-        )
-        return cls(checks.integer("a stage's lap", lap), checks.integer("drawn", drawn), *keys)
+        def count(name: str) -> int:
+            return checks.integer(f"a stage's {name}", saved.get(name))
+
+        def key(name: str) -> int | None:
+            value = saved.get(name)
+            return (
+                None if value is None else checks.integer(f"a stage's {name}", value, 0, 2**64 - 1)
+            )
+
+        return cls(count("lap"), count("drawn"), key("order_seed"), key("source"))
 
     @property
     def has_begun(self) -> bool:

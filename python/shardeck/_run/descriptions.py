@@ -20,6 +20,11 @@ def number_in(part: dict[str, Any], field: str) -> int:
     return checks.integer(f"the {field} of a state's corpus", part.get(field), 1)
 
 
+def counts_of(part: dict[str, Any]) -> tuple[int, int]:
+    """A described corpus's documents and tokens."""
+    return number_in(part, "documents"), number_in(part, "tokens")
+
+
 def size_of(part: dict[str, Any]) -> int:
     """How many sequences a described corpus has."""
     tokens, seq_len = number_in(part, "tokens"), number_in(part, "seq_len")
