@@ -202,6 +202,29 @@ def test_nothing_goes_back_behind_a_rest(files):
         run({"web": Sequences(old, 4)}).load_state_dict(second, remix=True)
 
 
+def test_a_rest_of_another_run_is_warned_of_as_a_new_name(files):
+    own, other = (state_after(run({"web": Sequences(Corpus(files), 4, seed=s)}), 6) for s in (0, 1))
+    with pytest.warns(UserWarning, match="source 'rest' has the data of the saved run's 'web'"):
+        run({"rest": Sequences(Corpus(files), 8, after=other)}).load_state_dict(own, remix=True)
+
+
+@pytest.mark.parametrize("epochs", [0, 2])
+def test_a_rest_takes_over_in_a_run_of_epochs(files, epochs):
+    def loader_of(data):
+        mix = MixtureSampler({"web": data}, [1], epoch_size=20)
+        return DataLoader(mix.concat(), 4, sampler=mix)
+
+    def targets(batches):
+        return [token for batch in batches for token in batch["labels"].flatten().tolist()]
+
+    first = loader_of(Sequences(Corpus(files[:2]), 4, style="megatron"))
+    seen = [token for _ in range(epochs) for token in targets(first)] + targets(islice(first, 2))
+    second = loader_of(Sequences(Corpus(files), 8, style="megatron", after=first.state_dict()))
+    second.load_state_dict(first.state_dict(), remix=True)
+    seen += targets(second) + targets(second)
+    assert len(set(seen)) == len(seen) == 4 * (20 * epochs + 8) + 8 * (12 + 20)
+
+
 def test_a_selection_beside_its_grown_rest_is_warned_of(files):
     old, grown = (each.select(each.lengths() > 3) for each in (Corpus(files[:2]), Corpus(files)))
     state = state_after(run({"web": Sequences(old, 4)}), 6)

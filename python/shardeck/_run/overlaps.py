@@ -51,7 +51,7 @@ def warn_of_known_corpora(
     counts = ((part.get("documents"), part.get("tokens")) for part in dropped)
     sizes = {(a, b) for a, b in counts if isinstance(a, int) and isinstance(b, int)}
     for name, all_tokens in new.items():
-        for tokens in (tokens for tokens in all_tokens if "after" not in tokens.describe()):
+        for tokens in (each for each in all_tokens if not _is_rest_of(saved, each.describe())):
             starts = (tokens.fingerprint_of_start(*size) for size in sizes)
             candidates = (tokens.describe()["fingerprint"], *filter(None, starts))
             if olds := [known[each] for each in candidates if each in known]:
@@ -61,6 +61,10 @@ def warn_of_known_corpora(
                     "was and make a new source only of new files, or give Sequences after=state"
                 )
                 break
+
+
+def _is_rest_of(saved: Mapping[str, Sequence[dict[str, Any]]], own: dict[str, Any]) -> bool:
+    return "after" in own and any(comes_after(own, p) for parts in saved.values() for p in parts)
 
 
 def warn_of_dropped_rests(
