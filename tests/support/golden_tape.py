@@ -35,7 +35,7 @@ def state_after(case, corpus):
     for share, seq_len, kind, draws in case.get("stages", ()):
         start = corpus.split([share, 1 - share])[0]
         data = shardeck.Sequences(start, seq_len, seed=3, after=state)
-        sampler = shardeck.DistributedSampler(data, seed=4)
+        sampler = shardeck.DistributedSampler(data, seed=4, shuffle=kind != "in sequence")
         if kind == "mixture":
             sampler = shardeck.MixtureSampler([5, data], [1, 3], seed=4)
         batches = shardeck.ScheduledBatchSampler(sampler, 1, 1, draws)
@@ -51,7 +51,8 @@ def digest(values):
 def recomputed(case, folder):
     corpus = corpus_of(case, folder)
     if step := case.get("select"):
-        corpus = corpus.select([d * step % len(corpus) for d in range(len(corpus) * 3 // 2)])
+        count = case.get("selected", len(corpus) * 3 // 2)
+        corpus = corpus.select([d * step % len(corpus) for d in range(count)])
     if shares := case.get("by file"):
         corpus = corpus.split(shares, by="file")[0]
     data = shardeck.Sequences(corpus, **case["options"], after=state_after(case, corpus))
