@@ -8,12 +8,11 @@ from shardeck._hosts.accelerate.plain import PlainPrepare
 from shardeck._hosts.lightning import find as lightning
 from shardeck._hosts.lightning.internals import PACKAGES as LIGHTNING
 from shardeck._hosts.stack import callers
-from shardeck._hosts.transformers.stock import note_skipping
 from shardeck._run.host import Host, Hosted
 from shardeck._run.reader import Reader
 
 _NO_HOST = Host()
-_PLAIN_PREPARE = PlainPrepare(note_skipping)
+_PLAIN_PREPARE = PlainPrepare()
 
 
 def find_host(reader: Reader) -> Host:

@@ -14,7 +14,6 @@ LAUNCHES = {
     for name, libraries, modules in (
         ("libraries", "hosts", "loops trainers sft_sequences"),
         ("deepspeed", "hosts", "deepspeed_runs deepspeed_trainer deepspeed_helper"),
-        ("old-transformers", "old-transformers", "old_transformers"),
     )
 }
 # TRL reports each trainer that is built, and model cards look datasets up, unless told not to.

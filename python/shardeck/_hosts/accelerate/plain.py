@@ -1,6 +1,6 @@
 """Staying right under plain `accelerator.prepare`, which shards every loader it is given."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch.utils.data import IterableDataset
@@ -17,12 +17,8 @@ from shardeck._run.reader import LoaderReader, Reader
 
 
 class PlainPrepare(Host):
-    def __init__(self, note_skipping: Callable[[LoaderReader], None]) -> None:
-        """`note_skipping` tells a framework above accelerate of `skip_first_batches`."""
-        self._note_skipping = note_skipping
-
     def for_scheduled_run(self, run: Scheduled) -> Host:
-        return _RefusingUpdates(self._note_skipping)
+        return _RefusingUpdates()
 
     def _check_can_wrap(self) -> None: ...
 
@@ -53,8 +49,6 @@ class PlainPrepare(Host):
         return super().open(reader) if wrapper is None else wrapper.open()
 
     def note_inspection(self, reader: LoaderReader) -> None:
-        if is_skipping_batches():
-            self._note_skipping(reader)
         for frame in callers("accelerate", depth=2):
             check_wrappers()
             if frame.f_code.co_name in ("prepare_data_loader", "skip_first_batches"):
