@@ -3,19 +3,18 @@
 import os
 import sys
 
-from shardeck._base.checks import warn
 from shardeck._hosts.lightning.internals import PACKAGES as LIGHTNING
 
-# Each counts the processes of one launch: by srun, Open MPI, MPICH or Intel MPI, MVAPICH, jsrun,
-# Flux and Horovod.
+# Each counts the processes of one launch: by torchrun, srun, Open MPI, MPICH or Intel MPI, MVAPICH,
+# jsrun, Flux and Horovod.
 _SIZES = (
-    *("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"),
-    *("JSM_NAMESPACE_SIZE", "FLUX_JOB_SIZE", "HOROVOD_SIZE"),
+    *("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"),
+    *("MV2_COMM_WORLD_SIZE", "JSM_NAMESPACE_SIZE", "FLUX_JOB_SIZE", "HOROVOD_SIZE"),
 )
 
 
 def check_alone() -> None:
-    """Raises or warns if a process that is about to read everything was launched among others."""
+    """Raises if a process that is about to read everything was launched among others."""
     has_lightning = any(package in sys.modules for package in LIGHTNING)
     advice = "call init_process_group first"
     if has_lightning:
@@ -24,17 +23,13 @@ def check_alone() -> None:
             # That one was alone until `fit`, and the Trainer will give both their topology.
             return
         advice += " (under Lightning, wait until setup() or fabric.launch())"
-    problem = "but there is no process group, so every rank would read the same data"
-    if size := _above_one("WORLD_SIZE"):
-        raise RuntimeError(
-            f"WORLD_SIZE is {size} {problem}: {advice}, or pass num_replicas and rank"
-        )
     # A batch script has SLURM_NTASKS too, but it is always task 0.
     names = (*_SIZES, "SLURM_NTASKS") if os.environ.get("SLURM_PROCID", "0") != "0" else _SIZES
     if name := next(filter(_above_one, names), None):
-        warn(
-            f"{name} is {_above_one(name)} {problem}: {advice}, or pass num_replicas and rank. "
-            "If the processes are separate runs, pass num_replicas=1"
+        raise RuntimeError(
+            f"{name} is {_above_one(name)} but there is no process group, so every rank would read "
+            f"the same data: {advice}, or pass num_replicas and rank. If the processes are "
+            "separate runs, pass num_replicas=1"
         )
 
 

@@ -60,6 +60,19 @@ class Order(Described):
     def seed_bits(self) -> int:
         return self.seed % 2**64
 
+    def following(self, seed: int) -> "Order":
+        """With a seed that is not the user's own for it, unless it has one."""
+        return self if self.is_seeded or seed == self.seed else self.replace(seed=seed)
+
+    def with_seed_of(self, saved: Any) -> "Order":
+        """With the seed in an order's or a batching's description, unless it has its own."""
+        while isinstance(saved, dict) and "seed" not in saved:
+            saved = saved.get("samples")
+        seed = saved["seed"] if isinstance(saved, dict) else None
+        if self.is_seeded or type(seed) is not int or seed == self.seed:
+            return self
+        return self.replace(seed=checks.integer("state's seed", seed, -(2**63), 2**64 - 1))
+
     @abstractmethod
     def _build(self, epoch: int) -> _core.Order: ...
 
@@ -132,6 +145,10 @@ class Order(Described):
 
     def check_reach(self, epoch: int, start: int, stop: int) -> None:
         """Raises if a pass may not go from `start` to `stop`, which may be past the epoch's end."""
+
+    def is_limited(self, index: int) -> bool:
+        """Whether `max_laps` counts the laps of an index's dataset."""
+        return False
 
     def unreached_phases(self, end: int) -> list[str]:
         """In words, each change of weights that comes at or after the absolute position `end`."""

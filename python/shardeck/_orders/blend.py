@@ -77,6 +77,12 @@ class Blend(Order):
     def _fresh(self) -> History:
         return History(self.sizes, self.names, self.schedule)
 
+    def following(self, seed: int) -> Order:
+        if self.is_seeded:
+            return self
+        orders = {n: o.following(seed) if o.shuffled else o for n, o in self.orders.items()}
+        return self.replace(seed=seed, orders=orders, _given_orders=orders)
+
     # In saved state
 
     def describe(self) -> dict[str, Any]:
@@ -174,6 +180,11 @@ class Blend(Order):
             )
         if self.orders:
             self._check_reach_of_orders(first, end)
+
+    def is_limited(self, index: int) -> bool:
+        number, row = self.sources.table.locate(index)
+        is_own = any(limit.number == number for limit in self._limits)
+        return is_own or (number in self.orders and self.orders[number].is_limited(row))
 
     def _position_of_draw(self, source: int, draw: int, end: int) -> int:
         return self._compiled.position_of_draw(source, draw, end)

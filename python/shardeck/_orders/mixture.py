@@ -141,12 +141,15 @@ class Mixture(Blend):
                     was = "a sampler" if order is None else "not a sampler"
                     raise ValueError(f"state belongs to another order, in which it is {was}")
                 may_remix = remix and order.sources is not None
-                orders[number] = order.continuing(saved, 0, draws[source], may_remix)
+                orders[number] = order.with_seed_of(saved).continuing(
+                    saved, 0, draws[source], may_remix
+                )
             # It has kept its size and its corpora, so this is nearly always a renaming.
             if draws[source] and (new := order.sources_new_to(saved)):
-                checks.warn(
+                raise ValueError(
                     f"in {label(self.names, number)}, {new[0]!r} takes another source's place, "
-                    "and under a new name it starts over: if it is the same data, keep the old name"
+                    "and under a new name it would start over: keep the old name, or add other "
+                    "data to the outermost mixture"
                 )
         return orders
 

@@ -43,9 +43,15 @@ class Repeated(Order):
         }
 
     def replace(self, **changes: Any) -> "Repeated":
-        if "seed" in changes:
-            changes["inner"] = self.inner.replace(seed=changes["seed"])
+        if seeding := {name: changes[name] for name in ("seed", "is_seeded") if name in changes}:
+            changes["inner"] = changes.get("inner", self.inner).replace(**seeding)
         return super().replace(**changes)
+
+    def following(self, seed: int) -> Order:
+        return self if self.is_seeded else self.replace(seed=seed, inner=self.inner.following(seed))
+
+    def is_limited(self, index: int) -> bool:
+        return self.inner.is_limited(index)
 
     def _build(self, epoch: int) -> _core.Order:
         return self.inner.at(epoch).repeated(self.repeats, self.size)

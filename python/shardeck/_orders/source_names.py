@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardeck._base.checks import show, warn
+from shardeck._base.checks import show
 
 #: For `match`: every source must be given a value.
 _REQUIRED = object()
@@ -49,9 +49,9 @@ def match(
         # Row numbers that a filter has left still stand in the table's order.
         is_rows = all(isinstance(key, int | np.integer) for key in keys)
         if not (is_rows and all(a < b for a, b in pairwise(keys))):
-            warn(
-                f"{name} have the labels {show(keys)}, which name no source, so they are taken in "
-                "order: pass the sources as a dict with those names, or the values as a list"
+            raise ValueError(
+                f"{name} have the labels {show(keys)}, which name no source: pass the sources as "
+                "a dict with those names, or the values as a list"
             )
         return in_order
     sources = range(count) if labels is None else labels

@@ -110,6 +110,8 @@ class Batching(Described):
 class Plan(ABC):
     #: Whether a step other than the last may be short, and so padded.
     pads_any_step = False
+    #: Whether one pass is all of a run, and not an epoch of it.
+    is_whole_run = False
 
     def __init__(self, batching: Batching, layout: Layout, start: Position) -> None:
         self.batching, self.order = batching, batching.order
@@ -128,6 +130,12 @@ class Plan(ABC):
     def check(self) -> None:
         """Raises if the pass, which can always be counted, must not be run."""
         reach, before = self.reach, self.start.epoch * self.order.size
+        layout, size = self.layout, self.order.size
+        if layout.tail == "drop" and size and not self.start.offset and not self.has_step(0):
+            raise ValueError(
+                f"the epoch is empty: with drop_last=True, {size} samples do not fill one step on "
+                f"{layout.replicas} ranks. Use a smaller batch, or leave out drop_last"
+            )
         self.order.check_reach(self.start.epoch, reach.start - before, reach.stop - before)
 
     @property

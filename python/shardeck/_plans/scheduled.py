@@ -147,7 +147,7 @@ class Scheduled(Batching):
             _made=SkipLog(made),
             _wanted=self._wanted.adding(made),
         )
-        self._warn_of_moved_phases(restored, update)
+        self._check_phases_stay(restored, update)
         finished = offset >= restored.end
         if finished and (new := restored.order.sources_new_to(inner)):
             checks.warn(
@@ -158,20 +158,20 @@ class Scheduled(Batching):
         position = Position(0, offset, finished, unit=self.unit) if offset else Position(0)
         return restored.standing_at(position), position
 
-    def _warn_of_moved_phases(self, restored: "Scheduled", update: int) -> None:
+    def _check_phases_stay(self, restored: "Scheduled", update: int) -> None:
         """A mixture's phase is placed by the given schedule, but reached by the followed one."""
         position = restored.schedule.samples_before(update)
         if (counted := self.given.samples_before(update)) == position:
             return
         for start, _ in self.order.phases:
             if start > min(counted, position):
-                checks.warn(
+                raise ValueError(
                     f"the run took {position:,} samples before update {update}, but this schedule "
-                    f"counts {counted:,}. So the mixture's phase at {start:,} starts at update "
-                    f"{restored.schedule.update_at(max(start, position))}, not "
-                    f"{self.given.update_at(start)}: keep the schedule's past entries as they were"
+                    f"counts {counted:,}. So the mixture's phase at {start:,} would start at "
+                    f"update {restored.schedule.update_at(max(start, position))}, not "
+                    f"{self.given.update_at(start)}: give global_batch_size the past entries too, "
+                    f"as in {checks.show(list(restored.schedule))}"
                 )
-                return
 
     def in_epochs(self, positions: Indices) -> list[EpochPositions]:
         return in_epochs(positions, self.order.size)
@@ -231,6 +231,7 @@ class Scheduled(Batching):
 
 class ScheduledPlan(Plan):
     batching: Scheduled
+    is_whole_run = True
 
     def __init__(self, batching: Scheduled, layout: Layout, start: Position) -> None:
         super().__init__(batching, layout, start)

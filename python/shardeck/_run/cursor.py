@@ -2,9 +2,10 @@
 
 import copy
 
+from shardeck._base.call_site import Site
 from shardeck._base.codec import Position
 from shardeck._plans.base import Plan
-from shardeck._run.epochs import EpochRequest, SamplerEpochs
+from shardeck._run.epochs import EpochRequest, HostEpochs, LoaderEpochs, SamplerEpochs
 from shardeck._run.passes import Pass
 
 
@@ -14,7 +15,7 @@ class Cursor:
 
     def __init__(self, epochs: SamplerEpochs) -> None:
         self.epochs = epochs
-        #: Where the latest pass began, or what was loaded or sought since.
+        #: Where this epoch was begun, loaded or sought. A loop that goes on does not move it.
         self.start = Position(0)
         self.loaded: Position | None = None
         self.request: EpochRequest | None = None
@@ -22,17 +23,27 @@ class Cursor:
         self.current: Pass | None = None
         #: Replaced whenever `start` moves. Any pass that holds this one may become `current`.
         self.start_token = object()
+        #: Each line's latest pass since the last that was more than a peek, and where those began.
+        self._peeks: dict[Site, Pass] = {}
+        self._before_peeks = self.start
+        self._was_read = False
 
     def snapshot(self) -> "Cursor":
         twin = copy.copy(self)
         twin.epochs, twin.current = copy.copy(self.epochs), copy.copy(self.current)
+        vars(twin).update(_peeks={site: copy.copy(each) for site, each in self._peeks.items()})
         return twin
 
     # Where it stands
 
     @property
     def finished(self) -> bool:
-        return self.current is not None and self.current.finished
+        return self.current is not None and self.current.finished and not self.current.is_peek
+
+    @property
+    def was_read(self) -> bool:
+        """Whether any pass has been more than a peek."""
+        return self._was_read or (self.current is not None and not self.current.is_peek)
 
     @property
     def was_moved_to_an_end(self) -> bool:
@@ -47,17 +58,32 @@ class Cursor:
     @property
     def _unspent_load(self) -> Position | None:
         """The loaded position, which survives any peek."""
-        return None if self.current and self.current.exhausted else self.loaded
+        return None if self.current and self.current.is_spent else self.loaded
 
     def _is_behind_load(self, epoch: int) -> bool:
         return self._unspent_load is not None and epoch < self._unspent_load.epoch
 
-    def _unrequested(self) -> Position:
-        """Where the next pass starts if nobody asks for an epoch."""
-        start = self.start
-        if not self.finished and (start.offset or start == self.loaded):
-            return Position(start.epoch + 1) if start.finished else start
-        return Position(self.epochs.next_epoch(start.epoch, self.current))
+    def _unrequested(self, site: Site | None = None) -> Position:
+        """Where the next pass starts if nobody asks for an epoch. `site` is its line of code."""
+        start, latest = self.start, self.current
+        is_peek = latest is not None and latest.is_peek
+        if is_peek and site in self._peeks:  # A line that keeps asking wants the next batch.
+            latest, is_peek = max(self._peeks.values(), key=lambda p: p.plan.start[:2]), False
+        finished = latest is not None and latest.finished and not is_peek
+        if finished or not (start.offset or start == self.loaded):
+            start = Position(self.epochs.next_epoch(start.epoch, finished=finished))
+        elif start.finished:
+            start = Position(start.epoch + 1)
+        if latest is None or start.epoch != self.start.epoch:
+            return start
+        if is_peek:
+            return self._before_peeks
+        # Inside a running loop, another one reads the whole epoch, as for an evaluation.
+        is_inside = latest.is_open and not (
+            latest.must_retry or latest.is_peek or site == latest.site
+        )
+        goes_on = latest.plan.is_whole_run or (latest.plan.order.shuffled and not is_inside)
+        return latest.position if goes_on else start
 
     @property
     def requested(self) -> int | None:
@@ -65,6 +91,8 @@ class Cursor:
         if self.request is None:
             return None
         epoch = self.request.epoch
+        if not epoch and self.current is not None and self.current.plan.is_whole_run:
+            return None
         is_ignored = self.epochs.ignores(
             self.request,
             is_behind_load=self._is_behind_load(epoch),
@@ -72,11 +100,11 @@ class Cursor:
         )
         return None if is_ignored else epoch
 
-    def upcoming(self) -> Position:
+    def upcoming(self, site: Site | None = None) -> Position:
         """Where the next pass starts."""
         epoch, loaded = self.requested, self._unspent_load
         if epoch is None:
-            return self._unrequested()
+            return self._unrequested(site)
         if loaded is not None and epoch < loaded.epoch:
             raise ValueError(
                 f"set_epoch({epoch}) is before the loaded state's epoch {loaded.epoch}, and "
@@ -91,7 +119,7 @@ class Cursor:
         """The epoch of the latest pass; or of the next, once something has chosen it."""
         if (epoch := self.requested) is not None:
             return epoch
-        if self.epochs.moves_on and self.current is not None:
+        if self.current is not None and not isinstance(self.epochs, HostEpochs):
             return self.start.epoch
         return self._unrequested().epoch
 
@@ -117,7 +145,9 @@ class Cursor:
 
     def forget_order(self) -> None:
         """Forgets the position in an order that is about to change."""
-        self._move_to(Position(self._unrequested().epoch))
+        # A new seed for each pass is a sampler's other way to reshuffle, in one epoch.
+        stays = self.current is not None and not isinstance(self.epochs, LoaderEpochs)
+        self._move_to(Position(self.start.epoch if stays else self._unrequested().epoch))
         self.loaded = None
 
     def catch_up_with(self, other: "Cursor") -> None:
@@ -125,20 +155,26 @@ class Cursor:
         self._interrupt()
         self.start, self.loaded, self.start_token = other.start, other.loaded, other.start_token
         self.current = other.current
+        self._peeks, self._before_peeks = {}, other._before_peeks  # noqa: SLF001 (of this class)
         self._drop_request()
 
-    def begin(self, plan: Plan) -> Pass:
+    def begin(self, plan: Plan, site: Site) -> Pass:
         """Starts a pass that was planned from `upcoming`."""
         is_requested, loaded = self.requested is not None, self._unspent_load
         self._interrupt()
         if self.request is not None:
             self.epochs.note_request(was_ignored=not is_requested)
         self.loaded = None if plan.start != loaded and (is_requested or self.finished) else loaded
-        if plan.start != self.start:
+        goes_on = self.current is not None and not (is_requested or self.finished)
+        follows_peek = goes_on and self.current is not None and self.current.is_peek
+        if plan.start != self.start and not (goes_on and plan.start.epoch == self.start.epoch):
             self._move_to(plan.start)
+        if not follows_peek or self.current is None:
+            self._before_peeks = plan.start
         self._drop_request()
         interrupted = self.current if self.current and self.current.is_open else None
-        self.current = Pass(plan, self.start_token, interrupted)
+        self.current = Pass(plan, site, self.start_token, interrupted)
+        self._peeks = (self._peeks if follows_peek else {}) | {site: self.current}
         return self.current
 
     def return_to(self, pass_: Pass) -> None:
@@ -148,6 +184,7 @@ class Cursor:
             self.current = pass_
 
     def _interrupt(self) -> None:
+        self._was_read = self.was_read
         if self.current is not None:
             self.current.take_back_chunk()  # so that, if it goes on, it looks at the cursor first
 

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from shardeck._run.passes import Pass
-
 
 class EpochRequest(NamedTuple):
     epoch: int
@@ -12,14 +10,11 @@ class EpochRequest(NamedTuple):
 
 
 class SamplerEpochs:
-    """A sampler's: the epoch changes only on request."""
+    """A sampler's: a finished pass is followed by the next epoch."""
 
-    #: Whether a finished pass is followed by the next epoch.
-    moves_on = False
-
-    def next_epoch(self, epoch: int, latest: Pass | None) -> int:
-        """The epoch after `latest`, a pass over `epoch`, when nobody asks for one."""
-        return epoch + (self.moves_on and latest is not None and latest.finished)
+    def next_epoch(self, epoch: int, *, finished: bool) -> int:
+        """The epoch after a pass over `epoch`, when nobody asks for one."""
+        return epoch + finished
 
     def ignores(self, request: EpochRequest, *, is_behind_load: bool, is_behind_next: bool) -> bool:
         return False
@@ -36,7 +31,6 @@ class SamplerEpochs:
 class LoaderEpochs(SamplerEpochs):
     """A loader's. It ignores a wrapper that sets its sampler's epoch from 0 after a resume."""
 
-    moves_on = True
     _wrapper_lags = False
 
     def ignores(self, request: EpochRequest, *, is_behind_load: bool, is_behind_next: bool) -> bool:
@@ -57,12 +51,9 @@ class HostEpochs(SamplerEpochs):
         self.counter = (owner, count)
         self._used: tuple[int, int] | None = None
 
-    def next_epoch(self, epoch: int, latest: Pass | None) -> int:
-        finished = latest is not None and latest.finished
-        # A host may not count an empty pass.
-        was_empty = latest is not None and finished and not latest.steps
-        if self.counter == self._used and not was_empty:
-            return epoch
+    def next_epoch(self, epoch: int, *, finished: bool) -> int:
+        if self.counter == self._used:  # It does not count a pass that is left at its last batch.
+            return epoch + finished
         (owner, count), (last_owner, last_count) = self.counter, self._used or (0, 0)
         # A jump is the user's set_epoch on a wrapper that did not pass it on.
         jumped = owner == last_owner and count not in (last_count, last_count + 1)

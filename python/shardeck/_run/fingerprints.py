@@ -88,8 +88,11 @@ class Fingerprints:
 
     def _with(self, found: dict[str, list[Tokens]], own: Data, expected: Data) -> "Fingerprints":
         for name in (name for name in expected if name in own):
-            if not _may_be_the_same(expected[name], own[name]):
-                _refuse("state belongs to other data", name, "in it", expected[name], own[name])
+            theirs, ours = expected[name], own[name]
+            # A corpus that the state does not list, as one deep in a wrapper, is not checked.
+            is_same = _bare(theirs) == _bare(ours)
+            if not (is_same or (len(theirs) != len(ours) and _is_among(theirs, ours))):
+                _refuse("state belongs to other data", name, "in it", theirs, ours)
         changed = copy.copy(self)
         vars(changed).update(_found=found, _own=own, _expected=expected)
         changed.json = codec.to_json(changed.known) if own or expected else None
@@ -129,7 +132,7 @@ class Fingerprints:
         changed = self._with(self._found | found, own, self._expected)
         vars(changed).update(_one_lap=one_lap)
         if own != self._own:
-            overlaps.warn_of_shared_tokens(places)
+            overlaps.check_laps_are_counted(places, order)
             changed.warn_of_changes()
         return changed
 
@@ -148,12 +151,7 @@ class Fingerprints:
         overlaps.warn_of_dropped_rests(self._own, saved)
         for name in (name for name in saved if name in self._own):
             theirs, ours = saved[name], self._own[name]
-            if not (_is_among(theirs, ours) and _is_among(ours, theirs)):
-                warn(
-                    f"the state knows {len(theirs)} corpora in {label(name)}, but here there are "
-                    f"{len(ours)}. Only those that both have were checked: make sure of the rest"
-                )
-            elif len(theirs) == len(ours):
+            if len(theirs) == len(ours):
                 for their, our in zip(theirs, ours, strict=True):
                     warn_of_lost_exclusions(name, their.get(EXCLUDED), our.get(EXCLUDED))
 
@@ -176,13 +174,6 @@ def _bare(parts: _Parts) -> _Parts:
 
 def _is_among(some: _Parts, others: _Parts) -> bool:
     return set(map(identity_of, _bare(some))) <= set(map(identity_of, _bare(others)))
-
-
-def _may_be_the_same(saved: _Parts, own: _Parts) -> bool:
-    """Releases differ in how far they see into wrappers, and in how often they list a dataset."""
-    if len(saved) == len(own):
-        return _bare(saved) == _bare(own)
-    return _is_among(*sorted((saved, own), key=len))
 
 
 def label(name: str) -> str:

@@ -1,10 +1,11 @@
-"""Warnings of a run that reaches the same tokens in two ways."""
+"""A run that reaches the same tokens in two ways."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from shardeck._base.checks import warn
 from shardeck._base.lap_readers import Stretch, Tokens
+from shardeck._orders.base import Order
 from shardeck._run.descriptions import comes_after, earlier_stages
 
 _Place = TypeVar("_Place", bound=str | tuple[str, int])
@@ -28,15 +29,20 @@ def sharing_tokens(found: Mapping[_Place, Sequence[Tokens]]) -> Iterator[tuple[_
             reached, holder = max((reached, holder), (stop, place))
 
 
-def warn_of_shared_tokens(found: Mapping[tuple[str, int], Sequence[Tokens]]) -> None:
+def check_laps_are_counted(found: Mapping[tuple[str, int], Sequence[Tokens]], order: Order) -> None:
     """`found` has the tokens at each source's name and first index."""
-    if len(found) > 1 and (pair := next(sharing_tokens(found), None)):
-        one, other = sorted(name for name, _ in pair)
-        both = f"two parts of {one}" if one == other else f"{one} and {other}"
-        warn(
-            f"{both} hold some of the same tokens, which a lap of each then reads twice, "
-            "unseen by max_laps: list each file once, and divide a corpus with its split()"
-        )
+    limited = {place for place in found if order.is_limited(place[1])}
+    for pair in sharing_tokens(found) if limited else ():
+        if not limited.isdisjoint(pair):
+            refuse_shared(*sorted(name for name, _ in pair))
+
+
+def refuse_shared(one: str, other: str) -> NoReturn:
+    both = f"two parts of {one}" if one == other else f"{one} and {other}"
+    raise ValueError(
+        f"{both} hold some of the same data, whose repeats max_laps cannot count: give that data "
+        "once, with a greater weight, or set max_laps to None for it"
+    )
 
 
 def warn_of_known_corpora(

@@ -1,8 +1,9 @@
 """One loop over a sampler or loader."""
 
-from collections.abc import Iterator, MutableSequence, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from typing import Any, NamedTuple, TypeVar
 
+from shardeck._base.call_site import Site
 from shardeck._base.checks import MAX_SIZE
 from shardeck._base.codec import Position
 from shardeck._plans.base import Plan
@@ -10,11 +11,28 @@ from shardeck._plans.base import Plan
 _Item = TypeVar("_Item")
 
 
+class Consumer(NamedTuple):
+    """What lies between a pass and the loop, such as torch's own loader."""
+
+    #: How many of the pass's steps make one of the loop's batches, if that is known.
+    steps_a_batch: int | None = 1
+    #: While it holds batches that it has read ahead: how many the loop has received. Else None.
+    received: Callable[[], int | None] | None = None
+    #: Whether it drops an incomplete last batch.
+    drop_last: bool = False
+
+
+DIRECT = Consumer()
+
+
 class Pass:
     """A plan, and how much of it has been handed out."""
 
-    def __init__(self, plan: Plan, start_token: object, interrupted: "Pass | None") -> None:
-        self.plan, self.start_token = plan, start_token
+    def __init__(
+        self, plan: Plan, site: Site, start_token: object, interrupted: "Pass | None"
+    ) -> None:
+        self.plan, self.site, self.start_token = plan, site, start_token
+        self.consumer = DIRECT
         #: The pass that was under way when this one began. This one may be a peek in its middle.
         self.interrupted = interrupted
         #: Steps handed out, in chunks of several. `taken` counts those that the loop has read.
@@ -23,6 +41,8 @@ class Pass:
         self.exhausted = False
         #: Whether the step after those has failed, and is to be tried again.
         self.must_retry = False
+        #: Whether any step has failed.
+        self.has_failed = False
         #: Whether its iterator can still go on.
         self.is_open = True
         #: The rows that a loader's own `collate_fn` returned: in all, and the most in one batch.
@@ -31,8 +51,9 @@ class Pass:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is a snapshot, since the iterator stays behind."""
-        stopped = {"steps": self.taken, "is_open": False, "interrupted": None, "_chunk": None}
-        return vars(self) | stopped
+        stopped = {"steps": self.used, "exhausted": self.is_spent, "is_open": False, "_chunk": None}
+        alone = {"interrupted": None, "consumer": self.consumer._replace(received=None)}
+        return vars(self) | stopped | alone
 
     def note_collated(self, rows: int) -> None:
         self.collated += rows
@@ -60,21 +81,49 @@ class Pass:
     def close(self) -> "Pass":
         """Notes that the iterator is gone. Returns the pass that it was a peek in, or itself."""
         outer, self.interrupted, self.is_open = self.interrupted, None, False
+        if outer is None or not outer.is_open or self.is_spent:
+            return self
         # An open pass that is behind this one is itself an old peek, which someone has kept.
-        is_peek = outer and outer.is_open and not self.exhausted and outer.rows >= self.rows
-        return outer if outer and is_peek else self
+        is_peek = (self.is_peek and not outer.is_peek) or outer.position[:2] >= self.position[:2]
+        return outer if is_peek else self
 
     @property
     def taken(self) -> int:
         return self.steps - self._unread()[1]
 
     @property
-    def rows(self) -> int:
-        return self.taken * self.plan.layout.batch_size
+    def _received(self) -> int | None:
+        return self.consumer.received() if self.consumer.received else None
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether the consumer holds steps that the loop has not received."""
+        return self._received is not None
+
+    @property
+    def used(self) -> int:
+        """The steps that the loop has received; or, if that is not known, those taken."""
+        received, size = self._received, self.consumer.steps_a_batch
+        return self.taken if received is None or size is None else received * size
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the loop itself has come to the end."""
+        return self.exhausted and not self.is_ahead
 
     @property
     def finished(self) -> bool:
-        return self.exhausted or not self.plan.has_step(self.taken)
+        size, _, drop_last = self.consumer
+        next_needed = self.taken + ((size or 1) - 1) * drop_last
+        return not self.is_ahead and (self.exhausted or not self.plan.has_step(next_needed))
+
+    @property
+    def is_peek(self) -> bool:
+        """Whether the loop may only have looked: at one batch, or at some of a bare sampler."""
+        if self.has_failed or self.is_spent:
+            return False
+        size = self.consumer.steps_a_batch
+        return not self.finished if size is None else self.used <= size
 
     @property
     def is_under_way(self) -> bool:
@@ -82,7 +131,12 @@ class Pass:
 
     @property
     def position(self) -> Position:
+        """After what the loop has received."""
         # With pad=False, a rank can run out a step before the others.
+        return self.plan.position_after(MAX_SIZE if self.is_spent else self.used)
+
+    @property
+    def position_handed_out(self) -> Position:
         return self.plan.position_after(MAX_SIZE if self.exhausted else self.taken)
 
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from shardeck._base import checks
+from shardeck._base.call_site import Site, call_site
 from shardeck._base.codec import Position
 from shardeck._base.draws import Draw
 from shardeck._base.topology import Shard
@@ -21,7 +22,6 @@ from shardeck._run.indices import with_laps
 from shardeck._run.passes import Pass, worth_keeping
 from shardeck._run.read_stats import ReadStats
 from shardeck._run.stream import Stream
-from shardeck._run.warnings import PassWarnings
 
 
 class Reader:
@@ -96,16 +96,21 @@ class Reader:
         scheduled = self.scheduled
         return position if scheduled is None else scheduled.start_for(position, requested)
 
-    def next_start(self, cursor: Cursor | None = None) -> Position:
+    def next_start(self, cursor: Cursor | None = None, site: Site | None = None) -> Position:
         cursor = cursor or self.cursor
-        return self._start_for(cursor.upcoming(), cursor.requested)
+        return self._start_for(cursor.upcoming(site), cursor.requested)
 
     def upcoming(self, layout: Layout) -> Plan:
         return self._plan(layout, self.next_start())
 
     def whole_epoch(self, layout: Layout) -> Plan:
-        """The plan that `len` counts."""
         return self._plan(layout, Position(self.cursor.epoch))
+
+    def counted_epoch(self, layout: Layout) -> Plan:
+        """The plan that `len` counts: a loop asks about its own epoch, and then about the next."""
+        cursor = self.cursor
+        is_between = cursor.finished and cursor.current is not None and not cursor.current.is_open
+        return self._plan(layout, Position(cursor.upcoming().epoch if is_between else cursor.epoch))
 
     def steps_done(self, layout: Layout) -> int:
         """How many of a whole epoch's batches the next pass leaves out."""
@@ -117,11 +122,10 @@ class Reader:
     # Making a pass
 
     def begin(self, layout: Layout) -> Pass:
-        cursor = self.stream.cursor(by_loader=self.in_loader)
-        self._stand_at(start := self.next_start(cursor))
-        if_repeated = PassWarnings.run_repeats if self.scheduled else PassWarnings.epoch_repeats
+        cursor, site = self.stream.cursor(by_loader=self.in_loader), call_site()
+        self._stand_at(start := self.next_start(cursor, site))
         plan, moves_sampler = self._plan(layout, start), self.in_loader and cursor is self.cursor
-        self.remember(pass_ := self.stream.begin(plan, if_repeated, self.in_loader, moves_sampler))
+        self.remember(pass_ := self.stream.begin(plan, site, self.in_loader, moves_sampler))
         return pass_
 
     def batch(self, plan: Plan, step: int) -> list[int]:
@@ -171,6 +175,11 @@ class Reader:
         if consumed_batches is not None:
             steps = checks.integer("consumed_batches", consumed_batches, 0, at.taken)
             return at.plan.position_after(steps)
+        if at.is_ahead and at.consumer.steps_a_batch is None:
+            raise ValueError(
+                "the loader's workers have read ahead of the loop, by a number of samples that is "
+                "not known: pass consumed_samples, or use shardeck.DataLoader"
+            )
         return at.position
 
     def state_at(self, position: Position) -> dict[str, Any]:
@@ -262,18 +271,26 @@ class LoaderReader(Reader):
         if self.why_replaced is not None:
             raise RuntimeError(self.why_replaced)
 
-    def whole_epoch(self, layout: Layout) -> Plan:
-        """Lengths can vary by epoch: a loop asks about its own, and then about the next."""
-        current = self.cursor.current
-        if current is not None and current.finished and not current.is_open:
-            return self._plan(layout, Position(self.cursor.upcoming().epoch))
-        return super().whole_epoch(layout)
-
     def begin(self, layout: Layout) -> Pass:
-        current = self.stream.cursor(by_loader=True).current
-        if self.latest_pass is not None and current not in (None, *self.recent):
-            checks.warn("two loaders take turns on one sampler's epochs: give each its own")
+        cursor = self.stream.cursor(by_loader=True)
+        other = None if cursor.current in self.recent else cursor.current
+        is_shared = other and not other.is_peek and cursor.requested is None
+        if is_shared and self.latest_pass is not None and self.stream.order.shuffled:
+            raise ValueError(
+                "two loaders take turns on one sampler, so each would skip what the other reads: "
+                "give each its own"
+            )
         return super().begin(layout)
+
+    def skip_failed_batch(self) -> None:
+        if self.scheduled is not None:
+            raise TypeError(
+                "skip() would leave an update short of a batch: call skip(loader.update), with "
+                "the same number on every rank"
+            )
+        if (pass_ := self.latest_pass) is None or not pass_.must_retry:
+            raise RuntimeError("skip() leaves out a batch that has just failed, but none has")
+        pass_.steps, pass_.must_retry = pass_.steps + 1, False
 
     @contextmanager
     def yielding(self, batches: Iterator[list[int]]) -> Iterator[None]:
@@ -294,7 +311,8 @@ class LoaderReader(Reader):
         running = self.cursor.current
         if running is not None and running.is_under_way and self.cursor.requested is None:
             return running.plan, running.taken
-        return self.upcoming(layout), 0
+        site = running.site if running is not None and running.is_open else None
+        return self._plan(layout, self.next_start(site=site)), 0
 
     def latest_step(self, name: str) -> tuple[Plan, int]:
         """The plan and step of the batch just yielded, for the loader's attribute `name`."""

@@ -4,6 +4,7 @@ import copy
 from typing import Any, Final
 
 from shardeck._base import checks
+from shardeck._base.call_site import Site
 from shardeck._base.codec import Position
 from shardeck._base.lap_readers import Expected
 from shardeck._base.topology import Shard, Topology
@@ -16,7 +17,6 @@ from shardeck._run.epochs import EpochRequest, HostEpochs, LoaderEpochs, Sampler
 from shardeck._run.fingerprints import Fingerprints
 from shardeck._run.passes import Pass
 from shardeck._run.stages import SavedRun
-from shardeck._run.warnings import IfRepeated, PassWarnings
 
 
 class Stream:
@@ -36,14 +36,11 @@ class Stream:
         shown = ((each.dataset, each.first) for each in datasets.of_sources or [datasets.whole])
         self._fingerprints = Fingerprints().adding(order, *shown)
         self._cursors = (Cursor(SamplerEpochs()), Cursor(LoaderEpochs()))
-        self._warnings = (PassWarnings(), PassWarnings())
+        self._was_loaded = False
 
     def snapshot(self) -> "Stream":
         twin = copy.copy(self)
-        vars(twin).update(
-            _cursors=tuple(map(Cursor.snapshot, self._cursors)),
-            _warnings=tuple(map(copy.copy, self._warnings)),
-        )
+        vars(twin).update(_cursors=tuple(map(Cursor.snapshot, self._cursors)))
         return twin
 
     @property
@@ -96,19 +93,37 @@ class Stream:
     def note_seeding(self) -> None:
         self._order = self._order.seeding()
 
-    def change_order(self, **changes: Any) -> None:
-        if all(getattr(self._order, name) == value for name, value in changes.items()):
+    def follow_seed(self, seed: int) -> None:
+        """Takes a host's seed for the shuffle, unless the run has its own or is under way."""
+        if self._was_loaded or not self._order.shuffled or self._order.is_seeded:
             return
-        if offset := self.cursor().upcoming().offset:
-            raise ValueError(f"cannot set {changes}: position {offset} belongs to the old order")
-        if any(cursor.current and cursor.current.is_under_way for cursor in self._cursors):
-            checks.warn(
-                f"setting {changes} in mid-pass: that pass goes on in the old order, and saved "
-                "state no longer follows it"
+        if (seed := checks.seed(seed)) == self._order.seed:
+            return
+        if any(cursor.was_read for cursor in self._cursors):
+            return
+        if self.cursor().start.bookmark is not None:
+            raise ValueError(
+                f"seek was called before the framework's seed {seed} was known, and its batches "
+                "belong to another order: pass the seed to the sampler"
             )
-        for cursor in self._cursors:
-            cursor.forget_order()
-        self._order = self._order.replace(**changes)
+        self._order = self._order.following(seed)
+
+    def change_order(self, **changes: Any) -> None:
+        if any(getattr(self._order, name) != value for name, value in changes.items()):
+            own = self.cursor()
+            if not own.finished and (offset := own.start.offset and own.upcoming().offset):
+                raise ValueError(
+                    f"cannot set {changes}: position {offset} belongs to the old order"
+                )
+            if any(cursor.current and cursor.current.is_under_way for cursor in self._cursors):
+                raise RuntimeError(
+                    f"cannot set {changes} while a pass is under way: leave the loop and drop its "
+                    "iterator first"
+                )
+            for cursor in self._cursors:
+                cursor.forget_order()
+        is_seeded = self._order.is_seeded or "seed" in changes
+        self._order = self._order.replace(**changes, is_seeded=is_seeded)
 
     # Moving the position
 
@@ -129,9 +144,11 @@ class Stream:
         saved, remix = SavedRun(state), checks.flag("remix", remix)
         saved.hand_over(self._fingerprints.own, may_remix=remix or self._order.is_remix)
         fingerprints = self._fingerprints.expecting(saved.data)
+        batching = batching.over(self._order.with_seed_of(saved.description))
         batching, position = batching.restore(saved.description, saved.position, remix)
         fingerprints.warn_of_changes()
         self._order, self._fingerprints, self._moves = batching.order, fingerprints, self._moves + 1
+        self._was_loaded = True
         for cursor in self._cursors:
             cursor.load(position)
         return batching
@@ -143,15 +160,19 @@ class Stream:
 
     # Passes
 
-    def begin(
-        self, plan: Plan, if_repeated: IfRepeated, by_loader: bool, moves_sampler: bool
-    ) -> Pass:
+    def begin(self, plan: Plan, site: Site, by_loader: bool, moves_sampler: bool) -> Pass:
         self._datasets.check_sources_unchanged()
         plan.check()
         self._fingerprints.warn_of_later_laps(plan.order, plan.reach)
         cursor = self._cursors[by_loader]
-        self._warnings[by_loader].before_pass(cursor, plan, if_repeated)
-        pass_ = cursor.begin(plan)
+        loaded, epoch = cursor.resuming, plan.start.epoch
+        is_first = cursor.requested is not None and (not cursor.current or cursor.current.is_peek)
+        if plan.order.renumbered and is_first and loaded and epoch > loaded.epoch + loaded.finished:
+            raise ValueError(
+                f"under this epoch_size the loaded state stands in epoch {loaded.epoch}, so epoch "
+                f"{epoch} would skip data: start the epoch loop at the sampler's `epoch`"
+            )
+        pass_ = cursor.begin(plan, site)
         if moves_sampler:
             self.cursor().catch_up_with(cursor)
         return pass_

@@ -3,10 +3,10 @@
 from typing import Any
 
 from shardeck._base.checks import show
-from shardeck._base.settings import warn_if_ignored
-from shardeck._hosts.distributed_checkpoint import warn_if_saved_unread
+from shardeck._base.settings import refuse_if_ignored
 from shardeck._hosts.find import find_host
 from shardeck._run.host import Host, Hosted, layout_of
+from shardeck._torch.other_ranks import saves_nothing
 
 
 class AnySampler(Hosted):
@@ -17,7 +17,7 @@ class AnySampler(Hosted):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_reader" in vars(self) and name not in self._settings:
-            warn_if_ignored(self, name)
+            refuse_if_ignored(self, name, value)
         elif "_reader" in vars(self):
             if name != "dataset" and value != getattr(self, name):
                 self._refuse_in_mid_pass(name, value)
@@ -53,10 +53,11 @@ class AnySampler(Hosted):
     def state_dict(self, *, consumed_samples: int | None = None) -> dict[str, Any]:
         """The epoch and global position, to be loaded under any number of ranks.
 
-        This counts what has been handed out, which runs ahead of a loader that prefetches. Then
-        pass `consumed_samples`: how many samples this rank has used in the current pass.
+        It leaves out what the workers of torch's loader have only prefetched. Under anything else
+        that reads ahead, pass `consumed_samples`: how many this rank has used in the current pass.
         """
-        warn_if_saved_unread(self)
+        if saves_nothing(self):
+            return {}
         return self._reader.state_at(self._reader.position(consumed_samples))
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:

@@ -6,9 +6,11 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from shardeck._hosts.torch_loader import consumer_of
 from shardeck._run.host import host_of, reader_of
-from shardeck._run.passes import Pass
+from shardeck._run.passes import DIRECT, Pass
 from shardeck._torch.any_sampler import AnySampler
+from shardeck._torch.other_ranks import check_first_pass
 
 
 class _Failure(Iterator[Any]):
@@ -41,6 +43,9 @@ class _Supply:
                 pass_, chunks = host_of(self.sampler).open(reader)
                 self.pass_, self.moves = pass_, stream.moves
                 try:
+                    if pass_.consumer is DIRECT:  # unless the host knows better
+                        pass_.consumer = consumer_of(self.sampler)
+                    check_first_pass(self.sampler, pass_)
                     for chunk in chunks:
                         stream.return_to(pass_, by_loader=False)
                         yield chunk
@@ -109,7 +114,7 @@ class PassIterator(itertools.chain[Any]):
         supply, reader = self._supply, self._supply.reader
         if supply.pass_ is None or (supply.moves != reader.stream.moves and not supply.is_spent):
             return reader.state_at(reader.next_start())
-        return reader.state_at(supply.pass_.position)
+        return reader.state_at(supply.pass_.position_handed_out)
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Loads the state into the sampler, and continues from there."""

@@ -5,7 +5,9 @@ model-parallel one under any name, so it is judged by the ranks that it shares w
 """
 
 import gc
+import math
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,16 +15,17 @@ import torch.distributed as dist
 from torch.distributed import device_mesh
 from torch.distributed.device_mesh import DeviceMesh
 
-from shardeck._base.checks import warn
-
 _MODEL_WORDS = {
     *("tp", "cp", "sp", "pp", "mp", "tensor", "context", "sequence", "seq", "pipeline", "pipe"),
     *("model", "ulysses"),
 }
 _DATA_WORDS = {"dp", "ddp", "data", "batch", "replicate", "replica", "replicas"}
 # Weights are also sharded, and experts spread, across ranks that need equal batches.
-_EITHER_WORDS = {"fsdp", "hsdp", "shard", "ep", "expert"}
-_SLICE = "slice the mesh to its data-parallel dimensions, as in mesh['dp']"
+_SHARD_WORDS = {"fsdp", "hsdp", "shard"}
+_EITHER_WORDS = {*_SHARD_WORDS, "ep", "expert"}
+# DeepSpeed's Ulysses takes a batch of its own from each of these ranks.
+_ULYSSES_WORDS = {"sp", "sequence", "ulysses"}
+_INSIST = "If that is meant, pass num_replicas and rank instead"
 
 
 class _Dimension(NamedTuple):
@@ -45,46 +48,88 @@ class _Dimension(NamedTuple):
 
 
 def check_data_parallel(group: Any) -> None:
-    """Refuses a mesh or process group that holds model-parallel peers, or warns if it may."""
+    """Refuses a mesh or process group that holds model-parallel peers, or too few ranks."""
     if type(group) is DeviceMesh:
         _check_mesh(group)
     elif isinstance(group, DeviceMesh):  # Another library's may have no ranks to show.
         for name, size in zip(group.mesh_dim_names or (), group.shape, strict=False):
             own = _Dimension(name, frozenset(range(size)))
-            _report(_peers_in(own.ranks, [own]), is_certain=True)
+            _refuse(_peers_in(own.ranks, [own]))
     elif group in live_process_groups():  # and was not built by hand
         _check_process_group(group)
 
 
 def _check_mesh(mesh: DeviceMesh) -> None:
-    root, ranks = _root_of(mesh), frozenset(mesh.mesh.flatten().tolist())
-    own, roots = list(_dimensions(mesh)), list(_dimensions(root))
-    _report(_peers_in(ranks, own + roots), is_certain=True)
-    # Other views of one root, such as torchtitan's, usually describe the same job. But a group
-    # that calls itself data-parallel may serve another model than they do.
+    own, roots = list(_dimensions(mesh)), list(_dimensions(_root_of(mesh)))
+    _check_ranks(frozenset(mesh.mesh.flatten().tolist()), _root_of(mesh), own)
+    _refuse(
+        next((d for d in own if d in roots and len(d.ranks) > 1 and d.says(_MODEL_WORDS)), None)
+    )
+
+
+def _check_ranks(ranks: frozenset[int], root: DeviceMesh, own: list[_Dimension]) -> None:
+    roots = list(_dimensions(root))
+    # Other views of one root, such as torchtitan's, describe the same job.
     views = [d for view in _live_meshes() if _root_of(view) is root for d in _dimensions(view)]
-    is_plain = all(dimension.is_data_parallel for dimension in own)
-    _report(_peers_in(ranks, views), is_certain=not is_plain)
-    mixed = (d for d in own if d in roots and len(d.ranks) > 1 and d.says(_MODEL_WORDS))
-    _report(next(mixed, None), is_certain=False)
-    for left_out in (d for d in roots if d.is_data_parallel and not d.ranks <= ranks):
-        warn(
-            f"group leaves out the data-parallel dimension {left_out.name!r}, so the ranks along "
-            "it read the same data: include it, or pass num_replicas and rank if that is meant"
-        )
+    _refuse(_peers_in(ranks, own + roots + views))
+    for left_out in (d for d in roots if not d.ranks <= ranks):
+        is_sharded = left_out.says(_SHARD_WORDS) and not left_out.says(_MODEL_WORDS)
+        if left_out.is_data_parallel or (is_sharded and not _peers_in(left_out.ranks, views)):
+            raise ValueError(
+                f"group leaves out the data-parallel dimension {left_out.name!r}, so the ranks "
+                f"along it would read the same data: include it. {_INSIST}"
+            )
 
 
 def _check_process_group(group: Any) -> None:
     own = _dimension_of(group)
-    _report(_peers_in(own.ranks, [own]), is_certain=True)
+    _refuse(_peers_in(own.ranks, [own]))
     for mesh in _live_meshes():
-        if mesh.mesh.numel() == len(own.ranks) and mesh.ndim == 1 and mesh.get_group() is group:
-            if group is not dist.group.WORLD:
-                return _check_mesh(mesh)
-            # Every mesh that spans the job shares the default group, so it may be any of theirs.
-            _report(_peers_in(own.ranks, _dimensions(_root_of(mesh))), is_certain=False)
+        if group is dist.group.WORLD or any(each is group for each in mesh.get_all_groups()):
+            _check_ranks(own.ranks, _root_of(mesh), [])
     if own.says(_MODEL_WORDS):  # such as Megatron's DATA_PARALLEL_GROUP_WITH_CP
-        _report(_peers_in(own.ranks, map(_dimension_of, live_process_groups())), is_certain=True)
+        _refuse(_peers_in(own.ranks, map(_dimension_of, live_process_groups())))
+
+
+def check_no_model_parallelism(*, is_hosted: bool) -> None:
+    """For a sampler that has no `group`, and so would give every process other batches."""
+
+    def found() -> _Dimension | None:
+        dimensions = (d for d in _all_dimensions() if not (is_hosted and d.says(_ULYSSES_WORDS)))
+        return next((d for d in dimensions if d.is_model_parallel), None)
+
+    if found():
+        gc.collect()  # It may be left from an earlier model.
+        if dimension := found():
+            raise ValueError(
+                f"this job has the model-parallel dimension {dimension.name!r}, whose ranks need "
+                "equal batches: pass the data-parallel ranks as group, such as mesh['dp'] or "
+                "DeepSpeed's engine.mpu.get_data_parallel_group(). If every process should get "
+                "other batches, pass num_replicas and rank"
+            )
+
+
+def _all_dimensions() -> Iterator[_Dimension]:
+    """Those of meshes, of Megatron's groups, and of DeepSpeed's pipelines."""
+    yield from (dimension for mesh in _live_meshes() for dimension in _dimensions(mesh))
+    yield from (_dimension_of(each) for each in live_process_groups() if each.group_desc.isupper())
+    if deepspeed := sys.modules.get("deepspeed.runtime.pipe.topology"):
+        for grid in _instances(deepspeed.PipelineParallelGrid):
+            yield _Dimension("pipeline", frozenset(grid.pp_group))
+
+
+def with_peers(group: Any) -> list[int] | None:
+    """The ranks of a group and their model-parallel peers, as far as they are known."""
+    if type(group) is not DeviceMesh:
+        return dist.get_process_group_ranks(group) if group in live_process_groups() else None
+    root, ranks = _root_of(group), set(group.mesh.flatten().tolist())
+    axes = [at for at, d in enumerate(_dimensions(root)) if d.is_model_parallel]
+    rows = root.mesh.movedim(axes, list(range(len(axes)))).reshape(
+        math.prod(root.shape[at] for at in axes), -1
+    )
+    return sorted(
+        rank for peers in rows.T.tolist() if not ranks.isdisjoint(peers) for rank in peers
+    )
 
 
 def live_process_groups() -> Iterable[Any]:
@@ -96,13 +141,13 @@ def _peers_in(ranks: frozenset[int], dimensions: Iterable[_Dimension]) -> _Dimen
     return next((d for d in dimensions if d.is_model_parallel and len(d.ranks & ranks) > 1), None)
 
 
-def _report(dimension: _Dimension | None, *, is_certain: bool) -> None:
-    if dimension is None:
-        return
-    problem = f"the model-parallel dimension {dimension.name!r}, whose ranks need equal batches"
-    if is_certain:
-        raise ValueError(f"group includes {problem}: {_SLICE}")
-    warn(f"group seems to include {problem}: {_SLICE}, or else pass num_replicas and rank")
+def _refuse(dimension: _Dimension | None) -> None:
+    if dimension is not None:
+        raise ValueError(
+            f"group includes the model-parallel dimension {dimension.name!r}, whose ranks need "
+            "equal batches: slice the mesh to its data-parallel dimensions, as in mesh['dp']. "
+            + _INSIST
+        )
 
 
 def _dimension_of(group: Any) -> _Dimension:
@@ -129,8 +174,11 @@ def _root_of(mesh: DeviceMesh) -> DeviceMesh:
 
 def _live_meshes() -> list[DeviceMesh]:
     """Neither a root nor a process group knows the meshes made from it, but the collector does."""
-    meshes = (found for found in gc.get_referrers(DeviceMesh) if type(found) is DeviceMesh)
-    return [mesh for mesh in meshes if has_groups(mesh)]
+    return [mesh for mesh in _instances(DeviceMesh) if has_groups(mesh)]
+
+
+def _instances(cls: type) -> list[Any]:
+    return [found for found in gc.get_referrers(cls) if type(found) is cls]
 
 
 def has_groups(mesh: DeviceMesh) -> bool:

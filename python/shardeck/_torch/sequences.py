@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 from shardeck._base import checks
 from shardeck._base.draws import lap_of
 from shardeck._base.lap_readers import Arrays, Draws, LapReader, checked_draws
-from shardeck._base.settings import warn_if_ignored
+from shardeck._base.settings import refuse_if_ignored
 from shardeck._corpus.corpus import Corpus, contents_of
 from shardeck._corpus.packing import Kind, Packing, TooLong
 from shardeck._corpus.rest import Origin
@@ -107,7 +107,7 @@ class Sequences(Dataset[_Item], LapReader, Filler):
         return self._numpy.spans(index, lap_of(index) if lap is None else lap)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        warn_if_ignored(self, name)
+        refuse_if_ignored(self, name, value)
         super().__setattr__(name, value)
 
     def __len__(self) -> int:

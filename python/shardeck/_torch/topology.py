@@ -7,12 +7,13 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
 from shardeck._base import checks
+from shardeck._base.call_site import call_site
 from shardeck._base.checks import show
 from shardeck._base.topology import Shard
 from shardeck._hosts.launchers import check_alone
 from shardeck._run.host import Hosted, reader_of
 from shardeck._torch.held_group import HeldGroup, given_group
-from shardeck._torch.meshes import check_data_parallel
+from shardeck._torch.meshes import check_data_parallel, check_no_model_parallelism, with_peers
 
 
 def default_group() -> tuple[int, int] | None:
@@ -42,10 +43,11 @@ class Topology:
         self.num_replicas, self.rank = num_replicas, rank
         self.group: HeldGroup | None = None
         self._fixed: tuple[int, int] | None = None
+        self.built_at = () if default_group() is None else call_site()
         if (group := given_group(group)) is not None:
             self._fixed = _place_in(group)
             check_data_parallel(group)
-            self.group = HeldGroup(group)
+            self.group, self._sharers = HeldGroup(group), with_peers(group)
         elif num_replicas == 1 or (num_replicas is not None and rank is not None):
             self._fixed = (num_replicas, rank or 0)
         elif default_group() is not None:
@@ -110,6 +112,17 @@ class Topology:
 
     def has_peers(self, replicas: int) -> bool:
         return replicas < (default_group() or (1, 0))[0]
+
+    def check_has_no_peers(self, replicas: int) -> None:
+        """Raises if every process has a share of its own by default, and some hold one model."""
+        if not self._is_chosen and not self.has_peers(replicas):
+            check_no_model_parallelism(is_hosted=self._adopted is not None)
+
+    def sharers(self, replicas: int) -> object:
+        """Names the processes that must read the same order. None if this one reads by itself."""
+        if self.group is not None:
+            return self._sharers
+        return "all" if replicas > 1 or self._adopted is not None else None
 
     def process_groups(self) -> list[Any]:
         """Groups that, gathered over in turn, reach a holder of every shard."""

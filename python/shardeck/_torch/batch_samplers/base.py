@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 from shardeck._base import checks
 from shardeck._base.checks import show
-from shardeck._hosts.distributed_checkpoint import warn_if_saved_unread
 from shardeck._orders.base import Order
 from shardeck._plans.base import Batching, Plan
 from shardeck._run.host import host_of, layout_of, reader_of
 from shardeck._run.reader import Reader
 from shardeck._torch.any_sampler import AnySampler, refuse_own_iteration
 from shardeck._torch.iterator import PassIterator
+from shardeck._torch.other_ranks import saves_nothing
 from shardeck._torch.samplers.base import Sampler
 
 _Self = TypeVar("_Self", bound="BaseBatchSampler")
@@ -78,10 +78,11 @@ class BaseBatchSampler(AnySampler):
     ) -> dict[str, Any]:
         """The epoch and global position, to be loaded under any number of ranks.
 
-        This counts what has been handed out, which runs ahead of a loader that prefetches. Then
-        pass how many samples, or batches, this rank has used in the current pass.
+        It leaves out what the workers of torch's loader have only prefetched. Under anything else
+        that reads ahead, pass how many samples, or batches, this rank has used in the current pass.
         """
-        warn_if_saved_unread(self)
+        if saves_nothing(self):
+            return {}
         return self._reader.state_at(self._reader.position(consumed_samples, consumed_batches))
 
     def locate(self, index: int) -> list[tuple[int, int]]:

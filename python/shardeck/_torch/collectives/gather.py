@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from shardeck._base import checks
-from shardeck._base.checks import Indices, warn
+from shardeck._base.checks import Indices
 from shardeck._hosts.find import hosted_in
 from shardeck._plans.base import Plan
 from shardeck._run.host import reader_of
@@ -99,7 +99,7 @@ def gather(
         raise _not_whole("ranks with different lengths packed the same samples")
     for at, offer in senders.items():
         if offer.doubt is not None and _is_repeat(whole, sum(counts), offer.doubt, found):
-            warn(
+            raise ValueError(
                 f"gather: rank {reports[at].process} passed no padding, yet its last row equals "
                 f"that of sample {offer.doubt[1]}, which its padding repeats. {NAME_THE_ROWS}"
             )
@@ -137,7 +137,7 @@ def _check_whole_dataset(plan: Plan, rows: int) -> None:
     if not plan.order.covers_dataset:
         raise _not_whole("its sampler draws by weight, or repeats")
     if plan.start.offset:
-        raise _not_whole(f"it resumed at position {plan.start.offset}")
+        raise _not_whole(f"it began at position {plan.start.offset}")
     if rows < plan.order.size:
         raise _not_whole(f"it dropped {plan.order.size - rows} samples")
     if rows > plan.order.size:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from torch.utils.data import IterableDataset, SequentialSampler
 
 from shardeck._base import checks
-from shardeck._base.checks import show, warn
+from shardeck._base.checks import show
 from shardeck._run.host import reader_of
 from shardeck._torch.any_sampler import refuse_own_iteration
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
@@ -106,8 +106,9 @@ def _check_fits(sampler: Sampler, dataset: Any, sharding: Sharding) -> None:
             reader_of(sampler).stream.order.dataset_size,
             checks.size_of("dataset", dataset),
         )
-        message = f"the sampler covers {covered} samples, but the dataset has {size}"
-        if covered > size:
-            raise ValueError(message)
-        if covered < size:
-            warn(f"{message}: the rest will never be read")
+        if covered != size:
+            part = f". To read only those, pass Subset(dataset, range({covered}))"
+            raise ValueError(
+                f"the sampler covers {covered} samples, but the dataset has {size}: build both "
+                f"from one dataset{part if covered < size else ''}"
+            )

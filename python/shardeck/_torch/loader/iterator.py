@@ -9,7 +9,6 @@ from typing import Any, Protocol, TypeAlias, cast
 from torch.utils.data import default_collate
 
 from shardeck._base.checks import warn
-from shardeck._base.reads import ReadError
 from shardeck._plans.scheduled import ScheduledPlan
 from shardeck._run.passes import Pass
 from shardeck._run.read_stats import ReadStats
@@ -42,8 +41,6 @@ class LoaderIterator(Iterator[Any]):
         self._loader, self._reader, self._begin = loader, reader, begin
         self._pass: Pass | None = None
         self._batches: Iterator[Any] = iter(())
-        # Batches that torch has moved past, the failed ones included.
-        self._passed = 0
         # What makes `_batches` anew, the step that they began at, and whether the last failed.
         self._fetch: Fetch | None = None
         self._first, self._has_failed = 0, False
@@ -66,10 +63,10 @@ class LoaderIterator(Iterator[Any]):
             except StopIteration:
                 self._end(pass_)
                 raise
-            except BaseException as error:
-                self._note_failure(pass_, error)
+            except BaseException:
+                self._note_failure(pass_)
                 raise
-            pass_.steps = self._passed = self._passed + 1
+            pass_.steps += 1
             if self._loader.collate_fn is not default_collate:
                 pass_.note_collated(rows_in(batch))
             return batch
@@ -81,20 +78,13 @@ class LoaderIterator(Iterator[Any]):
         finally:
             stats.seconds_waited += time.perf_counter() - began
 
-    def _note_failure(self, pass_: Pass, error: BaseException) -> None:
+    def _note_failure(self, pass_: Pass) -> None:
         # A failed batch is gone; but a wait for a worker that timed out loses nothing.
         # Only torch's own count tells the two apart.
         received = getattr(self._batches, "_rcvd_idx", None)
-        passed = self._passed + 1 if received is None else self._first + received
-        if passed == self._passed:
+        if received is not None and self._first + received == pass_.steps:
             return
-        self._has_failed = True
-        gave_up = isinstance(error, KeyboardInterrupt) and self._reader.read_stats is not None
-        if self._reader.scheduled is None and not (gave_up or isinstance(error, ReadError)):
-            self._passed = passed
-            return
-        # Storage may come back; and without the batch, an update would be short, or never end.
-        pass_.must_retry = True
+        self._has_failed = pass_.has_failed = pass_.must_retry = True
         # The error's traceback keeps torch's iterator, which new workers must not inherit.
         stock: Any = self._batches
         if received is not None and not stock._persistent_workers:  # noqa: SLF001 (torch's own)
@@ -102,20 +92,13 @@ class LoaderIterator(Iterator[Any]):
 
     def _go_on(self, pass_: Pass) -> None:
         if pass_.must_retry:
+            what, cure = "a batch", "loader.skip()"
             if isinstance(pass_.plan, ScheduledPlan):
-                update = pass_.plan.update_of(self._passed).number
-                warn(
-                    f"a batch of update {update} failed, and is being tried again. To go on "
-                    f"without it, call loader.skip({update}) on every rank"
-                )
-            self._batches = cast(Fetch, self._fetch)(self._passed, True)
-            self._first, pass_.must_retry = self._passed, False
-        else:
-            warn(
-                "a batch failed, and the pass goes on without its samples, so this rank takes "
-                "fewer steps than the others. To read them, load the loader's state_dict() first"
-            )
-        self._has_failed = False
+                update = pass_.plan.update_of(pass_.steps).number
+                what, cure = f"a batch of update {update}", f"loader.skip({update}) on every rank"
+            warn(f"{what} failed, and is being tried again. To go on without it, call {cure}")
+        self._batches = cast(Fetch, self._fetch)(pass_.steps, True)
+        self._first, pass_.must_retry, self._has_failed = pass_.steps, False, False
 
     @property
     def _must_follow(self) -> bool:
@@ -134,7 +117,7 @@ class LoaderIterator(Iterator[Any]):
             pass_, self._fetch = begun
             self._batches = self._fetch(0, False)
             self._first, self._has_failed = 0, False
-            self._pass, self._passed, self._moves = pass_, 0, reader.stream.moves
+            self._pass, self._moves = pass_, reader.stream.moves
         elif not pass_.exhausted:
             if not pass_.is_open:
                 raise RuntimeError(
@@ -146,8 +129,8 @@ class LoaderIterator(Iterator[Any]):
         return pass_
 
     def _end(self, pass_: Pass) -> None:
-        if pass_.plan.has_step(self._passed):
-            self._has_failed = pass_.must_retry = self._reader.scheduled is not None
+        if pass_.plan.has_step(pass_.steps):
+            self._has_failed = pass_.has_failed = pass_.must_retry = True
             raise RuntimeError("this pass cannot continue after its earlier error") from None
         pass_.exhausted = True
         self._close()

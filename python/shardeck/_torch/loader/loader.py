@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import torch.utils.data
 
 from shardeck._base import checks
-from shardeck._hosts.distributed_checkpoint import warn_if_saved_unread
 from shardeck._hosts.find import find_host
 from shardeck._hosts.lightning.find import unwrap_batches
 from shardeck._plans.base import Plan
@@ -24,7 +23,8 @@ from shardeck._torch.loader.arguments import Sharding, resolve_batches
 from shardeck._torch.loader.fetch import fetch_here, fetch_one, torch_iterator, watched
 from shardeck._torch.loader.iterator import Fetch, LoaderIterator
 from shardeck._torch.loader.seeding import keeping
-from shardeck._torch.loader.sources import warn_of_bare_corpora
+from shardeck._torch.loader.sources import check_can_be_stacked
+from shardeck._torch.other_ranks import check_first_pass, saves_nothing
 from shardeck._torch.samplers.base import Sampler
 
 _Sample = TypeVar("_Sample", covariant=True)
@@ -34,8 +34,8 @@ _FIXED = ("shuffle", "seed_samples", "read_ahead", *Sharding._fields)
 class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     """torch's `DataLoader`, sharded across ranks, reshuffled each epoch and exactly resumable.
 
-    Once it has handed out an epoch's last batch, its next pass is the next epoch. An abandoned pass
-    restarts where it began.
+    Once it has handed out an epoch's last batch, its next pass is the next epoch. If a loop is left
+    sooner, the next one goes on from there; or starts over, if the loader does not shuffle.
 
     It takes torch's arguments, with `sampler` and `batch_sampler` limited to shardeck's, then
     `DistributedSampler`'s `seed`, `num_replicas`, `rank` and `group`. The order depends on `seed`
@@ -47,8 +47,9 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
 
     Over a corpus in a bucket, or one with `mmap=False`, it starts the reads of later batches early,
     a few at first and then more. `read_ahead` is the most batches, for all workers together: by
-    default 256 sequences' worth, and at least 8. 0 turns it off. If storage fails, the batch is
-    kept, and the iterator's next `next` tries it again.
+    default 256 sequences' worth, and at least 8. 0 turns it off.
+
+    If a batch fails, the iterator's next `next` tries it again.
     """
 
     read_ahead: int | None
@@ -121,7 +122,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         if self.seed_samples:
             reader.stream.note_seeding()
         if collate_fn is None and reader.batching.batch_size != 1:
-            warn_of_bare_corpora(reader.stream, dataset)
+            check_can_be_stacked(reader.stream, dataset)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED and name in vars(self):
@@ -139,6 +140,15 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         """Only torch's constructor gets this far."""
 
     @property
+    def seed(self) -> int:
+        """The sampler's seed. If none was given, it is a loaded state's, a framework's, or 0."""
+        return self._batches.sampler.seed
+
+    @seed.setter
+    def seed(self, placeholder: object) -> None:
+        """Only a subclass's constructor gets this far, before it calls ours."""
+
+    @property
     def group(self) -> Any:
         """The sampler's `group`, or None. The loader does not keep a destroyed one alive."""
         return given_group(Sharding.of(self._batches.sampler).group)
@@ -153,7 +163,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
 
     def __bool__(self) -> bool:
         # Python would ask for the length, which can take a pass over the data.
-        return self._reader.whole_epoch(layout_of(self)).has_step(0)
+        return self._reader.counted_epoch(layout_of(self)).has_step(0)
 
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
         return LoaderIterator(self, self._reader, self._begin)
@@ -197,10 +207,17 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         update = self._reader.latest_update("ends_update")
         return update.batch + 1 == update.accumulation
 
-    def skip(self, updates: range | int | list[int] | list[range]) -> None:
-        """Leaves updates of a scheduled run out, as `ScheduledBatchSampler.skip` does."""
+    def skip(self, updates: range | int | list[int] | list[range] | None = None) -> None:
+        """Leaves updates of a scheduled run out, as `ScheduledBatchSampler.skip` does.
+
+        In a run of epochs it takes no argument, and leaves out this rank's batch that has just
+        failed. The rank then takes one step fewer than the others.
+        """
         self._reader.check_not_replaced()
-        self._reader.skip(updates)
+        if updates is None:
+            self._reader.skip_failed_batch()
+        else:
+            self._reader.skip(updates)
 
     def seek(self, *, update: int | None = None, samples: int | None = None) -> None:
         """Moves a scheduled run to an update's start: the running loop, or else the next pass.
@@ -237,7 +254,8 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         """
         reader = self._reader
         reader.check_not_replaced()
-        warn_if_saved_unread(self)
+        if saves_nothing(self):
+            return {}
         pass_ = reader.cursor.current if consumed_batches is None else None
         if pass_ and pass_.steps and (untrained := self._host().untrained_steps(reader)):
             return reader.state_at(pass_.plan.position_after(pass_.steps - untrained))
@@ -266,6 +284,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         was_loaded = reader.cursor.loaded is not None
         pass_ = reader.begin(host.layout(reader))
         plan = pass_.plan
+        check_first_pass(self, pass_)
         host.note_pass(plan)
         # torch draws the workers' seed as it starts, which an unbroken run did before the save.
         had_workers = self.persistent_workers and was_loaded and plan.start.epoch > 0

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils.data import ConcatDataset
 
-from shardeck._base.checks import show, warn
+from shardeck._base.checks import show
 from shardeck._corpus.corpus import Corpus
 from shardeck._run.stream import Stream
 
@@ -40,18 +40,17 @@ def check_sources(stream: Stream, dataset: Any) -> None:
             )
 
 
-def warn_of_bare_corpora(stream: Stream, dataset: Any) -> None:
+def check_can_be_stacked(stream: Stream, dataset: Any) -> None:
     """For default collation of several rows, which needs items of one shape."""
     named = [(each.name, each.dataset) for each in stream.datasets.of_sources]
     for name, part in (("the dataset", dataset), *named):
         if not (isinstance(part, Corpus) and len(part)):
             continue
         if stream.gives_laps or part.num_tokens != len(part) * len(part[0]):
-            warn(
+            raise TypeError(
                 f"{name} is a Corpus, whose items are whole documents of any length, and cannot be "
                 "stacked: pass shardeck.Sequences(corpus, seq_len) in its place, or a collate_fn"
             )
-            return
 
 
 def _nested_parts(dataset: ConcatDataset[Any], start: int) -> Iterator[tuple[Any, int]]:

@@ -41,9 +41,10 @@ class DistributedSampler(Sampler):
     ) -> None:
         order = Shuffle(checks.size_of("dataset", dataset), shuffle, seed)
         if order.shuffled and isinstance(dataset, Concat) and len(dataset.datasets) > 1:
-            checks.warn(
-                "a mixture's concat() is being shuffled evenly, so its weights have no effect: "
-                "pass the mixture as the sampler"
+            raise ValueError(
+                "dataset is a mixture's concat(), and shuffling it evenly would ignore the "
+                "weights: pass the mixture as sampler= (or a Trainer's train_sampler=). If every "
+                "sample should come once, pass torch.utils.data.ConcatDataset([dataset])"
             )
         super().__init__(order, Topology(num_replicas, rank, group), drop_last, pad, dataset)
 

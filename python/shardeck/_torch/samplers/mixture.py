@@ -18,6 +18,7 @@ from shardeck._orders.mixture import Mixture
 from shardeck._orders.source_names import label, labelled
 from shardeck._orders.unshuffled import UnshuffledMixture
 from shardeck._run.datasets import DatasetRange
+from shardeck._run.overlaps import refuse_shared
 from shardeck._run.stream import Stream
 from shardeck._torch.concat import concat
 from shardeck._torch.samplers.base import Sampler, stream_of
@@ -64,6 +65,7 @@ class MixtureSampler(Sampler):
         order = kind(
             given.sizes, given.names, weights, epoch_size, seed, orders, max_laps, given.labels
         )
+        given.check_laps_are_counted(order)
         whole = sources if isinstance(sources, ConcatDataset) and not orders else None
         topology = Topology(num_replicas, rank, group)
         super().__init__(order, topology, drop_last, pad, whole, [*given.datasets()])
@@ -163,6 +165,16 @@ class _Given(NamedTuple):
                     yield each._replace(name=f"{each.name} of {name}", first=first + each.first)
             elif _is_dataset(source):
                 yield DatasetRange(label(self.names, number), source, first, self.sizes[number])
+
+    def check_laps_are_counted(self, order: Blend) -> None:
+        """Raises if one dataset is two sources, and `max_laps` limits either."""
+        seen: dict[int, DatasetRange] = {}
+        for each in (each for each in self.datasets() if each.size):
+            other = seen.setdefault(id(each.dataset), each)
+            if other is not each and (
+                order.is_limited(other.first) or order.is_limited(each.first)
+            ):
+                refuse_shared(other.name, each.name)
 
 
 def _is_dataset(source: Any) -> bool:

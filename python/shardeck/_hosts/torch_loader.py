@@ -1,0 +1,32 @@
+"""torch's and torchdata's own loaders, which batch a sampler's indices and read ahead."""
+
+from functools import partial
+from typing import Any
+
+from shardeck._hosts.stack import NEAR, callers
+from shardeck._run.host import Hosted, reader_of
+from shardeck._run.passes import Consumer
+
+_BATCHERS = ("torch.utils.data.sampler", "torchdata.stateful_dataloader.sampler")
+
+
+def consumer_of(sampler: Hosted) -> Consumer:
+    """What is asking the sampler for its first index."""
+    frames = callers("torch.utils.data.dataloader", depth=NEAR)
+    loader = next((f.f_locals["self"] for f in frames if f.f_code.co_name == "_next_index"), None)
+    if loader is None:
+        return Consumer(1 if reader_of(sampler).batching.yields_batches else None)
+    held = vars(loader)  # torch keeps none of these in public
+    batcher, workers = held["_index_sampler"], held["_num_workers"]
+    # Only the table is kept. The iterator itself must end with the loop, and its workers with it.
+    received = partial(_first_waiting, held["_task_info"]) if workers else None
+    if held.get("_in_order", True):
+        if batcher is sampler:
+            return Consumer(1, received)
+        if type(batcher).__module__ in _BATCHERS and batcher.sampler is sampler:
+            return Consumer(batcher.batch_size, received, batcher.drop_last)
+    return Consumer(None, received)
+
+
+def _first_waiting(prefetched: dict[int, Any]) -> int | None:
+    return min(prefetched, default=None)
