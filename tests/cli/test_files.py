@@ -56,7 +56,6 @@ def checkpoint(data):
 
 WRITERS = {
     "torch": torch.save,
-    "legacy": lambda data, path: torch.save(data, path, _use_new_zipfile_serialization=False),
     **{
         f"pickle {n}": lambda data, path, n=n: Path(path).write_bytes(pickle.dumps(data, n))
         for n in range(6)
@@ -92,7 +91,7 @@ def test_torch_is_not_imported():
         assert python("-c", code, *command.split()) == run(command)[1] + "False\n"
 
 
-@pytest.mark.parametrize("writer", ["torch", "legacy", "pickle 2", "pickle 5"])
+@pytest.mark.parametrize("writer", ["torch", "pickle 2", "pickle 5"])
 def test_a_file_that_was_cut_short_says_so(writer):
     WRITERS[writer]({"data": STATE}, "whole.pt")
     whole = Path("whole.pt").read_bytes()
@@ -114,6 +113,13 @@ def test_a_file_that_was_cut_short_says_so(writer):
 def test_another_kind_of_file_is_named(contents, named):
     Path("run.pt").write_bytes(contents)
     assert named in refusal(f"plan --state run.pt {JOB}")
+
+
+def test_torchs_format_from_before_1_6_must_be_saved_again():
+    torch.save({"data": STATE}, "run.pt", _use_new_zipfile_serialization=False)
+    assert "torch's format from before 1.6" in refusal(f"plan --state run.pt {JOB}")
+    torch.save(torch.load("run.pt", weights_only=False), "run.pt")
+    assert place_in("run.pt") == (1, 12)
 
 
 def test_one_of_several_states_is_chosen_by_a_part_of_its_path():

@@ -20,9 +20,9 @@ _STRIDES = [
 ]
 
 
-def end_of(data: bytes, at: int) -> int:
-    """Where the pickle that starts at `at` ends. It raises EOFError if that is past the data."""
-    size = len(data)
+def end_of(data: bytes) -> int:
+    """Where the pickle ends. It raises EOFError if that is past the data."""
+    at, size = 0, len(data)
     while at < size:
         code = data[at]
         if stride := _STRIDES[code]:

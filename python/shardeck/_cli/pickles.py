@@ -15,8 +15,8 @@ _ALLOWANCE, _MOST_GROWTH = 2**18, 32
 _ZIP = b"PK\x03\x04"
 # Protocols 2 and later name themselves. Earlier ones start with a dict, a list or a class.
 _PICKLES = (b"\x80", b"(dp", b"(lp", b"}q", b"]q", b"ccopy_reg\n", b"ccollections\n")
-# torch's format from before 1.6 is this, a version, facts about the machine, and then the object.
-_LEGACY_MARK = 0x1950A86A20F9469CFC6C
+# torch's format from before 1.6 starts with a pickle of this number.
+_LEGACY_MARK = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 _CUT_SHORT = "it ends too soon, as when a save or a copy is interrupted"
 
 
@@ -74,7 +74,7 @@ class _PlainDataUnpickler(pickle.Unpickler):
         return self._bytes if (module, name) == ("_codecs", "encode") else self._inert
 
     def persistent_load(self, pid: object) -> Any:
-        """A tensor's storage, which is never read; or, in the legacy format, a module's class."""
+        """A tensor's storage, which is never read."""
         return self._inert
 
 
@@ -92,13 +92,14 @@ def load(file: IO[bytes]) -> Any:
     file.seek(0)
     if is_archive:
         return _load_archive(file, size)
-    if _LEGACY_MARK.to_bytes(10, "little") in file.read(32):
-        skipped = 3
-    else:
-        skipped = 0
-        check_size(size)
+    if _LEGACY_MARK in file.read(32):
+        raise ValueError(
+            "it has torch's format from before 1.6: load it with torch, and save it again without "
+            "_use_new_zipfile_serialization=False"
+        )
+    check_size(size)
     file.seek(0)
-    return _unpickle(file.read(min(size, MAX_BYTES)), skipped)
+    return _unpickle(file.read())
 
 
 def _load_archive(file: IO[bytes], size: int) -> Any:
@@ -121,13 +122,9 @@ def _load_archive(file: IO[bytes], size: int) -> Any:
     raise ValueError("this archive was not written by torch.save")
 
 
-def _unpickle(data: bytes, skipped: int = 0) -> Any:
-    """The first pickle in the data, after the skipped ones."""
+def _unpickle(data: bytes) -> Any:
     try:
-        start = end = 0
-        for _ in range(skipped + 1):
-            start, end = end, opcodes.end_of(data, end)
-        return _PlainDataUnpickler(data[start:end]).load()
+        return _PlainDataUnpickler(data[: opcodes.end_of(data)]).load()
     except (EOFError, pickle.UnpicklingError) as error:
         is_short = isinstance(error, EOFError) or "truncated" in str(error)
         raise ValueError(_CUT_SHORT if is_short else f"it is damaged ({error})") from None
