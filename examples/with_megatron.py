@@ -13,11 +13,10 @@ from typing import Any
 
 import torch
 from megatron.core import parallel_state
+from megatron.core.context_parallel import ContextParallelBatch, get_batches_on_this_cp_rank
 from megatron.core.enums import ModelType
-from megatron.core.packed_seq_params import PackedSeqParams
 from megatron.core.utils import (
     flatten_batch_for_packed_sequences,
-    get_batch_on_this_cp_rank,
     get_batch_on_this_tp_rank,
     unwrap_model,
 )
@@ -38,14 +37,14 @@ KEYS = (
 )
 
 
-def get_batch(batches: Iterator[Any], model: Any) -> dict[str, Any]:
+def get_batch(batches: Iterator[Any], model: Any) -> ContextParallelBatch:
     """One tensor-parallel rank reads, and Megatron hands its peers their parts."""
     run, stage = get_run_config(), model.vp_stage
     is_first = parallel_state.is_pipeline_first_stage(ignore_virtual=False, vp_stage=stage)
     is_last = parallel_state.is_pipeline_last_stage(ignore_virtual=False, vp_stage=stage)
     batch = dict.fromkeys(KEYS)
     if not (is_first or is_last or run.data.has_cu_seqlens()):
-        return batch
+        return ContextParallelBatch.from_single_layout("zigzag", batch, None)
     if (tp_rank := parallel_state.get_tensor_model_parallel_rank()) == 0:
         batch |= {key: value.cuda(non_blocking=True) for key, value in next(batches).items()}
     batch = get_batch_on_this_tp_rank(
@@ -66,28 +65,28 @@ def get_batch(batches: Iterator[Any], model: Any) -> dict[str, Any]:
         is_pipeline_first_stage=is_first,
         is_pipeline_last_stage=is_last,
     )
-    return get_batch_on_this_cp_rank(
+    return get_batches_on_this_cp_rank(
         flatten_batch_for_packed_sequences(batch),
+        boundary_layout=model.config.attention_cp_layout,
         dynamic_cp=False,
         cp_group=parallel_state.get_context_parallel_group(),
         use_per_sequence_balancing=run.data.use_per_sequence_balancing(),
+        sequence_parallel=model.config.sequence_parallel,
+        tp_group=parallel_state.get_tensor_model_parallel_group(),
+        tokens_per_sample=run.data.dataset.sequence_length,
     )
 
 
 def forward_step(batches: Iterator[Any], model: Any) -> tuple[torch.Tensor, Callable[..., Any]]:
-    batch, packed = get_batch(batches, unwrap_model(model)), None
-    if batch["cu_seqlens"] is not None:
-        offsets, longest = batch["cu_seqlens"][0], int(batch["max_seqlen"][0])
-        packed = PackedSeqParams(
-            "thd", offsets, offsets, max_seqlen_q=longest, max_seqlen_kv=longest
-        )
+    part = get_batch(batches, unwrap_model(model))
+    batch = part.get_batch()
     losses = model(
         batch["tokens"],
         batch["position_ids"],
         batch["attention_mask"],
         labels=batch["labels"],
         loss_mask=batch["loss_mask"],
-        packed_seq_params=packed,
+        packed_seq_params=part.get_packed_seq_params(),
     )
     return losses, partial(language_model_loss, batch["loss_mask"])
 

@@ -45,6 +45,8 @@ def recorded(forward, stall_at):
             row = dict(zip(columns, row, strict=True))
             if packed_seq_params:
                 row["cu_seqlens"] = packed_seq_params.cu_seqlens_q.tolist()
+                if (padded := packed_seq_params.cu_seqlens_q_padded) is not None:
+                    row["cu_seqlens_padded"] = padded.tolist()
             write("training" if model.training else "evaluation", row)
         options = {"labels": labels, "loss_mask": loss_mask, "packed_seq_params": packed_seq_params}
         return forward(model, tokens, positions, mask, **options)
