@@ -3,9 +3,11 @@
 import importlib
 import multiprocessing
 import os
+import re
 import shlex
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 from support.processes import ROOT, environment, free_port, kill, logs, wait
 
@@ -77,9 +79,12 @@ def job(world_size, flags, folder, length=LENGTH, **options):
             kill(rank)
 
 
-def train(world_size, flags, folder, **options):
+def train(world_size, flags, folder, warning=None, **options):
+    """Unless a warning is expected, shardeck must give none."""
     with job(world_size, flags, folder, **options) as ranks:
         assert wait(ranks, timeout=200), logs(folder)
+    said = re.findall("shardeck: .*", "".join(map(Path.read_text, folder.glob("rank*.log"))))
+    assert warning in str(said) if warning else not said, said
     return Record(folder)
 
 

@@ -130,9 +130,14 @@ def test_a_file_with_no_index_is_divided_at_the_tokenizers_end_token(folder):
 
 def test_a_held_out_part_that_is_too_short_is_left_out(folder):
     write(folder, "code", 10)
-    record = train(1, f"{BLEND} --eval-iters 1", folder, length=SHORT)
-    assert "the validation part of ['code'] is shorter" in (folder / "rank0.log").read_text()
+    record = train(1, f"{BLEND} --eval-iters 1", folder, "of ['code'] is shorter", length=SHORT)
     assert {t for row in record.rows("evaluation")[3] for t in row["tokens"]} <= {END, *range(1400)}
+
+
+def test_a_held_out_path_that_is_too_short_is_refused(folder):
+    write(folder, "code", 1)
+    flags = "--train-data-path web --valid-data-path math code --eval-iters 1"
+    assert "the validation part of ['code'] is shorter" in refusal(1, flags, folder)
 
 
 def test_the_documents_may_keep_their_order(folder):
@@ -141,8 +146,8 @@ def test_the_documents_may_keep_their_order(folder):
 
 
 def test_the_test_data_may_be_too_short_for_any_sequence(folder):
-    record = train(1, "--data-path web --eval-iters 1", folder, length=SHORT)
-    assert "the test part of ['web'] is shorter" in (folder / "rank0.log").read_text()
+    warning = "the test part of ['web'] is shorter"
+    record = train(1, "--data-path web --eval-iters 1", folder, warning, length=SHORT)
     assert len(record.rows("evaluation")[3]) == 8
 
 
@@ -212,6 +217,7 @@ REFUSALS = {
         "length": "--global-batch-size 8",
     },
     "honour --mock-data": {"flags": "--mock-data"},
+    "honour --logits-load-dir": {"flags": f"{BLEND} --logits-load-dir logits"},
     "honour --fim-data": {"flags": f"{BLEND} --fim-data"},
     "honour --dataloader-fast-cache-load": {
         "flags": "--train-data-path web --dataloader-fast-cache-load --data-cache-path cache"

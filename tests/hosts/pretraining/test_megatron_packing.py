@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.processes import logs
 
 from hosts.pretraining import packed_data
 from hosts.pretraining.megatron_data import blend, scheduled
@@ -59,7 +58,6 @@ def test_a_ramped_blend_of_all_kinds_resumes_on_other_ranks(folder):
     assert given_rows(train(1, flags, folder, **options)) == between(3, 4, expected)
     flags += " --reset-position-ids --num-workers 1"  # Neither changes a row.
     assert given_rows(train(2, flags, folder, **options)) == between(5, 7, expected)
-    assert "shardeck:" not in logs(folder)
 
 
 @pytest.mark.parametrize("flag", ["--reset-position-ids", "--reset-attention-mask"])
@@ -67,16 +65,28 @@ def test_packed_documents_are_not_looked_for_by_their_end_token(folder, flag):
     assert f"pass {MASKING} in their place" in refusal(1, flag, folder, data=packed)
 
 
-@pytest.mark.parametrize("isolation", [True, False])
-def test_packed_documents_that_attend_to_each_other_are_warned_of(folder, isolation):
-    train(1, "", folder, length=SHORT, data=partial(packed, isolate_documents=isolation))
-    log = (folder / "rank0.log").read_text()
-    assert ("the documents of a row attend to each other" in log) == isolation
-    assert f"pass {PER_TOKEN}" in log
+def test_packed_documents_attend_to_each_other_only_if_that_is_meant(folder):
+    message = refusal(1, PER_TOKEN, folder, data=packed)
+    assert f"would attend to each other: pass {MASKING}" in message
+    data = partial(packed, isolate_documents=False)
+    got = train(1, PER_TOKEN, folder, length=SHORT, data=data).rows("training")
+    mix = packed_data.blend(folder, SEQ_LEN, style="megatron", isolate_documents=False)
+    assert got == scheduled(mix, steps=2)
 
 
-def test_a_paths_loss_mask_is_honoured(folder):
-    got = train(1, "--train-data-path chats", folder, length=SHORT).rows("training")
+def test_packed_rows_need_a_loss_per_token(folder):
+    assert f"pass {PER_TOKEN}" in refusal(1, MASKING, folder, data=packed)
+
+
+def test_a_paths_loss_mask_is_honoured_with_a_loss_per_token(folder):
+    flags = "--train-data-path chats"
+    assert f"pass {PER_TOKEN}" in refusal(1, flags, folder)
+    got = train(1, f"{flags} {PER_TOKEN}", folder, length=SHORT).rows("training")
     assert got == scheduled(blend(folder, None, {"chats": 1}), steps=2)
     assert 0.3 < np.mean([row["loss_mask"] for row in got[1]]) < 0.7
-    assert f"pass {PER_TOKEN}" in (folder / "rank0.log").read_text()
+
+
+def test_held_out_loss_masks_need_no_flag(folder):
+    """An evaluation's loss is a mean over its targets in any case."""
+    flags = "--train-data-path text --valid-data-path chats --eval-iters 1"
+    assert train(1, flags, folder, length=SHORT).rows("evaluation")

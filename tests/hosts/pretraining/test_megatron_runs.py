@@ -6,21 +6,25 @@ import signal
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from support.command import ask
 from support.processes import logs, wait
 
+import shardeck
 from hosts.pretraining.megatron_data import (
     BLEND,
     blend,
     by_iteration,
     loader_of,
+    rows_of,
     scheduled,
+    sequences,
     write,
     write_all,
 )
-from hosts.pretraining.megatron_jobs import GLOBAL_BATCH, SEQ_LEN, STEPS, job, refusal, train
+from hosts.pretraining.megatron_jobs import GLOBAL_BATCH, SEED, SEQ_LEN, STEPS, job, refusal, train
 from hosts.pretraining.records import Record, between, in_order, wait_until_stalled
 
 pytestmark = pytest.mark.slow
@@ -124,15 +128,39 @@ def test_a_pipelines_inputs_meet_their_labels(unbroken, folder, stages, flags, s
 
 def test_context_parallel_peers_share_each_sequence(unbroken, folder):
     flags = f"{RUN} --context-parallel-size 2 --no-create-attention-mask-in-dataloader"
-    outer, inner = (rank["training"] for rank in train(2, flags, folder).ranks)
-    quarter = SEQ_LEN // 4  # Megatron gives the first rank both ends.
+    quarter, rows = SEQ_LEN // 4, {}  # Megatron gives the first rank both ends.
 
     def joined(ends, middle):
         return {key: ends[key][:quarter] + middle[key] + ends[key][quarter:] for key in ends}
 
-    rows = {step: in_order(map(joined, outer[step], inner[step])) for step in outer}
+    for _ in range(2):
+        record = train(2, f"{flags} --exit-interval 4", folder)
+        outer, inner = (rank["training"] for rank in record.ranks)
+        rows |= {step: in_order(map(joined, outer[step], inner[step])) for step in outer}
     assert rows == unbroken.rows("training")
     assert saved_position(folder, STEPS) == STEPS * GLOBAL_BATCH
+
+
+def test_context_parallel_peers_share_each_document_of_a_masked_row(folder):
+    flags = f"{BLEND} --context-parallel-size 2 --dataloader-inter-document-masking"
+    record = train(2, f"{flags} --train-iters 1", folder)
+    got = []
+    for ends, middle in zip(*(rank["training"][1] for rank in record.ranks), strict=True):
+        # Attention takes each document as padded, and cut in four.
+        lengths, halves = np.diff(ends["cu_seqlens"]), np.array(ends["cu_seqlens_padded"]) // 2
+        row = {key: [] for key in ("tokens", "labels", "loss_mask", "position_ids")}
+        for length, start, stop in zip(lengths, halves, halves[1:], strict=False):
+            turn = (start + stop) // 2
+            padded = {
+                key: ends[key][start:turn] + middle[key][start:stop] + ends[key][turn:stop]
+                for key in row
+            }
+            assert padded["position_ids"][:length] == list(range(length))
+            assert not any(padded["loss_mask"][length:])
+            for key, column in row.items():
+                column += padded[key][:length]
+        got += rows_of({key: np.reshape(each, (2, -1)) for key, each in row.items()})
+    assert in_order(got) == scheduled(blend(folder, isolate_documents="positions"), steps=1)[1]
 
 
 RAMP = f'--step-batch-size-schedule "0:4 {10 * SEQ_LEN}:8 {28 * SEQ_LEN}:12" --train-iters {STEPS}'
@@ -195,17 +223,20 @@ def test_a_changed_blend_needs_remix(stopped):
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"),
+    ("flags", "message", "warning"),
     [
-        ("--data-path 3 ./web 1 ./code --split 90,5,5", "cannot tell whether they hold tokens"),
-        ("--data-path 3 web 1 math", "cannot tell whether they hold tokens"),
-        ("--data-path 3 web 0 code 1 [cm]*.bin", "hold some of the same tokens, so the new one"),
+        (
+            "--data-path 3 ./web 1 ./code --split 90,5,5",
+            "cannot tell whether they",
+            "has the data of",
+        ),
+        ("--data-path 3 web 1 math", "cannot tell whether they", None),
+        ("--data-path 3 web 0 code 1 [cm]*.bin", "same tokens, so the new one", "the same tokens"),
     ],
 )
-def test_a_new_path_that_may_repeat_tokens_must_be_adopted(stopped, flags, message):
+def test_a_new_path_that_may_repeat_tokens_must_be_adopted(stopped, flags, message, warning):
     assert message in refusal(1, f"{RUN} {flags} --remix", stopped)
-    assert train(1, f"{RUN} {flags} --remix --adopt", stopped).rows("training")
-    assert message in (stopped / "rank0.log").read_text()
+    assert train(1, f"{RUN} {flags} --remix --adopt", stopped, warning).rows("training")
 
 
 def test_a_function_may_take_over_from_the_flags(unbroken, stopped):
@@ -215,6 +246,17 @@ def test_a_function_may_take_over_from_the_flags(unbroken, stopped):
 
 def the_same_blend(seq_len):
     return blend(Path())
+
+
+def renamed(seq_len):
+    sources = {"text": sequences("web", 0), "code": sequences("code", 0)}
+    return shardeck.MixtureSampler(sources, [3, 1], seed=SEED)
+
+
+def test_a_function_may_not_rename_a_source(stopped):
+    message = refusal(1, f"{SAVING} --remix", stopped, data=renamed)
+    assert "the new sources ['text'] start over" in message
+    assert "the saved run's ['web']" in message
 
 
 def test_the_command_knows_which_iterations_were_skipped(unbroken, stopped):
@@ -242,7 +284,8 @@ def test_the_files_may_move_to_a_bucket(unbroken, stopped, store, tmp_path, monk
     for name, value in store.environment.items():
         monkeypatch.setenv(name, value)
     paths = f"--data-path 3 {bucket.url('web')} 1 {bucket.url('code')}"
-    record = train(2, f"{RUN} {paths} --object-storage-cache-path cache", stopped)
+    flags = f"{RUN} {paths} --object-storage-cache-path cache"
+    record = train(2, flags, stopped, "the default tape over")
     assert record.rows("training") == between(5, STEPS, unbroken.rows("training"))
     assert any((stopped / "cache").iterdir())
 
@@ -272,7 +315,6 @@ def test_a_checkpoint_of_megatrons_loader_must_be_adopted(unbroken, folder):
     assert "DatasetProvider(adopt=True)" in message
     adopted = train(2, f"{RUN} --adopt --exit-interval 6", folder)
     assert adopted.rows("training") == between(5, 6, unbroken.rows("training"))
-    assert "may repeat samples" in (folder / "rank0.log").read_text()
     assert train(1, RUN, folder).rows("training") == between(7, 8, unbroken.rows("training"))
 
 

@@ -47,6 +47,7 @@ def test_megatron_goes_on_at_four_times_the_length(tmp_path, monkeypatch):
     options = {"length": "--global-batch-size 2 --train-iters 8", "data": second_stage_of_the_page}
     longer += " --override-opt-param-scheduler"
     assert "pieces of a rest" in refusal(1, f"{longer} --reset-position-ids", tmp_path, **options)
+    assert "would attend to each other" in refusal(1, longer, tmp_path, **options)
     longer += " --dataloader-inter-document-masking"
     second = train(2, f"{longer} --exit-interval 6 --remix", tmp_path, **options).rows("training")
     second |= train(1, longer, tmp_path, **options).rows("training")

@@ -19,6 +19,7 @@ from torchtitan.models.common.attention.attention import create_varlen_metadata_
 
 import shardeck
 from hosts.pretraining import packed_data
+from shardeck._hosts.torchtitan.adapter import config as settings
 from shardeck.integrations.torchtitan import DataLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
@@ -42,14 +43,13 @@ def _corpora(tmp_path, monkeypatch):
         write(name)
 
 
-def build(rank=0, ranks=1, rows=2, unknown=(), seq_len=SEQ_LEN, **fields):
+def build(rank=0, ranks=1, rows=2, seq_len=SEQ_LEN, **fields):
     return DataLoader.Config(**{"dataset": "web"} | fields).build(
         dp_world_size=ranks,
         dp_rank=rank,
         tokenizer=None,
         max_context_length=seq_len,
         num_tokens_per_microbatch=int(rows * seq_len),
-        **dict(unknown),
     )
 
 
@@ -76,10 +76,10 @@ def sequences(seq_len, name="web", **options):
 
 @pytest.mark.filterwarnings("ignore:shardeck.*reads that rest again")
 def test_a_run_goes_on_at_four_times_the_length():
-    def rests(seq_len):
+    def rests(seq_len, **more):
         ended = json.loads(Path("ended.json").read_text())
         sources = {name: sequences(seq_len, name, after=ended) for name in BLEND["dataset"]}
-        return shardeck.MixtureSampler(sources, [3, 1])
+        return shardeck.MixtureSampler(sources | more, [3, 1] + [1] * len(more))
 
     first = build(**BLEND)
     batches = list(islice(first, 10))
@@ -88,6 +88,9 @@ def test_a_run_goes_on_at_four_times_the_length():
     second = resumed(first, dataset=rests, seq_len=4 * SEQ_LEN, remix=True)
     batches += islice(second, 3)
     batches += islice(resumed(second, dataset=rests, seq_len=4 * SEQ_LEN, rows=1), 4)
+    # A new source may join the rests, although their earlier stages are no longer given.
+    more = partial(rests, math=sequences(4 * SEQ_LEN, "math"))
+    assert next(resumed(second, dataset=more, seq_len=4 * SEQ_LEN, remix=True))
     targets = [token for batch in batches for token in batch.labels.tolist() if token >= 0]
     assert len(set(targets)) == len(targets) > 350
 
@@ -168,6 +171,25 @@ def test_a_changed_blend_needs_remix():
     assert read([resumed(loader, **changed)], 5) == read([loader], 5)
 
 
+@pytest.mark.parametrize("documents", [100, 60], ids=["renamed", "renamed and shorter"])
+def test_a_corpus_does_not_start_over_under_a_new_name(documents):
+    read([saved := build(**BLEND)], 10)
+    write("web", documents)
+    with pytest.raises(ValueError, match=r"\['text'\] start over.* the saved run's \['web'\]"):
+        resumed(saved, dataset={"text": "web", "code": "code"}, remix=True)
+
+
+def test_a_corpus_takes_anothers_place_beside_a_weight_of_0_or_if_adopted():
+    read([saved := build()], 10)
+    with pytest.raises(ValueError, match="weight of 0"):
+        resumed(saved, dataset={"math": "math"}, remix=True)
+    both = {"dataset": {"dataset": "web", "math": "math"}, "weights": [0, 1]}
+    expected = read([loader := resumed(saved, remix=True, **both)], 5)
+    assert np.min(expected) >= FIRST_TOKEN["math"]
+    assert read([resumed(loader, dataset={"math": "math"}, remix=True)], 5) == read([loader], 5)
+    assert read([resumed(saved, dataset={"math": "math"}, remix=True, adopt=True)], 5) == expected
+
+
 @pytest.mark.parametrize("remix", [False, True])
 def test_changed_data_is_refused(remix):
     held_out = {"split": "9,1", "part": 0}
@@ -186,8 +208,7 @@ def test_another_loaders_checkpoint_is_adopted_only_once():
     theirs = {"version": 1, "dp_world_size": 1, "dp_rank_0": {"next_index": 5}}
     with pytest.raises(ValueError, match="another loader"):
         build(remix=True).load_state_dict(theirs)
-    with pytest.warns(UserWarning, match="starts at its first sequence"):
-        loader = resumed(theirs, adopt=True)
+    loader = resumed(theirs, adopt=True)
     assert read([loader], 3) + read([resumed(loader, adopt=True)], 3) == read([build()], 6)
 
 
@@ -308,7 +329,6 @@ REFUSALS = {
     "targets must be a tensor": {"dataset": items(targets=[0] * SEQ_LEN)},
     "has the shape (4,), but max_context_length is 8": {"dataset": lambda _: sequences(4)},
     "must start at 0, got 3": {"dataset": items(position_ids=torch.arange(SEQ_LEN) + 3)},
-    "is not as shardeck's DataLoader expects: it builds its loaders with": {"unknown": {"new": 1}},
 }
 
 
@@ -317,6 +337,13 @@ def test_refusals(message):
     with pytest.raises((TypeError, ValueError)) as caught:
         next(build(**REFUSALS[message]))
     assert message in str(caught.value)
+
+
+def test_a_field_of_another_torchtitan_is_refused_if_it_is_set(monkeypatch):
+    monkeypatch.setattr(settings, "_INHERITED", {"max_num_documents"})
+    assert read([build()], 1)
+    with pytest.raises(ValueError, match="num_mtp_layers=1 would have no effect, because shardeck"):
+        build(num_mtp_layers=1)
 
 
 def test_an_open_corpus_takes_no_storage_settings():

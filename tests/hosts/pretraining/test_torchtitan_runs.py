@@ -44,6 +44,7 @@ def train(recipe, ranks, folder, steps):
     for earlier in folder.glob("rank*"):
         earlier.unlink()
     run_job(ranks, [*SCRIPT, recipe], folder, STEPS=str(steps), **OFFLINE)
+    assert not any("shardeck: " in log.read_text() for log in folder.glob("rank*.log"))
     return folder
 
 
@@ -127,6 +128,8 @@ def test_model_parallel_peers_get_equal_batches(kind, folder, tokens):
     assert first["validation"] == second["validation"]
     assert record.rows("training", slice(1)) == scheduled(tokens, 0, 2)
     assert saved_position(folder, 2) == 2 * GLOBAL_BATCH
+    resumed = Record(train(f"{kind}_parallel", 2, folder, 3))
+    assert resumed.rows("training", slice(1)) == between(3, 3, scheduled(tokens, 0, 3))
 
 
 def test_a_checkpoint_of_torchtitans_loader_must_be_adopted(folder, tokens):
@@ -138,4 +141,3 @@ def test_a_checkpoint_of_torchtitans_loader_must_be_adopted(folder, tokens):
 
     ours = scheduled(tokens, 0, 2)
     assert Record(train("adopting", 1, folder, 4)).rows("training") == {3: ours[1], 4: ours[2]}
-    assert "starts at its first sequence" in (folder / "rank0.log").read_text()

@@ -11,7 +11,7 @@ from typing import Any
 from megatron.training import get_args, get_train_state
 from megatron.training.checkpointing import _load_base_checkpoint, resolve_checkpoint_load_dir
 
-from shardeck._base import checks, codec
+from shardeck._base import codec
 from shardeck._plans import skips
 from shardeck._plans.batch_schedule import BatchSchedule
 
@@ -90,5 +90,4 @@ def resumed_state(run: Any, *, adopt: bool) -> dict[str, Any] | None:
             f"the checkpoint {place} {problem}. To keep its iteration and optimizer, resume once "
             f"with DatasetProvider(adopt=True). {outcome}"
         )
-    checks.warn(f"adopting the checkpoint {place}, which {problem}. {outcome}")
     return state

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from shardeck._base.checks import warn
 from shardeck._base.lap_readers import Tokens
 from shardeck._hosts.megatron.adapter.masks import Masks
 
@@ -20,27 +19,31 @@ def check_boundaries(name: str, found: Sequence[Tokens], masks: Masks) -> None:
                 'with isolate_documents=False: pass "positions"'
             )
         return
-    packed = [each for each in found if each.pad_token is not None]
-    is_unmarked = packed or any(each.is_rest for each in found)
-    if is_unmarked and (masks.reset_position_ids or masks.reset_attention_mask):
-        kind, fault = _PACKED if packed else _REST
+    unmarked = [each for each in found if each.pad_token is not None or each.is_rest]
+    if not unmarked:
+        return
+    kind, fault = _PACKED if any(each.pad_token is not None for each in unmarked) else _REST
+    if masks.reset_position_ids or masks.reset_attention_mask:
         raise ValueError(
             f"the {name} data has {kind}, but --reset-position-ids and --reset-attention-mask find "
             f"documents only by the end token, which {fault}: pass {_MASKING} in their place"
         )
-    if any(each.isolation for each in packed):
-        warn(
-            f"the {name} data has packed Sequences, but Megatron is not given their boundaries, "
-            f"so the documents of a row attend to each other: pass {_MASKING}. If that is meant, "
+    if any(each.isolation for each in unmarked):
+        raise ValueError(
+            f"the {name} data has {kind}, but Megatron is not given their boundaries, so the "
+            f"documents of a row would attend to each other: pass {_MASKING}. If that is meant, "
             "give the Sequences isolate_documents=False"
         )
 
 
-def warn_of_uneven_targets(found: Sequence[Tokens]) -> None:
-    """For a run that takes the mean of its micro-batches' mean losses."""
+def check_even_targets(found: Sequence[Tokens]) -> None:
+    """For a run that takes the mean of its micro-batches' mean losses.
+
+    The flag cannot be set for the user: Megatron has already scaled its gradient buffers by it.
+    """
     if any(each.pad_token is not None or each.has_loss_masks for each in found):
-        warn(
+        raise ValueError(
             "the training data has packed rows or loss masks, so its micro-batches differ in their "
-            "numbers of targets, and yet Megatron gives each the same weight: pass "
+            "numbers of targets, and yet Megatron would give each the same weight: pass "
             "--calculate-per-token-loss, which gives each target the same weight"
         )

@@ -67,9 +67,10 @@ def _open_all(config: Any, blends: dict[str, _Blend], shuffle: Shuffle) -> dict[
                 f"the {split} part of {checks.show(short)} is shorter than one sequence of "
                 f"{config.sequence_length:,} tokens"
             )
-            if split == TRAINING or _is_kept_apart(config, split):
+            if split == TRAINING or not config.blend:
                 raise ValueError(problem)
-            checks.warn(f"{problem}, and is left out")
+            # Not refused: the only cure is another --split, which would change the training data.
+            checks.warn(f"under --split {config.split}, {problem}, and is left out")
     return found
 
 
@@ -106,13 +107,9 @@ def _corpus(config: Any, path: str) -> Corpus:
     return corpus
 
 
-def _is_kept_apart(config: Any, split: str) -> bool:
-    return split == VALIDATION and bool(config.multiple_validation_sets and config.blend_per_split)
-
-
 def _blended(config: Any, split: str, blend: _Blend, sources: _Sources, naming: _Naming) -> Any:
     paths, weights = blend
-    if _is_kept_apart(config, split):
+    if split == VALIDATION and config.multiple_validation_sets and config.blend_per_split:
         return [sources[path] for path in paths]
     totals = dict.fromkeys(sources, 0.0)  # a path may be listed twice
     for at, path in enumerate(paths):

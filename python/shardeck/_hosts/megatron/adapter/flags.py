@@ -8,7 +8,6 @@ from megatron.training import get_args
 from megatron.training.config.dataset_config import dataset_family_from_type
 
 from shardeck._base.checks import show
-from shardeck._hosts.megatron.adapter.internals import unexpected
 
 _NO_CACHE = "shardeck builds no index, so there is nothing for it to tune: leave it out"
 _NO_SAMPLER = "shardeck's order replaces Megatron's samplers, and shuffles every lap: leave it out"
@@ -89,6 +88,9 @@ def _of_run(run: Any) -> Iterator[tuple[str, str]]:
     if run.validation.full_validation and not run.validation.multiple_validation_sets:
         cure = "add --multiple-validation-sets"
         yield "--full-validation", f"alone, it fails in Megatron at the first evaluation: {cure}"
+    if (logits := run.offline_distillation) is not None:
+        flag = "--logits-load-dir" if logits.student_load else "--logits-save-dir"
+        yield flag, "Megatron pairs saved logits with its own order of samples: use its own loader"
     if run.checkpoint.non_persistent_ckpt_type == "local":
         yield "--non-persistent-ckpt-type local", "a provider cannot read those: use global"
 
@@ -105,6 +107,9 @@ def _of_fields(data: Any, has_own_data: bool) -> Iterator[tuple[str, str]]:
             if name in _REFUSED:
                 yield _REFUSED[name]
             elif name not in _OF_FILES:
-                yield f"{name}={show(value)}", unexpected("that data setting is new")
+                yield (
+                    f"{name}={show(value)}",
+                    "megatron-core 0.21 has no such setting: leave it out",
+                )
             elif has_own_data:
                 yield _OF_FILES[name], "your function opens the data, so set it there"

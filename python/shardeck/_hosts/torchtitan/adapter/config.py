@@ -15,6 +15,7 @@ from shardeck._torch.given_data import Shuffle, checked_shuffle
 
 _FOR_PATHS = ("mmap", "storage_options", "cache")
 _FOR_CORPORA = ("weights", "split", "part", "shuffle")
+_INHERITED = {"max_num_documents", "num_mtp_layers"}
 _HIDDEN = "***"
 
 
@@ -34,7 +35,8 @@ class Config(BaseDataLoader.Config):  # type: ignore[misc]
         storage_options: As for `Corpus`. Its values are never logged or saved.
         cache: As for `Corpus`.
         remix: Accept other corpora or weights than the checkpoint's. Each goes on where it was.
-        adopt: Accept a checkpoint that another loader made, and start shardeck's order there.
+        adopt: Go on from a checkpoint although samples may then repeat, as when another loader made
+            it, or when new corpora may hold tokens of its corpora.
         repeat: If False, end after one epoch. torchtitan's validator sets this itself.
     """
 
@@ -53,6 +55,9 @@ class Config(BaseDataLoader.Config):  # type: ignore[misc]
     repeat: bool = True
 
     def __post_init__(self) -> None:
+        # Another torchtitan's new field would be inherited, and then ignored.
+        unknown = {each.name for each in fields(BaseDataLoader.Config)} - _INHERITED
+        self._refuse(tuple(unknown), "shardeck knows only the fields of torchtitan 0.4")
         if self.max_num_documents is not None:
             checks.integer("max_num_documents", self.max_num_documents, 1)
         checks.integer("num_mtp_layers", self.num_mtp_layers)

@@ -7,15 +7,14 @@ import torch
 from torchtitan.components.data.loader import BaseDataLoader
 from torchtitan.components.data.types import TokenizedTrainingMicrobatch
 
-from shardeck._base.checks import warn
 from shardeck._base.topology import Shard
 from shardeck._hosts.torchtitan.adapter import config as settings
 from shardeck._hosts.torchtitan.adapter.data import data_of
 from shardeck._hosts.torchtitan.adapter.foreign import is_foreign, is_loading_foreign_checkpoint
-from shardeck._hosts.torchtitan.adapter.internals import unexpected
 from shardeck._hosts.torchtitan.adapter.microbatches import Microbatches
 from shardeck._run.host import reader_of
 from shardeck._torch.batch_samplers.scheduled import ScheduledBatchSampler
+from shardeck._torch.given_data import check_new_sources
 from shardeck._torch.loader.loader import DataLoader as BatchLoader
 
 #: torchtitan does not say how long the run is, so the schedule is longer than any run.
@@ -40,10 +39,7 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
         tokenizer: Any,
         max_context_length: int,
         num_tokens_per_microbatch: int,
-        **unknown: Any,
     ) -> None:
-        if unknown:
-            raise TypeError(unexpected(f"it builds its loaders with {', '.join(unknown)}"))
         self.max_num_documents = config.max_num_documents
         self._repeat, self._remix, self._adopt = config.repeat, config.remix, config.adopt
         self._microbatches = Microbatches(
@@ -80,22 +76,20 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continues a saved run, under any ranks and any size of microbatch."""
         if is_foreign(state_dict):
-            self._leave_foreign_order()
-            return
+            if self._adopt:
+                return
+            raise ValueError(
+                "the checkpoint was made with another loader, whose order shardeck cannot follow. "
+                "To keep the model, the optimizer and the step, set adopt=True in the "
+                "DataLoader.Config. shardeck's order then starts at its first sequence, so what "
+                "the run has trained on may come again"
+            )
+        if self._remix and not self._adopt:
+            check_new_sources(self._loader, state_dict)
         self._loader.load_state_dict(state_dict, remix=self._remix)
         if not self._repeat:
             self._loader.set_epoch(0)  # or a finished epoch would be followed by the next
         self._batches = iter(self._loader)
-
-    def _leave_foreign_order(self) -> None:
-        problem = "the checkpoint was made with another loader, whose order shardeck cannot follow"
-        cost = "so what the run has trained on may come again"
-        if not self._adopt:
-            raise ValueError(
-                f"{problem}. To keep the model, the optimizer and the step, set adopt=True in the "
-                f"DataLoader.Config. shardeck's order then starts at its first sequence, {cost}"
-            )
-        warn(f"{problem}. Under adopt=True, shardeck's starts at its first sequence, {cost}")
 
     def close(self) -> None:
         """Ends the stream, and with it the reads that are ahead."""
