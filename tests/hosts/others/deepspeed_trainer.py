@@ -107,13 +107,14 @@ def check_ulysses_reshuffles_saves_resumes_and_evaluates():
         ulysses("again", "ulysses/checkpoint-19", **halved)
 
 
-def check_ulysses_is_loud_about_documents():
+def check_ulysses_refuses_to_mix_documents():
     def sequences(**options):
         return shardeck.Sequences(corpus, 8, style="transformers", **options)
 
     corpus = shardeck.Corpus.write(f"documents{dist.get_rank()}", [[1, 2, 3]] * 30, "uint8")
-    with pytest.warns(UserWarning, match="Ulysses drops the mask"):
-        assert len(ulysses("documents", data=sequences(), max_steps=2).seen) == 2
+    with pytest.raises(ValueError, match="Ulysses drops the mask"):
+        ulysses("documents", data=sequences())
+    assert len(ulysses("documents", data=sequences(isolate_documents=False), max_steps=2).seen) == 2
     with pytest.raises(ValueError, match="Ulysses cannot divide"):
         ulysses("documents", data=sequences(varlen=True))
 

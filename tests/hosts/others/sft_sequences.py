@@ -62,7 +62,6 @@ def check_the_loss_the_gradient_and_the_metrics():
         else:
             rows = range(len(data) // 4 * 4)
             data, alone = Subset(data, rows), one_at_a_time(pieces_in(data, rows))
-        # After a call of `evaluate`, transformers would train without joining the gradients.
         options = {"eval_on_start": True, "activation_checkpointing": None}
         trainer = in_one_update(data, {"eval_dataset": data}, **options)
         assert_trains_as(trainer, alone)
@@ -101,6 +100,7 @@ def check_predictions_and_several_evaluation_sets():
         assert_evaluates_as(metrics, alone, f"eval_{name}")
     trainer = sft(sets["rows"], per_device_eval_batch_size=3)
     for data in sets.values():
+        assert_evaluates_as(trainer.evaluate(data), alone)
         assert summed_loss(trainer.predict(data)) == pytest.approx(alone.total, rel=1e-5)
 
 
@@ -114,6 +114,7 @@ def check_options_that_agree_with_the_data_change_nothing():
         (chats(), {}, {"completion_only_loss": True, "remove_unused_columns": False}),
         (chats(), {}, {"dataset_kwargs": {"skip_prepare_dataset": True}}),
         (chats(varlen=True), {}, {"padding_free": True}),
+        (chats(), {}, {"eval_packing": True, "pad_to_multiple_of": SEQ_LEN}),
         (chats(), {"data_collator": default_collate}, {}),
     ):
         trainer = in_one_update(data, given | {"eval_dataset": data}, **options)
@@ -176,6 +177,8 @@ def check_options_that_would_do_nothing_are_refused():
         ({"padding_free": True}, "varlen=True"),
         ({"shuffle_dataset": True}, "sampler"),
         ({"max_length": SEQ_LEN - 1}, "seq_len"),
+        ({"pad_to_multiple_of": SEQ_LEN + 1}, "seq_len"),
+        ({"completion_only_loss": False}, "loss_masks"),
     ):
         with pytest.raises(ValueError, match=f"^{next(iter(options))}=.* does nothing .*{cure}"):
             sft(data, {"eval_dataset": data}, **options)
@@ -187,14 +190,11 @@ def check_options_that_would_do_nothing_are_refused():
                 shardeck.MixtureSampler([data, bare], [1, 1], epoch_size=8).concat(),
                 **{option: True},
             )
-        with pytest.warns(UserWarning, match=f"{option}=True needs loss masks"):
+        with pytest.raises(ValueError, match=f"{option}=True needs loss masks"):
             sft(data, **{option: True}).evaluate(bare)
-    with pytest.warns(UserWarning, match="does not turn off"):
-        sft(data, completion_only_loss=False)
-    with pytest.warns(UserWarning, match="eval_packing=True does not pack"):
+    with pytest.raises(ValueError, match="eval_packing=True does nothing"):
         sft(data, eval_packing=True).evaluate(chats(packing=None))
-    with pytest.warns(UserWarning, match="does not pad"):
-        sft(data, pad_to_multiple_of=SEQ_LEN + 1)
+    assert sft(bare, completion_only_loss=False, max_steps=1).train().global_step == 1
 
 
 def check_other_styles_are_refused():

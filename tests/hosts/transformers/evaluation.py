@@ -1,6 +1,8 @@
 """`evaluate` and `predict` of transformers' Trainer and Seq2SeqTrainer."""
 
+import os
 from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -62,7 +64,7 @@ def check_case_4_with_several_sets_during_training():
     )
 
 
-def check_a_token_mean_loss_is_the_one_process_loss():
+def check_the_loss_is_the_mean_over_all_targets():
     """Real models, and rows with unequal numbers of labels, so that batch make-up matters."""
     torch.manual_seed(0)
     t5 = transformers.T5Config(
@@ -82,8 +84,7 @@ def check_a_token_mean_loss_is_the_one_process_loss():
         llama(),
     ):
         with torch.no_grad():
-            batches = zip(ids.split(8), labels.split(8), strict=True)
-            alone = sum(model.eval()(input_ids=a, labels=b).loss * len(a) for a, b in batches) / 27
+            alone = model.eval()(input_ids=ids, labels=labels).loss
         generate = model.config.is_encoder_decoder
         output = Seq2SeqTrainer(
             model, arguments(predict_with_generate=generate, generation_max_length=6)
@@ -91,6 +92,27 @@ def check_a_token_mean_loss_is_the_one_process_loss():
         assert output.metrics["test_loss"] == pytest.approx(alone.item(), rel=1e-5)
         assert len(output.predictions) == 27
         assert output.label_ids[:, :6].tolist() == labels.tolist()
+        for size in (1, 5, 27):
+            metrics = Trainer(model, arguments(per_device_eval_batch_size=size)).evaluate(data)
+            assert metrics["eval_loss"] == pytest.approx(alone.item(), rel=1e-5)
+
+
+def check_evaluation_before_training_keeps_the_weights_equal():
+    def weights(before, **options):
+        model, settings = llama(), arguments(max_steps=2, learning_rate=0.1, **options)
+        trainer = Trainer(model, settings, train_dataset=TEXTS)
+        before(trainer)
+        trainer.train()
+        found = torch.cat([each.flatten() for each in model.parameters()]).tolist()
+        assert everyone(found) == [found] * world()
+        return found
+
+    plain = weights(lambda _: None)
+    assert weights(lambda trainer: trainer.evaluate(TEXTS)) == plain
+    assert weights(lambda trainer: Trainer(trainer.model, arguments()).predict(TEXTS)) == plain
+    for options in ({"bf16": True}, {"torch_compile_backend": "eager"}):
+        with mock.patch.dict(os.environ), torch.compiler.set_stance("force_eager"):
+            weights(lambda trainer: trainer.evaluate(TEXTS), **options)
 
 
 def check_other_evaluation_settings():
@@ -188,9 +210,7 @@ def with_peers(cls, dimension, **options):
     trainer.accelerator.state.device_mesh = mesh
     setattr(trainer, f"get_{dimension}_size", world)
     with torch.no_grad():
-        batches = zip(IDS.split(8), LABELS.split(8), strict=True)
-        losses = [trainer.model(input_ids=a, labels=b).loss * len(a) for a, b in batches]
-    return trainer, sum(losses).item() / len(IDS)
+        return trainer, trainer.model(input_ids=IDS, labels=LABELS).loss.item()
 
 
 def check_the_loss_under_tensor_parallelism():

@@ -83,8 +83,7 @@ def check_a_run_that_starts_over():
     sampler = scheduled(4, 8, 6)
     for _ in range(2):
         assert updates_of(train(sampler=sampler, folder="over", **SAVING)) == cut([8] * 6)
-    with pytest.warns(UserWarning, match="step 4 takes the data of the run's start"):
-        rest = train(sampler=scheduled(4, 8, 6), resume="over/checkpoint-4", ignore_data_skip=True)
+    rest = train(sampler=scheduled(4, 8, 6), resume="over/checkpoint-4", ignore_data_skip=True)
     assert updates_of(rest) == cut([8] * 2)
     with pytest.raises(ValueError, match=r"train_sampler.* its kind is 'scheduled'"):
         train(resume="over/checkpoint-4")

@@ -1,9 +1,6 @@
-"""`TrainerMixin` over and under other Trainer classes, and over edited copies of transformers'."""
+"""`TrainerMixin` over and under other Trainer classes."""
 
-import inspect
-import re
-import types
-from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -147,10 +144,18 @@ def check_what_a_base_class_asks_for_is_kept():
             train(cls, sampler=SAMPLERS["mixture"]())
 
 
-def check_a_loader_that_every_process_reads_whole_is_warned_of():
+def check_a_loader_that_every_process_reads_whole_is_refused():
     cls = loading(lambda data: DataLoader(data, 4, shuffle=True), False)
-    with pytest.warns(UserWarning, match="Theirs .* every process"):
-        assert_stream(one_epoch(cls), SHUFFLED, 4 * world())
+    with pytest.raises(ValueError, match=r"Theirs .* every process"):
+        one_epoch(cls)
+    assert_stream(one_epoch(cls, sampler=SAMPLERS["shuffle"]()), SHUFFLED, 4 * world())
+
+    def over_ours(**options):
+        sampler = shardeck.DistributedSampler(SIZE, **options)
+        return loading(lambda data: DataLoader(data, 4, sampler=sampler), False)
+
+    assert_stream(one_epoch(over_ours()), SHUFFLED, 4 * world())
+    assert flatten(train(over_ours(num_replicas=1), num_train_epochs=1)) == SHUFFLED
 
 
 def check_the_mixin_listed_last_is_refused():
@@ -196,61 +201,50 @@ def check_a_wrapper_around_our_loader_resumes():
     assert train(Wrapping, "wrapped/checkpoint-9", **options) == whole[9:]
 
 
-def check_an_evaluation_loop_of_ones_own_is_warned_of():
-    def evaluation_loop(self, loader, **_):
-        found = [self.accelerator.gather_for_metrics(batch["labels"][:, 0]) for batch in loader]
-        return EvalLoopOutput(torch.cat(found), None, {}, len(loader.dataset))
+def check_a_wrapper_of_another_length_cannot_save():
+    class Doubled(Wrapper):
+        def __len__(self):
+            return 2 * len(self.loader)
 
-    with pytest.warns(UserWarning, match="Theirs evaluates without gather_function"):
-        output = over(evaluation_loop=evaluation_loop)(Echo(), arguments()).predict(rows(27))
-    assert output.predictions.tolist() == list(range(27))
+        def __iter__(self):
+            return (batch for batch in self.loader for _ in range(2))
 
+    class Doubling(Trainer):
+        def get_train_dataloader(self):
+            return Doubled(super().get_train_dataloader())
 
-def edited_stock_trainer(pattern, new):
-    source, edits = re.subn(pattern, new, Path(inspect.getfile(transformers.Trainer)).read_text())
-    assert edits
-    module = types.ModuleType("transformers.edited")
-    module.__package__ = "transformers"
-    exec(source, vars(module))
-    return module.Trainer
+    with pytest.raises(ValueError, match="Doubled of another length"):
+        train(Doubling, save_strategy="steps")
+    assert train(Doubling, save_strategy="no")[::2] == train()
 
 
-def edited_trainer(old, new):
-    return type("Mixed", (TrainerMixin, edited_stock_trainer(re.escape(old), new)), {})
+def check_an_evaluation_loop_of_ones_own_may_not_count_repeats():
+    def predictions(gather, size):
+        def evaluation_loop(self, loader, **_):
+            found = [getattr(self.accelerator, gather)(batch["labels"][:, 0]) for batch in loader]
+            return EvalLoopOutput(torch.cat(found), None, {}, len(loader.dataset))
+
+        trainer = over(evaluation_loop=evaluation_loop)(Echo(), arguments())
+        return trainer.predict(rows(size)).predictions.tolist()
+
+    with pytest.raises(RuntimeError, match=r"Theirs.* twice: .*gather_for_metrics"):
+        predictions("gather", 27)
+    assert predictions("gather_for_metrics", 27) == list(range(27))
+    assert predictions("gather", 32) == list(range(32))
 
 
-def check_a_stock_trainer_resumes_an_unprepared_loader_or_names_its_version():
-    def unprepared(base):
+def check_a_stock_trainer_resumes_an_unprepared_loader():
+    class Unprepared(transformers.Trainer):
         def get_train_dataloader(self):
             return shardeck.DataLoader(self.train_dataset, 4, shuffle=True)
 
-        return type("Unprepared", (base,), {"get_train_dataloader": get_train_dataloader})
-
-    options = {"folder": "unprepared", "save_strategy": "steps", "save_steps": 9}
-    whole, resume = train(unprepared(transformers.Trainer), **options), "unprepared/checkpoint-9"
-    like_5_5 = edited_stock_trainer(r"underlying_sampler\.set_epoch\(epoch\)", "pass")
-    for base in (transformers.Trainer, like_5_5):
-        assert train(unprepared(base), resume) == whole[9:]
-    renamed = edited_stock_trainer(r'(?<![.\w"])epoch\b', "lap")
-    with pytest.raises(RuntimeError, match=f"transformers {transformers.__version__} .* epoch"):
-        train(unprepared(renamed), resume)
+    whole = train(Unprepared, folder="unprepared", save_strategy="steps", save_steps=9)
+    assert train(Unprepared, "unprepared/checkpoint-9") == whole[9:]
 
 
-def check_a_transformers_with_other_internals_is_refused_by_version():
-    assert_stream(one_epoch(edited_trainer("# Train!", "")), SHUFFLED, 4 * world())
-    renamed = (
-        *("_get_train_sampler", "_get_eval_sampler", "_get_num_items_in_batch"),
-        *("get_resumed_dataloader", "_prepare_for_training", "gather_function"),
-        *("evaluation_loop", "get_train_dataloader", "get_tp_size", "stateful_callbacks"),
-    )
-    edits = [(name, f"{name}_v6") for name in renamed] + [
-        ("self.get_resumed_dataloader(", "skip_first_batches("),
-        ("self.gather_function(", "self.accelerator.gather_for_metrics("),
-        ("return model, train_dataloader", "return model, list(train_dataloader)"),
-    ]
-    for edit in edits:
-        message = rf"transformers {transformers.__version__} .* shardeck\.DistributedSampler"
-        with pytest.raises((RuntimeError, TypeError), match=message):  # noqa: PT012
-            trainer = edited_trainer(*edit)(Echo(), arguments(max_steps=1), train_dataset=rows(9))
-            trainer.train()
-            trainer.evaluate(rows(9))
+def check_a_transformers_without_an_overridden_method_is_refused():
+    with mock.patch.object(transformers.Trainer, "_prepare_for_training"):
+        del transformers.Trainer._prepare_for_training
+        with pytest.raises(TypeError, match=r"transformers 5.* no _prepare_for_training"):
+            Trainer(Echo(), arguments())
+        transformers.Trainer._prepare_for_training = None  # for the patch to put back

@@ -65,11 +65,6 @@ def test_each_stock_collator(tmp_path, way, rows):
         assert_as_alone(trainer, *alone(tmp_path, rows, **options))
 
 
-@pytest.mark.parametrize("way", ["tokenizer", "LanguageModeling", "Seq2Seq", "Flattening"])
-def test_the_stock_trainer_leaks(tmp_path, way):
-    assert leak(tiny(), tmp_path, cls=transformers.Trainer, **given(way)) > 1
-
-
 @pytest.mark.parametrize("data", [{}, VARLEN], ids=str)
 @pytest.mark.parametrize(
     ("rows", "boundaries"), [(1, (OFFSETS[:3], 4)), (3, (OFFSETS, 5))], ids=["1", "3"]
@@ -87,7 +82,9 @@ def test_flash_attention_gets_the_boundaries(tmp_path, monkeypatch, way, rows, b
 def test_elsewhere_flash_attention_needs_varlen(tmp_path, monkeypatch):
     calls, model = install_flash_kernels(monkeypatch), with_flash(tiny())
     stock = {"cls": transformers.Trainer, "settings": {"remove_unused_columns": False}}
-    assert leak(model, tmp_path, **stock) > 1
+    with pytest.raises(ValueError, match="flash attention gets several rows"):
+        leak(model, tmp_path, **stock)
+    assert leak(model, tmp_path, rows=1, **stock) == 0
     assert leak(model, tmp_path, VARLEN, data_collator=default_collate, **stock) == 0
     calls.clear()
     (batch,) = shardeck.DataLoader(sequences(tmp_path, **VARLEN), 3)
@@ -120,18 +117,53 @@ def test_evaluation_after_mixed_precision_has_wrapped_the_model(tmp_path, monkey
     assert calls[-1] == (OFFSETS, 5)
 
 
-def test_a_cache_leaks_under_the_stock_trainer(tmp_path):
-    assert leak(tiny(), tmp_path, cls=transformers.Trainer, settings={"use_cache": True}) > 1
+class Mine(transformers.LlamaForCausalLM):
+    pass
 
 
+def subclass():
+    model = tiny()
+    model.__class__ = Mine
+    return model
+
+
+@pytest.mark.parametrize("model", [tiny, subclass])
 @pytest.mark.parametrize("varlen", [False, True])
-def test_label_smoothing_loses_only_each_rows_last_target(tmp_path, varlen):
+def test_label_smoothing_is_over_every_target(tmp_path, varlen, model):
     data, settings = sequences(tmp_path, varlen=varlen), {"label_smoothing_factor": 0.1}
-    trainer = trainer_of(tiny(), data, tmp_path, settings=settings, **given("LanguageModeling"))
-    logits, targets = alone(tmp_path)
-    targets[7::8] = -100
-    expected = cross_entropy(logits, targets, label_smoothing=0.1).item()
+    trainer = trainer_of(model(), data, tmp_path, 2, settings=settings, **given("LanguageModeling"))
+    expected = cross_entropy(*alone(tmp_path), label_smoothing=0.1).item()
+    assert trainer.evaluate(data)["eval_loss"] == pytest.approx(expected, rel=1e-5)
+    expected = cross_entropy(*alone(tmp_path, 2), label_smoothing=0.1).item()
     assert trained(trainer)[1] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("drops_targets", [False, True])
+def test_label_smoothing_follows_labels_that_a_collator_has_changed(tmp_path, drops_targets):
+    def masking(items):
+        batch = default_collate(items)
+        batch["labels"][:, :3] = -100
+        return {key: batch[key] for key in batch if key != "shift_labels" or not drops_targets}
+
+    options = {"settings": {"label_smoothing_factor": 0.1}, "data_collator": masking}
+    logits, targets = alone(tmp_path)
+    targets.view(3, 8)[:, [0, 1, 7]] = -100
+    expected = cross_entropy(logits, targets, label_smoothing=0.1).item()
+    loss = trained(trainer_of(subclass(), sequences(tmp_path), tmp_path, **options))[1]
+    assert loss == pytest.approx(expected, rel=1e-5)
+
+
+class Padding(transformers.DataCollatorWithPadding):
+    pass
+
+
+@pytest.mark.parametrize("flash", [False, True])
+@pytest.mark.parametrize("collator", [default_collate, Padding(tokenizer())], ids=["torch", "mask"])
+def test_a_collator_of_ones_own_is_completed(tmp_path, monkeypatch, collator, flash):
+    install_flash_kernels(monkeypatch)
+    options = {"data_collator": collator, "settings": {"use_cache": True}}
+    model = with_flash(tiny()) if flash else tiny()
+    assert_as_alone(trainer_of(model, sequences(tmp_path), tmp_path, **options), *alone(tmp_path))
 
 
 @pytest.mark.parametrize("flash", [False, True])
@@ -149,9 +181,8 @@ def test_evaluation_has_a_row_for_each_sequence(tmp_path, monkeypatch, varlen, f
     predicted = trainer.predict(data)
     np.testing.assert_allclose(predicted.predictions, logits.view(3, 8, -1), atol=1e-4)
     assert predicted.label_ids.tolist() == [item["labels"].tolist() for item in data]
-    first, last = (cross_entropy(logits[at], targets[at]) for at in (slice(16), slice(16, 24)))
     evaluated = trainer.evaluate(data)
-    assert evaluated["eval_loss"] == pytest.approx((2 * first + last).item() / 3, rel=1e-5)
+    assert evaluated["eval_loss"] == pytest.approx(cross_entropy(logits, targets).item(), rel=1e-5)
     assert evaluated["eval_rows"] == 3
 
 
@@ -198,7 +229,8 @@ def test_a_wrapped_model(tmp_path, monkeypatch, flash):
     install_flash_kernels(monkeypatch)
     model = Adapted(with_flash(tiny()) if flash else tiny())
     assert_as_alone(trainer_of(model, sequences(tmp_path), tmp_path), *alone(tmp_path))
-    assert leak(model, tmp_path, cls=transformers.Trainer) > 1
+    with pytest.raises(ValueError, match="does not get the items' position_ids"):
+        leak(model, tmp_path, cls=transformers.Trainer)
 
 
 @pytest.mark.parametrize("family", ["GPT2", "GPTNeoX", "Mistral", "Qwen3", "Gemma2", "Mixtral"])

@@ -1,10 +1,12 @@
 """Under our Trainer, the loss over packed chats is that over the same chats one at a time."""
 
 import pytest
+import torch
 
 from hosts.transformers.chats import (
     CHATS,
     PLAIN_DESCENT,
+    SEQ_LEN,
     assert_trains_as,
     one_at_a_time,
     packed,
@@ -41,6 +43,39 @@ def test_the_loss_and_the_gradient(tmp_path, packing, varlen):
     loss = trainer.evaluate(data)["eval_loss"]
     assert loss * alone.targets == pytest.approx(alone.total, rel=1e-5)
     assert_trains_as(trainer, alone)
+
+
+class Wrapped(torch.nn.Module):
+    """It takes neither shift_labels nor num_items_in_batch."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner = tiny()
+
+    def forward(self, input_ids, labels, position_ids, use_cache):
+        return self.inner(input_ids, labels=labels, position_ids=position_ids, use_cache=use_cache)
+
+
+@pytest.mark.parametrize("model", [tiny, Wrapped])
+def test_the_evaluation_loss_is_the_mean_over_targets_at_every_batch_size(tmp_path, model):
+    # The last chat fills a row, and has no target.
+    chats = [*CHATS, ([1] * SEQ_LEN, [0] * SEQ_LEN)]
+    data, alone = packed(tmp_path / "chats", chats), one_at_a_time()
+    for rows in (1, 3, 9):
+        settings = {"logging_nan_inf_filter": False}
+        loss = trainer_of(model(), None, tmp_path, rows, settings=settings).evaluate(data)
+        assert loss["eval_loss"] == pytest.approx(alone.total / alone.targets, rel=1e-5)
+
+
+@pytest.mark.parametrize("family", ["GPT2", "Llama", "Bloom"])
+def test_the_evaluation_loss_of_padded_rows(tmp_path, family):
+    model, ids = tiny(family).eval(), torch.arange(8)[:, None] + torch.arange(15)
+    labels = ids.clone()
+    labels[::2, 2:] = -100
+    rows = [{"input_ids": a, "labels": b} for a, b in zip(ids, labels, strict=True)]
+    for size in (1, 3, 8):
+        loss = trainer_of(model, None, tmp_path, size).evaluate(rows)["eval_loss"]
+        assert loss == pytest.approx(model(ids, labels=labels).loss.item(), rel=1e-5)
 
 
 @each_form

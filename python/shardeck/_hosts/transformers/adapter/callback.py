@@ -69,7 +69,7 @@ class PositionCallback(transformers.TrainerCallback):
         accumulation = args.gradient_accumulation_steps
         if not args.ignore_data_skip:
             self._load(loader, state)
-        if updates.goes_on(loader, args, state.global_step, self._turns):
+        if updates.goes_on(loader, args, self._turns):
             return
         # The Trainer works out its position from `global_step` alone.
         per_epoch = max(math.ceil(len(self._batches) / accumulation), 1)

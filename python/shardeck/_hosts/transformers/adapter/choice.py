@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple, NoReturn
 
+from transformers import TrainingArguments
+
 from shardeck._base.checks import show
 from shardeck._hosts.transformers.adapter import inherited
 from shardeck._hosts.transformers.adapter.inherited import Inherited
@@ -38,14 +40,24 @@ class Choice(NamedTuple):
     def sampler(self, dataset: Any, *, in_order: bool = False) -> Sampler:
         if self.given is not None:
             return sampler_of(self.given)
-        args, strategy = self.args, self.args.train_sampling_strategy
+        strategy = self.args.train_sampling_strategy
         if strategy not in ("random", "sequential"):
             raise ValueError(
                 f"train_sampling_strategy={strategy!r} cannot be resumed by "
                 "seeking: pass train_sampler=shardeck.TokenBatchSampler(...) instead"
             )
-        seed = args.seed if args.data_seed is None else args.data_seed
-        return DistributedSampler(dataset, shuffle=strategy == "random" and not in_order, seed=seed)
+        shuffle = strategy == "random" and not in_order
+        return DistributedSampler(dataset, shuffle=shuffle, seed=self._seed)
+
+    def lend_seed(self, batches: BaseBatchSampler) -> None:
+        """To an order with none of its own. The default of `seed` is nobody's choice."""
+        args = self.args
+        if args.data_seed is not None or args.seed != TrainingArguments.seed:
+            reader_of(batches).stream.follow_seed(self._seed)
+
+    @property
+    def _seed(self) -> int:
+        return int(self.args.seed if self.args.data_seed is None else self.args.data_seed)
 
     def in_place_of(self, theirs: Any, dataset: Any) -> Sampler:
         """Our sampler for one that a subclass made."""

@@ -5,16 +5,16 @@ cache, and under flash attention only in a batch of one row. Its collators add a
 positions and labels of their own in place of the items'.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 import torch
 import transformers
 
-from shardeck._base.checks import warn
+from shardeck._hosts.transformers.model import ACCEPT
 from shardeck._torch.varlen import BOUNDARY_KEYS, Batch, boundaries, one_row
 
-_IGNORED = -100
+IGNORED = -100
 # Exact types, since a subclass may do more than pad and stack.
 _STOCK = (
     transformers.DefaultDataCollator,
@@ -42,15 +42,18 @@ class Form(NamedTuple):
     def batch(self, items: list[Batch], *, keep_rows: bool = False) -> Batch:
         if self.varlen:
             items = [{key: item[key] for key in item if key not in BOUNDARY_KEYS} for item in items]
-        batch = transformers.default_data_collator(items)
-        if self.varlen or self.flash:
+        batch = self.completed(transformers.default_data_collator(items))
+        return one_row(batch) if self.varlen and not keep_rows else batch
+
+    def completed(self, batch: Batch) -> Batch:
+        if (self.varlen or self.flash) and "cu_seq_lens_q" not in batch:
             found = boundaries(batch["position_ids"], "transformers")
             if not self.varlen:  # Only state-space layers read it, and they want one row.
                 del found["seq_idx"]
-            batch |= found
+            batch.update(found)
         if self.without_cache:
             batch["use_cache"] = False
-        return one_row(batch) if self.varlen and not keep_rows else batch
+        return batch
 
 
 class Stacking(NamedTuple):
@@ -63,8 +66,7 @@ class Stacking(NamedTuple):
     def __call__(self, items: list[Any]) -> Any:
         if _are_labelled_rows(items):
             batch = self.form.batch(items, keep_rows=self.keep_rows)
-            if self.otherwise.uses_targets:
-                _check_labels_are_used(batch)
+            self.otherwise.settle_targets(batch)
             return batch
         if self.form.varlen:
             raise ValueError(
@@ -76,35 +78,66 @@ class Stacking(NamedTuple):
 
 
 class Watched(NamedTuple):
-    """A collator whose batches stay as they are, with a warning if they lose what the items say."""
+    """A collator whose batches are mended, or else refused, if they lose what the items say."""
 
     collator: Any
     #: None if the documents need not be kept apart.
     form: Form | None
-    #: Whether the loss is over `shift_labels`.
-    uses_targets: bool
+    model_needs_mask: bool
+    #: Why the model would mix documents, unless the collator makes a mask of its own for them.
+    mixing: str | None
+    #: What reads `shift_labels`.
+    loss: Literal["model", "smoothing", None]
 
     def __call__(self, items: list[Any]) -> Any:
         # The collator may edit its items.
         positions, labels = _joined(items, "position_ids"), _joined(items, "labels")
+        has_targets = _joined(items, "shift_labels") is not None
         batch = self.collator(items)
-        if hasattr(batch, "keys"):
-            name = getattr(self.collator, "__name__", type(self.collator).__name__)
-            if self.form and (leak := _leak(self.form, positions, batch)):
-                warn(
-                    f"the collator {name} {leak}, so documents attend to each other: give the "
-                    'Trainer Sequences of one length in style="transformers", with no '
-                    "attention_mask added and no data_collator, or pass isolate_documents=False "
-                    "if that is meant"
-                )
-            if self.uses_targets and not is_stock(self.collator):
-                _check_labels_are_used(batch)
+        if not hasattr(batch, "keys"):
+            return batch
+        if not is_stock(self.collator):
+            self.settle_targets(batch)
+        if "shift_labels" not in batch or not self.loss:
             if labels is not None and _restores_targets(labels, batch):
-                warn(
-                    f"the collator {name} makes new labels, so targets that Sequences ignores are "
-                    "trained on: keep the items' labels, or pass no data_collator"
-                )
-        return batch
+                self._refuse("makes targets of tokens that Sequences ignores: keep the labels")
+            if has_targets and self.loss == "smoothing":
+                batch["shift_labels"] = _shifted(batch["labels"])
+        return self._isolated(self.form, positions, batch) if self.form else batch
+
+    def settle_targets(self, batch: Any) -> None:
+        if self.loss == "smoothing" and _are_targets_stale(batch):
+            batch["shift_labels"] = _shifted(batch["labels"])  # as transformers would
+        elif self.loss and _are_targets_stale(batch):
+            raise ValueError(
+                "a batch's labels differ from its shift_labels, which the model uses in their "
+                "place: have the collator or the wrapper change both, or drop shift_labels"
+            )
+
+    def _isolated(self, form: Form, positions: torch.Tensor | None, batch: Any) -> Any:
+        mask, given = batch.get("attention_mask"), batch.get("position_ids")
+        is_padding = isinstance(mask, torch.Tensor) and mask.ndim == 2 and mask.max() <= 1
+        if mask is not None and not is_padding:  # It has more dimensions, or documents' numbers.
+            return batch
+        if self.mixing:
+            raise ValueError(self.mixing)
+        if is_padding and (self.model_needs_mask or not mask.all()):
+            leak = "gives an attention_mask, which overrides position_ids"
+        elif not isinstance(given, torch.Tensor):
+            leak = "gives no position_ids (remove_unused_columns may have dropped them)"
+        elif positions is not None and (given == 0).sum() < (positions == 0).sum():
+            leak = "replaces the items' position_ids"
+        else:
+            batch.pop("attention_mask", None)  # All ones, it does nothing but hide the positions.
+            return form.completed(batch)
+        self._refuse(
+            f"{leak}, so documents would attend to each other: give the Trainer Sequences of one "
+            f'length in style="transformers", and no data_collator, {ACCEPT}'
+        )
+
+    def _refuse(self, what: str) -> NoReturn:
+        name = getattr(self.collator, "__name__", type(self.collator).__name__)
+        raise ValueError(f"the collator {name} {what}")
 
 
 def _are_labelled_rows(items: list[Any]) -> bool:
@@ -120,44 +153,28 @@ def _joined(items: list[Any], key: str) -> torch.Tensor | None:
     return torch.cat(rows) if len(rows) == len(items) else None
 
 
-def _leak(form: Form, positions: torch.Tensor | None, batch: Any) -> str | None:
-    mask, given = batch.get("attention_mask"), batch.get("position_ids")
-    if mask is not None:  # One with more dimensions, or with documents' numbers, may be theirs.
-        is_padding = isinstance(mask, torch.Tensor) and mask.ndim == 2 and mask.max() <= 1
-        return "gives an attention_mask, which overrides position_ids" if is_padding else None
-    if not isinstance(given, torch.Tensor):
-        return "gives no position_ids (remove_unused_columns may have dropped them)"
-    if positions is not None and (given == 0).sum() < (positions == 0).sum():
-        return "replaces the items' position_ids"
-    if form.flash and len(given) > 1 and "cu_seq_lens_q" not in batch:
-        return "gives flash attention several rows and no cu_seq_lens_q"
-    if form.without_cache and not form.flash and batch.get("use_cache", True):
-        return "leaves use_cache on, which overrides position_ids"
-    return None
+def _shifted(labels: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.pad(labels[..., 1:], (0, 1), value=IGNORED)
 
 
-def _check_labels_are_used(batch: Any) -> None:
+def _are_targets_stale(batch: Any) -> bool:
     labels, targets, positions = map(batch.get, ("labels", "shift_labels", "position_ids"))
     if not all(isinstance(each, torch.Tensor) for each in (labels, targets)):
-        return
+        return False
     if labels.shape != targets.shape:
-        return
+        return labels.ndim == targets.ndim  # Fewer are classes of whole sequences.
     differs = labels[..., 1:] != targets[..., :-1]
     if getattr(positions, "shape", None) == labels.shape:
         # Where rows were joined, only shift_labels has the last target of each.
         differs &= positions[..., 1:] != 0
-    if differs.any():
-        warn(
-            "a batch's labels differ from its shift_labels, which the model uses in their place: "
-            "have the collator or the dataset's wrapper change both, or drop shift_labels"
-        )
+    return bool(differs.any())
 
 
 def _restores_targets(labels: torch.Tensor, batch: Any) -> bool:
     given = batch.get("labels")
-    if "shift_labels" in batch or not isinstance(given, torch.Tensor) or given.ndim != 2:
+    if not isinstance(given, torch.Tensor) or given.ndim != 2:
         return False
     if given.numel() != len(labels):
         return False
-    restored = (labels.view(given.shape) == _IGNORED) & (given != _IGNORED)
+    restored = (labels.view(given.shape) == IGNORED) & (given != IGNORED)
     return bool(restored[:, 1:].any())

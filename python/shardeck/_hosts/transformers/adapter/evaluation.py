@@ -17,6 +17,13 @@ class EvaluationLoader(PreparedLoader):
     #: Of the batch just yielded: its rows, if it holds a list with an entry for each.
     listed_rows: int | None = None
     is_last_step = False
+    #: Whether the model takes each batch as one row.
+    joins_rows = False
+
+    @property
+    def has_repeats(self) -> bool:
+        replicas = self.sampler.num_replicas
+        return replicas > 1 and self.total_dataset_length % (self.total_batch_size or 1) > 0
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         for batch in super().__iter__():
@@ -58,12 +65,16 @@ class RealRows:
         self._is_sliced = is_sliced
         self._was_called = False
 
+    def for_metrics(self, *args: Any, **kwargs: Any) -> Any:
+        """accelerate's `gather_for_metrics`, which leaves the repeats out too."""
+        self._was_called = True
+        return type(self._accelerator).gather_for_metrics(self._accelerator, *args, **kwargs)
+
     def was_bypassed(self, output: Any) -> bool:
-        """Whether an evaluation loop joined several processes' results in another way."""
+        """Whether an evaluation loop joined the processes' results in a way that counts repeats."""
         has_loss = any(name.endswith("_loss") for name in output.metrics or ())
         has_results = has_loss or output.predictions is not None
-        is_needed = self._accelerator.num_processes > 1 and len(self._loader) > 0
-        return is_needed and has_results and not self._was_called
+        return self._loader.has_repeats and has_results and not self._was_called
 
     def __call__(self, values: Any) -> Any:
         loader, self._was_called = self._loader, True

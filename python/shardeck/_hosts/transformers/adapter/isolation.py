@@ -1,78 +1,93 @@
-"""A Trainer's loader over `Sequences`: its collator, and warnings of what no collator can mend."""
+"""The collator of a Trainer's loader, and refusals of what no collator can mend."""
 
 import copy
-from typing import Any
+from typing import Any, Literal
 
 from transformers.trainer_utils import RemoveColumnsCollator
 
-from shardeck._base.checks import warn
 from shardeck._corpus.sequences import NumpySequences
 from shardeck._hosts.accelerate.adapter.prepared import PreparedLoader
 from shardeck._hosts.accelerate.internals import uses_ulysses
 from shardeck._hosts.transformers.adapter import sft
 from shardeck._hosts.transformers.adapter.collation import Form, Stacking, Watched, is_stock
 from shardeck._hosts.transformers.adapter.leaks import leaks
-from shardeck._hosts.transformers.adapter.model import CAUSAL, Model
+from shardeck._hosts.transformers.adapter.vocabulary import bounded
+from shardeck._hosts.transformers.model import ACCEPT, Model, has_documents
 from shardeck._run.host import reader_of
 from shardeck._torch.varlen import BOUNDARY_KEYS
 
-_OR_ACCEPT = "or pass isolate_documents=False to accept that"
 
-
-def fit_to_sequences(trainer: Any, loader: PreparedLoader, *, is_training: bool) -> None:
-    reader = reader_of(loader)
+def fit_collator(trainer: Any, loader: PreparedLoader, *, is_training: bool) -> None:
+    reader, model = reader_of(loader), Model(trainer)
     found = [each for each in reader.stream.fingerprints.tokens if isinstance(each, NumpySequences)]
-    if not found:
-        return
-    model, form = Model(trainer), None
-    varlen = any(each.varlen for each in found)
-    if varlen or any(each.isolation for each in found):
-        form = _form(trainer, model, varlen, reader.batching.batch_size, is_training)
-    if sft.is_sft(trainer):
-        sft.warn_of_options(trainer.args, found, is_training=is_training)
-    else:  # TRL shifts smoothed labels for any model.
-        _check_smoothing(trainer, model)
-
     removal = loader.collate_fn if isinstance(loader.collate_fn, RemoveColumnsCollator) else None
-    theirs = removal.data_collator if removal else loader.collate_fn
-    takes_targets = _takes_targets(trainer)
-    is_trls = sft.is_default_collator(theirs)
-    ours: Any = Watched(
-        sft.Labelled(theirs) if is_trls else theirs,
-        form if model.stock else None,
-        takes_targets and model.is_causal,
-    )
-    kept = ["shift_labels"] if takes_targets else []
-    kept += filter(model.takes, BOUNDARY_KEYS if varlen else [])
-    if sft.is_sft(trainer):  # Its columns are a fixed list, and not the model's arguments.
-        kept.append("position_ids")
-    if is_trls:  # It drops shift_labels, so it is replaced even if documents may mix.
-        form = form or Form(varlen=False, flash=False, without_cache=False)
-    if form and (is_trls or is_stock(theirs)) and not model.requires("attention_mask"):
-        # Evaluation joins the rows only for the model's step, so that its results have a row each.
-        ours = Stacking(form, keep_rows=not is_training, otherwise=ours)
-        kept += filter(model.takes, ["position_ids"] if model.stock or varlen else [])
+    collator = removal.data_collator if removal else loader.collate_fn
+    kept: list[str] = []
+    if found:
+        rows = reader.batching.batch_size
+        collator, kept = _for_sequences(trainer, model, collator, found, rows, is_training)
+    vars(loader).update(joins_rows=isinstance(collator, Stacking) and collator.form.varlen)
+    collator = bounded(collator, model, is_text=bool(found))
     if removal:
         removal = copy.copy(removal)
-        removal.data_collator, removal.signature_columns = ours, [*removal.signature_columns, *kept]
-    loader.collate_fn = removal or ours
+        removal.data_collator = collator
+        removal.signature_columns = [*removal.signature_columns, *kept]
+    loader.collate_fn = removal or collator
 
 
-def wants_one_row(loader: Any) -> bool:
-    """Whether an evaluation loader's batches have rows that are still to be joined."""
-    collator = getattr(loader.collate_fn, "data_collator", loader.collate_fn)
-    return isinstance(collator, Stacking) and collator.form.varlen
+def _for_sequences(
+    trainer: Any,
+    model: Model,
+    theirs: Any,
+    found: list[NumpySequences],
+    rows: int | None,
+    is_training: bool,
+) -> tuple[Any, list[str]]:
+    """The collator, and the columns that it needs. `rows` is None if batches vary in size."""
+    varlen, is_isolated = any(each.varlen for each in found), any(map(has_documents, found))
+    is_trls, divider = sft.is_default_collator(theirs), _divider(trainer, is_training)
+    is_one_row = rows is not None and rows <= max(trainer.args.n_gpu, 1)
+    form = mixing = None
+    if varlen or any(each.isolation for each in found):
+        form = _form(model, varlen, divider)
+    elif is_trls:  # It drops shift_labels, so it is replaced even if documents may mix.
+        form = Form(varlen=False, flash=False, without_cache=False)
+    if form and is_isolated:
+        _check_divider(divider, model.has_flash_attention, is_one_row)
+        mixing = model.mixing if leaks(trainer, model, form, 2 - is_one_row) else None
+    if sft.is_sft(trainer):
+        sft.check_options(trainer.args, found, is_training=is_training)
+
+    loss, needs_mask = _loss(trainer, model), model.requires("attention_mask")
+    watched = Watched(
+        sft.Labelled(theirs) if is_trls else theirs,
+        form if model.stock and is_isolated else None,
+        needs_mask,
+        mixing,
+        loss if model.is_causal else None,
+    )
+    kept = ["shift_labels"] if loss else []
+    kept += filter(model.takes, BOUNDARY_KEYS if varlen else [])
+    if sft.is_sft(trainer) or (form and (model.stock or varlen) and model.takes("position_ids")):
+        kept.append("position_ids")
+    if not (form and (is_trls or is_stock(theirs))) or needs_mask:
+        return watched, kept
+    if mixing:
+        raise ValueError(mixing)
+    # Evaluation joins the rows only for the model's step, so that its results have a row each.
+    return Stacking(form, keep_rows=not is_training, otherwise=watched), kept
 
 
-def _takes_targets(trainer: Any) -> bool:
-    """Whether the model computes the loss, and takes `shift_labels` among its `**kwargs`."""
-    has_own_loss = trainer.label_smoother is not None or trainer.compute_loss_func is not None
-    return bool(trainer.model_accepts_loss_kwargs and not has_own_loss)
+def _loss(trainer: Any, model: Model) -> Literal["model", "smoothing", None]:
+    """What reads `shift_labels`. A model takes them among its `**kwargs`."""
+    if trainer.compute_loss_func is not None:
+        return None
+    if trainer.label_smoother is not None:
+        return "smoothing" if model.means_shift_labels else None
+    return "model" if trainer.model_accepts_loss_kwargs else None
 
 
-def _form(trainer: Any, model: Model, varlen: bool, rows: int | None, is_training: bool) -> Form:
-    """`rows` is None if batches vary in size."""
-    divider = _divider(trainer, is_training)
+def _form(model: Model, varlen: bool, divider: str | None) -> Form:
     takes_boundaries = model.takes("cu_seq_lens_q") and model.takes("position_ids")
     if varlen and divider:
         raise ValueError(f"{divider} cannot divide a batch's boundaries: leave out varlen=True")
@@ -85,26 +100,20 @@ def _form(trainer: Any, model: Model, varlen: bool, rows: int | None, is_trainin
     without_cache = model.keeps_a_cache and model.takes("use_cache")
     # Other layers would raise at boundaries that nobody has asked for.
     needs_boundaries = flash and takes_boundaries and not (divider or model.has_other_layers)
-    form = Form(varlen, needs_boundaries, without_cache)
-    is_one_row = rows is not None and rows <= max(trainer.args.n_gpu, 1)
+    return Form(varlen, needs_boundaries, without_cache)
+
+
+def _check_divider(divider: str | None, flash: bool, is_one_row: bool) -> None:
     if divider == "context parallelism" or (divider == "Ulysses" and not flash):
-        warn(
-            f"{divider} drops the mask that keeps documents apart, so they attend to each other: "
-            f"use Ulysses with flash attention and batches of one row, {_OR_ACCEPT}"
+        raise ValueError(
+            f"{divider} drops the mask that keeps documents apart, so they would attend to each "
+            f"other: use Ulysses with flash attention and batches of one row, {ACCEPT}"
         )
-    elif divider and flash and not is_one_row:
-        warn(
+    if divider and flash and not is_one_row:
+        raise ValueError(
             f"under {divider}, flash attention finds the documents only in a batch of one row, so "
-            f"they attend to each other: use a batch size of 1 a device, {_OR_ACCEPT}"
+            f"they would attend to each other: use a batch size of 1 a device, {ACCEPT}"
         )
-    # An evaluation in mid-run has the model that training has tried.
-    elif (is_training or not trainer.is_in_train) and leaks(trainer, model, form, 2 - is_one_row):
-        warn(
-            f"{model.name} does not keep documents apart by position_ids, so each depends on those "
-            "before it in its row. Convolutions and recurrent layers need varlen=True and their "
-            f"GPU kernels. Otherwise use another model, {_OR_ACCEPT}"
-        )
-    return form
 
 
 def _divider(trainer: Any, is_training: bool) -> str | None:
@@ -114,12 +123,3 @@ def _divider(trainer: Any, is_training: bool) -> str | None:
     if is_training and uses_ulysses(trainer.accelerator):
         return "Ulysses"
     return "DataParallel" if trainer.args.n_gpu > 1 else None
-
-
-def _check_smoothing(trainer: Any, model: Model) -> None:
-    is_smoothed = trainer.label_smoother is not None and trainer.compute_loss_func is None
-    if is_smoothed and model.is_causal and model.name not in CAUSAL:
-        warn(
-            "label smoothing shifts the labels only for transformers' own classes, so "
-            f"{model.name} would learn to copy its input: smooth in a compute_loss_func instead"
-        )

@@ -9,7 +9,7 @@ from accelerate.utils import send_to_device
 from torch.distributed.tensor import DTensor
 
 from shardeck._hosts.transformers.adapter.collation import Form
-from shardeck._hosts.transformers.adapter.model import Model
+from shardeck._hosts.transformers.model import Model
 from shardeck._torch.loader.seeding import keeping_generators
 
 # The length of each of the trial's documents. A row has two.
@@ -25,8 +25,7 @@ def leaks(trainer: Any, model: Model, form: Form, rows: int) -> bool:
         # A model that cannot run the trial may still train.
         with suppress(Exception), _undisturbed(model.module, trainer.args.device):
             return _leaks_in_a_trial(trainer, model, form, rows)
-    # transformers itself refuses boundaries that such a layer's kernel cannot follow.
-    return not form.varlen if model.has_other_layers else not model.reads_positions
+    return model.seems_to_mix(form.varlen)
 
 
 def _is_whole(trainer: Any, model: Model) -> bool:

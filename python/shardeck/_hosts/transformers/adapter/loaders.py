@@ -4,7 +4,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from accelerate import DistributedType
 
-from shardeck._base.checks import warn
 from shardeck._hosts.accelerate.adapter.prepared import Prepared, PreparedLoader, build, forget
 from shardeck._hosts.accelerate.internals import uses_ulysses
 from shardeck._hosts.transformers.adapter import inherited, isolation, ulysses
@@ -35,6 +34,7 @@ class Loaders(NamedTuple):
         batches = choice.batches(theirs, sampler, batch_size, full_batches=is_shared)
         check_train_sampler(batches)
         choice.check_rows_stay(batches)
+        choice.lend_seed(batches)
         if is_shared:
             ulysses.check_batching(reader_of(batches).batching)
         return self._build(PreparedLoader, stock, batches)
@@ -44,10 +44,12 @@ class Loaders(NamedTuple):
         sampler = choice.in_place_of(theirs, stock.dataset)
         if sampler is not theirs:  # The class has built its loader without asking for a sampler.
             is_alone = self.trainer.accelerator.num_processes == 1
-            if not is_alone and not inherited.is_sharded(stock, theirs):
-                warn(
+            is_chosen = choice.given is not None or own_sampler is not None
+            if not (is_alone or is_chosen or inherited.is_sharded(stock, theirs)):
+                raise ValueError(
                     f"{choice.owner} has every process read its whole dataset, and TrainerMixin "
-                    "shards it: if each has data of its own, give a sampler num_replicas=1"
+                    "would shard it: give its loader a shardeck.DistributedSampler, with "
+                    "num_replicas=1 if each process has data of its own"
                 )
             if own_sampler is not None:
                 return choice.in_place_of(own_sampler(stock.dataset), stock.dataset)
@@ -83,5 +85,5 @@ class Loaders(NamedTuple):
         trainer = self.trainer
         loader = build(cls, Prepared(trainer.accelerator, stock.dataset), stock, batches)
         vars(loader).update(seed_samples=loader.seed_samples or self.seed_samples)
-        isolation.fit_to_sequences(trainer, loader, is_training=cls is not EvaluationLoader)
+        isolation.fit_collator(trainer, loader, is_training=cls is not EvaluationLoader)
         return loader

@@ -8,10 +8,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from shardeck._base.checks import warn
 from shardeck._corpus.corpus import contents_of
 from shardeck._corpus.sequences import NumpySequences
-from shardeck._run.wrappers import Search
+from shardeck._hosts.transformers.model import sequences_in
 
 _MASK_OPTIONS = ("assistant_only_loss", "completion_only_loss")
 _PACK = 'pass packing="whole" to Sequences'
@@ -30,11 +29,10 @@ def is_default_collator(collator: Any) -> bool:
     return type(collator) is _trl("DataCollatorForLanguageModeling")
 
 
-def sequences_in(trainer: Any, dataset: Any) -> list[NumpySequences]:
-    """Those that TRL must leave alone. Under any other trainer there are none."""
-    if not is_sft(trainer) or isinstance(dataset, (_trl("Dataset"), _trl("IterableDataset"))):
-        return []
-    return [each for _, each in Search().inside(dataset) if isinstance(each, NumpySequences)]
+def left_alone(trainer: Any, dataset: Any) -> list[NumpySequences]:
+    """Those that TRL must not prepare. Under any other trainer there are none."""
+    is_trls = isinstance(dataset, (_trl("Dataset"), _trl("IterableDataset")))
+    return sequences_in(dataset) if is_sft(trainer) and not is_trls else []
 
 
 class _StandIn:
@@ -72,7 +70,7 @@ class _StandIn:
 def initialize(trainer: Any, init: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Calls the constructor under the mixin, with a stand-in if TRL would refuse the dataset."""
     given = dict(zip(_positional_names(trainer, init), args, strict=False)) | kwargs
-    if not (found := sequences_in(trainer, given.get("train_dataset"))):
+    if not (found := left_alone(trainer, given.get("train_dataset"))):
         init(*args, **kwargs)
         return
     dataset, values = given["train_dataset"], (*args, *kwargs.values())
@@ -111,15 +109,21 @@ def prepared(trainer: Any, dataset: Any) -> Any:
     if isinstance(dataset, _StandIn):
         # The evaluation sets come next, and one of TRL's own needs the true options.
         return dataset.leave()
-    return dataset if sequences_in(trainer, dataset) else None
+    return dataset if left_alone(trainer, dataset) else None
 
 
-def warn_of_options(config: Any, found: list[NumpySequences], *, is_training: bool) -> None:
-    """For any loader. These may be right for another dataset, and must not end a run midway."""
-    if missing := _missing_masks(config, found):
-        warn(missing)
+def check_options(config: Any, found: list[NumpySequences], *, is_training: bool) -> None:
+    """Those that apply to evaluation too."""
+    option = next((name for name in _MASK_OPTIONS if getattr(config, name)), None)
+    bare = next((each for each in found if not each.has_loss_masks), None)
+    if option and bare is not None:
+        raise ValueError(
+            f"{option}=True needs loss masks, but there are none in {contents_of(bare.corpus)}, so "
+            "every token would be a target: give the corpus loss_masks, or leave the option out. "
+            "The masks that a corpus has apply without it"
+        )
     if config.eval_packing and not is_training and not all(each.packing for each in found):
-        warn(f"eval_packing=True does not pack Sequences: {_PACK}")
+        _refuse("eval_packing=True", _PACK)
 
 
 def _refuse(option: str, cure: str) -> None:
@@ -140,29 +144,13 @@ def _check_config(config: Any, found: list[NumpySequences]) -> None:
         and config.max_length < longest
     ):
         _refuse(f"max_length={config.max_length}", f"lower their seq_len, which is {longest:,}")
-    if missing := _missing_masks(config, found):
-        raise ValueError(missing)
+    check_options(config, found, is_training=True)
     multiple = config.pad_to_multiple_of
     if isinstance(multiple, int) and multiple and any(each.seq_len % multiple for each in found):
-        warn(f"pad_to_multiple_of={multiple} does not pad Sequences: make seq_len such a multiple")
+        _refuse(f"pad_to_multiple_of={multiple}", "make seq_len such a multiple")
     wants_all = config.completion_only_loss is False and not config.assistant_only_loss
     if wants_all and any(each.has_loss_masks for each in found):
-        warn(
-            "completion_only_loss=False does not turn off a corpus's loss masks: leave it out, or "
-            "build the corpus without them to train on every token"
-        )
-
-
-def _missing_masks(config: Any, found: list[NumpySequences]) -> str | None:
-    option = next((name for name in _MASK_OPTIONS if getattr(config, name)), None)
-    bare = next((each for each in found if not each.has_loss_masks), None)
-    if option is None or bare is None:
-        return None
-    return (
-        f"{option}=True needs loss masks, but there are none in {contents_of(bare.corpus)}, so "
-        "every token would be a target: give the corpus loss_masks, or leave the option out. The "
-        "masks that a corpus has apply without it"
-    )
+        _refuse("completion_only_loss=False", "to train on every token, give no loss_masks")
 
 
 class Labelled:

@@ -1,5 +1,7 @@
 """`TrainerMixin`, and the stock Trainers with it."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import transformers
@@ -8,17 +10,19 @@ from shardeck._base import checks
 from shardeck._hosts.accelerate.adapter.prepared import PreparedLoader
 from shardeck._hosts.accelerate.internals import uses_ulysses
 from shardeck._hosts.transformers.adapter import (
-    internals,
-    isolation,
+    classes,
     sft,
     ulysses,
     updates,
+    weights,
     wrappers,
 )
 from shardeck._hosts.transformers.adapter.callback import PositionCallback
 from shardeck._hosts.transformers.adapter.choice import Choice, check_train_sampler
 from shardeck._hosts.transformers.adapter.evaluation import EvaluationLoader, RealRows, in_rows
 from shardeck._hosts.transformers.adapter.loaders import Loaders
+from shardeck._hosts.transformers.adapter.losses import MeanLoss, smoothing_over
+from shardeck._hosts.transformers.model import Model, sequences_in
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.loader.loader import DataLoader
 from shardeck._torch.samplers.base import Sampler
@@ -38,8 +42,8 @@ class TrainerMixin(_Base):
     a way of its own is refused.
 
     Args:
-        train_sampler: Any shardeck sampler or batch sampler. By default, a `DistributedSampler`
-            seeded by `data_seed`, or else `seed`.
+        train_sampler: Any shardeck sampler or batch sampler. By default, a `DistributedSampler`.
+            Unless it has a seed of its own, it follows `data_seed`, or else `seed`.
         seed_samples: As for `shardeck.DataLoader`, in training and evaluation. The other arguments
             are the Trainer's.
     """
@@ -52,7 +56,7 @@ class TrainerMixin(_Base):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if internals.stock_trainer(cls) in cls.__mro__[: cls.__mro__.index(TrainerMixin)]:
+        if transformers.Trainer in cls.__mro__[: cls.__mro__.index(TrainerMixin)]:
             raise TypeError(
                 f"{cls.__name__} has TrainerMixin after the Trainer, where it would do nothing: "
                 "list TrainerMixin first"
@@ -65,9 +69,7 @@ class TrainerMixin(_Base):
         seed_samples: bool = False,
         **kwargs: Any,
     ) -> None:
-        if (stock := internals.stock_trainer(type(self))) is None:
-            raise TypeError(f"TrainerMixin needs a Trainer after it, got {type(self).__bases__}")
-        internals.check(stock)
+        classes.check(type(self))
         if train_sampler is not None:
             check_train_sampler(train_sampler)
         self.__seed_samples = checks.flag("seed_samples", seed_samples)
@@ -76,7 +78,7 @@ class TrainerMixin(_Base):
         self.__callback.join(self.callback_handler.callbacks)
 
     def __loaders(self) -> Loaders:
-        choice = Choice(self.__train_sampler, self.args, _owner(type(self)))
+        choice = Choice(self.__train_sampler, self.args, classes.owner(type(self), TrainerMixin))
         return Loaders(self, choice, self.__seed_samples)
 
     # TRL's preparation of datasets. transformers' Trainer has neither method.
@@ -87,7 +89,7 @@ class TrainerMixin(_Base):
         return super()._prepare_dataset(*args, **kwargs)  # type: ignore[misc]
 
     def _reject_skip_prepare_without_labels(self, datasets: Any, *args: Any, **kwargs: Any) -> Any:
-        theirs = {name: each for name, each in datasets.items() if not sft.sequences_in(self, each)}
+        theirs = {name: each for name, each in datasets.items() if not sft.left_alone(self, each)}
         return super()._reject_skip_prepare_without_labels(theirs, *args, **kwargs)  # type: ignore[misc]
 
     # Training
@@ -101,7 +103,7 @@ class TrainerMixin(_Base):
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         """The training loader."""
-        is_ours = internals.definer(type(self).__mro__, "_get_train_sampler") is TrainerMixin
+        is_ours = classes.definer(type(self), "_get_train_sampler") is TrainerMixin
         stock, own_sampler = super().get_train_dataloader(), self._get_train_sampler
         return self.__loaders().training(
             stock, self._train_batch_size, None if is_ours else own_sampler
@@ -114,22 +116,40 @@ class TrainerMixin(_Base):
         return super().set_initial_training_values(args, dataloader)
 
     def _prepare_for_training(
-        self, max_steps: int, train_dataloader: Any, *args: Any, **kwargs: Any
+        self, max_steps: int, train_dataloader: Any, resume_from_checkpoint: Any
     ) -> Any:
-        prepare: Any = super()._prepare_for_training
-        model, batches = prepare(max_steps, train_dataloader, *args, **kwargs)
+        args, name = self.args, type(self).__name__
+        uses_checkpoints = args.save_strategy != "no" or resume_from_checkpoint is not None
+        needs_position = uses_checkpoints and not args.ignore_data_skip
         loader = wrappers.loader_to_follow(
-            train_dataloader, type(self).__name__, self.__train_sampler, self.__seed_samples
+            train_dataloader, name, needs_position, self.__train_sampler, self.__seed_samples
         )
+        self.__check_evaluation_sets()
+        weights.undo_preparation_for_evaluation(self)
+        prepare: Any = super()._prepare_for_training
+        model, batches = prepare(max_steps, train_dataloader, resume_from_checkpoint)
         if loader is not None and batches is not train_dataloader:
             if not uses_ulysses(self.accelerator):
-                raise RuntimeError(internals.unexpected(f"it trains on a {type(batches).__name__}"))
+                raise RuntimeError(classes.unexpected(f"it trains on a {type(batches).__name__}"))
             turns = self.get_sp_size()
             batches = ulysses.SharedBatches(self.accelerator, model, train_dataloader, turns)
             self.callback_handler.train_dataloader = batches
         self.__callback.follow(loader, batches)
         self.__callback.join(self.callback_handler.callbacks)
         return model, batches
+
+    def __check_evaluation_sets(self) -> None:
+        """Their loaders' refusals come now, and not in mid-run."""
+        sets = self.eval_dataset if self.args.eval_strategy != "no" else None
+        for name, dataset in sets.items() if isinstance(sets, Mapping) else [(None, sets)]:
+            if sequences_in(dataset):
+                self.get_eval_dataloader(name)
+
+    def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """The Trainer's loss. Label smoothing is over `shift_labels`, if the batch has them."""
+        smoother, inputs = smoothing_over(self, inputs)
+        with _replaced(self, label_smoother=smoother):
+            return super().compute_loss(model, inputs, *args, **kwargs)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """The loader itself: it was put in its place when training began."""
@@ -161,29 +181,32 @@ class TrainerMixin(_Base):
         return self.__loaders().evaluation(super().get_test_dataloader(test_dataset))
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
-        """The Trainer's loop, over each row once, with the loss that one process would report."""
+        """The Trainer's loop, over each row once. The loss is the mean over all targets."""
         if not isinstance(dataloader, EvaluationLoader):
             return super().evaluation_loop(dataloader, *args, **kwargs)
-        is_sliced = self.get_cp_size() > 1
-        gather: Any = RealRows(dataloader, self.accelerator, self.args, is_sliced=is_sliced)
-        usual_gather, self.gather_function = self.gather_function, gather
-        loss_only = kwargs.get("prediction_loss_only") or self.args.prediction_loss_only
-        averaged, self.__wants_loss_only = self.args.average_tokens_across_devices, bool(loss_only)
-        # Averaged across devices, a batch's loss would depend on the other ranks' batches.
-        self.args.average_tokens_across_devices = False
-        self.__wants_one_row = isolation.wants_one_row(dataloader)
+        names = ("description", "prediction_loss_only", "ignore_keys", "metric_key_prefix")
+        given = dict(zip(names, args, strict=False)) | kwargs
+        gather = RealRows(dataloader, self.accelerator, self.args, is_sliced=self.get_cp_size() > 1)
+        mean = MeanLoss(self, Model(self), dataloader)
+        self.__wants_loss_only = bool(given.get(names[1]) or self.args.prediction_loss_only)
+        self.__wants_one_row = dataloader.joins_rows
         try:
-            output = super().evaluation_loop(dataloader, *args, **kwargs)
+            with (
+                _replaced(self, gather_function=gather, prediction_step=mean.step),
+                _replaced(self, _loss_shifts_labels=mean.shifts_labels),
+                _replaced(self.accelerator, gather_for_metrics=gather.for_metrics),
+                # Averaged across devices, a batch's loss would depend on the other ranks' batches.
+                _replaced(self.args, average_tokens_across_devices=False),
+            ):
+                output = super().evaluation_loop(dataloader, *args, **kwargs)
         finally:
-            self.gather_function, self.__wants_loss_only = usual_gather, None
-            self.args.average_tokens_across_devices, self.__wants_one_row = averaged, False
+            self.__wants_loss_only, self.__wants_one_row = None, False
         if gather.was_bypassed(output):
-            if _is_stock(type(self), "evaluation_loop"):
-                raise RuntimeError(internals.unexpected("it evaluates without gather_function"))
-            checks.warn(
-                f"{_owner(type(self))} evaluates without gather_function, so rows that fill up "
-                "the last steps may count twice: gather with that, or with gather_for_metrics"
+            raise RuntimeError(
+                f"{classes.owner(type(self), TrainerMixin)}'s evaluation_loop would count the rows "
+                "that fill up the last steps twice: gather with accelerator.gather_for_metrics"
             )
+        mean.report(output.metrics, f"{given.get('metric_key_prefix', 'eval')}_loss")
         return output
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -220,16 +243,19 @@ class Seq2SeqTrainer(TrainerMixin, transformers.Seq2SeqTrainer):
     """transformers' `Seq2SeqTrainer` with `TrainerMixin`."""
 
 
-def _beneath(cls: type) -> tuple[type, ...]:
-    return cls.__mro__[cls.__mro__.index(TrainerMixin) + 1 :]
-
-
 def _is_stock(cls: type, method: str) -> bool:
     """Whether no class between the mixin and transformers' Trainer overrides a method."""
-    return internals.definer(_beneath(cls), method) is internals.stock_trainer(cls)
+    return classes.definer(cls, method, after=TrainerMixin) is transformers.Trainer
 
 
-def _owner(cls: type) -> str:
-    """The class to blame for its batching."""
-    base = next(base for base in _beneath(cls) if internals.stock_trainer(base))
-    return (cls if base.__module__.startswith("transformers.") else base).__name__
+@contextmanager
+def _replaced(owner: object, **values: object) -> Iterator[None]:
+    own = vars(owner)
+    before = {name: own[name] for name in values if name in own}
+    own.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del own[name]
+        own.update(before)

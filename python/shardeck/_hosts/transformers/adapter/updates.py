@@ -5,7 +5,6 @@ from typing import Any, cast
 
 import transformers
 
-from shardeck._base.checks import warn
 from shardeck._plans.scheduled import ScheduledPlan
 from shardeck._run.host import Hosted, layout_of, reader_of
 
@@ -36,7 +35,7 @@ def planned(loader: Hosted, args: Any, batches: Any, turns: int) -> tuple[Any, A
     return args, range(-(-num_updates * args.gradient_accumulation_steps // turns))
 
 
-def goes_on(loader: Hosted, args: Any, global_step: int, turns: int) -> bool:
+def goes_on(loader: Hosted, args: Any, turns: int) -> bool:
     """Whether it is a scheduled run, which goes on from its own position. Raises if it cannot."""
     if reader_of(loader).scheduled is None:
         return False
@@ -55,9 +54,4 @@ def goes_on(loader: Hosted, args: Any, global_step: int, turns: int) -> bool:
                 f"update {number} of train_sampler has {batches} batches for each process, but "
                 f"gradient_accumulation_steps is {accumulation}: {advice}"
             )
-    if args.ignore_data_skip and global_step:
-        warn(
-            f"with ignore_data_skip=True, step {global_step} takes the data of the run's start, "
-            "since train_sampler's one epoch is the whole run"
-        )
     return True

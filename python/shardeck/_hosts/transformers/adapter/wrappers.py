@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shardeck._base.checks import warn
 from shardeck._hosts.accelerate.adapter.prepared import PreparedLoader
 
 
@@ -12,7 +11,7 @@ def loader_inside(batches: Any) -> PreparedLoader | None:
 
 
 def loader_to_follow(
-    batches: Any, owner: str, train_sampler: object, seed_samples: bool
+    batches: Any, owner: str, needs_position: bool, train_sampler: object, seed_samples: bool
 ) -> PreparedLoader | None:
     """The loader whose position is the loop's. With None, resuming is left to the Trainer."""
     if (loader := loader_inside(batches)) is None:
@@ -21,10 +20,12 @@ def loader_to_follow(
             lost = "seed_samples" if seed_samples else "train_sampler"
             raise TypeError(f"{owner} makes a loader that ignores {lost}: leave that out")
     elif not hasattr(batches, "__len__") or len(batches) != len(loader):
-        warn(
-            f"{owner} trains on a {type(batches).__name__} of another length than shardeck's "
-            "loader, so checkpoints will hold no position"
-        )
+        if needs_position:
+            raise ValueError(
+                f"{owner} trains on a {type(batches).__name__} of another length than shardeck's "
+                "loader, so no checkpoint could resume the data: keep one batch for each of the "
+                'loader\'s, or neither resume nor save, with save_strategy="no"'
+            )
         return None
     return loader
 
