@@ -14,6 +14,7 @@ from shardeck._corpus.corpus import Corpus, contents_of
 from shardeck._corpus.packing import Kind, Packing, TooLong
 from shardeck._corpus.rest import Origin
 from shardeck._corpus.sequences import STYLES, Isolation, NumpySequences, Shuffle
+from shardeck._hosts.transformers.stock import check_stock_trainer
 from shardeck._torch.fillers import Filler
 from shardeck._torch.varlen import Batch, varlen_batch, varlen_item
 
@@ -111,6 +112,7 @@ class Sequences(Dataset[_Item], LapReader, Filler):
         super().__setattr__(name, value)
 
     def __len__(self) -> int:
+        check_stock_trainer()  # Here too, since a worker cannot see the Trainer.
         return self._count
 
     def __getitem__(self, index: int) -> _Item:
@@ -133,6 +135,7 @@ class Sequences(Dataset[_Item], LapReader, Filler):
         self._numpy.fill(batch, slots, draws, self._style)
 
     def _draws(self, indices: Sequence[int]) -> Draws:
+        check_stock_trainer()
         self._numpy.check_read(indices)
         return checked_draws(indices, self._count)
 
