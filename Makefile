@@ -23,12 +23,11 @@ quick: $(DONE)/shardeck $(DONE)/test
 	$(PY) -m pytest -m "not slow" $(ARGS)
 
 # One worker runs all of a file, since its tests share launches.
-test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate build/oldest-lightning build/minio
+test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate build/minio
 	cargo test --quiet --package shardeck-core
 	$(PY) -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-hosts: $(DONE)/shardeck $(DONE)/test $(DONE)/hosts build/hosts build/old-transformers build/minio \
-		build/pretraining
+hosts: $(DONE)/shardeck $(DONE)/test $(DONE)/hosts build/hosts build/minio build/pretraining
 	$(PY) -m pytest tests/hosts/others $(ARGS)
 	PYTHONPATH=$(CURDIR)/python build/pretraining/bin/python -m pytest tests/hosts/pretraining $(ARGS)
 
@@ -69,7 +68,7 @@ dist: $(DONE)/shardeck $(DONE)/demo $(DONE)/build
 # pips write to one environment.
 setup: $(DONE)/build
 	$(MAKE) --jobs=1 $(addprefix $(DONE)/,test lint docs demo hosts) \
-		$(addprefix build/,oldest-accelerate oldest-lightning hosts old-transformers minio pretraining)
+		$(addprefix build/,oldest-accelerate hosts minio pretraining)
 
 # Outside pip, which can meanwhile install the rest. Every install reuses this build.
 compile: $(DONE)/build
@@ -98,21 +97,12 @@ build/oldest-accelerate: $(DONE)/pip pyproject.toml
 	rm -rf $@
 	$(PIP) --no-deps --target $@ accelerate==$(OLDEST_ACCELERATE)
 
-# It imports pkg_resources, which later releases of setuptools lack.
-build/oldest-lightning: $(DONE)/pip
-	rm -rf $@
-	$(PIP) --no-deps --target $@ lightning==2.2.0 'setuptools<81'
-
 # Kept out of the environment, since accelerate imports DeepSpeed wherever it finds it.
 build/hosts: pyproject.toml | $(DONE)/hosts
 	rm -rf $@ $@.partial
 	DS_ACCELERATOR=cpu DS_BUILD_OPS=0 $(PIP) --no-deps --no-build-isolation --target $@.partial \
 		--group host-libraries
 	mv $@.partial $@
-
-build/old-transformers: $(DONE)/pip pyproject.toml
-	rm -rf $@
-	$(PIP) --no-deps --target $@ --group old-transformers
 
 # Megatron and torchtitan need Python 3.12. The extension that was built for $(PY) serves it too.
 build/pretraining: pyproject.toml

@@ -165,4 +165,19 @@ def test_state_of_another_order_is_refused(kind):
         with pytest.raises(ValueError, match="another order"):
             sampler.load_state_dict(SAMPLERS[other]().state_dict())
     with pytest.raises(ValueError, match="seed is 1, but here it is 0"):
-        sampler.load_state_dict(SAMPLERS[kind](seed=1).state_dict())
+        SAMPLERS[kind](seed=0).load_state_dict(SAMPLERS[kind](seed=1).state_dict())
+
+
+def test_a_sampler_with_no_seed_takes_the_saved_one(kind):
+    sampler = SAMPLERS[kind]()
+    for seed in (1, -7, 0):
+        sampler.load_state_dict(SAMPLERS[kind](seed=seed).state_dict())
+        assert (sampler.seed, list(sampler)) == (seed, global_order(kind, seed=seed))
+
+
+def test_a_finished_pass_is_followed_by_the_next_epoch(kind):
+    sampler = SAMPLERS[kind]()
+    loader = torch.utils.data.DataLoader(range(SIZE), 4, sampler=sampler, collate_fn=list)
+    assert [flatten(loader) for _ in range(3)] == [global_order(kind, e) for e in range(3)]
+    sampler.set_epoch(1)
+    assert [flatten(loader) for _ in range(2)] == [global_order(kind, e) for e in (1, 2)]

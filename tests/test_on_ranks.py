@@ -16,8 +16,8 @@ def within(package, modules):
 
 # name: (processes, modules)
 LAUNCHES = {
-    "torch-2": (2, within("torch_api", "collectives checkpoints")),
-    "torch-3": (3, within("torch_api", "collectives")),
+    "torch-2": (2, within("torch_api", "collectives checkpoints agreement")),
+    "torch-3": (3, within("torch_api", "collectives agreement")),
     "forked-2": (2, within("torch_api", "forked_workers")),
     "accelerate-1": (1, within("hosts.accelerate", "plain")),
     "accelerate-2": (2, within("hosts.accelerate", "plain helper")),
@@ -28,7 +28,6 @@ LAUNCHES = {
     "lightning-1": (1, within("hosts.lightning", "resumes")),
     "lightning-2": (2, within("hosts.lightning", "runs")),
     "lightning-3": (3, within("hosts.lightning", "runs")),
-    "oldest-lightning": (1, within("hosts.lightning", "resumes")),
     "together-2": (2, within("hosts.together", "updates laps_and_seeds grouped")),
     "together-4": (4, within("hosts.together", "meshes")),
     "cuda-gloo": (2, within("torch_api", "on_gpu")),

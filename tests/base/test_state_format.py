@@ -101,7 +101,7 @@ GOOD = shardeck.DistributedSampler(12).state_dict()
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_state_is_refused_by_name(state, error, named):
-    sampler = shardeck.DistributedSampler(12)
+    sampler = shardeck.DistributedSampler(12, seed=0)
     sampler.load_state_dict(GOOD | {"epoch": 2, "position": 5})
     with pytest.raises(error, match=named):
         sampler.load_state_dict(state)

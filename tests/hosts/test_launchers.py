@@ -23,15 +23,16 @@ from shardeck import DistributedSampler, Permutation
     ],
     ids=lambda variables: next(iter(variables)),
 )
-def test_a_task_that_reads_everything_is_warned(monkeypatch, variables):
+def test_a_task_that_reads_everything_is_refused(monkeypatch, variables):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    with pytest.warns(UserWarning, match=f"{next(iter(variables))} is 4 .*num_replicas=1"):
-        assert len(DistributedSampler(12)) == 12
+    with pytest.raises(RuntimeError, match=f"{next(iter(variables))} is 4 .*num_replicas=1"):
+        len(DistributedSampler(12))
+    assert len(list(DistributedSampler(12, num_replicas=1))) == 12
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_batch_script_or_a_chosen_topology_is_not_warned(monkeypatch):
+def test_a_batch_script_or_a_chosen_topology_runs(monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "4")
     monkeypatch.setenv("SLURM_PROCID", "0")
     assert len(DistributedSampler(12)) == 12

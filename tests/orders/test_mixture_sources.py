@@ -199,8 +199,9 @@ def test_labels_that_name_no_source():
         ([100, 100], [1, 0]),
         ({"a": 100, "b": 100}, ["y", "x"]),
     ):
-        with pytest.warns(match="name no source, so they are taken in order"):
-            assert list(MixtureSampler(sources, pd.Series([1, 9], labels), 50)) == EXPECTED
+        with pytest.raises(ValueError, match=r"name no source: .* as a list"):
+            MixtureSampler(sources, pd.Series([1, 9], labels), 50)
+        assert list(MixtureSampler(sources, list(pd.Series([1, 9], labels)), 50)) == EXPECTED
     for labels, named in (
         (["web", "x"], "leave out source 'code'"),
         (["web", "web"], "2 have the label 'web'"),
@@ -306,7 +307,6 @@ def test_a_blend_of_sequences_reads_each_sources_own_lap(tmp_path, source_key, l
     torch.testing.assert_close(list(DataLoader(data, 6, sampler=mix)), expected)
 
 
-@pytest.mark.filterwarnings("ignore:shardeck. source '0' and source '1' hold some")
 @pytest.mark.parametrize("style", ["plain", "transformers", "megatron"])
 def test_sequences_share_a_batch_only_with_their_like(tmp_path, style):
     corpus = Corpus.write(tmp_path / "c", np.arange(60).reshape(10, 6), "int32")

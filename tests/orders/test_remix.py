@@ -167,12 +167,14 @@ def test_state_loads_under_another_epoch_size(epoch_size, count):
     assert take(sampler, 60) == take(mixture(weights, 10), count + 60)[count:]
 
 
-def test_an_epoch_loop_that_kept_the_old_number_is_warned_of():
+def test_an_epoch_loop_that_kept_the_old_number_is_refused():
     sampler = mixture({"a": 1}, 100)
     sampler.load_state_dict(state_after(mixture({"a": 1}, 10), 35))
     sampler.set_epoch(3)
-    with pytest.warns(match="stands in epoch 0, so epoch 3 skips data"):
+    with pytest.raises(ValueError, match="stands in epoch 0, so epoch 3 would skip data"):
         list(sampler)
+    sampler.set_epoch(0)
+    assert list(sampler) == list(mixture({"a": 1}, 100))[35:]
 
 
 @pytest.mark.parametrize("batching", ["tokens", "groups", "source"])

@@ -39,7 +39,6 @@ ALL = list(batches())
     st.tuples(st.integers(-5, 5), st.integers(0, 5), st.booleans(), st.booleans()),
 )
 @settings(max_examples=150)
-@pytest.mark.filterwarnings("ignore:shardeck. the epoch is empty")
 def test_it_matches_the_twin(groups, sizes, flags):
     seed, epoch, shuffled, drop_last = flags
     sampler = DistributedSampler(len(groups), seed=seed, shuffle=shuffled, drop_last=drop_last)
@@ -47,7 +46,12 @@ def test_it_matches_the_twin(groups, sizes, flags):
     order, source = sampler.indices().tolist(), GroupedBatchSampler(sampler, groups, sizes)
     options = {"shuffled": shuffled, "drop_last": drop_last}
     expected = list(grouped_batches(order, groups, sizes, seed, epoch, **options))
-    assert (len(source), list(source)) == (len(expected), expected)
+    assert len(source) == len(expected)
+    if groups and not expected:
+        with pytest.raises(ValueError, match="the epoch is empty"):
+            list(source)
+    else:
+        assert list(source) == expected
 
 
 def test_it_matches_the_twin_across_windows():
@@ -77,6 +81,7 @@ def test_the_batches_and_their_state_never_change(sampler, options, pinned):
     source = batches(3, 1, np.arange(size) ** 2 % 499 % 7, sampler, **options)
     source.set_epoch(2)
     found = [list(islice(source, 20)), source.state_dict(), source[-1], len(source)]
+    source.set_epoch(2)
     found += list(source) if size == 40_000 else []
     assert hashlib.sha256(json.dumps(found).encode()).hexdigest()[:16] == pinned
 

@@ -113,7 +113,7 @@ def test_a_resume_may_change_the_future_but_not_the_past():
     assert followed == [[0, 12], [3, 24], [4, 10], [6, 20]]
 
 
-def test_a_schedule_with_another_past_warns_that_it_moves_a_mixtures_phase():
+def test_a_schedule_with_another_past_may_not_move_a_mixtures_phase():
     def annealed(schedule):
         weights = [(0, [1, 0]), (BatchSchedule(schedule).samples_before(9), [0, 1])]
         return ScheduledBatchSampler(MixtureSampler([50, 50], weights), None, schedule, 12)
@@ -122,9 +122,9 @@ def test_a_schedule_with_another_past_warns_that_it_moves_a_mixtures_phase():
     list(islice(batches, 4))
     kept.load_state_dict(batches.state_dict(), remix=True)
     assert [min(batch) >= 50 for batch in kept] == [False] * 5 + [True] * 3
-    with pytest.warns(UserWarning, match="phase at 36 starts at update 5, not 9"):
+    with pytest.raises(ValueError, match=r"phase at 36: .* as in \[\(0, 8\), \(4, 4\)\]"):
         moved.load_state_dict(batches.state_dict(), remix=True)
-    assert [min(batch) >= 50 for batch in moved] == [False] + [True] * 7
+    assert moved.state_dict()["position"] == 0
 
 
 def test_a_finished_run_stays_finished_unless_it_is_lengthened():
@@ -230,16 +230,6 @@ def test_a_seek_far_into_a_long_schedule():
     assert next(iter(batches)) == batches.samples_of(10**6)[3000:4000]
 
 
-def test_a_loop_that_is_left_and_entered_again_warns():
-    loader = loader_of()
-    next(iter(loader))
-    read(loader, 3)
-    with pytest.warns(UserWarning, match="starts over from update 0"):
-        read(loader, 3)
-    loader.load_state_dict(loader.state_dict())
-    assert min(read(loader)) == 1
-
-
 def test_torchs_loader_takes_what_was_consumed():
     batches = loader_of().batch_sampler
     list(islice(batches, 7))
@@ -289,7 +279,7 @@ def test_foreign_and_damaged_state_is_refused_and_changes_nothing():
         ({"epoch": 1}, "not the start of an update"),
         ({"order": json.dumps(order | {"skips": [3]})}, "damaged: skips"),
         ({"order": json.dumps(order | {"schedule": "x"})}, "damaged: global_batch_size"),
-        ({"order": json.dumps(order | {"samples": order["samples"] | {"seed": 1}})}, "seed is 1"),
+        ({"order": json.dumps(order | {"samples": order["samples"] | {"size": 1}})}, "size is 1"),
         (SAMPLERS["shuffle"]().state_dict(), "kind is 'shuffle'"),
     ):
         with pytest.raises(ValueError, match=named):

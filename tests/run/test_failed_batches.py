@@ -1,8 +1,11 @@
-"""A scheduled run loses no batch to an error that the loop catches."""
+"""A run loses no batch to an error that the loop catches."""
+
+from contextlib import nullcontext
 
 import pytest
+from support.streams import flatten
 
-from shardeck import DataLoader, DistributedSampler, ScheduledBatchSampler
+from shardeck import DataLoader, DistributedSampler, Permutation, ScheduledBatchSampler
 
 
 class Flaky:
@@ -71,20 +74,29 @@ def test_the_warning_names_the_update_to_skip(tmp_path):
     assert list(batches) == [[16, 17], [18, 19], [20, 21], [22, 23]]
 
 
-def test_a_loader_of_epochs_drops_the_batch_and_says_so(tmp_path):
-    def after_a_failure():
-        (tmp_path / "9").touch()
-        loader = DataLoader(Flaky(tmp_path, OSError), 8, collate_fn=list)
-        batches = iter(loader)
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("then", ["next", "skip", "a new loop", "skip and a new loop"])
+def test_a_run_of_epochs_tries_again_unless_told_to_skip(tmp_path, workers, then):
+    order = list(Permutation(24))
+    (bad := tmp_path / str(order[9])).touch()
+    loader = DataLoader(Flaky(tmp_path, OSError), 8, True, collate_fn=list, num_workers=workers)
+    batches = iter(loader)
+    next(batches)
+    with pytest.raises(OSError, match="unreadable"):
         next(batches)
-        with pytest.raises(OSError, match="unreadable"):
-            next(batches)
-        (tmp_path / "9").unlink()
-        return loader, batches
+    assert loader.state_dict()["position"] == 8
+    loader.skip() if "skip" in then else bad.unlink()
+    with (
+        pytest.warns(UserWarning, match=r"call loader.skip\(\)")
+        if then == "next"
+        else nullcontext()
+    ):
+        rest = flatten(loader if "loop" in then else batches)
+    assert rest == order[16 if "skip" in then else 8 :]
 
-    loader, batches = after_a_failure()
-    with pytest.warns(UserWarning, match=r"goes on without its samples.* state_dict\(\) first"):
-        assert list(batches) == [list(range(16, 24))]
-    loader, batches = after_a_failure()
-    loader.load_state_dict(loader.state_dict())
-    assert list(batches) == [list(range(8, 16)), list(range(16, 24))]
+
+def test_a_bare_skip_needs_a_failed_batch_of_an_epoch(tmp_path):
+    with pytest.raises(RuntimeError, match="but none has"):
+        DataLoader(range(4)).skip()
+    with pytest.raises(TypeError, match=r"skip\(loader.update\)"):
+        loader_over(tmp_path).skip()

@@ -163,13 +163,21 @@ def test_a_dropped_source_is_still_known_when_it_returns(data, other):
         continued(both, web=data, code2=other)
 
 
-def test_an_assignment_that_would_be_ignored_warns(data):
+def test_an_assignment_that_would_be_ignored_is_refused(data):
     class Own(MixtureSampler):
         pass
 
     mix = MixtureSampler([4, 4], [1, 1])
     scheduled = shardeck.ScheduledBatchSampler(mix, 1, 1, 1)
-    for owner, name in ((data, "exclude"), (mix, "weights"), (scheduled, "num_updates")):
-        with pytest.warns(UserWarning, match=f"setting {name} has no effect"):
+    for owner, name in (
+        (data, "exclude"),
+        (mix, "weights"),
+        (scheduled, "num_updates"),
+        (scheduled, "batch_size"),
+    ):
+        with pytest.raises(AttributeError, match=f"setting {name} to 2 would have no effect"):
             setattr(owner, name, 2)
+        assert name not in vars(owner)
     mix.note = Own([4], [1]).weights = "a subclass's or a user's own attribute"
+    mix.seed = 3
+    assert list(mix) == list(MixtureSampler([4, 4], [1, 1], seed=3))

@@ -6,7 +6,6 @@ The oracles are a fresh loader that sees only the latest load, and the samples o
 import json
 from itertools import islice
 
-import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
@@ -118,7 +117,7 @@ class Loads(RuleBasedStateMachine):
 
 
 Loads.TestCase.settings = settings(max_examples=120, stateful_step_count=12)
-TestLoads = pytest.mark.filterwarnings(r"ignore:shardeck. epoch \d+ had one batch")(Loads.TestCase)
+TestLoads = Loads.TestCase
 
 
 def test_a_rollback_forgets_a_nested_source_that_came_later():

@@ -5,6 +5,7 @@ import random
 from itertools import islice
 
 import pytest
+import torch
 from support.streams import flatten
 
 from shardeck import (
@@ -101,16 +102,18 @@ def test_a_phase_that_the_run_never_reaches():
 
 
 def test_a_mixtures_dataset_without_the_mixture():
-    joined = MixtureSampler([range(9), range(3)], [1, 9]).concat()
-    with pytest.warns(UserWarning, match="its weights have no effect"):
-        assert len(DataLoader(joined, shuffle=True)) == 12
-    assert len(DataLoader(joined)) == 12
+    mix = MixtureSampler([range(9), range(9, 12)], [1, 3])
+    with pytest.raises(ValueError, match=r"ignore the weights.*sampler=.*ConcatDataset\(\[dataset"):
+        DataLoader(mix.concat(), shuffle=True)
+    assert sum(index >= 9 for index in DataLoader(mix.concat(), sampler=mix)) == 9
+    evenly = DataLoader(torch.utils.data.ConcatDataset([mix.concat()]), shuffle=True)
+    assert sorted(map(int, evenly)) == list(map(int, DataLoader(mix.concat()))) == list(range(12))
 
 
 def test_a_corpus_as_a_source(tmp_path):
     corpus = Corpus.write(tmp_path / "c", [[1], [2, 3]], "uint8")
     mix = MixtureSampler({"web": corpus}, [1])
-    with pytest.warns(UserWarning, match=r"'web' is a Corpus.* shardeck.Sequences\(corpus"):
+    with pytest.raises(TypeError, match=r"'web' is a Corpus.* shardeck.Sequences\(corpus"):
         DataLoader(mix.concat(), 2, sampler=mix)
     assert len(DataLoader(corpus, 2, collate_fn=list)) == 1
     assert [batch.tolist() for batch in DataLoader(corpus)] == [[[1]], [[2, 3]]]

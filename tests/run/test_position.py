@@ -63,14 +63,6 @@ def test_a_loop_that_loads_a_finished_epoch_ends(kind):
     assert (steps, len(list(stream)), stream.state_dict()["epoch"]) == (1, 10, 1)
 
 
-def test_a_look_that_ends_a_resumed_epoch_warns():
-    loader = STREAMS["loader"](16)
-    loader.load_state_dict(loader.state_dict() | {"position": 12})
-    next(iter(loader))
-    with pytest.warns(UserWarning, match=r"one batch left.*loader\.peek\(\)"):
-        assert len(list(loader)) == 4
-
-
 @pytest.mark.parametrize("kind", ["loader", "workers"])
 def test_peek_moves_nothing(kind):
     loader = STREAMS[kind](16)
@@ -129,12 +121,16 @@ def test_a_setting_cannot_change_in_mid_pass(owner, name, value):
     assert len(list(loader)) == len(loader) == (5 if name == "batch_size" else 10)
 
 
-def test_a_new_seed_in_mid_pass_warns():
+def test_a_new_seed_waits_for_the_end_of_the_loop():
     sampler = DistributedSampler(10)
     running = iter(sampler)
     next(running)
-    with pytest.warns(UserWarning, match="state no longer follows"):
+    with pytest.raises(RuntimeError, match="while a pass is under way: leave the loop"):
         sampler.seed = 1
+    del running
+    for seed in (1, 2):
+        sampler.seed = seed
+        assert list(sampler) == list(Permutation(10, seed, 0))
 
 
 @pytest.mark.parametrize(

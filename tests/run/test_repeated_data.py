@@ -57,10 +57,25 @@ def test_every_way_to_blend_a_corpus_with_itself(shards, tmp_path):
         (whole, blend(inner=whole)),
         (column, column.split("1,1")[1]),
     ):
-        with pytest.warns(UserWarning, match="source 'a' and source 'b' hold some of the same"):
-            blend(a=one, b=other)
-    with pytest.warns(UserWarning, match="two parts of the dataset hold some of the same tokens"):
-        DataLoader(ConcatDataset([Sequences(whole, 8)] * 2))
+        sources = {"a": one, "b": other, "c": range(5)}
+        sources |= {n: Sequences(s, 8) for n, s in sources.items() if isinstance(s, Corpus)}
+        for max_laps in (1, {"b": 4}):
+            with pytest.raises(ValueError, match="source 'a' and source 'b' hold some of the same"):
+                MixtureSampler(sources, [1, 1, 1], max_laps=max_laps)
+        for max_laps in (None, {"c": 2}):  # That is upweighting.
+            mix = MixtureSampler(sources, [1, 1, 1], 6, max_laps=max_laps)
+            assert sorted(mix.source_of(index)[0] for index in mix) == list("aabbcc")
+    twice = ConcatDataset([Sequences(whole, 8)] * 2)
+    with pytest.raises(ValueError, match="two parts of source '0' hold some of the same"):
+        MixtureSampler([twice], [1], max_laps=1)
+    assert len(DataLoader(twice)) == len(twice)
+
+
+def test_any_dataset_as_two_sources_under_max_laps():
+    rows = list(range(6))
+    with pytest.raises(ValueError, match="source 0 and source 1 hold some of the same data"):
+        MixtureSampler([rows, rows], [1, 1], max_laps=1)
+    assert sorted(MixtureSampler([rows, rows.copy()], [1, 1], max_laps=1)) == list(range(12))
 
 
 def test_splits_and_other_files_are_quiet(shards):
@@ -95,9 +110,11 @@ def test_a_source_renamed_inside_a_nest(shards, wrap):
     corpus = Corpus(shards)
     state = half_read(blend(code=wrap(blend(py=corpus))))
     renamed = blend(code=wrap(blend(python=corpus)))
-    with pytest.warns(UserWarning, match="in source 'code', 'python' .* it starts over"):
+    with pytest.raises(ValueError, match=r"in source 'code', 'python' .* keep the old name"):
         renamed.load_state_dict(state, remix=True)
-    renamed.load_state_dict(renamed.state_dict())
+    kept = blend(code=wrap(blend(py=corpus)))
+    kept.load_state_dict(state, remix=True)
+    assert kept.state_dict() == state
 
 
 def test_new_sources_are_not_compared_with_each_old_one(shards, monkeypatch):

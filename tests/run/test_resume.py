@@ -1,7 +1,6 @@
 import copy
 import io
 import json
-from contextlib import nullcontext
 from itertools import islice
 
 import pytest
@@ -76,8 +75,7 @@ def test_a_loaded_position_survives_a_peek(source):
     assert read(stream) == order(1, 2)
     assert stream.state_dict() == state_at(1, 12)
     stream.set_epoch(1)
-    with nullcontext() if source == "loader" else pytest.warns(UserWarning, match="starts over"):
-        assert read(stream) == order(1)
+    assert read(stream) == order(1)
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -104,13 +102,17 @@ def test_a_position_near_or_at_the_end_survives_a_peek(source, position, expecte
     assert read(stream) == expected
 
 
-@pytest.mark.filterwarnings("ignore:shardeck")
-def test_a_peek_that_takes_the_last_batch_ends_the_loaders_epoch():
-    """A loop that stops at `len(loader)` does just the same."""
+def test_a_peek_at_the_last_batch_does_not_end_the_epoch():
     loader = DataLoader(range(12), 5, shuffle=True, collate_fn=list)
     loader.load_state_dict(state_at(1, 11))
     assert next(iter(loader)) == order(1, 11)
-    assert flatten(loader) == order(2)
+    assert [flatten(loader) for _ in range(2)] == [order(1, 11), order(2)]
+
+
+def test_a_loop_that_stops_at_its_count_goes_on_with_the_next_epoch():
+    loader = DataLoader(range(12), 5, shuffle=True, collate_fn=list)
+    loader.load_state_dict(state_at(1, 11))
+    assert [flatten(islice(loader, steps)) for steps in (1, 3)] == [order(1, 11), order(2)]
 
 
 def test_reading_a_loaders_sampler_does_not_move_the_loader():
@@ -191,7 +193,7 @@ def test_a_second_resume_in_one_epoch_is_exact():
 def test_a_bare_sampler_takes_what_was_consumed():
     sampler = DistributedSampler(100, 2, 0)
     next(iter(torch.utils.data.DataLoader(range(100), 4, sampler=sampler, num_workers=2)))
-    assert sampler.state_dict()["position"] == 40
+    assert sampler.state_dict()["position"] == 8
     assert sampler.state_dict(consumed_samples=4)["position"] == 8
     with pytest.raises(ValueError, match=r"consumed_samples .*21"):
         sampler.state_dict(consumed_samples=21)

@@ -1,5 +1,6 @@
 """Random runs of a whole job, against a plain list."""
 
+import itertools
 import json
 from itertools import islice
 
@@ -23,13 +24,15 @@ from support.streams import (
 
 import shardeck
 
-pytestmark = pytest.mark.filterwarnings(
-    r"ignore:shardeck. (epoch \d+ (keeps|is being served again|was resumed)|the epoch is empty)"
-)
-
 shapes = st.tuples(st.integers(1, 4), st.integers(1, 9))
 kinds = st.sampled_from(list(SAMPLERS))
 MAX_TOKENS, MIXTURE_EPOCH = 45, 71
+_LINES = itertools.count()
+
+
+def from_a_new_line(call):
+    """Each of the model's loops is another line of a script, so that a short one is a peek."""
+    return eval(compile("call()", f"line {next(_LINES)}", "eval"))
 
 
 class Job(RuleBasedStateMachine):
@@ -113,24 +116,25 @@ class Job(RuleBasedStateMachine):
     def iterate_or_break(self, steps):
         expected, (epoch, start) = self.steps_from(*self.next), self.next
         assert {stream.remaining for stream in self.streams} == {len(expected)}
-        # Stopping on the only step that a load left would look like a peek.
-        steps = None if self.loaded and steps == len(expected) == 1 else steps
-        self.read_and_check(steps, expected)
-        if steps is None or steps >= len(expected):
-            self.here, self.loaded = (epoch, len(self.units(epoch))), None
-            self.finish(epoch)
-        else:
-            self.here = (epoch, start + steps * self.per_step)
-            self.loaded = self.loaded if self.loaded and self.loaded[0] == epoch else None
+        from_a_new_line(lambda: self.read_and_check(steps, expected))
+        is_whole = steps is None or steps >= len(expected)
+        self.here = (epoch, len(self.units(epoch)) if is_whole else start + steps * self.per_step)
+        self.loaded = self.loaded if self.loaded and self.loaded[0] == epoch else None
+        if self.is_peek(steps, len(expected)):
+            self.here = None if is_whole else self.here
+        elif is_whole:
+            self.next, self.loaded = (epoch + 1, 0), None
+        elif self.kind != "sequence":
+            self.next = self.here
 
-    def finish(self, epoch):
-        self.next = (epoch + 1, 0)
+    def is_peek(self, steps, left):
+        return steps == 1 and left > 0
 
     @precondition(lambda self: len(self.steps_from(*self.next)) > 1)
     @precondition(lambda self: not self.loaded_is_finished())
     @rule()
     def peek_on_one_rank(self):
-        next(iter(self.streams[0]))
+        from_a_new_line(lambda: next(iter(self.streams[0])))
         self.here = None
         if self.loaded and self.loaded[0] != self.next[0]:
             self.loaded = None
@@ -188,8 +192,6 @@ class JobWithWorkers(Job):
 
 
 class BareBatchSamplers(Job):
-    """Without a loader, only `set_epoch` leaves an epoch."""
-
     def stream_over(self, batches):
         return batches
 
@@ -210,8 +212,8 @@ class BareBatchSamplers(Job):
             expected = expected[:-1]
         assert got == expected[:steps]
 
-    def finish(self, epoch):
-        self.next = (epoch, 0)
+    def is_peek(self, steps, left):
+        return steps == 1 and left > 1
 
 
 class BareSamplers(BareBatchSamplers):
@@ -223,6 +225,9 @@ class BareSamplers(BareBatchSamplers):
 
     def stream_over(self, batches):
         return OneAtATime(batches.sampler)
+
+    def is_peek(self, steps, left):
+        return steps is not None and steps < left
 
 
 class OneAtATime:

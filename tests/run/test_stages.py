@@ -76,13 +76,12 @@ def loader_of(datasets, is_nested, weights, schedule, updates, **shard):
     return DataLoader(mix.concat(), batch_sampler=ScheduledBatchSampler(mix, 1, schedule, updates))
 
 
-@pytest.mark.filterwarnings(
-    "ignore:shardeck.*(reads that rest again|just finished|phase at|never reaches)"
-)
+@pytest.mark.filterwarnings("ignore:shardeck.*(reads that rest again|just finished|never reaches)")
 @pytest.mark.parametrize("seed", range(60))
 def test_no_token_is_a_target_twice_in_a_lap_and_only_tails_are_lost(tmp_path, seed):
     random, state, done, seq_len, trained = Random(seed), None, 0, 4, {}
     sources, is_nested = [Source(tmp_path, name, random) for name in NAMES], random.random() < 0.5
+    schedule = []
     for stage in range(4):
         before, seq_len = seq_len, random.choice([seq_len, random.randrange(2, 12)])
         changed = [s for s in sources if not stage or before != seq_len or random.random() < 0.6]
@@ -97,7 +96,8 @@ def test_no_token_is_a_target_twice_in_a_lap_and_only_tails_are_lost(tmp_path, s
         weights = [
             (at, [random.randrange(1, 5) for _ in NAMES]) for at in (0, random.randrange(1, 400))
         ]
-        schedule = [(0, 6), (random.randrange(1, end + 1), 12)]
+        past = [entry for entry in schedule if entry[0] < done]
+        schedule = [*past, (done, 6), (random.randrange(done + 1, end + 1), 12)]
         arguments = {s.name: s.data for s in sources}, is_nested, weights, schedule, end + 3
         skipped, ranks = {random.randrange(done, end + 1)} - {end}, random.choice([1, 2, 3])
         loaders = [loader_of(*arguments, num_replicas=ranks, rank=rank) for rank in range(ranks)]
@@ -225,11 +225,12 @@ def test_a_rest_takes_over_in_a_run_of_epochs(files, epochs):
     assert len(set(seen)) == len(seen) == 4 * (20 * epochs + 8) + 8 * (12 + 20)
 
 
-def test_a_selection_beside_its_grown_rest_is_warned_of(files):
+def test_a_selection_beside_its_grown_rest_is_refused_under_max_laps(files):
     old, grown = (each.select(each.lengths() > 3) for each in (Corpus(files[:2]), Corpus(files)))
     state = state_after(run({"web": Sequences(old, 4)}), 6)
-    with pytest.warns(UserWarning, match="some of the same tokens"):
-        run({"web": Sequences(old, 4), "rest": Sequences(grown, 4, after=state)})
+    sources = {"web": Sequences(old, 4), "rest": Sequences(grown, 4, after=state)}
+    with pytest.raises(ValueError, match="some of the same data"):
+        MixtureSampler(sources, [1, 1], max_laps=1)
 
 
 def test_a_stage_whose_updates_are_all_past_is_warned_of(files):

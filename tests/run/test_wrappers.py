@@ -183,11 +183,6 @@ def test_other_ways_to_hold_sequences_out_warn_too(data):
     assert len(run(9)) == 9
     with pytest.warns(UserWarning, match="source 'few' reads only some of its Sequences"):
         run(10)
-    with pytest.warns(UserWarning, match="the sampler covers 9"):
-        loader = DataLoader(data, 9, sampler=DistributedSampler(9))
-    assert len(list(loader)) == 1
-    with pytest.warns(UserWarning, match="the dataset reads only some"):
-        list(loader)
 
 
 def test_a_subset_as_a_source_has_all_its_corpora(data, tmp_path):
@@ -227,7 +222,7 @@ def test_the_search_gives_up_on_a_list_of_samples(data):
     assert len(searched) == 1000
 
 
-def test_a_state_from_a_release_that_saw_more_or_less_still_loads(data, tmp_path):
+def test_a_state_that_lists_a_corpus_twice_or_not_at_all_loads(data, tmp_path):
     def with_parts(*datasets):
         state = DistributedSampler(data).state_dict()
         parts = {"dataset": [dataset._numpy.describe() for dataset in datasets]}
@@ -241,8 +236,9 @@ def test_a_state_from_a_release_that_saw_more_or_less_still_loads(data, tmp_path
     assert twice.remaining == SIZE - 4
     other = Sequences(data.corpus, 8, seed=1)
     both = DistributedSampler(StackDataset(data, Slotted(other)))
-    with pytest.warns(UserWarning, match="knows 1 corpora in the dataset, but here there are 2"):
-        both.load_state_dict(with_parts(data))
+    both.load_state_dict(with_parts(data))
+    with pytest.raises(ValueError, match="the number of corpora of the dataset is 2 in it"):
+        twice.load_state_dict(with_parts(data, other))
     assert both.remaining == SIZE - 4
     with pytest.raises(ValueError, match="other data"):
         both.load_state_dict(with_parts(Sequences(data.corpus, 8, seed=2)))

@@ -13,6 +13,15 @@ def everyone(value):
     return values
 
 
+def error_of(source):
+    """Why its first batch is refused on this rank, or None."""
+    try:
+        next(iter(source))
+    except ValueError as error:
+        return str(error)
+    return None
+
+
 def steps_of(batches):
     """This rank's batches joined with the others', a sorted list a step. Counts must be equal."""
     shares = everyone([list(map(int, batch)) for batch in batches])

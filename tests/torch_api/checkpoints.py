@@ -2,7 +2,6 @@
 
 from itertools import islice
 
-import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
@@ -10,23 +9,30 @@ import torch.distributed.checkpoint as dcp
 from shardeck import DataLoader
 
 
-def peers_loader(batches):
-    loader = DataLoader(range(100), 4, num_replicas=1)
+def peers_loader(batches, size=100):
+    loader = DataLoader(range(size), 4, num_replicas=1)
     list(islice(loader, batches))
     return loader
 
 
-def position_in(folder):
-    dcp.load({"w": torch.zeros(9), "loader": (loader := peers_loader(0))}, checkpoint_id=folder)
+def position_in(folder, size=100, key="loader"):
+    dcp.load({"w": torch.zeros(9), key: (loader := peers_loader(0, size))}, checkpoint_id=folder)
     return loader.state_dict()["position"]
 
 
-def check_a_peer_that_never_read_warns_as_it_is_saved():
-    if dist.get_rank() == 0:
-        dcp.save({"w": torch.ones(9), "loader": peers_loader(5)}, checkpoint_id="everyone")
-        return
-    with pytest.warns(UserWarning, match="has read no batch.* only on processes that read it"):
-        dcp.save({"w": torch.ones(9), "loader": peers_loader(0)}, checkpoint_id="everyone")
+def check_peers_that_have_all_read_nothing_save_their_start():
+    dcp.save({"w": torch.ones(9), "loader": peers_loader(0)}, checkpoint_id="start")
+    assert position_in("start") == 0
+
+
+def check_the_readers_position_is_saved_whichever_peer_it_is():
+    for reader in (0, 1):
+        size, folder = 101 + reader, f"read by {reader}"
+        loader = peers_loader(5 if dist.get_rank() == reader else 0, size)
+        unread = peers_loader(0, size)
+        dist.barrier()  # as a training step does
+        dcp.save({"w": torch.ones(9), "loader": loader, "unread": unread}, checkpoint_id=folder)
+        assert (position_in(folder, size), position_in(folder, size, "unread")) == (20, 0)
 
 
 def check_only_the_reader_saves_and_every_peer_loads():

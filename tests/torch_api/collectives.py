@@ -141,7 +141,7 @@ def check_a_dropped_sample_is_not_taken_for_absent_padding():
     assert indices.tolist() == list(map(int, text)) == kept
     # Under torch's loader, only the values give it away.
     rows = torch.cat([drop_two(batch) for batch in loader.batch_sampler])
-    with pytest.warns(UserWarning, match="equals that of sample 0, which its padding repeats"):
+    with pytest.raises(ValueError, match="equals that of sample 0, which its padding repeats"):
         gather(rows, loader.batch_sampler)
 
 

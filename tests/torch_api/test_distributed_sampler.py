@@ -1,7 +1,6 @@
 import copy
 import itertools
 import tracemalloc
-import warnings
 
 import numpy as np
 import pytest
@@ -18,11 +17,12 @@ def dealt(make, n, replicas, **options):
     return samplers, flatten(zip(*samplers, strict=True))
 
 
-@pytest.mark.filterwarnings("ignore:shardeck. the epoch is empty")
 @pytest.mark.parametrize("drop_last", [False, True])
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_against_torch(shuffle, drop_last):
     for n, replicas in itertools.product(range(41), range(1, 10)):
+        if drop_last and 0 < n < replicas:  # which is refused
+            continue
         (ours, stream), (theirs, their_stream) = (
             dealt(make, n, replicas, shuffle=shuffle, drop_last=drop_last)
             for make in (DistributedSampler, TorchSampler)
@@ -40,8 +40,9 @@ def test_more_ranks_than_samples():
     samplers, stream = dealt(DistributedSampler, 3, 7)
     assert stream == (list(Permutation(3)) * 3)[:7]
     assert [sampler.num_real for sampler in samplers] == [1, 1, 1, 0, 0, 0, 0]
-    with pytest.warns(UserWarning, match="empty.*3 samples.*7 ranks"):
-        assert list(DistributedSampler(3, 7, 0, drop_last=True)) == []
+    with pytest.raises(ValueError, match=r"empty.*3 samples.*7 ranks.*leave out drop_last"):
+        list(DistributedSampler(3, 7, 0, drop_last=True))
+    assert len(list(DistributedSampler(7, 7, 0, drop_last=True))) == 1
 
 
 def test_without_padding_each_sample_comes_once():
@@ -69,17 +70,6 @@ def test_a_huge_epoch_needs_little_memory():
     assert peak < 2 * 2**20
     with pytest.raises(MemoryError):
         DistributedSampler(2**63 - 1).indices()
-
-
-def test_a_repeated_epoch_warns_once():
-    sampler = DistributedSampler(10)
-    next(iter(sampler))  # a peek is no repeat
-    first = list(sampler)
-    with pytest.warns(UserWarning, match="epoch 0 is being served again.*set_epoch"):
-        assert list(sampler) == first
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert list(sampler) == first
 
 
 def test_a_repeat_that_is_asked_for_or_unshuffled_is_silent():

@@ -61,14 +61,6 @@ def test_each_pass_is_the_next_epoch():
     assert flatten(real_batches(loader)) == list(Permutation(10, 4, 0))
 
 
-def test_an_abandoned_pass_restarts_and_soon_warns():
-    loader = DataLoader(range(10), 3, shuffle=True, collate_fn=list)
-    first = next(iter(loader))
-    assert next(iter(loader)) == first
-    with pytest.warns(UserWarning, match="keeps being abandoned"):
-        assert next(iter(loader)) == first
-
-
 def test_a_peek_in_mid_pass_does_not_disturb_the_count():
     loader = DataLoader(range(40), 4)
     for source, step_size in ((loader, 4), (DistributedSampler(40), 1)):
@@ -107,12 +99,19 @@ def test_gather_takes_a_samples_named_rows_as_its_first_draws(size):
     assert rows.tolist() == expected
 
 
-def test_two_loaders_on_one_sampler_warn():
-    sampler = DistributedSampler(8)
-    first, second = (DataLoader(range(8), 4, sampler=sampler) for _ in range(2))
-    list(first), list(second)
-    with pytest.warns(UserWarning, match="give each its own"):
+def test_two_loaders_may_not_take_turns_on_one_shuffle():
+    def two(**options):
+        sampler = DistributedSampler(8, **options)
+        return (DataLoader(range(8), 4, sampler=sampler, collate_fn=list) for _ in range(2))
+
+    first, second = two()
+    assert [flatten(first), flatten(second)] == [list(Permutation(8, 0, e)) for e in (0, 1)]
+    with pytest.raises(ValueError, match="give each its own"):
         list(first)
+    first.set_epoch(5)
+    assert flatten(first) == list(Permutation(8, 0, 5))
+    first, second = two(shuffle=False)
+    assert [flatten(each) for each in (first, second, first)] == [list(range(8))] * 3
 
 
 def test_what_would_be_ignored_is_refused():
@@ -184,8 +183,8 @@ def test_a_loop_may_carry_on_past_a_bad_batch(workers):
     with pytest.raises(OSError, match="unreadable"):
         next(running)
     assert loader.state_dict()["position"] == 4
-    with pytest.warns(UserWarning, match="goes on without its samples"):
-        assert next(running) == [8, 9, 10, 11]
+    loader.skip()
+    assert next(running) == [8, 9, 10, 11]
     assert loader.state_dict()["position"] == 12
     assert list(running) == [[12, 13, 14, 15]]
 
@@ -237,9 +236,11 @@ def test_bad_arguments_are_named(arguments, error, named):
         DataLoader(**{"dataset": range(8)} | arguments)
 
 
-def test_a_sampler_smaller_than_its_dataset_warns():
-    with pytest.warns(UserWarning, match="covers 4 samples, but the dataset has 8"):
+def test_a_sampler_smaller_than_its_dataset_is_refused():
+    with pytest.raises(ValueError, match=r"covers 4 samples.*has 8.*Subset\(dataset, range\(4\)\)"):
         DataLoader(range(8), sampler=DistributedSampler(4))
+    part = torch.utils.data.Subset(range(8), range(4))
+    assert sorted(map(int, DataLoader(part, sampler=DistributedSampler(4)))) == [0, 1, 2, 3]
 
 
 def test_padding_cannot_be_both_off_and_full():

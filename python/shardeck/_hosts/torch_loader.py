@@ -20,12 +20,14 @@ def consumer_of(sampler: Hosted) -> Consumer:
     batcher, workers = held["_index_sampler"], held["_num_workers"]
     # Only the table is kept. The iterator itself must end with the loop, and its workers with it.
     received = partial(_first_waiting, held["_task_info"]) if workers else None
+    # torchdata's loader keeps its latest iterator, for the sake of its own state.
+    consumer = Consumer(None, received, lingers=type(loader).__module__.startswith("torchdata."))
     if held.get("_in_order", True):
         if batcher is sampler:
-            return Consumer(1, received)
+            return consumer._replace(steps_a_batch=1)
         if type(batcher).__module__ in _BATCHERS and batcher.sampler is sampler:
-            return Consumer(batcher.batch_size, received, batcher.drop_last)
-    return Consumer(None, received)
+            return consumer._replace(steps_a_batch=batcher.batch_size, drop_last=batcher.drop_last)
+    return consumer
 
 
 def _first_waiting(prefetched: dict[int, Any]) -> int | None:

@@ -166,11 +166,10 @@ class Scheduled(Batching):
         for start, _ in self.order.phases:
             if start > min(counted, position):
                 raise ValueError(
-                    f"the run took {position:,} samples before update {update}, but this schedule "
-                    f"counts {counted:,}. So the mixture's phase at {start:,} would start at "
-                    f"update {restored.schedule.update_at(max(start, position))}, not "
-                    f"{self.given.update_at(start)}: give global_batch_size the past entries too, "
-                    f"as in {checks.show(list(restored.schedule))}"
+                    f"the state's run took {position:,} samples before update {update}, but this "
+                    f"schedule counts {counted:,}, which would misplace the mixture's phase at "
+                    f"{start:,}: give global_batch_size its past entries too, as in "
+                    f"{checks.show(list(restored.schedule))}"
                 )
 
     def in_epochs(self, positions: Indices) -> list[EpochPositions]:

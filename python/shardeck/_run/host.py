@@ -34,7 +34,7 @@ class Host:
 
     def length(self, reader: Reader) -> int:
         reader.was_counted = True
-        return reader.counted_epoch(self.layout(reader)).steps
+        return reader.whole_epoch(self.layout(reader)).steps
 
     def loading(self, reader: Reader) -> AbstractContextManager[None]:
         """Entered around a load."""

@@ -20,6 +20,8 @@ class Consumer(NamedTuple):
     received: Callable[[], int | None] | None = None
     #: Whether it drops an incomplete last batch.
     drop_last: bool = False
+    #: Whether it keeps a pass open after the loop has left it.
+    lingers: bool = False
 
 
 DIRECT = Consumer()
@@ -41,7 +43,7 @@ class Pass:
         self.exhausted = False
         #: Whether the step after those has failed, and is to be tried again.
         self.must_retry = False
-        #: Whether any step has failed.
+        #: Whether that step has failed, even if it has since been skipped.
         self.has_failed = False
         #: Whether its iterator can still go on.
         self.is_open = True
@@ -109,12 +111,15 @@ class Pass:
     @property
     def is_spent(self) -> bool:
         """Whether the loop itself has come to the end."""
-        return self.exhausted and not self.is_ahead
+        size = self.consumer.steps_a_batch or 1
+        # What batches or prefetches finds the end even if the loop only looks at the last batch.
+        may_only_look = (size > 1 or self.consumer.received) and 0 < self.taken <= size
+        return self.exhausted and not (self.is_ahead or may_only_look)
 
     @property
     def finished(self) -> bool:
-        size, _, drop_last = self.consumer
-        next_needed = self.taken + ((size or 1) - 1) * drop_last
+        size = self.consumer.steps_a_batch or 1
+        next_needed = self.taken + (size - 1) * self.consumer.drop_last
         return not self.is_ahead and (self.exhausted or not self.plan.has_step(next_needed))
 
     @property
@@ -124,6 +129,10 @@ class Pass:
             return False
         size = self.consumer.steps_a_batch
         return not self.finished if size is None else self.used <= size
+
+    @property
+    def is_in_a_loop(self) -> bool:
+        return self.is_open and not (self.has_failed or self.is_peek or self.consumer.lingers)
 
     @property
     def is_under_way(self) -> bool:

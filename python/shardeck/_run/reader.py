@@ -104,13 +104,8 @@ class Reader:
         return self._plan(layout, self.next_start())
 
     def whole_epoch(self, layout: Layout) -> Plan:
+        """The plan that `len` counts."""
         return self._plan(layout, Position(self.cursor.epoch))
-
-    def counted_epoch(self, layout: Layout) -> Plan:
-        """The plan that `len` counts: a loop asks about its own epoch, and then about the next."""
-        cursor = self.cursor
-        is_between = cursor.finished and cursor.current is not None and not cursor.current.is_open
-        return self._plan(layout, Position(cursor.upcoming().epoch if is_between else cursor.epoch))
 
     def steps_done(self, layout: Layout) -> int:
         """How many of a whole epoch's batches the next pass leaves out."""
@@ -270,6 +265,13 @@ class LoaderReader(Reader):
     def check_not_replaced(self) -> None:
         if self.why_replaced is not None:
             raise RuntimeError(self.why_replaced)
+
+    def whole_epoch(self, layout: Layout) -> Plan:
+        """Lengths can vary by epoch: a loop asks about its own, and then about the next."""
+        current = self.cursor.current
+        if current is not None and self.cursor.finished and not current.is_open:
+            return self._plan(layout, Position(self.cursor.upcoming().epoch))
+        return super().whole_epoch(layout)
 
     def begin(self, layout: Layout) -> Pass:
         cursor = self.stream.cursor(by_loader=True)

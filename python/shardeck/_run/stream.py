@@ -170,7 +170,8 @@ class Stream:
         if plan.order.renumbered and is_first and loaded and epoch > loaded.epoch + loaded.finished:
             raise ValueError(
                 f"under this epoch_size the loaded state stands in epoch {loaded.epoch}, so epoch "
-                f"{epoch} would skip data: start the epoch loop at the sampler's `epoch`"
+                f"{epoch} would skip data: start the epoch loop at the `epoch` that the sampler "
+                "has after the load"
             )
         pass_ = cursor.begin(plan, site)
         if moves_sampler:

@@ -6,7 +6,7 @@ import deepspeed
 import torch
 from deepspeed.pipe import PipelineModule
 from deepspeed.utils import RepeatingLoader
-from support.ranks import assert_stream, everyone, steps_of
+from support.ranks import assert_stream, error_of, everyone, steps_of
 from support.streams import SIZE, flatten, global_order
 
 import shardeck
@@ -62,6 +62,7 @@ def check_a_pipelines_stages_read_the_same_batches():
             seen.append(batch[0][:, 0].int().tolist())
             yield batch
 
+    assert "dimension 'pipeline'" in error_of(shardeck.DataLoader(ROWS, 4, shuffle=True))
     group = engine.mpu.get_data_parallel_group()
     loader = shardeck.DataLoader(ROWS, 4, shuffle=True, drop_last=True, group=group)
     batches = recorded(loader)
@@ -69,3 +70,4 @@ def check_a_pipelines_stages_read_the_same_batches():
         engine.train_batch(batches)
     assert everyone(flatten(seen)) == [global_order("shuffle")[:24]] * 2
     assert loader.state_dict()["position"] == 24
+    forget_parallelism()

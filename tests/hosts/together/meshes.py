@@ -9,7 +9,7 @@ from accelerate.data_loader import prepare_data_loader
 from accelerate.state import AcceleratorState
 from lightning.fabric.strategies import ModelParallelStrategy as FabricModelParallel
 from lightning.pytorch.strategies import ModelParallelStrategy
-from support.ranks import everyone
+from support.ranks import error_of, everyone
 from support.streams import by_step, chunks
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
@@ -85,8 +85,7 @@ def check_a_model_parallel_dimension_by_any_name():
         mesh = mesh_of(dp=2, **{name: 2})
         assert_refused(mesh, name)
         assert_refused(mesh.get_group(name), name)
-    with pytest.warns(UserWarning, match="seems to include .* 'dp_shard_cp'"):
-        DistributedSampler(9, group=mesh_of(dp_shard_cp=2, tp=2)["dp_shard_cp"])
+    assert_refused(mesh_of(dp_shard_cp=2, tp=2)["dp_shard_cp"], "dp_shard_cp")
     assert DistributedSampler(9, group=mesh_of(fsdp=2, ep=2)).num_replicas == 4
 
 
@@ -95,8 +94,7 @@ def check_accelerates_flattened_meshes():
     for name in ("dp_shard_cp", "dp_cp"):
         assert_refused(mesh[name], "cp")
     assert_refused(mesh["dp_shard", "cp"]._flatten("data"), "cp")
-    with pytest.warns(UserWarning, match="seems to include"):  # It is the default group too.
-        DistributedSampler(9, group=mesh["dp_shard_cp"].get_group())
+    assert_refused(mesh["dp_shard_cp"].get_group(), ".*")  # It is the default group too.
     assert_shared(DataLoader(range(24), 3, shuffle=True, group=mesh["dp"]), [0, 0, 1, 1])
 
     mesh = ParallelismConfig(cp_size=2, tp_size=2).build_device_mesh("cpu")
@@ -127,10 +125,14 @@ def check_megatrons_named_groups():
     def group_of(ranks, name):
         return dist.new_subgroups_by_enumeration(ranks, group_desc=name)[0]
 
-    assert_refused(group_of([[0, 1], [2, 3]], "CONTEXT_PARALLEL_GROUP"), "CONTEXT_PARALLEL_GROUP")
+    peers = group_of([[0, 1], [2, 3]], "CONTEXT_PARALLEL_GROUP")
+    assert_refused(peers, "CONTEXT_PARALLEL_GROUP")
     assert_refused(group_of([[0, 1, 2, 3]], "DATA_PARALLEL_GROUP_WITH_CP"), ".*")
     group = group_of([[0, 2], [1, 3]], "DATA_PARALLEL_GROUP")
     assert_shared(DataLoader(range(24), 3, shuffle=True, group=group), [0, 0, 1, 1])
+    assert "dimension 'CONTEXT_PARALLEL_GROUP'" in error_of(DataLoader(range(24)))
+    dist.barrier()
+    dist.destroy_process_group(peers)
 
 
 def check_other_libraries_groups_and_meshes():
@@ -142,9 +144,48 @@ def check_other_libraries_groups_and_meshes():
     assert (sampler.num_replicas, sampler.rank) == (3, 1)
 
 
-def check_half_of_the_data_parallel_ranks_is_warned_of():
-    with pytest.warns(UserWarning, match="leaves out the data-parallel dimension 'dp_replicate'"):
-        DistributedSampler(9, group=mesh_of(dp_replicate=2, dp_shard=2)["dp_shard"])
+def check_half_of_the_data_parallel_ranks_is_refused():
+    for names in (("dp_replicate", "dp_shard"), ("replicate", "shard"), ("fsdp", "ddp")):
+        mesh = mesh_of(**dict.fromkeys(names, 2))
+        for kept, left_out in (names, names[::-1]):
+            for group in (mesh[kept], mesh.get_group(kept)):
+                with pytest.raises(ValueError, match=f"leaves out .* dimension '{left_out}'"):
+                    DistributedSampler(9, group=group)
+        assert_shared(DataLoader(range(24), 3, shuffle=True, group=mesh), [0, 1, 2, 3])
+    half = {"num_replicas": 2, "rank": dist.get_rank() % 2}
+    assert_shared(DataLoader(range(24), 3, shuffle=True, **half), [0, 1, 0, 1])
+
+
+def check_a_model_parallel_mesh_needs_a_group():
+    mesh = mesh_of(dp=2, tp=2)
+    stock = torch.utils.data.DataLoader(range(24), 3, sampler=DistributedSampler(24))
+    for loader in (DataLoader(range(24), 3, shuffle=True), stock):
+        with pytest.raises(ValueError, match=r"job has the .* dimension 'tp'.*mesh\['dp'\]"):
+            next(iter(loader))
+    assert_shared(DataLoader(range(24), 3, shuffle=True, group=mesh["dp"]), [0, 0, 1, 1])
+    each_its_own = {"num_replicas": 4, "rank": dist.get_rank()}
+    assert_shared(DataLoader(range(24), 3, shuffle=True, **each_its_own), [0, 1, 2, 3])
+    mesh = mesh_of(dp=4, tp=1)
+    assert_shared(DataLoader(range(24), 3, shuffle=True), [0, 1, 2, 3])
+
+
+def check_peers_compare_their_orders():
+    for sizes in ({"dp": 2, "tp": 2}, {"pp": 2, "dp": 1, "tp": 2}):
+        mesh = mesh_of(**sizes)
+        seed = mesh.get_local_rank("tp")
+        loader = DataLoader(range(24), 3, shuffle=True, seed=seed, group=mesh["dp"])
+        errors = everyone(error_of(loader))
+        assert errors.count(None) == 2
+        assert all("order's seed" in e for e in filter(None, errors))
+
+
+def check_each_model_of_an_ensemble_has_its_own_order():
+    mesh = mesh_of(ensemble=2, dp=2)
+    seed = mesh.get_local_rank("ensemble")
+    for group in (mesh["dp"], mesh.get_group("dp")):
+        loader = DataLoader(range(24), 3, shuffle=True, seed=seed, group=group)
+        _, rows = gather(torch.cat(list(loader)), loader, with_indices=True)
+        assert rows.tolist() == list(Permutation(24, seed))
 
 
 def both_loaders(**topology):

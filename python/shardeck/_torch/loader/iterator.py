@@ -41,9 +41,9 @@ class LoaderIterator(Iterator[Any]):
         self._loader, self._reader, self._begin = loader, reader, begin
         self._pass: Pass | None = None
         self._batches: Iterator[Any] = iter(())
-        # What makes `_batches` anew, the step that they began at, and whether the last failed.
+        # What makes `_batches` anew, and the step that they began at.
         self._fetch: Fetch | None = None
-        self._first, self._has_failed = 0, False
+        self._first = 0
         self._moves, self._has_ended = 0, False
         self._lock = threading.RLock()
 
@@ -55,7 +55,7 @@ class LoaderIterator(Iterator[Any]):
             pass_ = self._pass
             if pass_ is None or not self._reader.stream.is_at(pass_):
                 pass_ = self._take_over()
-            if self._has_failed:
+            if pass_.has_failed:
                 self._go_on(pass_)
             try:
                 stats = self._reader.read_stats
@@ -84,7 +84,7 @@ class LoaderIterator(Iterator[Any]):
         received = getattr(self._batches, "_rcvd_idx", None)
         if received is not None and self._first + received == pass_.steps:
             return
-        self._has_failed = pass_.has_failed = pass_.must_retry = True
+        pass_.has_failed = pass_.must_retry = True
         # The error's traceback keeps torch's iterator, which new workers must not inherit.
         stock: Any = self._batches
         if received is not None and not stock._persistent_workers:  # noqa: SLF001 (torch's own)
@@ -98,7 +98,7 @@ class LoaderIterator(Iterator[Any]):
                 what, cure = f"a batch of update {update}", f"loader.skip({update}) on every rank"
             warn(f"{what} failed, and is being tried again. To go on without it, call {cure}")
         self._batches = cast(Fetch, self._fetch)(pass_.steps, True)
-        self._first, pass_.must_retry, self._has_failed = pass_.steps, False, False
+        self._first, pass_.must_retry, pass_.has_failed = pass_.steps, False, False
 
     @property
     def _must_follow(self) -> bool:
@@ -116,7 +116,7 @@ class LoaderIterator(Iterator[Any]):
                 raise StopIteration
             pass_, self._fetch = begun
             self._batches = self._fetch(0, False)
-            self._first, self._has_failed = 0, False
+            self._first = 0
             self._pass, self._moves = pass_, reader.stream.moves
         elif not pass_.exhausted:
             if not pass_.is_open:
@@ -130,7 +130,7 @@ class LoaderIterator(Iterator[Any]):
 
     def _end(self, pass_: Pass) -> None:
         if pass_.plan.has_step(pass_.steps):
-            self._has_failed = pass_.has_failed = pass_.must_retry = True
+            pass_.has_failed = pass_.must_retry = True
             raise RuntimeError("this pass cannot continue after its earlier error") from None
         pass_.exhausted = True
         self._close()

@@ -163,7 +163,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
 
     def __bool__(self) -> bool:
         # Python would ask for the length, which can take a pass over the data.
-        return self._reader.counted_epoch(layout_of(self)).has_step(0)
+        return self._reader.whole_epoch(layout_of(self)).has_step(0)
 
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
         return LoaderIterator(self, self._reader, self._begin)
