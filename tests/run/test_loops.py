@@ -72,9 +72,10 @@ def test_looks_move_nothing(make):
     assert next(iter(loader)) == RUN[:4]
     assert flatten(islice(loader, 9)) == RUN[:36]
     assert next(iter(loader)) == RUN[36:40]
-    assert flatten(loader) == RUN[36:40]
-    assert next(iter(loader)) == RUN[40:44]
-    assert flatten(loader) == EPOCHS[1]
+    for rest in (RUN[36:40], EPOCHS[1]):
+        assert flatten(loader) == rest
+    assert next(iter(loader)) == RUN[80:84]
+    assert flatten(loader) == EPOCHS[2]
 
 
 @pytest.mark.parametrize("make", [*QUICK.values(), scheduled])

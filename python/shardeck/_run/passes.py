@@ -113,7 +113,7 @@ class Pass:
         """Whether the loop itself has come to the end."""
         size = self.consumer.steps_a_batch or 1
         # What batches or prefetches finds the end even if the loop only looks at the last batch.
-        may_only_look = (size > 1 or self.consumer.received) and 0 < self.taken <= size
+        may_only_look = 0 < self.taken < size + (self.consumer.received is not None)
         return self.exhausted and not (self.is_ahead or may_only_look)
 
     @property
