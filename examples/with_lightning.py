@@ -11,7 +11,6 @@ from sklearn.datasets import load_digits
 from torch.utils.data import TensorDataset
 
 import shardeck
-from shardeck.integrations.lightning import ElasticResume
 
 
 class Classifier(lightning.LightningModule):
@@ -39,7 +38,7 @@ trainer = lightning.Trainer(max_steps=20, **job)
 trainer.fit(Classifier(), shardeck.DataLoader(train, 16, shuffle=True))
 trainer.save_checkpoint("digits.ckpt")
 
-model, trainer = Classifier(), lightning.Trainer(max_epochs=3, callbacks=[ElasticResume()], **job)
+model, trainer = Classifier(), lightning.Trainer(max_epochs=3, **job)
 trainer.fit(model, shardeck.DataLoader(train, 32, shuffle=True), ckpt_path="digits.ckpt")
 
 loader = shardeck.DataLoader(test, 64)

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from shardeck._hosts.lightning.internals import PACKAGES as LIGHTNING
+from shardeck._hosts.lightning.names import PACKAGES as LIGHTNING
 
 # Each counts the processes of one launch: by torchrun, srun, Open MPI, MPICH or Intel MPI, MVAPICH,
 # jsrun, Flux and Horovod.

@@ -1,6 +1,8 @@
 """Lightning's Trainer and Fabric."""
 
+import os
 from itertools import islice, product
+from unittest.mock import patch
 
 import lightning
 import pytest
@@ -62,6 +64,7 @@ def check_validate_and_predict():
     assert shardeck.gather(flatten(model.validated), loader) == list(range(1013))
     for predictions in (
         trainer().predict(FromHook()),
+        trainer().predict(model, TorchLoader(range(1013), 8, sampler=DistributedSampler(1013))),
         trainer(callbacks=[Writer()]).predict(model, loader),
     ):
         assert sorted(flatten(everyone(torch.cat(predictions).tolist()))) == list(range(1013))
@@ -89,19 +92,15 @@ def check_resume_with_workers():
         assert fit(loader, f"workers-{hook}-{step}.ckpt", max_epochs=2).trained == whole[step:]
 
 
-def check_elastic_resume():
+def check_resume_at_another_batch_size():
     saver, validation = SaveEverywhere("elastic"), DataLoader(range(6), 3)
     fit(loader_of(size=6), None, validation, callbacks=[saver], max_epochs=1)
     for (path, step), size in product(saver.saved, (3, 12)):
-        model = fit(
-            loader_of(size=size), path, validation, callbacks=[ElasticResume()], max_epochs=2
-        )
+        model = fit(loader_of(size=size), path, validation, max_epochs=2)
         rest = global_order("shuffle")[step * 6 * world() :]
         assert_epochs(model.trained, [rest, global_order("shuffle", 1)], size * world())
         ends = [-(-len(rest) // (size * world()))] * bool(rest) + [len(model.trained)]
         assert [after for after in model.validated_after if after] == ends, (path, size)
-    with pytest.raises(ValueError, match=r"Add .*ElasticResume"):
-        fit(loader_of(size=3), "elastic-batch-2.ckpt", max_epochs=2)
 
 
 def check_a_run_stopped_in_mid_epoch():
@@ -109,12 +108,35 @@ def check_a_run_stopped_in_mid_epoch():
     stopped.fit(Recorder(), loader_of())
     stopped.save_checkpoint("stopped.ckpt")
     orders = [global_order("shuffle")[8 * world() :], global_order("shuffle", 1)]
-    for limit in ({"max_epochs": 2}, {"max_steps": 2 * len(loader_of())}):
-        model = fit(loader_of(), "stopped.ckpt", callbacks=[ElasticResume()], **limit)
+    limits = ({"max_epochs": 2}, {"max_steps": 2 * len(loader_of())})
+    for limit, callbacks in zip(limits, ([], [ElasticResume()]), strict=True):
+        model = fit(loader_of(), "stopped.ckpt", callbacks=callbacks, **limit)
         assert_epochs(model.trained, orders, 4 * world())
-    assert_epochs(fit(loader_of(), "stopped.ckpt", **limit).trained, orders, 4 * world())
-    with pytest.raises(UserWarning, match=r"skips the rest.*ElasticResume"):
-        fit(loader_of(), "stopped.ckpt", max_epochs=2)
+
+
+def check_ranks_with_seeds_of_their_own():
+    def unseeded(**seed):
+        return DataLoader(range(SIZE), 4, shuffle=True, **seed)
+
+    def iterate(batches):
+        assert_epochs([batch.tolist() for batch in batches], [order], 4 * world())
+
+    fabric = lightning.Fabric(accelerator="cpu", devices=world(), strategy="ddp")
+    fabric.launch()
+    order = list(shardeck.Permutation(SIZE, 1337))
+    with patch.dict(os.environ):
+        lightning.seed_everything(1337)
+        early = fabric.setup_dataloaders(unseeded())
+        lightning.seed_everything(1337 + dist.get_rank())
+        iterate(early)
+        assert_epochs(fit(unseeded(), max_epochs=1).trained, [order], 4 * world())
+        iterate(fabric.setup_dataloaders(unseeded(seed=1337)))
+        late = fabric.setup_dataloaders(unseeded())
+        try:
+            refusal = next(iter(late)) is None
+        except ValueError as error:
+            refusal = "one seed= for all" in str(error)
+        assert any(everyone(refusal))
 
 
 def check_a_remixed_history_survives_a_resume_between_epochs():

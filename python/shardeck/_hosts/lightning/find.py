@@ -3,18 +3,16 @@
 from typing import Any
 
 from shardeck._hosts.lightning.fit_epochs import FittingEpochs
-from shardeck._hosts.lightning.host import Lightning, Prediction, Unfollowed
-from shardeck._hosts.lightning.internals import FABRICS, TRAINERS, check_fabric, check_trainer
+from shardeck._hosts.lightning.host import Lightning, Prediction
+from shardeck._hosts.lightning.names import FABRICS, TRAINERS, check_names
 from shardeck._hosts.stack import callers
 
 
 def calling() -> Lightning:
     package = next((package for package in (*TRAINERS, *FABRICS) if any(callers(package))), None)
-    if package in TRAINERS:
-        return FittingEpochs() if check_trainer(package) else Unfollowed()
     if package is not None:
-        check_fabric(package)
-    return Lightning()
+        check_names(package)
+    return FittingEpochs() if package in TRAINERS else Lightning()
 
 
 def unwrap_batches(batch_sampler: Any) -> tuple[Any, Prediction | None]:

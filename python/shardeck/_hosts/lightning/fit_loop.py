@@ -1,52 +1,28 @@
 """Lightning's fit loop, as one of its training loaders finds it on the call stack."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
-from shardeck._base.checks import warn
-from shardeck._hosts.lightning.internals import TRAINERS
+from shardeck._base.codec import Position
+from shardeck._hosts.lightning.names import TRAINERS
 from shardeck._hosts.stack import NEAR, callers
-from shardeck._run.host import Hosted, reader_of
-from shardeck._run.reader import LoaderReader, Reader
+from shardeck._plans.base import Plan
+from shardeck._run.host import Hosted, layout_of, reader_of
+from shardeck._run.reader import Reader
 
 TRAINER_LOOPS = tuple(f"{package}.loops" for package in TRAINERS)
 _FIT_LOOPS = tuple(f"{loops}.fit_loop" for loops in TRAINER_LOOPS)
 
 
-@dataclass
-class Memory:
-    """What outlasts a loader, which Lightning may replace before it has read a batch."""
-
-    #: The checkpoint's state, and whether some loader has begun a pass from it, or refused it.
-    state: dict[str, Any] | None = None
-    has_continued: bool = False
-    was_refused: bool = False
-    #: How far Lightning's epoch is ahead of the loader's. Under `max_steps`, a resume can make it
-    #: count an epoch that it never runs, and following it would skip that epoch's data.
-    lead: int | None = None
-    #: The reader that began the latest pass.
-    latest: LoaderReader | None = None
-
-
-def _memories(loop: Any) -> dict[int, Memory]:
-    """For each stateful loader, by number. They are kept on the loop, so that they go with it."""
-    states = loop._combined_loader_states_to_load  # noqa: SLF001 (kept nowhere else)
-    known, memories = vars(loop).get("_shardeck", ([], {}))
-    if states and states is not known:
-        known, memories = states, dict(enumerate(map(Memory, states)))
-    vars(loop)["_shardeck"] = known, memories
-    return memories  # type: ignore[no-any-return]
-
-
 class Training:
-    """One of our loaders, in the fit loop that trains on it."""
+    """Our loader, or one of another make over our sampler, in the fit loop that trains on it."""
 
-    def __init__(self, loop: Any, loader: Any) -> None:
-        self.loop, self.loader, self.trainer = loop, loader, loop.trainer
-        self.reader: LoaderReader = reader_of(loader)  # type: ignore[assignment]
+    def __init__(self, loop: Any, slot: int, hosted: Hosted, unit: int) -> None:
+        self.loop, self.trainer, self.slot = loop, loop.trainer, slot
+        self.loader, self.hosted, self.reader = loaders_of(loop)[slot], hosted, reader_of(hosted)
+        #: How many of the reader's steps make a batch.
+        self.unit = unit
         self.batches = loop.epoch_loop.batch_progress
-        stateful = [other for other in _loaders(loop) if hasattr(other, "load_state_dict")]
-        self.memory = _memories(loop).setdefault(stateful.index(loader), Memory())
 
     @property
     def counted(self) -> int:
@@ -55,7 +31,7 @@ class Training:
 
     @property
     def is_alone(self) -> bool:
-        return len(_loaders(self.loop)) == 1
+        return len(loaders_of(self.loop)) == 1
 
     @property
     def is_short(self) -> bool:
@@ -64,87 +40,60 @@ class Training:
     @property
     def goes_round(self) -> bool:
         """Whether it starts over beside a longer loader, so Lightning's epoch is not its own."""
-        mode = _combined(self.loop)._mode  # noqa: SLF001 (kept nowhere else)
-        return not self.is_alone and mode == "max_size_cycle" and self.is_short
+        return self.is_short and _combined(self.loop)._mode == "max_size_cycle"  # noqa: SLF001
 
-    @property
-    def is_limited(self) -> bool:
-        return repr(self.trainer.limit_train_batches) != "1.0"  # 1 would be one batch
+    def plan_from(self, position: Position) -> Plan:
+        return self.reader.batching.plan(layout_of(self.hosted), position)
 
-    @property
-    def has_had_last_batch(self) -> bool:
-        return bool(self.batches.is_last_batch and self.counted == self.batches.current.ready)
+    def batches_before(self, position: Position) -> int:
+        """How many of a whole epoch's batches a pass from there leaves out."""
+        if not position.offset:
+            return 0
+        rest, odd = divmod(self.plan_from(position).steps, self.unit)
+        return len(self.loader) - rest - bool(odd and not self.loader.batch_sampler.drop_last)
 
-    def recount(self, counted: int) -> None:
-        counts, shift = self.batches.current, counted - self.counted
-        for name, count in counts.state_dict().items():
-            setattr(counts, name, count + shift)
-
-    def mend_old_counts(self) -> None:
-        """A checkpoint's, which Lightning before 2.5 takes up wrongly."""
-        if not self.loop.restarting or hasattr(
-            self.loop.epoch_loop, "restarted_on_train_batch_end"
-        ):
-            return
-        if self.batches.current.completed == self.counted - 1:  # saved as its step ended
-            self.batches.increment_completed()
-        self.batches.is_last_batch = self.has_had_last_batch
-
-    def continue_checkpoint(self) -> None:
-        """Lightning loads no state between epochs, nor into a loader that it built beforehand."""
-        if self.memory.state is not None and not self.memory.has_continued:
-            self.loader.load_state_dict(self.memory.state)
+    def iterate_again(self) -> None:
+        _combined(self.loop)._iterator.iterators[self.slot] = iter(self.loader)  # noqa: SLF001
 
 
 def _combined(loop: Any) -> Any:
-    return getattr(loop, "_combined_loader", None)  # the Trainer shows only what it holds
+    return loop._combined_loader  # noqa: SLF001 (the Trainer shows only what it holds)
 
 
-def _loaders(loop: Any) -> list[Any]:
-    return list(getattr(_combined(loop), "flattened", ()))
+def loaders_of(loop: Any) -> list[Any]:
+    return [] if _combined(loop) is None else list(_combined(loop).flattened)
 
 
-def _training(loop: Any, reader: Reader) -> Training | None:
-    """For a loader's reader, or for its sampler's."""
-    for loader in _loaders(loop):
-        own = reader_of(loader) if isinstance(loader, Hosted) else None
-        if own and own.in_loader and reader in (own, own.sampler_reader):
-            return Training(loop, loader)
-    return None
+def trainings_of(loop: Any) -> Iterator[Training]:
+    for slot, loader in enumerate(loaders_of(loop)):
+        batches = getattr(loader, "batch_sampler", None)
+        inner, unit = getattr(loader, "sampler", None) if batches is None else batches, 1
+        if type(inner).__name__ == "BatchSampler":  # torch's or torchdata's
+            inner, unit = inner.sampler, inner.batch_size  # type: ignore[union-attr]
+        if isinstance(hosted := loader if isinstance(loader, Hosted) else inner, Hosted):
+            yield Training(loop, slot, hosted, unit)
 
 
-def calling(reader: Reader, method: str) -> Training | None:
-    """The loader's training, if this method of the fit loop is what calls it."""
-    for frame in callers(*_FIT_LOOPS, depth=NEAR):
+def calling(reader: Reader, method: str, depth: int = NEAR) -> Training | None:
+    """The training of a loader over this reader's stream, if that method of the fit loop calls."""
+    for frame in callers(*_FIT_LOOPS, depth=depth):
         if frame.f_code.co_name == method:
-            return _training(frame.f_locals["self"], reader)
+            trainings = trainings_of(frame.f_locals["self"])
+            return next((each for each in trainings if each.reader.stream is reader.stream), None)
     return None
 
 
-def fetching(reader: LoaderReader) -> Training | None:
+def fetching(reader: Reader) -> Training | None:
     """The loader's training, if the batch is for that. A hook or validation may read one too."""
     frames = list(callers(*TRAINER_LOOPS))
     modules = [frame.f_globals["__name__"].rpartition(".")[2] for frame in frames]
-    if modules[:1] != ["fetchers"] or "evaluation_loop" in modules or "fit_loop" not in modules:
+    if modules[:1] != ["fetchers"] or "evaluation_loop" in modules:
         return None
-    return _training(frames[modules.index("fit_loop")].f_locals["self"], reader)
+    loops = (f.f_locals["self"] for f, m in zip(frames, modules, strict=True) if m == "fit_loop")
+    trainings = trainings_of(loop) if (loop := next(loops, None)) else ()
+    return next((each for each in trainings if each.reader is reader), None)
 
 
-def is_saving_mid_batch(reader: LoaderReader) -> bool:
-    """Whether a checkpoint is being saved with a batch untrained, as after an error or Ctrl-C."""
-    training = calling(reader, "on_save_checkpoint")
-    if training is None or training.batches.current.ready <= training.counted:
-        return False
-    return training.is_alone or training.goes_round or training.counted < len(training.loader)
-
-
-def restoring(reader: Reader) -> Training | None:
-    """For a load. It also keeps the checkpoint's states, which Lightning is about to drop."""
-    return calling(reader, "_load_combined_loader_states")
-
-
-def warn_of_foreign_resume() -> None:
-    """For a resume through torchdata's loader, whose counts nothing here can correct."""
-    loop = next((frame.f_locals["self"] for frame in callers(*_FIT_LOOPS)), None)
-    if loop is not None and loop.max_steps != -1:
-        warn("under max_steps, Lightning's resume can skip an epoch: use shardeck.DataLoader")
+def methods_running() -> list[str]:
+    """The fit loop's, innermost first."""
+    return [frame.f_code.co_name for frame in callers(*_FIT_LOOPS)]

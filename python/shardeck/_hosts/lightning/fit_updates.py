@@ -6,18 +6,20 @@ whatever was skipped and however the past was batched.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
 from typing import Any, cast
 
-from shardeck._hosts.lightning import fit_loop
+from shardeck._hosts.lightning import counts
+from shardeck._hosts.lightning.fit import Fit
 from shardeck._hosts.lightning.fit_loop import TRAINER_LOOPS, Training
-from shardeck._hosts.lightning.host import Fitting, running_trainer
-from shardeck._hosts.lightning.internals import TRAINERS
+from shardeck._hosts.lightning.fitting import Fitting
+from shardeck._hosts.lightning.host import running_trainer
+from shardeck._hosts.lightning.names import TRAINERS
+from shardeck._hosts.lightning.trails import Trail
 from shardeck._hosts.stack import callers
 from shardeck._plans.scheduled import ScheduledPlan
 from shardeck._run.host import layout_of
 from shardeck._run.passes import Pass
-from shardeck._run.reader import Reader
+from shardeck._run.reader import LoaderReader, Reader
 
 
 class FittingUpdates(Fitting):
@@ -44,31 +46,25 @@ class FittingUpdates(Fitting):
             raise TypeError("under Lightning, a ScheduledBatchSampler needs shardeck.DataLoader")
         return super().open(reader)
 
-    def loading(self, reader: Reader) -> AbstractContextManager[None]:
-        fit_loop.restoring(reader)
-        return super().loading(reader)
-
-    def begin_epoch(self, training: Training, reader: Reader, epoch: int) -> None:
+    def begin_first_epoch(self, fit: Fit, training: Training) -> None:
+        fit.go_on(training)
         # Next, the epoch loop decides by the checkpoint's count whether there is anything to do.
-        if training.loop.restarting and training.counted and not training.has_had_last_batch:
-            training.continue_checkpoint()
-            training.recount(training.loop.max_batches - _rest(training).steps)
+        if training.loop.epoch_loop.restarting and training.counted and not fit.is_over:
+            counts.recount(training.loop, training.loop.max_batches - _rest(training).steps)
 
-    def _follow(self, training: Training) -> bool:
-        memory, loop = training.memory, training.loop
-        training.continue_checkpoint()
-        if (latest := memory.latest) is not None and not training.counted:
-            # Lightning has begun another epoch, or another `fit`, but the run goes on.
-            training.loader.load_state_dict(latest.state_at(latest.position()))
-        memory.has_continued, memory.latest = True, training.reader
-        rest = _rest(training)
+    def begin_later_epoch(self, training: Training, last: Reader, trail: Trail) -> None:
+        training.reader.load(last.state_at(last.position()), remix=False)  # The run goes on.
+
+    def before_pass(self, reader: LoaderReader) -> bool:
+        super().before_pass(reader)
+        if (training := self._fetching) is None:
+            return True
+        loop, rest = training.loop, _rest(training)
         _check(training, rest)
         if loop.max_steps == -1 or not rest.has_step(0):  # Later epochs would be empty.
             loop.max_epochs = training.trainer.current_epoch + 1
-        if not training.is_limited:
-            done = loop.max_batches - rest.steps
-            loop._data_fetcher.fetched += done - training.counted  # noqa: SLF001 (kept nowhere else)
-            training.recount(done)
+        if not training.trainer.fast_dev_run:
+            counts.recount_in_fetch(loop, loop.max_batches - rest.steps)
         return rest.has_step(0)
 
 
@@ -80,7 +76,8 @@ def _check(training: Training, rest: ScheduledPlan) -> None:
     trainer = training.trainer
     if not training.is_alone:
         raise ValueError("a ScheduledBatchSampler must be Lightning's only training loader")
-    if training.is_limited and not trainer.fast_dev_run:
+    is_limited = repr(trainer.limit_train_batches) != "1.0"  # 1 would be one batch
+    if is_limited and not trainer.fast_dev_run:
         raise ValueError(
             f"limit_train_batches={trainer.limit_train_batches} cannot cut a "
             "ScheduledBatchSampler's run: lower num_updates, or set max_steps"

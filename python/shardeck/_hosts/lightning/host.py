@@ -1,21 +1,21 @@
 """What holds under all of Lightning's loops."""
 
 import os
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
+from weakref import WeakSet
 
 from shardeck._base.topology import Shard, Topology
-from shardeck._hosts.lightning import fit_loop
-from shardeck._hosts.lightning.fit_loop import TRAINER_LOOPS, Training
-from shardeck._hosts.lightning.internals import FABRICS, TRAINERS
-from shardeck._hosts.seeds import check_seed
+from shardeck._hosts.lightning.names import FABRICS, TRAINERS
 from shardeck._hosts.stack import NEAR, callers
 from shardeck._plans.layout import Layout
-from shardeck._plans.scheduled import Scheduled
 from shardeck._run.host import Host
 from shardeck._run.passes import Pass
 from shardeck._run.reader import LoaderReader, Reader
+from shardeck._run.stream import Stream
+
+_SEEDED: "WeakSet[Stream]" = WeakSet()
 
 
 class Lightning(Host):
@@ -25,15 +25,23 @@ class Lightning(Host):
         trainer = running_trainer()
         return topology.resolve() if trainer is None else _shard_under(trainer.strategy, topology)
 
+    def layout(self, reader: Reader) -> Layout:
+        layout, trainer = super().layout(reader), running_trainer()
+        return layout.without_padding() if trainer and trainer.predicting else layout
+
     def length(self, reader: Reader) -> int:
         batching = reader.batching
-        varies = batching.order.shuffled and not batching.has_fixed_length
-        if varies and any(f.f_code.co_name == "setup_data" for f in callers(*TRAINER_LOOPS)):
+        if not (batching.order.shuffled and is_setting_up()):
+            return super().length(reader)
+        if not batching.has_fixed_length:
             raise ValueError(
                 "Lightning counts batches before it sets the epoch, but the number of shuffled "
                 f"{batching.noun} varies by epoch: pass steps_per_epoch to the batch sampler, or "
                 "for evaluation give its sampler shuffle=False"
             )
+        if not batching.order.is_seeded:  # The first rank's, since each may have its own.
+            strategy = next(callers(*TRAINERS)).f_locals["strategy"]
+            reader.stream.follow_seed(strategy.broadcast(_global_seed()))
         return super().length(reader)
 
     def set_epoch(self, reader: Reader, epoch: int) -> None:
@@ -44,7 +52,7 @@ class Lightning(Host):
             super().set_epoch(reader, epoch)
 
     def open(self, reader: Reader) -> tuple[Pass, Iterator[Iterable[Any]]]:
-        _check_seed(reader)
+        _follow_fabrics_seed(reader)
         return super().open(reader)
 
     def nominal_batch_size(self, reader: Reader) -> int | None:
@@ -57,60 +65,15 @@ class Lightning(Host):
         for frame in callers(*FABRICS, depth=2):
             if frame.f_code.co_name == "_requires_distributed_sampler":
                 _shard_under(frame.f_locals["self"].strategy, reader.stream.topology)
+                _follow_fabrics_seed(reader)
 
     def before_pass(self, reader: LoaderReader) -> bool:
-        _check_seed(reader)
+        _follow_fabrics_seed(reader)
         return True
 
 
-class Unfollowed(Lightning):
-    """A Trainer whose fit loop is not as expected."""
-
-    def for_scheduled_run(self, run: Scheduled) -> Host:
-        return _UnfollowedUpdates()
-
-
-class _UnfollowedUpdates(Lightning):
-    def before_pass(self, reader: LoaderReader) -> bool:
-        raise RuntimeError(
-            "this Lightning's accumulation cannot be checked against a ScheduledBatchSampler: "
-            "install lightning 2.6"
-        )
-
-
-class Fitting(Lightning):
-    """A Trainer whose fit loop is as expected. Subclasses keep the loader in step with it."""
-
-    def set_epoch(self, reader: Reader, epoch: int) -> None:
-        if (training := fit_loop.calling(reader, "on_advance_start")) is None:
-            return super().set_epoch(reader, epoch)
-        training.mend_old_counts()
-        # The reader is the sampler's, and only the loader's knows the kind of run.
-        self.over(training.reader).begin_epoch(training, reader, epoch)
-
-    @abstractmethod
-    def begin_epoch(self, training: Training, reader: Reader, epoch: int) -> None: ...
-
-    def before_pass(self, reader: LoaderReader) -> bool:
-        super().before_pass(reader)
-        return (training := fit_loop.fetching(reader)) is None or self._follow(training)
-
-    @abstractmethod
-    def _follow(self, training: Training) -> bool:
-        """Puts the loader where Lightning is, or raises. False means that no pass is due."""
-
-    def recount_resumed(self, training: Training) -> None:
-        """For `ElasticResume`: counts the epoch's finished batches at the new batch size."""
-
-    def note_iterator_load(self) -> None:
-        fit_loop.warn_of_foreign_resume()
-
-    def untrained_steps(self, reader: LoaderReader) -> int:
-        return int(fit_loop.is_saving_mid_batch(reader))
-
-
 class Prediction(Lightning):
-    """`Trainer.predict`, which would return padding as predictions."""
+    """`Trainer.predict`'s own copy of a loader, which has no padding even afterwards."""
 
     def layout(self, reader: Reader) -> Layout:
         return super().layout(reader).without_padding()
@@ -131,6 +94,18 @@ def _shard_under(strategy: Any, topology: Topology) -> Shard:
     return topology.resolve()
 
 
-def _check_seed(reader: Reader) -> None:
-    seed = os.environ.get("PL_GLOBAL_SEED")
-    check_seed(reader, f"seed_everything({seed})", seed)
+def is_setting_up() -> bool:
+    """Whether a Trainer is counting a loader's batches, which all its ranks do together."""
+    names = [frame.f_code.co_name for frame in islice(callers(*TRAINERS), 2)]
+    return names == ["has_len_all_ranks", "setup_data"]
+
+
+def _global_seed() -> int:
+    return int(os.environ.get("PL_GLOBAL_SEED", 0))
+
+
+def _follow_fabrics_seed(reader: Reader) -> None:
+    """Only once: scripts often give each rank a seed of its own after they set their loaders up."""
+    if reader.stream not in _SEEDED and any(callers(*FABRICS)) and running_trainer() is None:
+        _SEEDED.add(reader.stream)
+        reader.stream.follow_seed(_global_seed())
