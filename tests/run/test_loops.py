@@ -213,3 +213,14 @@ def test_a_state_is_refused_where_the_prefetched_samples_cannot_be_counted():
                 sampler.state_dict()
             assert sampler.state_dict(consumed_samples=6)["position"] == 6
     assert sampler.state_dict()["position"] == 40
+
+
+@pytest.mark.slow
+def test_a_rollback_behind_torchs_prefetching_needs_a_new_loop():
+    loader = stock(num_workers=1)
+    start, running = loader.sampler.state_dict(), iter(loader)
+    assert flatten(islice(running, 3)) == RUN[:12]
+    loader.sampler.load_state_dict(start)
+    with pytest.raises(RuntimeError, match="would still arrive first: leave the loop"):
+        next(running)
+    assert flatten(loader) == EPOCHS[0]

@@ -20,8 +20,9 @@ def consumer_of(sampler: Hosted) -> Consumer:
     batcher, workers = held["_index_sampler"], held["_num_workers"]
     # Only the table is kept. The iterator itself must end with the loop, and its workers with it.
     received = partial(_first_waiting, held["_task_info"]) if workers else None
-    # torchdata's loader keeps its latest iterator, for the sake of its own state.
-    consumer = Consumer(None, received, lingers=type(loader).__module__.startswith("torchdata."))
+    # The loader keeps its latest iterator, for the sake of its workers or of torchdata's state.
+    lingers = held["_persistent_workers"] or type(loader).__module__.startswith("torchdata.")
+    consumer = Consumer(None, received, lingers=lingers)
     if held.get("_in_order", True):
         if batcher is sampler:
             return consumer._replace(steps_a_batch=1)

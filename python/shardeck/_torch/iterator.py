@@ -58,6 +58,12 @@ class _Supply:
                     if not is_finalizing():
                         stream.close(pass_)
                 if self.pass_ is not None and not pass_.exhausted:
+                    if pass_.is_ahead:
+                        raise RuntimeError(
+                            "a load, seek or skip came in mid-loop, but this loader's prefetched "
+                            "batches would still arrive first: leave the loop and start a new "
+                            "one, or use shardeck.DataLoader"
+                        )
                     self.pass_ = None  # a load or seek came in mid-pass
                     if reader.cursor.was_moved_to_an_end:
                         return

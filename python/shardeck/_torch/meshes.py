@@ -84,10 +84,11 @@ def _check_ranks(ranks: frozenset[int], root: DeviceMesh, own: list[_Dimension])
 def _check_process_group(group: Any) -> None:
     own = _dimension_of(group)
     _refuse(_peers_in(own.ranks, [own]))
-    for mesh in _live_meshes():
-        if group is dist.group.WORLD or any(each is group for each in mesh.get_all_groups()):
-            _check_ranks(own.ranks, _root_of(mesh), [])
-    if own.says(_MODEL_WORDS):  # such as Megatron's DATA_PARALLEL_GROUP_WITH_CP
+    is_whole_job = group is dist.group.WORLD
+    meshes = [mesh for mesh in _live_meshes() if is_whole_job or group in mesh.get_all_groups()]
+    for root in {id(root): root for root in map(_root_of, meshes)}.values():
+        _check_ranks(own.ranks, root, [])
+    if own.says(_MODEL_WORDS) and not meshes:  # such as Megatron's DATA_PARALLEL_GROUP_WITH_CP
         _refuse(_peers_in(own.ranks, map(_dimension_of, live_process_groups())))
 
 
