@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from hosts.accelerate import parts
 from hosts.accelerate.parts import accelerator_with
-from shardeck import DataLoader
+from shardeck import DataLoader, DistributedSampler, gather
 from shardeck.integrations.accelerate import prepare
 
 
@@ -32,8 +32,8 @@ def check_accumulation_and_scheduler():
 
 
 def check_habits_from_torchs_loader():
-    parts.a_length_read_before_prepare_is_warned_of(prepare)
-    parts.an_ignored_data_seed_is_warned_of(prepare)
+    parts.a_scheduler_sized_before_prepare_is_refused(prepare)
+    parts.data_seed_chooses_the_order(prepare)
 
 
 def check_rng_types_are_synchronised_as_each_epoch_begins():
@@ -65,6 +65,20 @@ def check_join_uneven_inputs():
             seen += batch.tolist()
     assert sorted(flatten(everyone(seen))) == list(range(size))
     assert everyone(sum(1 for _ in loader)) == [2] * world()
+
+
+def check_gather_for_metrics_refuses_a_step_that_some_processes_lack():
+    accelerator, size = accelerator_with(), 2 * world() + 1
+    sampler = DistributedSampler(size, shuffle=False, pad=False)
+    loader, seen = prepare(accelerator, DataLoader(range(size), 2, sampler=sampler)), []
+    for batch in loader:
+        if not seen:
+            assert len(accelerator.gather_for_metrics(batch)) == 2 * world()
+        else:
+            with pytest.raises(ValueError, match=r"would hang: call shardeck\.gather"):
+                accelerator.gather_for_metrics(batch)
+        seen += batch.tolist()
+    assert gather(seen, loader) == list(range(size))
 
 
 def check_xla_runs_each_steps_graph():

@@ -1,11 +1,14 @@
 """What must hold both under plain `prepare` and under the helper."""
 
+from functools import partial
+
 import pytest
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from accelerate.state import GradientState
 from support.ranks import assert_stream, everyone, steps_of, world
 from support.streams import LENGTHS, SAMPLERS, SIZE, flatten, global_order
+from torch.optim import lr_scheduler
 
 import shardeck
 
@@ -100,29 +103,63 @@ def training_syncs_last_and_ends_its_schedule(prepare):
     assert abs(scheduler.get_last_lr()[0]) < 1e-9
 
 
-def a_length_read_before_prepare_is_warned_of(prepare):
-    def start(*, is_early, has_scheduler=True, **configuration):
-        accelerator = accelerator_with(**configuration)
-        loader = shardeck.DataLoader(range(24), 6)
-        steps = len(loader) if is_early else 1
+def _decay(step, *, warmup, total):
+    return 1 - step / total
+
+
+SCHEDULERS = [
+    lambda optimizer, total: lr_scheduler.LinearLR(optimizer, 1, 0, total),
+    lambda optimizer, total: lr_scheduler.CosineAnnealingLR(optimizer, total),
+    lambda optimizer, total: lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / total),
+    # as transformers builds its own
+    lambda optimizer, total: lr_scheduler.LambdaLR(
+        optimizer, partial(_decay, warmup=1, total=total)
+    ),
+]
+
+
+def a_scheduler_sized_before_prepare_is_refused(prepare):
+    def last_rates(loader, total_of, make=SCHEDULERS[0], **configuration):
+        """Before and after the last update of two epochs."""
+        accelerator, rates = accelerator_with(**configuration), []
+        optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), lr=1)
         loader = prepare(accelerator, loader)
-        optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters())
-        if has_scheduler:
-            accelerator.prepare(torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps))
-        len(loader), next(iter(loader))
+        optimizer, scheduler = accelerator.prepare(optimizer, make(optimizer, total_of(loader)))
+        for _ in range(2):
+            for _ in loader:
+                optimizer.step()
+                scheduler.step()
+                rates += scheduler.get_last_lr()
+        return rates[-2] > 0, abs(rates[-1]) < 1e-9
 
-    start(is_early=False)
-    start(is_early=True, has_scheduler=False)
-    start(is_early=True, split_batches=True)
-    if world() == 1:
-        start(is_early=True)
-    else:
-        with pytest.warns(UserWarning, match=f"it ends {world()} times too soon"):
-            start(is_early=True)
+    def counted(loader):
+        steps = len(loader)
+        return loader, steps
+
+    for make in SCHEDULERS:
+        for given in loaders_over(SAMPLERS["shuffle"], 6):
+            loader, steps = counted(given)
+            early = partial(last_rates, loader, lambda _, steps=steps: 2 * steps, make)
+            if world() == 1:
+                assert early() == (True, True)
+            else:
+                with pytest.raises(ValueError, match=r"sized from len\(loader\) before prepare"):
+                    early()
+    loader, _ = counted(shardeck.DataLoader(range(36), 6))
+    assert last_rates(loader, lambda prepared: 2 * len(prepared) * world()) == (True, True)
+    loader = shardeck.DataLoader(range(36), 6)
+    print(f"{len(loader)} batches")
+    assert last_rates(loader, lambda _: 12) == (True, True)
+    loader, _ = counted(shardeck.DataLoader(range(36), 6))
+    assert last_rates(loader, lambda _: 101) == (True, False)
+    loader, _ = counted(shardeck.DataLoader(range(36), 6))
+    assert last_rates(loader, lambda _: 12, split_batches=True) == (True, True)
 
 
-def an_ignored_data_seed_is_warned_of(prepare):
-    accelerator = accelerator_with(use_seedable_sampler=True, data_seed=5)
-    prepare(accelerator, shardeck.DataLoader(range(8), shuffle=True, seed=0))
-    with pytest.warns(UserWarning, match="data_seed does not change .* seed=5"):
-        prepare(accelerator, shardeck.DataLoader(range(8), shuffle=True))
+def data_seed_chooses_the_order(prepare):
+    for own, seed in (({}, 5), ({"seed": 0}, 0), ({"seed": 3}, 3)):
+        sampler = partial(shardeck.DistributedSampler, SIZE, **own)
+        ours = shardeck.DataLoader(range(SIZE), 4, shuffle=True, **own)
+        for loader in (ours, *loaders_over(sampler, 4)):
+            prepared = prepare(accelerator_with(use_seedable_sampler=True, data_seed=5), loader)
+            assert_stream(steps_of(prepared), list(shardeck.Permutation(SIZE, seed)), 4 * world())

@@ -2,6 +2,7 @@
 
 import contextlib
 from itertools import islice
+from unittest.mock import patch
 
 import accelerate
 import pytest
@@ -9,6 +10,7 @@ import torch
 from accelerate import data_loader
 from support.ranks import assert_stream, steps_of, world
 from support.streams import LENGTHS, SIZE, flatten
+from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.data import DataLoader as TorchLoader
 
 import shardeck
@@ -45,6 +47,20 @@ def check_case_2_peers_get_equal_batches():
     loader = accelerator_with().prepare_data_loader(TorchLoader(range(8), 4, sampler=sampler))
     assert [batch.tolist() for batch in loader] == [[0, 1, 2, 3], [4, 5, 6, 7]]
     assert len(loader) == 2
+
+
+def check_gather_for_metrics_drops_the_padding_of_peers():
+    accelerator = accelerator_with()
+    loader = accelerator.prepare(DataLoader(range(9), 4, num_replicas=1))
+    rows = flatten(accelerator.gather_for_metrics(batch).tolist() for batch in loader)
+    assert sorted(rows) == sorted([*range(9)] * world())
+
+
+def check_a_mesh_with_one_replica_needs_no_accelerator():
+    mesh = init_device_mesh("cpu", (world(),), mesh_dim_names=("tp",))
+    given = TorchLoader(range(SIZE), 4, sampler=DistributedSampler(SIZE))
+    loader = data_loader.prepare_data_loader(given, torch_device_mesh=mesh)
+    assert torch.cat(list(loader)).tolist() == order(0)
 
 
 def check_case_3_each_epoch_has_a_new_order():
@@ -91,8 +107,8 @@ def check_accumulation_and_scheduler():
 
 
 def check_habits_from_torchs_loader():
-    parts.a_length_read_before_prepare_is_warned_of(prepare)
-    parts.an_ignored_data_seed_is_warned_of(prepare)
+    parts.a_scheduler_sized_before_prepare_is_refused(prepare)
+    parts.data_seed_chooses_the_order(prepare)
 
 
 def check_the_users_epoch_beats_the_wrappers_count():
@@ -116,8 +132,9 @@ def check_a_peek_on_one_rank_changes_nothing():
 def check_a_bare_samplers_state():
     sampler, loader = bare(accelerator_with(), {"epoch": 2, "position": 7})
     list(islice(loader, 2))
-    assert sampler.state_dict(consumed_samples=8)["position"] == 7 + 8 * world()
-    assert_stream(steps_of(loader), order(2, 7), 4 * world())
+    assert sampler.state_dict() == sampler.state_dict(consumed_samples=8)
+    assert sampler.state_dict()["position"] == 7 + 8 * world()
+    assert_stream(steps_of(loader), order(2, 7 + 8 * world()), 4 * world())
     assert_stream(steps_of(loader), order(3), 4 * world())
 
 
@@ -136,9 +153,6 @@ def check_skip_first_batches():
     rest.set_epoch(3)
     assert_stream(steps_of(rest), order(3, 8 * world()), 4 * world())
     assert_stream(steps_of(loader), order(4), 4 * world())
-    _, loader = bare(accelerator, {"position": 8})
-    with pytest.raises(ValueError, match="would skip unseen data"):
-        list(accelerator.skip_first_batches(loader, 2))
 
 
 def check_shardecks_gather():
@@ -214,8 +228,11 @@ def check_unexpected_internals_raise():
     def shard(cls):
         return cls(torch.utils.data.BatchSampler(DistributedSampler(8), 2, False), 2, 0)
 
-    stripped = shard(data_loader.BatchSamplerShard)
-    del stripped.even_batches
-    for wrapper in (shard(Renamed), shard(BatchSamplerShard), stripped):
-        with pytest.raises(RuntimeError, match="does not wrap this sampler as shardeck expects"):
-            next(iter(wrapper))
+    message = "does not wrap this sampler as shardeck expects"
+    with pytest.raises(RuntimeError, match=message):
+        next(iter(shard(Renamed)))
+    with (
+        patch.object(data_loader, "BatchSamplerShard", BatchSamplerShard),
+        pytest.raises(RuntimeError, match=message),
+    ):
+        next(iter(shard(BatchSamplerShard)))

@@ -1,7 +1,10 @@
 """The accelerate helper over DeepSpeed."""
 
+from itertools import islice
+
 import pytest
 import torch
+import torch.distributed as dist
 from accelerate import (
     Accelerator,
     DataLoaderConfiguration,
@@ -10,6 +13,7 @@ from accelerate import (
     ParallelismConfig,
 )
 from accelerate.state import AcceleratorState, GradientState
+from deepspeed.runtime.sequence_parallel.ulysses_sp import UlyssesSPDataLoaderAdapter
 from support.ranks import everyone
 
 from hosts.others.deepspeed_parts import forget_parallelism
@@ -75,10 +79,36 @@ def check_a_schedule_must_have_deepspeeds_accumulation():
         train([(0, 8), (2, 12)])
 
 
-def check_ulysses_is_warned_of_and_takes_no_schedule():
+def check_ulysses_resumes_inside_a_shared_batch():
+    names = ("input_ids", "position_ids", "labels")
+    data = [dict.fromkeys(names, torch.full((4,), row)) for row in range(12)]
+
+    def start(way, size=2):
+        ulysses = ParallelismConfig(sp_size=2, sp_backend="deepspeed")
+        accelerator = accelerator_with(parallelism=ulysses)
+        loader = way(accelerator, DataLoader(data, size, shuffle=True))
+        adapter = UlyssesSPDataLoaderAdapter(loader, dist.get_rank(), dist.group.WORLD, 2, "cpu")
+        return accelerator, (batch["input_ids"][:, 0].tolist() for batch in adapter)
+
+    for way in (prepare, Accelerator.prepare_data_loader):
+        (accelerator, steps), whole = start(way), []
+        for rows in steps:
+            whole.append(rows)
+            accelerator.save_state(f"step{len(whole)}")
+        dist.barrier()
+        for step in range(1, len(whole)):
+            accelerator, steps = start(way)
+            accelerator.load_state(f"step{step}")
+            assert list(steps) == whole[step:]
+        accelerator, steps = start(way, 1)
+        accelerator.load_state("step3")
+        with pytest.raises(ValueError, match="keep the processes, batch size and sp_size"):
+            list(islice(steps, 1))
+        dist.barrier()
+
+
+def check_ulysses_takes_no_schedule():
     accelerator = accelerator_with(parallelism=ParallelismConfig(sp_size=2, sp_backend="deepspeed"))
-    with pytest.warns(UserWarning, match="only after a multiple of sp_size steps"):
-        prepare(accelerator, DataLoader(range(8), 2))
     batches = ScheduledBatchSampler(DistributedSampler(8), 2, 4, 3)
     with pytest.raises(ValueError, match="cannot follow a ScheduledBatchSampler"):
         prepare(accelerator, DataLoader(range(8), batch_sampler=batches))

@@ -54,11 +54,6 @@ def check_accelerate():
     for size in SIZES:
         prepared = prepare(accelerator, loader_of(**size))
         assert [batch.tolist() for _ in range(2) for batch in prepared] == epochs(2, **size)
-    prepared = prepare(accelerator, loader_of("sequence", batch_size=3))
-    gathered = partial(accelerator.gather_for_metrics, use_gather_object=True)
-    assert sorted(flatten(gathered(batch.tolist()) for batch in prepared)) == list(range(SIZE))
-    with pytest.warns(UserWarning, match="gather_for_metrics"):
-        list(prepare(accelerator, loader_of("sequence", global_batch_size=6)))
 
     rows = flatten(batch.tolist() for batch in plain.prepare(loader_of(batch_size=3)))
     assert sorted(flatten(everyone(rows))) == list(range(SIZE))
@@ -67,6 +62,18 @@ def check_accelerate():
     for size in SIZES:
         prepared = accelerator.prepare(loader_of(**size))
         assert [batch.tolist() for _ in range(2) for batch in prepared] == epochs(2, **size)
+
+
+def check_gather_for_metrics_drops_padding_in_any_step():
+    accelerator = accelerator_with()
+    for way in (accelerator.prepare, partial(prepare, accelerator)):
+        for size in (*SIZES, {"batch_size": 3, "steps_per_epoch": 13}):
+            loader = way(loader_of(**size))
+            rows = flatten(accelerator.gather_for_metrics(batch.tolist()) for batch in loader)
+            assert sorted(rows) == list(range(SIZE)), (way, size, rows)
+        loader = way(loader_of(global_batch_size=6))
+        steps = [accelerator.gather_for_metrics({"rows": b}) for b in loader]
+        assert sorted(flatten(step["rows"].tolist() for step in steps)) == list(range(SIZE))
 
 
 def check_transformers():

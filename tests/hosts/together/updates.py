@@ -113,7 +113,6 @@ def check_a_rollback_inside_an_update_with_the_documented_scheduler():
                 dist.barrier()
         elif loader.update == 4:
             accelerator.load_state("before-spike")
-            model.zero_grad()
             loader.skip(4)
     assert_trained_on(model, expected(updates=[0, 1, 2, 3, 5, 6, 7, 8]))
     assert scheduler.state_dict()["last_epoch"] == 8  # whatever the number of processes
@@ -129,6 +128,17 @@ def check_the_helper_leaves_a_loop_that_accumulates_by_itself_alone():
             if loader.update == 2:
                 loader.skip(range(4, 6))
     assert_trained_on(model, expected(updates=[0, 1, 2, 3, 6, 7, 8]))
+
+
+def check_accumulate_over_an_unprepared_loader_must_fit_its_schedule():
+    for make in (DataLoader, TorchLoader):
+        accelerator = accelerator_with(2)
+        model, optimizer = accelerator.prepare(*mean_model())
+        assert accumulate(
+            accelerator, model, optimizer, loader_of(2, 8, make=make), [0]
+        ) == expected(8)
+        with pytest.raises(ValueError, match=r"1 batches a rank in update 0.*accelerate\.prepare"):
+            accumulate(accelerator, model, optimizer, loader_of(make=make), [0])
 
 
 def check_accelerate_refuses_the_rest_by_name():

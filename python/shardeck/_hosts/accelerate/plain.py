@@ -1,14 +1,23 @@
 """Staying right under plain `accelerator.prepare`, which shards every loader it is given."""
 
+import inspect
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch.utils.data import IterableDataset
 
 from shardeck._base.checks import warn
-from shardeck._hosts.accelerate import habits
-from shardeck._hosts.accelerate.internals import HELPER, check_wrappers
-from shardeck._hosts.accelerate.wrapper import Wrapper, foreign, kind_of, refusal
+from shardeck._hosts.accelerate import checkpoints, gathering, schedulers
+from shardeck._hosts.accelerate.internals import (
+    HELPER,
+    accelerator_calling,
+    check_slicing,
+    kind_of,
+    links_of,
+)
+from shardeck._hosts.accelerate.unprepared import Unprepared
+from shardeck._hosts.accelerate.wrapper import Wrapper, foreign, refusal
 from shardeck._hosts.stack import NEAR, callers
 from shardeck._plans.scheduled import Scheduled
 from shardeck._run.host import Host, Hosted, reader_of
@@ -16,7 +25,7 @@ from shardeck._run.passes import Pass
 from shardeck._run.reader import LoaderReader, Reader
 
 
-class PlainPrepare(Host):
+class PlainPrepare(Unprepared):
     def for_scheduled_run(self, run: Scheduled) -> Host:
         return _RefusingUpdates()
 
@@ -30,12 +39,13 @@ class PlainPrepare(Host):
 
     def length(self, reader: Reader) -> int:
         wrapper = None if reader.in_loader else self._wrapper(reader)
+        schedulers.note_length(reader.stream)
         return super().length(reader) if wrapper is None else wrapper.length()
 
     def set_epoch(self, reader: Reader, epoch: int) -> None:
-        _check_caller()
         if any(
-            frame.f_code.co_name == "__iter__" and _path(frame.f_locals.get("self"), reader)
+            frame.f_code.co_flags & inspect.CO_GENERATOR
+            and _path(frame.f_locals.get("self"), reader)
             for frame in callers("accelerate", depth=NEAR)
         ):
             # It is a prepared loader's own count of passes, which `Wrapper.open` follows. A
@@ -50,21 +60,15 @@ class PlainPrepare(Host):
 
     def note_inspection(self, reader: LoaderReader) -> None:
         for frame in callers("accelerate", depth=2):
-            check_wrappers()
             if frame.f_code.co_name in ("prepare_data_loader", "skip_first_batches"):
                 self._check_can_wrap()
                 if reader.seeds_samples:
                     raise refusal("accelerate's own loader would lose seed_samples=True")
             if frame.f_code.co_name == "prepare_data_loader":
-                # A mesh with one data replica leaves no trace on the loader that comes out.
-                if frame.f_locals.get("torch_device_mesh") and frame.f_locals["num_processes"] == 1:
-                    reader.stream.topology.adopt(1, 0, is_binding=True)
-                if reader.why_replaced is None and (accelerator := _accelerator_calling()):
-                    habits.note_preparation(reader, reader, accelerator)
                 _hand_over_read_ahead(reader)
                 reader.why_replaced = (
                     "accelerator.prepare replaced this loader with its own, so this one does not "
-                    f"know what the loop has received. Use {HELPER} instead"
+                    f"know what the loop has received. Use accelerator.save_state, or {HELPER}"
                 )
 
 
@@ -87,14 +91,21 @@ def _hand_over_read_ahead(reader: LoaderReader) -> None:
         )
 
 
-def _accelerator_calling() -> Any:
-    return next((f.f_locals.get("self") for f in callers("accelerate.accelerator")), None)
-
-
-def _check_caller() -> None:
-    """Only if a wrapper calls, since the helper's loop may run inside accelerate's launcher."""
-    if any(isinstance(frame.f_locals.get("self"), Iterable) for frame in callers("accelerate")):
-        check_wrappers()
+def note_type_check(sampler: Hosted) -> None:
+    """`prepare` asks what class a sampler has. Under torch's loader, it asks nothing else of it."""
+    for frame in callers("accelerate.data_loader", depth=1):
+        if frame.f_code.co_name != "prepare_data_loader":
+            return
+        stream, given = reader_of(sampler).stream, frame.f_locals
+        # A mesh with one data replica leaves no trace on the loader that comes out.
+        if given["torch_device_mesh"] and given["num_processes"] == 1:
+            stream.topology.adopt(1, 0, is_binding=True)
+        if given["data_seed"] is not None:
+            stream.follow_seed(given["data_seed"])
+        if accelerator := accelerator_calling():
+            schedulers.note_preparation(stream, accelerator)
+            gathering.join(accelerator)
+            checkpoints.join(accelerator)
 
 
 def is_skipping_batches() -> bool:
@@ -103,24 +114,21 @@ def is_skipping_batches() -> bool:
     return any(frame.f_code.co_name == "skip_first_batches" for frame in frames)
 
 
-def _path(owner: object, reader: Reader, depth: int = 8) -> list[Any]:
+def _path(owner: object, reader: Reader) -> list[Any]:
     """The objects from `owner` down to the reader's sampler, or nothing if there is no chain."""
-    if isinstance(owner, Hosted) and reader_of(owner) is reader.sampler_reader:
-        return [owner]
-    for name in ("batch_sampler", "sampler") if depth and owner is not None else ():
-        if rest := _path(getattr(owner, name, None), reader, depth - 1):
-            return [owner, *rest]
-    return []
+    links = links_of(owner)
+    return links if links and reader_of(links[-1]) is reader.sampler_reader else []
 
 
 def _wrapping(reader: Reader) -> list[Any]:
     """What accelerate has put around the reader's sampler, if that is who is calling."""
-    _check_caller()
     path: list[Any] = []
     topology = reader.stream.topology
     for frame in callers("accelerate"):
         owner = frame.f_locals.get("self")
         kind, found = kind_of(owner), _path(owner, reader)
+        if kind and isinstance(owner, Iterable):  # and not, say, accelerate's launcher
+            check_slicing(sys.modules["accelerate.data_loader"].BatchSamplerShard)
         if found and kind:
             path = max(path, found, key=len)
         elif kind == "BatchSamplerShard":

@@ -5,15 +5,14 @@ whichever it keeps is right. Its dispatcher reads on one process only, and is fe
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 from torch.utils.data import BatchSampler
 
-from shardeck._base.checks import warn
-from shardeck._base.topology import Topology
-from shardeck._hosts.accelerate import habits
-from shardeck._hosts.accelerate.internals import HELPER, check_slicing, meshes, unexpected
+from shardeck._base.codec import Position
+from shardeck._hosts.accelerate import gathering, loops, schedulers, ulysses
+from shardeck._hosts.accelerate.internals import HELPER, check_slicing, kind_of, meshes, unexpected
 from shardeck._plans.base import Batching, Plan
 from shardeck._plans.fixed import Fixed
 from shardeck._plans.layout import Layout
@@ -24,18 +23,6 @@ from shardeck._run.reader import Reader
 
 def refusal(problem: str) -> ValueError:
     return ValueError(f"{problem}. Use {HELPER} instead of accelerator.prepare(loader)")
-
-
-def _setting(owner: object, name: str) -> Any:
-    if not hasattr(owner, name):
-        raise unexpected(f"{type(owner).__name__} has no {name}")
-    return getattr(owner, name)
-
-
-def kind_of(link: object) -> str | None:
-    """The name of `link`'s class, if that is accelerate's or derives from one of its."""
-    ours = (cls for cls in type(link).__mro__ if cls.__module__.startswith("accelerate."))
-    return type(link).__name__ if next(ours, None) else None
 
 
 def foreign(batch_sampler: object) -> ValueError:
@@ -56,12 +43,14 @@ class Wrapper:
         self._reader, self._stream = reader, reader.stream
         self._gives_samples = not reader.batching.yields_batches
         links: dict[str, Any] = {}
+        self._skipped = 0
         for link in path:
-            if kind := kind_of(link):
-                if kind in links and kind != "SkipBatchSampler":
-                    raise refusal("this loader was prepared twice")
+            if (kind := kind_of(link)) == "SkipBatchSampler":
+                self._skipped += link.skip_batches
+            elif kind in links:
+                raise refusal("this loader was prepared twice")
+            elif kind:
                 links[kind] = link
-        self._skipped = getattr(links.pop("SkipBatchSampler", None), "skip_batches", 0)
         self._shard = links.pop("BatchSamplerShard", None)
         self._dispatcher = links.pop("DataLoaderDispatcher", None)
         self._loader = links.pop("DataLoaderShard", self._dispatcher)
@@ -72,34 +61,40 @@ class Wrapper:
                 "use_stateful_dataloader=True saves no epoch, and reads ahead before one is set"
             )
         self.reshards = self._shard is not None or self._dispatcher is not None
+        self._find_batcher(path)
         if self.reshards:
-            self._batcher = self._find_batcher(path)
             self._agree_on_topology()
         elif self._loader is not None and _has_mesh(self._loader):
             self._stream.topology.adopt(1, 0, is_binding=True)
 
-    def _find_batcher(self, path: list[Any]) -> Any:
+    def _find_batcher(self, path: list[Any]) -> None:
         links = [link for link in path[:-1] if not kind_of(link)]
         batcher: Any = links[0] if links else None
         is_ours = isinstance(batcher, Hosted) and reader_of(batcher).stream is self._stream
-        if len(links) != 1 or not (is_ours or type(batcher).__iter__ is BatchSampler.__iter__):
+        is_torchs = getattr(type(batcher), "__iter__", None) is BatchSampler.__iter__
+        is_known = len(links) == 1 and (is_ours or is_torchs)
+        if self.reshards and not is_known:
             raise foreign(batcher)
-        if not path[-1].pad:
+        if self.reshards and not path[-1].pad:
             raise ValueError(
                 "pad=False would leave accelerate's processes with different batch counts: "
                 "leave it out, since gather_for_metrics drops the padding"
             )
-        return batcher
+        self._batcher = batcher
+        #: How many of a pass's steps make one of the loop's batches, if that is known.
+        self._steps_a_batch: int | None = 1 if is_known or not links else None
+        if is_known and not is_ours and not self.reshards:
+            self._steps_a_batch = batcher.batch_size
 
     def _agree_on_topology(self) -> None:
         if self._shard is not None:
-            check_slicing(self._shard.__class__)
-        counts = self._shard if self._shard is not None else _setting(self._dispatcher, "state")
-        self._processes: int = _setting(counts, "num_processes")
-        self._process: int = _setting(counts, "process_index")
+            check_slicing(type(self._shard))
+        counts = self._shard if self._shard is not None else self._dispatcher.state
+        self._processes: int = counts.num_processes
+        self._process: int = counts.process_index
         cutter = self._shard if self._shard is not None else self._dispatcher
-        self._split: bool = _setting(cutter, "split_batches")
-        self._even: bool = self._shard is None or _setting(self._shard, "even_batches")
+        self._split: bool = cutter.split_batches
+        self._even: bool = self._shard is None or self._shard.even_batches
         has_mesh, topology = _has_mesh(self._loader), self._stream.topology
         topology.adopt(self._processes, self._process, is_binding=has_mesh)
         option = "dispatch_batches" if self._shard is None else "split_batches"
@@ -137,6 +132,9 @@ class Wrapper:
     def length(self) -> int:
         """How many items `open` gives for a whole epoch."""
         plan = self._reader.whole_epoch(self.layout())
+        loop = loops.loop_of(self._reader.cursor.current)
+        if at := loop and loop.latest_step():  # At its last batch, the sampler has moved on.
+            plan = plan.batching.plan(plan.layout, Position(at[0].start.epoch))
         if not self.reshards or not plan.steps:
             return plan.steps
         first, last = (self._items(plan, step) for step in (0, plan.steps - 1))
@@ -149,19 +147,56 @@ class Wrapper:
         return sum(map(len, batches)) if self._gives_samples else len(batches)
 
     def open(self) -> tuple[Pass, Iterator[Iterable[Any]]]:
-        if self._loader is not None:
+        stream, layout, size = self._stream, self.layout(), self._steps_a_batch
+        frame = None if self._loader is None else loops.frame_of(self._loader)
+        if frame:
+            if loaded := self._reader.cursor.resuming:  # A loop that a load ended was counted too.
+                self._loader.iteration = loaded.epoch + loaded.finished
             # Read here, because after skip_first_batches its set_epoch no longer reaches us.
-            self._stream.follow_host(id(self._loader), _setting(self._loader, "iteration"))
-        if self._skipped and (position := self._reader.cursor.upcoming().offset):
-            raise ValueError(
-                f"the loaded state already resumes at position {position}, so "
-                f"skip_first_batches({self._skipped}) would skip unseen data: leave it out"
-            )
-        layout = self.layout()
-        habits.check_schedulers(self._reader, layout.replicas)
+            stream.follow_host(id(self._loader), self._loader.iteration)
+        # A load in mid-loop begins another pass, long after the batches were skipped.
+        skips = self._skipped and not (frame and loops.loop_in(frame)) and self._skip(layout)
+        if self.reshards:
+            schedulers.check(stream, lambda: self._reader.whole_epoch(layout).steps)
+        ulysses.note_pass(stream, layout)
         pass_ = self._reader.begin(layout)
+        if frame and size:
+            loop = loops.follow(frame, stream, pass_, size)
+            if self._shard is not None and self._even:
+                gathering.STEPS[self._loader] = loop.latest_step
+        stand_ins = [self._stand_ins()] if skips and pass_.plan.has_step(0) else []
         chunks = self._chunks(pass_) if self.reshards else self._reader.chunks(pass_)
-        return pass_, chain(chunks, self._finish(pass_.plan))
+        return pass_, chain(stand_ins, chunks, self._finish(pass_.plan))
+
+    def _skip(self, layout: Layout) -> bool:
+        """Moves past the first batches of the epoch, unless it already is. False: it cannot."""
+        reader, loaded, size = self._reader, self._reader.cursor.resuming, self._steps_a_batch
+        steps = self._skipped * (size or 1)
+        if loaded and loaded.finished and reader.cursor.requested is None:
+            reader.set_epoch(loaded.epoch)  # All of that epoch is being skipped, and not the next.
+            least = size if size and getattr(self._batcher, "drop_last", False) else 1
+            if reader.whole_epoch(layout).steps - steps >= least:
+                reader.set_epoch(loaded.epoch + 1)
+        done = reader.steps_done(layout)
+        is_past = size is not None and -(-done // size) >= self._skipped
+        if not is_past and (loaded or (done and size is None)):
+            raise ValueError(
+                f"the loader already resumes at its place, so skip_first_batches({self._skipped}) "
+                "would skip unseen data: leave it out"
+            )
+        if size and not is_past:
+            reader.seek(reader.upcoming(layout).position_after(steps - done))
+        return size is not None
+
+    def _stand_ins(self) -> Iterator[Any]:
+        """For `skip_first_batches` to throw away, in place of the batches that were passed over."""
+        count = self._skipped * (
+            self._processes if self._shard is not None and not self._split else 1
+        )
+        rows = getattr(self._batcher, "batch_size", None) or 1
+        return (
+            repeat(0, count * rows) if self._gives_samples else ([0] * rows for _ in range(count))
+        )
 
     def _chunks(self, pass_: Pass) -> Iterator[Iterable[Any]]:
         plan = pass_.plan
@@ -190,16 +225,6 @@ class Wrapper:
         """Tells `gather_for_metrics` where the padding starts: it guesses from `len(dataset)`."""
         if self._loader is not None and self._dispatcher is None:
             is_padded = not self.reshards or self._even
-            self._loader.remainder = rows_to_keep(plan, self._stream.topology) if is_padded else 0
+            keep = gathering.rows_to_keep(plan, self._stream.topology)
+            self._loader.remainder = keep if is_padded else 0
         yield from ()
-
-
-def rows_to_keep(plan: Plan, topology: Topology) -> int:
-    """How many gathered rows of the last step accelerate should keep, or 0 for all of them."""
-    if plan.pads_any_step and not plan.order.shuffled:  # and so most likely being evaluated
-        warn(
-            "with global_batch_size any short step is padded, and gather_for_metrics drops "
-            "only the last step's padding: evaluate with shardeck.gather, or with batch_size"
-        )
-    # accelerate gathers from model-parallel peers too, and a cut would then lose real rows.
-    return 0 if topology.has_peers(plan.layout.replicas) else plan.rows_before_padding()

@@ -8,17 +8,15 @@ import torch.utils.data
 from accelerate import Accelerator, DistributedType
 
 from shardeck._base import checks
-from shardeck._hosts.accelerate import habits
+from shardeck._hosts.accelerate import gathering, schedulers, ulysses
 from shardeck._hosts.accelerate.adapter.prepared import Prepared, PreparedLoader, batches_of, build
-from shardeck._hosts.accelerate.internals import uses_ulysses
+from shardeck._hosts.accelerate.internals import accelerator_calling, uses_ulysses
 from shardeck._hosts.internals import version_of
 from shardeck._plans.scheduled import Scheduled, ScheduledPlan
 from shardeck._run.host import Host, reader_of
 from shardeck._run.passes import Pass
 from shardeck._run.reader import LoaderReader
 from shardeck._torch.loader.loader import DataLoader
-
-_ULYSSES = "Ulysses makes sp_size training steps of each of this loader's"
 
 
 def prepare(
@@ -42,16 +40,20 @@ def prepare(
     batches = batches_of(loader)
     host = _Helper(accelerator, loader.dataset).over(reader_of(batches))
     if uses_ulysses(accelerator):
-        host.check_ulysses(checkpoint=checkpoint)
+        host.check_ulysses()
     prepared = build(PreparedLoader, host, loader, batches)
     returned: object = accelerator.prepare_data_loader(prepared)
     if returned is not prepared:
         raise RuntimeError(f"{version_of('accelerate')} does not leave a prepared loader alone")
-    given = loader if isinstance(loader, DataLoader) else batches
-    habits.note_preparation(reader_of(given), reader_of(prepared), accelerator)
-    host.follow(cast(LoaderReader, reader_of(prepared)))
+    reader = cast(LoaderReader, reader_of(prepared))
+    if (seed := accelerator.dataloader_config.data_seed) is not None:
+        reader.stream.follow_seed(seed)
+    schedulers.note_preparation(reader.stream, accelerator)
+    gathering.join(accelerator)
+    host.follow(reader)
     if checkpoint:
-        accelerator.register_for_checkpointing(prepared)
+        saved = ulysses.Saved(reader) if uses_ulysses(accelerator) else prepared
+        accelerator.register_for_checkpointing(saved)
     return prepared
 
 
@@ -59,16 +61,23 @@ class _Helper(Prepared):
     def for_scheduled_run(self, run: Scheduled) -> Host:
         return _ScheduledHelper(self.accelerator, self._dataset)
 
-    def check_ulysses(self, *, checkpoint: bool) -> None:
-        if checkpoint:
-            checks.warn(f"{_ULYSSES}: call save_state only after a multiple of sp_size steps")
+    def check_ulysses(self) -> None: ...
+
+    def before_pass(self, reader: LoaderReader) -> bool:
+        layout = self.layout(reader)
+        schedulers.check(reader.stream, lambda: reader.whole_epoch(layout).steps)
+        ulysses.note_pass(reader.stream, layout)
+        return super().before_pass(reader)
 
     def follow(self, reader: LoaderReader) -> None: ...
 
 
 class _ScheduledHelper(_Helper):
-    def check_ulysses(self, *, checkpoint: bool) -> None:
-        raise ValueError(f"{_ULYSSES}, so it cannot follow a ScheduledBatchSampler's updates")
+    def check_ulysses(self) -> None:
+        raise ValueError(
+            "Ulysses makes sp_size training steps of each of this loader's, so it cannot follow a "
+            "ScheduledBatchSampler's updates"
+        )
 
     def before_pass(self, reader: LoaderReader) -> bool:
         if self.accelerator.distributed_type == DistributedType.DEEPSPEED:
@@ -117,6 +126,13 @@ class _ScheduledHelper(_Helper):
                 state.plugin_kwargs = settings
 
         vars(accelerator).update(accumulate=by_schedule)
+        accelerator.register_load_state_pre_hook(_drop_gradients)
+
+
+def _drop_gradients(models: list[Any], folder: str) -> None:
+    """A load goes to an update's start, and inside an update a prepared `zero_grad` is ignored."""
+    for model in accelerator_calling()._models:  # noqa: SLF001 (`models` leaves out FSDP's)
+        model.zero_grad()
 
 
 def _running(reader: LoaderReader) -> Pass | None:

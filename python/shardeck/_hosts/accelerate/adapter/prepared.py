@@ -11,10 +11,9 @@ from accelerate.utils import send_to_device, synchronize_rng_states
 
 from shardeck._base.checks import show
 from shardeck._base.topology import Shard, Topology
-from shardeck._hosts.accelerate import habits
-from shardeck._hosts.accelerate.internals import check_accelerator, meshes
+from shardeck._hosts.accelerate import gathering, schedulers
+from shardeck._hosts.accelerate.internals import meshes
 from shardeck._hosts.accelerate.plain import is_skipping_batches
-from shardeck._hosts.accelerate.wrapper import rows_to_keep
 from shardeck._hosts.stack import callers
 from shardeck._plans.base import Plan
 from shardeck._plans.layout import Layout
@@ -38,7 +37,6 @@ class Prepared(Host):
     """An Accelerator that was handed our loader."""
 
     def __init__(self, accelerator: Accelerator, dataset: Any) -> None:
-        check_accelerator()
         if accelerator.dispatch_batches:
             raise ValueError("dispatch_batches=True is not supported: each process reads its share")
         if accelerator.distributed_type == DistributedType.MEGATRON_LM:
@@ -78,8 +76,12 @@ class Prepared(Host):
         layout = super().layout(reader)
         return layout if vars(self._batches)["even_batches"] else layout.without_padding()
 
+    def length(self, reader: Reader) -> int:
+        steps = super().length(reader)
+        schedulers.note_length(reader.stream)
+        return steps
+
     def before_pass(self, reader: LoaderReader) -> bool:
-        habits.check_schedulers(reader, self.shard(reader.stream.topology).replicas)
         # "generator" is a random sampler's. An unbroken run would not synchronise in mid-epoch.
         kinds = [kind for kind in self.accelerator.rng_types or () if str(kind) != "generator"]
         if kinds and not reader.cursor.upcoming().offset:
@@ -228,9 +230,10 @@ class _PreparedIterator(LoaderIterator):
             self._leave = weakref.finalize(self, state._remove_dataloader, status)  # noqa: SLF001 (likewise)
             self._leave.atexit = False
         assert self._pass is not None
-        status.end_of_dataloader = self._pass.finished
+        status.end_of_dataloader, at = self._pass.finished, (self._pass.plan, self._pass.steps - 1)
+        gathering.STEPS[status] = lambda: at
         if status.end_of_dataloader:
-            status.remainder = rows_to_keep(self._pass.plan, self._reader.stream.topology)
+            status.remainder = gathering.rows_to_keep(self._pass.plan, self._reader.stream.topology)
         return _placed(batch, accelerator)
 
 
