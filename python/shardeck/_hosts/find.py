@@ -5,13 +5,14 @@ from typing import Any
 from shardeck._base.checks import show
 from shardeck._hosts import torchdata
 from shardeck._hosts.accelerate.plain import PlainPrepare
+from shardeck._hosts.accelerate.unprepared import Unprepared
 from shardeck._hosts.lightning import find as lightning
 from shardeck._hosts.lightning.names import PACKAGES as LIGHTNING
 from shardeck._hosts.stack import callers
 from shardeck._run.host import Host, Hosted
 from shardeck._run.reader import Reader
 
-_NO_HOST = Host()
+_NO_HOST = Unprepared()
 _PLAIN_PREPARE = PlainPrepare()
 
 

@@ -33,7 +33,6 @@ class Host:
         return reader.layout(self.shard(reader.stream.topology))
 
     def length(self, reader: Reader) -> int:
-        reader.was_counted = True
         return reader.whole_epoch(self.layout(reader)).steps
 
     def loading(self, reader: Reader) -> AbstractContextManager[None]:

@@ -28,8 +28,6 @@ class Reader:
     """A sampler's; or a batch sampler's, which lies over its sampler's."""
 
     in_loader = False
-    #: Whether anybody has asked for its length.
-    was_counted = False
     #: A loader's argument. A batch sampler has that of a loader which a host has replaced.
     read_ahead: int | None = None
     #: While a loader creates torch's iterator: the batches of the loader's own pass.

@@ -4,6 +4,7 @@ from typing import Any
 
 from shardeck._base.checks import show
 from shardeck._base.settings import refuse_if_ignored
+from shardeck._hosts.accelerate.plain import note_type_check
 from shardeck._hosts.find import find_host
 from shardeck._run.host import Host, Hosted, layout_of
 from shardeck._torch.other_ranks import saves_nothing
@@ -14,6 +15,13 @@ class AnySampler(Hosted):
 
     #: Plain attributes, as torch's are, whose new values go through `_apply`.
     _settings: tuple[str, ...] = ()
+
+    def _class(self) -> type:
+        note_type_check(self)
+        return type(self)
+
+    # `isinstance` reads this.
+    __class__ = property(_class, vars(object)["__class__"].__set__)  # type: ignore[assignment]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_reader" in vars(self) and name not in self._settings:
