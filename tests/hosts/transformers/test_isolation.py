@@ -153,6 +153,19 @@ def test_label_smoothing_follows_labels_that_a_collator_has_changed(tmp_path, dr
     assert loss == pytest.approx(expected, rel=1e-5)
 
 
+def test_label_smoothing_does_not_shift_twice(tmp_path):
+    def shifting(items):
+        batch = default_collate(items)
+        return batch | {"labels": batch["shift_labels"]}
+
+    def loss(collator):
+        data = sequences(tmp_path, isolate_documents=False)
+        options = {"settings": {"label_smoothing_factor": 0.1}, "data_collator": collator}
+        return trained(trainer_of(subclass(), data, tmp_path, **options))[1]
+
+    assert loss(shifting) == pytest.approx(loss(None))
+
+
 class Padding(transformers.DataCollatorWithPadding):
     pass
 

@@ -102,12 +102,12 @@ class Watched(NamedTuple):
             if labels is not None and _restores_targets(labels, batch):
                 self._refuse("makes targets of tokens that Sequences ignores: keep the labels")
             if has_targets and self.loss == "smoothing":
-                batch["shift_labels"] = _shifted(batch["labels"])
+                _follow_labels(batch)
         return self._isolated(self.form, positions, batch) if self.form else batch
 
     def settle_targets(self, batch: Any) -> None:
         if self.loss == "smoothing" and _are_targets_stale(batch):
-            batch["shift_labels"] = _shifted(batch["labels"])  # as transformers would
+            _follow_labels(batch)
         elif self.loss and _are_targets_stale(batch):
             raise ValueError(
                 "a batch's labels differ from its shift_labels, which the model uses in their "
@@ -153,8 +153,12 @@ def _joined(items: list[Any], key: str) -> torch.Tensor | None:
     return torch.cat(rows) if len(rows) == len(items) else None
 
 
-def _shifted(labels: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.pad(labels[..., 1:], (0, 1), value=IGNORED)
+def _follow_labels(batch: Any) -> None:
+    """Makes `shift_labels` anew, unless a collator has shifted the labels itself."""
+    batch.pop("shift_labels", None)
+    labels, ids = batch["labels"], batch["input_ids"]
+    if labels.shape == ids.shape and ((labels == ids) | (labels == IGNORED)).all():
+        batch["shift_labels"] = torch.nn.functional.pad(labels[..., 1:], (0, 1), value=IGNORED)
 
 
 def _are_targets_stale(batch: Any) -> bool:
@@ -162,12 +166,12 @@ def _are_targets_stale(batch: Any) -> bool:
     if not all(isinstance(each, torch.Tensor) for each in (labels, targets)):
         return False
     if labels.shape != targets.shape:
-        return labels.ndim == targets.ndim  # Fewer are classes of whole sequences.
+        return bool(labels.ndim == targets.ndim)  # Fewer are classes of whole sequences.
     differs = labels[..., 1:] != targets[..., :-1]
     if getattr(positions, "shape", None) == labels.shape:
         # Where rows were joined, only shift_labels has the last target of each.
         differs &= positions[..., 1:] != 0
-    return bool(differs.any())
+    return bool(differs.any()) and not torch.equal(labels, targets)
 
 
 def _restores_targets(labels: torch.Tensor, batch: Any) -> bool:
