@@ -108,8 +108,6 @@ class Batching(Described):
 
 
 class Plan(ABC):
-    #: Whether a step other than the last may be short, and so padded.
-    pads_any_step = False
     #: Whether one pass is all of a run, and not an epoch of it.
     is_whole_run = False
 

@@ -17,7 +17,6 @@ class SplitPlan(Plan):
     def __init__(self, batching: Windowed, layout: Layout, start: Position) -> None:
         super().__init__(batching, layout, start)
         self._whole = WindowedPlan(batching, Layout(1, 0), start)
-        self.pads_any_step = layout.replicas > 1 and not batching.drop_last
 
     def _width(self, size: int) -> int:
         return -(-size // self.layout.replicas)
