@@ -12,6 +12,7 @@ from lightning.pytorch.callbacks import LearningRateFinder
 from lightning.pytorch.strategies import DeepSpeedStrategy
 from lightning.pytorch.tuner import Tuner
 from lightning.pytorch.utilities import CombinedLoader
+from support.for_workers import input_ids
 from support.processes import TESTS
 from support.streams import flatten
 from torch.utils.data import DataLoader as TorchLoader
@@ -19,11 +20,13 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from hosts.lightning.parts import Recorder, SaveEverywhere, trainer
 from shardeck import (
+    Corpus,
     DataLoader,
     DistributedBatchSampler,
     DistributedSampler,
     Permutation,
     ScheduledBatchSampler,
+    Sequences,
     TokenBatchSampler,
 )
 from shardeck._hosts.lightning.names import check_names
@@ -364,6 +367,19 @@ def check_a_resume_on_other_data_is_refused():
         assert flatten(fit(lambda _: loader(16), path, **limit, **RELOAD)) == epochs(16, 1)
     with pytest.raises(ValueError, match="16"):
         fit(lambda _: loader(16), "old-batch-2.ckpt", max_epochs=2, **RELOAD)
+
+
+def check_a_resume_on_another_corpus_of_the_same_size_is_refused():
+    def over(name, first):
+        corpus = Corpus.write(name, [range(first, first + 49)], "uint16")
+        return lambda _: DataLoader(Sequences(corpus, 4), 4, shuffle=True, collate_fn=input_ids)
+
+    old, new = over("old", 0), over("new", 100)
+    whole = fit(old, callbacks=[SaveEverywhere("corpus")], max_epochs=2)
+    assert fit(old, "corpus-epoch-3.ckpt", max_epochs=2) == whole[3:]
+    with pytest.raises(ValueError, match=r"other data.*reload_dataloaders_every_n_epochs=1"):
+        fit(new, "corpus-epoch-3.ckpt", max_epochs=2)
+    assert fit(new, "corpus-epoch-3.ckpt", max_epochs=2, **RELOAD) == fit(new, max_epochs=2)[3:]
 
 
 def check_a_scheduled_run_goes_on():
