@@ -148,8 +148,7 @@ def test_other_data_is_refused_by_name(files, tmp_path):
 
 def test_a_corpus_that_was_read_in_two_places_is_refused(files):
     first, second, third = (Sequences(Corpus(file), 5) for file in files)
-    with pytest.warns(UserWarning, match="same tokens"):
-        twice = mixed(web=first, more=Sequences(first.corpus, 5, seed=1))
+    twice = mixed(web=first, more=Sequences(first.corpus, 5, seed=1))
     for sampler in (twice, mixed(web=first, more=second), mixed(web=first, more=third)):
         with pytest.raises(
             ValueError, match="more than one place, as source 'web' and source 'more'"

@@ -189,14 +189,14 @@ def test_splits_that_may_leak_or_are_misspelt(corpus, tmp_path):
         corpus.split("1,1", by="files")
 
 
-def test_views_of_the_same_files_mix_without_a_warning_unless_they_overlap(corpus):
+def test_views_of_the_same_files_mix_under_max_laps_unless_they_overlap(corpus):
     def mixed(*parts):
-        return MixtureSampler([Sequences(part, 2) for part in parts], [1, 1])
+        return MixtureSampler([Sequences(part, 2) for part in parts], [1, 1], max_laps=9)
 
     is_long = corpus.lengths() > 4
     assert mixed(corpus.select(is_long), corpus.select(~is_long)).names == [0, 1]
     mixed(*corpus.split("1,1", by="file"))
-    with pytest.warns(UserWarning, match="some of the same tokens"):
+    with pytest.raises(ValueError, match="some of the same data"):
         mixed(corpus.split("1,1", by="file")[0], corpus.split("1,3")[0])
 
 

@@ -207,5 +207,4 @@ def test_the_loop_goes_on_after_an_outage(store, opened, make, options, recwarn)
     assert len(found) < len(expected)
     found += [(tokens(batch), far.state_dict()) for batch in batches]
     assert found == expected
-    warned = [str(each.message) for each in recwarn if "batch" in str(each.message)]
-    assert all(make is scheduled and "tried again" in message for message in warned)
+    assert [str(each.message) for each in recwarn if "batch" in str(each.message)] == []

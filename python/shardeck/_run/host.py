@@ -54,9 +54,6 @@ class Host:
         """For a host that needs a `batch_size` of a batch sampler that has none."""
         return None
 
-    def note_iterator_load(self) -> None:
-        """Another make of loader is resuming through the sampler's iterator."""
-
     # With a loader
 
     def note_inspection(self, reader: LoaderReader) -> None:

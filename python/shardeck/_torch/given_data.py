@@ -2,14 +2,10 @@
 
 from typing import Any, Literal, TypeAlias
 
-from shardeck._base import codec
 from shardeck._base.checks import show
-from shardeck._base.lap_readers import identity_of
 from shardeck._base.topology import Shard
 from shardeck._corpus.corpus import Corpus
-from shardeck._run.descriptions import comes_after
-from shardeck._run.host import Hosted, reader_of
-from shardeck._run.overlaps import sharing_tokens
+from shardeck._run.host import reader_of
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
 from shardeck._torch.samplers.mixture import MixtureSampler
@@ -76,33 +72,3 @@ def _check_is_at_start(name: str, sampler: Sampler) -> None:
             f"{name} is a sampler that has been read, loaded or set to an epoch, so it may not "
             "start at its first sample: build a new one at each call, and one for each use"
         )
-
-
-def check_new_sources(loader: Hosted, state: object) -> None:
-    """Before a remix. A new source starts over, even if another name has read its tokens."""
-    fingerprints = reader_of(loader).stream.fingerprints
-    own, saved = fingerprints.own, codec.pop_data(codec.read(state)[1])
-    # A rest knows what its source has read, so neither of the two is a risk.
-    rests = [(name, part) for name, parts in own.items() for part in parts if "after" in part]
-    new = own.keys() - saved.keys() - {name for name, _ in rests}
-    if not new:
-        return
-    cure = "To go on although tokens may repeat, pass adopt=True beside remix=True"
-    if dropped := [
-        name
-        for name in sorted(saved.keys() - own.keys())
-        if not any(comes_after(rest, part) for _, rest in rests for part in saved[name])
-    ]:
-        raise ValueError(
-            f"the new sources {show(sorted(new))} start over, and shardeck cannot tell whether "
-            f"they hold tokens of the saved run's {show(dropped)}. If they do, restore the old "
-            f"names, files and split. If not, keep the old sources with a weight of 0. {cure}"
-        )
-    tokens = {each.identity: each for each in fingerprints.tokens}
-    found = {name: [tokens[identity_of(part)] for part in parts] for name, parts in own.items()}
-    for pair in map(set, sharing_tokens(found)):
-        if pair & new:
-            raise ValueError(
-                f"the sources {show(sorted(pair))} hold some of the same tokens, so the new one "
-                f"would repeat what was read. Make a new source only of new files. {cure}"
-            )

@@ -127,7 +127,6 @@ class PassIterator(itertools.chain[Any]):
         supply = self._supply
         if supply.is_spent:
             raise RuntimeError("this iterator has ended: load the state into a new one")
-        host_of(supply.sampler).note_iterator_load()
         supply.sampler.load_state_dict(state_dict, remix=remix)
         if supply.pass_ is not None:
             supply.pass_.take_back_chunk()

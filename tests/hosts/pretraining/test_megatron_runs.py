@@ -12,7 +12,6 @@ import torch
 from support.command import ask
 from support.processes import logs, wait
 
-import shardeck
 from hosts.pretraining.megatron_data import (
     BLEND,
     blend,
@@ -20,11 +19,10 @@ from hosts.pretraining.megatron_data import (
     loader_of,
     rows_of,
     scheduled,
-    sequences,
     write,
     write_all,
 )
-from hosts.pretraining.megatron_jobs import GLOBAL_BATCH, SEED, SEQ_LEN, STEPS, job, refusal, train
+from hosts.pretraining.megatron_jobs import GLOBAL_BATCH, SEQ_LEN, STEPS, job, refusal, train
 from hosts.pretraining.records import Record, between, in_order, wait_until_stalled
 
 pytestmark = pytest.mark.slow
@@ -231,7 +229,7 @@ def test_a_changed_blend_needs_remix(stopped):
             "has the data of",
         ),
         ("--data-path 3 web 1 math", "cannot tell whether they", None),
-        ("--data-path 3 web 0 code 1 [cm]*.bin", "same tokens, so the new one", "the same tokens"),
+        ("--data-path 3 web 0 code 1 [cm]*.bin", "same tokens, so the new one", None),
     ],
 )
 def test_a_new_path_that_may_repeat_tokens_must_be_adopted(stopped, flags, message, warning):
@@ -246,17 +244,6 @@ def test_a_function_may_take_over_from_the_flags(unbroken, stopped):
 
 def the_same_blend(seq_len):
     return blend(Path())
-
-
-def renamed(seq_len):
-    sources = {"text": sequences("web", 0), "code": sequences("code", 0)}
-    return shardeck.MixtureSampler(sources, [3, 1], seed=SEED)
-
-
-def test_a_function_may_not_rename_a_source(stopped):
-    message = refusal(1, f"{SAVING} --remix", stopped, data=renamed)
-    assert "the new sources ['text'] start over" in message
-    assert "the saved run's ['web']" in message
 
 
 def test_the_command_knows_which_iterations_were_skipped(unbroken, stopped):

@@ -171,23 +171,12 @@ def test_a_changed_blend_needs_remix():
     assert read([resumed(loader, **changed)], 5) == read([loader], 5)
 
 
-@pytest.mark.parametrize("documents", [100, 60], ids=["renamed", "renamed and shorter"])
-def test_a_corpus_does_not_start_over_under_a_new_name(documents):
-    read([saved := build(**BLEND)], 10)
-    write("web", documents)
-    with pytest.raises(ValueError, match=r"\['text'\] start over.* the saved run's \['web'\]"):
-        resumed(saved, dataset={"text": "web", "code": "code"}, remix=True)
-
-
-def test_a_corpus_takes_anothers_place_beside_a_weight_of_0_or_if_adopted():
+def test_a_corpus_takes_anothers_place():
     read([saved := build()], 10)
-    with pytest.raises(ValueError, match="weight of 0"):
-        resumed(saved, dataset={"math": "math"}, remix=True)
     both = {"dataset": {"dataset": "web", "math": "math"}, "weights": [0, 1]}
-    expected = read([loader := resumed(saved, remix=True, **both)], 5)
+    expected = read([resumed(saved, remix=True, **both)], 5)
     assert np.min(expected) >= FIRST_TOKEN["math"]
-    assert read([resumed(loader, dataset={"math": "math"}, remix=True)], 5) == read([loader], 5)
-    assert read([resumed(saved, dataset={"math": "math"}, remix=True, adopt=True)], 5) == expected
+    assert read([resumed(saved, dataset={"math": "math"}, remix=True)], 5) == expected
 
 
 @pytest.mark.parametrize("remix", [False, True])

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias, cast
 from torch.utils.data import default_collate
 
 from shardeck._base.checks import warn
+from shardeck._base.reads import ReadError
 from shardeck._plans.scheduled import ScheduledPlan
 from shardeck._run.passes import Pass
 from shardeck._run.read_stats import ReadStats
@@ -45,6 +46,7 @@ class LoaderIterator(Iterator[Any]):
         self._fetch: Fetch | None = None
         self._first = 0
         self._moves, self._has_ended = 0, False
+        self._may_be_bad_sample = False
         self._lock = threading.RLock()
 
     def __len__(self) -> int:
@@ -63,7 +65,8 @@ class LoaderIterator(Iterator[Any]):
             except StopIteration:
                 self._end(pass_)
                 raise
-            except BaseException:
+            except BaseException as error:
+                self._may_be_bad_sample = not isinstance(error, ReadError | KeyboardInterrupt)
                 self._note_failure(pass_)
                 raise
             pass_.steps += 1
@@ -91,7 +94,7 @@ class LoaderIterator(Iterator[Any]):
             stock._shutdown_workers()  # noqa: SLF001 (as its __del__ does)
 
     def _go_on(self, pass_: Pass) -> None:
-        if pass_.must_retry:
+        if pass_.must_retry and self._may_be_bad_sample:  # which could fail for ever
             what, cure = "a batch", "loader.skip()"
             if isinstance(pass_.plan, ScheduledPlan):
                 update = pass_.plan.update_of(pass_.steps).number

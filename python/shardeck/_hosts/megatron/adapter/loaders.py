@@ -18,7 +18,7 @@ from shardeck._plans.batch_schedule import BatchSchedule
 from shardeck._run.host import reader_of
 from shardeck._torch.batch_samplers.scheduled import ScheduledBatchSampler
 from shardeck._torch.concat import concat
-from shardeck._torch.given_data import check_new_sources, dataset_and_sampler
+from shardeck._torch.given_data import dataset_and_sampler
 from shardeck._torch.loader.loader import DataLoader
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
@@ -76,9 +76,7 @@ class _Batches(Iterator[Batch]):
 class Training(_Batches):
     """The run's batches, each checked against Megatron's counters."""
 
-    def __init__(
-        self, run: Any, given: Any, saved: dict[str, Any] | None, remix: bool, adopt: bool
-    ) -> None:
+    def __init__(self, run: Any, given: Any, saved: dict[str, Any] | None, remix: bool) -> None:
         super().__init__(run, "training", given, run.train.micro_batch_size)
         counters = get_train_state()
         update, samples = counters.iteration, counters.consumed_train_samples
@@ -91,8 +89,6 @@ class Training(_Batches):
         if saved is None:
             self._loader.seek(update=update)
         else:
-            if remix and not adopt:
-                check_new_sources(self._loader, saved)
             self._loader.load_state_dict(checkpoints.following(saved, sizes), remix=remix)
         checkpoints.save_with_checkpoints(run, self._loader.state_dict(), saved)
         #: The update that the next batch starts, or None inside an update.

@@ -30,7 +30,7 @@ class DatasetProvider:
         remix: Accept other sources or weights than the checkpoint's. Each source goes on where it
             was.
         adopt: Go on from a checkpoint although samples may then repeat, as when another loader made
-            it, or when new sources may hold tokens of its sources.
+            it, or when new paths may hold tokens of its sources.
     """
 
     is_distributed = True  # Megatron then calls it on every rank.
@@ -64,7 +64,7 @@ class DatasetProvider:
             wanted |= {VALIDATION, TEST}
         saved = resumed_state(run, adopt=self._adopt) if TRAINING in wanted else None
         if self._data is None:
-            naming = partial(named, saved=saved)
+            naming = partial(named, saved=saved, adopt=self._adopt)
             given = open_splits(run.data.dataset, wanted, self._shuffle, naming)
         else:
             given = _three(self._data(run.data.dataset.sequence_length))
@@ -76,9 +76,7 @@ class DatasetProvider:
                 f"there is no validation data, but --eval-iters is {settings.eval_iters} and "
                 f"--full-validation is {settings.full_validation}: give some, or --eval-iters 0"
             )
-        training = None
-        if TRAINING in wanted:
-            training = Training(run, train, saved, self._remix, self._adopt)
+        training = Training(run, train, saved, self._remix) if TRAINING in wanted else None
         valid, test = _evaluations(run, valid, test) if VALIDATION in wanted else (None, None)
         run.data.dataloader.dataloader_type = "external"  # so Megatron uses these as they are
         return training, valid, test

@@ -35,8 +35,7 @@ class Config(BaseDataLoader.Config):  # type: ignore[misc]
         storage_options: As for `Corpus`. Its values are never logged or saved.
         cache: As for `Corpus`.
         remix: Accept other corpora or weights than the checkpoint's. Each goes on where it was.
-        adopt: Go on from a checkpoint although samples may then repeat, as when another loader made
-            it, or when new corpora may hold tokens of its corpora.
+        adopt: Accept a checkpoint that another loader made, and start shardeck's order there.
         repeat: If False, end after one epoch. torchtitan's validator sets this itself.
     """
 

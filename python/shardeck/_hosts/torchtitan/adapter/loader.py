@@ -14,7 +14,6 @@ from shardeck._hosts.torchtitan.adapter.foreign import is_foreign, is_loading_fo
 from shardeck._hosts.torchtitan.adapter.microbatches import Microbatches
 from shardeck._run.host import reader_of
 from shardeck._torch.batch_samplers.scheduled import ScheduledBatchSampler
-from shardeck._torch.given_data import check_new_sources
 from shardeck._torch.loader.loader import DataLoader as BatchLoader
 
 #: torchtitan does not say how long the run is, so the schedule is longer than any run.
@@ -84,8 +83,6 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
                 "DataLoader.Config. shardeck's order then starts at its first sequence, so what "
                 "the run has trained on may come again"
             )
-        if self._remix and not self._adopt:
-            check_new_sources(self._loader, state_dict)
         self._loader.load_state_dict(state_dict, remix=self._remix)
         if not self._repeat:
             self._loader.set_epoch(0)  # or a finished epoch would be followed by the next
