@@ -94,14 +94,14 @@ def check_ulysses_resumes_inside_a_shared_batch():
         (accelerator, steps), whole = start(way), []
         for rows in steps:
             whole.append(rows)
-            accelerator.save_state(f"step{len(whole)}")
+            accelerator.save_state(f"{way.__name__}{len(whole)}")
         dist.barrier()
         for step in range(1, len(whole)):
             accelerator, steps = start(way)
-            accelerator.load_state(f"step{step}")
+            accelerator.load_state(f"{way.__name__}{step}")
             assert list(steps) == whole[step:]
         accelerator, steps = start(way, 1)
-        accelerator.load_state("step3")
+        accelerator.load_state(f"{way.__name__}3")
         with pytest.raises(ValueError, match="keep the processes, batch size and sp_size"):
             list(islice(steps, 1))
         dist.barrier()
