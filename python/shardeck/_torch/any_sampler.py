@@ -21,7 +21,7 @@ class AnySampler(Hosted):
         return type(self)
 
     # `isinstance` reads this.
-    __class__ = property(_class, vars(object)["__class__"].__set__)  # type: ignore[assignment]
+    __class__ = property(_class, vars(object)["__class__"].__set__)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_reader" in vars(self) and name not in self._settings:

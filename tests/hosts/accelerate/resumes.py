@@ -159,6 +159,22 @@ def check_a_rollback_inside_the_loop():
     assert_stream(steps_of(loader), list(Permutation(SIZE, 0, 1)), 2 * world())
 
 
+def check_a_dispatcher_rolls_back_only_between_loops():
+    accelerator, loader = start(lambda: DataLoader(range(SIZE), 2), dispatch_batches=True)
+    for step, _ in enumerate(loader, 1):
+        if step == 2:
+            save(accelerator, "dispatched")
+        if step == 3:
+            break
+    accelerator.load_state("dispatched")
+    assert steps_of(loader)[0] == list(range(4 * world(), 6 * world()))
+    if world() == 1:  # Otherwise the other processes would wait for the one that refuses.
+        next(batches := iter(loader))
+        accelerator.load_state("dispatched")
+        with pytest.raises(ValueError, match="leave the loop first"):
+            next(batches)
+
+
 def check_other_data_is_refused_unless_it_is_prepared_after_the_load():
     accelerator, loader = start()
     rows(islice(loader, 2))

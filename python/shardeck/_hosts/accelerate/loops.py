@@ -8,7 +8,7 @@ import inspect
 import sys
 from functools import cache
 from types import FrameType
-from typing import Any, cast
+from typing import Any
 from weakref import WeakValueDictionary, finalize, ref
 
 import torch
@@ -55,10 +55,16 @@ class Loop:
     def handed_out(self) -> int:
         return self._first + -(-self._pass.taken // self._size)
 
+    @property
+    def _is_stale(self) -> bool:
+        """Whether a load or seek has come, so that what the loader holds will be dropped."""
+        stream = self._stream()
+        return stream is not None and stream.moves != self._moves
+
     def receive(self, batch_index: int) -> bool:
         """False for a batch that was read before a load or a seek."""
-        loader, stream = cast(Any, self._loader()), cast(Stream, self._stream())
-        if stream.moves != self._moves or batch_index < self._first:
+        loader: Any = self._loader()
+        if self._is_stale or batch_index < self._first:
             if kind_of(loader) == "DataLoaderDispatcher":  # whose other processes cannot know
                 raise ValueError(
                     "dispatch_batches=True cannot follow a load in the middle of a loop: leave "
@@ -74,7 +80,7 @@ class Loop:
         return (self._pass.plan, self._count - 1) if self.is_running and self._count else None
 
     def __call__(self) -> int | None:
-        return None if self._is_at_end else self._count
+        return None if self._is_at_end or self._is_stale else self._count
 
     def _note_end(self) -> None:
         pass_ = self._pass

@@ -62,7 +62,7 @@ class Saved:
         position, shared = reader.position(), _LOADED.get(reader.stream)
         if adapter is not None and adapter.micro_batches:
             pass_ = cast(Pass, reader.cursor.current)
-            position = pass_.plan.position_after(pass_.taken - 1)
+            position = pass_.plan.position_after(pass_.used - 1)
             done = adapter.sp_world_size - len(adapter.micro_batches)
             shared = [done, *_shape(pass_.plan.layout, adapter)]
         state = reader.state_at(position)

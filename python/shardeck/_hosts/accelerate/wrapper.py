@@ -88,7 +88,7 @@ class Wrapper:
 
     def _agree_on_topology(self) -> None:
         if self._shard is not None:
-            check_slicing(type(self._shard))
+            check_slicing(self._shard.__class__)
         counts = self._shard if self._shard is not None else self._dispatcher.state
         self._processes: int = counts.num_processes
         self._process: int = counts.process_index
