@@ -36,6 +36,10 @@ def blend(folder, part=0, weights=WEIGHTS, **options):
     return shardeck.MixtureSampler(sources, weights, seed=SEED)
 
 
+def unseeded(seq_len):
+    return shardeck.MixtureSampler({name: sequences(name, 0) for name in WEIGHTS}, WEIGHTS)
+
+
 def loader_of(mix, sizes=GLOBAL_BATCH, steps=STEPS):
     batches = shardeck.ScheduledBatchSampler(mix, None, sizes, steps)
     return shardeck.DataLoader(mix.concat(), batch_sampler=batches)

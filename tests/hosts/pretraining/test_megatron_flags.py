@@ -15,6 +15,7 @@ from hosts.pretraining.megatron_data import (
     rows_of,
     scheduled,
     sequences,
+    unseeded,
     write,
     write_all,
 )
@@ -80,6 +81,18 @@ def test_the_seed_chooses_the_order(folder):
     sources = {name: sequences(folder / name, 0, seed=7) for name in ("web", "code")}
     expected = scheduled(shardeck.MixtureSampler(sources, [3, 1], seed=7), steps=2)
     assert rows(f"{BLEND} --seed 7", folder) == expected
+
+
+def seeded_0(seq_len):
+    sources = {name: sequences(name, 0) for name in ("web", "code")}
+    return shardeck.MixtureSampler(sources, [3, 1], seed=0)
+
+
+@pytest.mark.parametrize(("data", "seed"), [(unseeded, 7), (seeded_0, 0)])
+def test_a_sampler_follows_the_seed_unless_it_has_its_own(folder, data, seed):
+    sources = {name: sequences(folder / name, 0) for name in ("web", "code")}
+    expected = scheduled(shardeck.MixtureSampler(sources, [3, 1], seed=seed), steps=2)
+    assert rows("--seed 7", folder, data=data) == expected
 
 
 def test_full_validation_scores_each_sequence_once(folder):

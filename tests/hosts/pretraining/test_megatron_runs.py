@@ -1,5 +1,6 @@
 """Megatron's real `pretrain` on CPU processes: whole runs, their parallelism and their resumes."""
 
+import json
 import re
 import shutil
 import signal
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from support.command import ask
-from support.processes import logs, wait
+from support.processes import ROOT, logs, wait
 
 from hosts.pretraining.megatron_data import (
     BLEND,
@@ -19,6 +20,8 @@ from hosts.pretraining.megatron_data import (
     loader_of,
     rows_of,
     scheduled,
+    sequences,
+    unseeded,
     write,
     write_all,
 )
@@ -67,6 +70,25 @@ def test_the_saved_state_is_a_loaders_and_opens_without_shardeck(folder):
     assert b"shardeck." not in pickled
     (loader := loader_of(blend(folder))).seek(update=2)
     assert torch.load(file, weights_only=False)["args"].shardeck_state == loader.state_dict()
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "data"), [("flags", BLEND, None), ("unseeded", "--seed 7", unseeded)]
+)
+def test_a_released_checkpoint_resumes(folder, name, flags, data):
+    """The fixture is shardeck's part of that checkpoint, and what its run went on to read."""
+    old = json.loads(
+        (ROOT / f"tests/fixtures/checkpoints/megatron/09ac931/{name}.json").read_text()
+    )
+    flags += f" {SAVING} --ckpt-format torch --train-iters 4 --exit-interval 2"
+    train(1, flags, folder, data=data)
+    (file,) = folder.glob("saved/iter_0000002/*/*.pt")
+    saved = torch.load(file, weights_only=False)
+    saved["args"].shardeck_state = old["shardeck_state"]
+    torch.save(saved, file)
+    rows = train(1, flags, folder, data=data).rows("training")
+    firsts = {str(step): sorted(row["tokens"][0] for row in own) for step, own in rows.items()}
+    assert firsts == old["next_first_tokens"]
 
 
 def saved_position(folder, iteration):

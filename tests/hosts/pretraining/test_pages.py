@@ -9,7 +9,7 @@ from support.pages import blocks_of
 from support.processes import ROOT
 
 from hosts.pretraining.megatron_data import BLEND, by_iteration, loader_of, scheduled, write_all
-from hosts.pretraining.megatron_jobs import END, SEQ_LEN, refusal, train
+from hosts.pretraining.megatron_jobs import END, SEED, SEQ_LEN, refusal, train
 from hosts.pretraining.records import in_order
 
 pytestmark = pytest.mark.slow
@@ -29,7 +29,8 @@ def data_of_the_page(seq_len):
 def test_megatrons_page(tmp_path, monkeypatch):
     monkeypatch.chdir(write_all(tmp_path))
     record = train(1, "--eval-iters 1 --reset-position-ids", tmp_path, data=data_of_the_page)
-    assert record.rows("training") == scheduled(data_of_the_page(SEQ_LEN)[0])
+    (mix := data_of_the_page(SEQ_LEN)[0]).seed = SEED
+    assert record.rows("training") == scheduled(mix)
 
 
 def second_stage_of_the_page(seq_len):

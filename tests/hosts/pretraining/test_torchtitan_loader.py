@@ -14,6 +14,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 from support.command import run
 from support.loopback import SECRET_ACCESS_KEY
+from support.processes import ROOT
 from torchtitan.components.validator import Validator
 from torchtitan.models.common.attention.attention import create_varlen_metadata_for_document
 
@@ -240,6 +241,8 @@ def test_a_function_gives_a_dataset_or_a_sampler():
     order = shardeck.DistributedSampler(data := sequences(SEQ_LEN), seed=5)
     expected = [data[index]["input_ids"].tolist() for index in islice(order, 6)]
     assert read([build(dataset=sequences, seed=5)], 3) == expected
+    assert read([build(dataset=sampler_with(), seed=5)], 3) == expected
+    assert read([build(dataset=sampler_with(seed=5))], 3) == expected
 
 
 def test_a_sampler_cannot_serve_twice():
@@ -273,6 +276,21 @@ def test_mmap_false_reads_by_ranges():
 
 def sampler_with(**options):
     return lambda seq_len: shardeck.DistributedSampler(sequences(seq_len), **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "firsts"),
+    [
+        ("blend", BLEND, [100, 10591, 348, 10514, 147, 370]),
+        ("unseeded", {"dataset": sampler_with()}, [63, 281, 569, 528, 487, 461]),
+    ],
+)
+def test_a_released_checkpoint_resumes(name, fields, firsts):
+    """The unseeded sampler ran under seed 0. `firsts` is what each run went on to read."""
+    folder = ROOT / "tests/fixtures/checkpoints/torchtitan/09ac931" / name
+    loader = build(seed=7, **fields)
+    dcp.load({"dataloader": loader}, checkpoint_id=folder, no_dist=True)
+    assert [row[0] for row in read([loader], 3)] == firsts
 
 
 def sampler_at_epoch(seq_len):

@@ -78,6 +78,8 @@ class Training(_Batches):
 
     def __init__(self, run: Any, given: Any, saved: dict[str, Any] | None, remix: bool) -> None:
         super().__init__(run, "training", given, run.train.micro_batch_size)
+        # Not for evaluations, which would then score other sequences after an old run's resume.
+        reader_of(self._sampler).stream.follow_seed(run.data.dataset.random_seed)
         counters = get_train_state()
         update, samples = counters.iteration, counters.consumed_train_samples
         past = None if saved is None else checkpoints.past_of(saved)

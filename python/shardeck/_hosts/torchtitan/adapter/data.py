@@ -9,6 +9,7 @@ from shardeck._base import checks
 from shardeck._base.topology import Shard
 from shardeck._corpus.corpus import Corpus
 from shardeck._hosts.torchtitan.adapter.config import Config
+from shardeck._run.host import reader_of
 from shardeck._torch.given_data import dataset_and_sampler
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.mixture import MixtureSampler
@@ -21,6 +22,7 @@ _ONLY_SOURCE = "dataset"
 def data_of(config: Config, seq_len: int, shard: Shard) -> tuple[Any, Sampler]:
     given = config.dataset(seq_len) if callable(config.dataset) else _blend(config, seq_len)
     if isinstance(given, Sampler):
+        reader_of(given).stream.follow_seed(config.seed)
         _check_sampler(given, config, shard)
     return dataset_and_sampler("what dataset returns", given, shard, config.seed)
 
