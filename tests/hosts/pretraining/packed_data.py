@@ -39,7 +39,7 @@ def blend(folder, seq_len, **options):
         name: shardeck.Sequences(shardeck.Corpus(folder / name), seq_len, **packing | options)
         for name, packing in PACKINGS.items()
     }
-    return shardeck.MixtureSampler(sources, [1, 1, 1])
+    return shardeck.MixtureSampler(sources, [1, 1, 1], seed=0)
 
 
 def expected(folder, seq_len, sizes, steps):

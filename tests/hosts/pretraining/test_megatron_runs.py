@@ -1,6 +1,7 @@
 """Megatron's real `pretrain` on CPU processes: whole runs, their parallelism and their resumes."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -310,6 +311,16 @@ def test_a_forward_step_that_draws_twice_is_stopped(folder):
     assert "is in iteration 1 after 0 samples, but the next batch belongs to iteration 2" in logs(
         folder
     )
+
+
+def seeded_by_rank(seq_len):
+    return shardeck.DistributedSampler(sequences("web"), seed=int(os.environ["RANK"]))
+
+
+def test_ranks_with_different_seeds_are_stopped(folder):
+    with job(2, "", folder, data=seeded_by_rank) as ranks:
+        assert not wait(ranks)
+    assert "ranks disagree on" in logs(folder)
 
 
 def test_finetuning_starts_the_data_again(unbroken, stopped):

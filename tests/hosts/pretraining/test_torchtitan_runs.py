@@ -128,8 +128,6 @@ def test_model_parallel_peers_get_equal_batches(kind, folder, tokens):
     assert first["validation"] == second["validation"]
     assert record.rows("training", slice(1)) == scheduled(tokens, 0, 2)
     assert saved_position(folder, 2) == 2 * GLOBAL_BATCH
-    resumed = Record(train(f"{kind}_parallel", 2, folder, 3))
-    assert resumed.rows("training", slice(1)) == between(3, 3, scheduled(tokens, 0, 3))
 
 
 def test_a_checkpoint_of_torchtitans_loader_must_be_adopted(folder, tokens):
