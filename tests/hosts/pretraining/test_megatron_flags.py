@@ -231,10 +231,6 @@ REFUSALS = {
     },
     "honour --mock-data": {"flags": "--mock-data"},
     "honour --logits-load-dir": {"flags": f"{BLEND} --logits-load-dir logits"},
-    "honour --logits-save-dir": {
-        "flags": f"{BLEND} --logits-save-dir logits --save saved --save-interval 2 --async-save "
-        "--use-persistent-ckpt-worker"
-    },
     "honour --fim-data": {"flags": f"{BLEND} --fim-data"},
     "honour --dataloader-fast-cache-load": {
         "flags": "--train-data-path web --dataloader-fast-cache-load --data-cache-path cache"

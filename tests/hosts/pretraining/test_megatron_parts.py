@@ -3,6 +3,7 @@
 import itertools
 import random
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,10 +11,12 @@ from megatron.core import num_microbatches_calculator as calculators
 from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
 from megatron.core.datasets.indexed_dataset import IndexedDataset
 from megatron.core.datasets.utils import Split
+from megatron.training.config import offline_distillation_config as logits
 from torch.utils.data import default_collate
 
 from hosts.pretraining.megatron_data import sequences, write
 from hosts.pretraining.megatron_jobs import END, SEQ_LEN
+from shardeck._hosts.megatron.adapter import flags as refused
 from shardeck._hosts.megatron.adapter.masks import Masks
 from shardeck._hosts.megatron.adapter.schedule import schedule_of
 from shardeck.integrations.megatron import DatasetProvider
@@ -58,6 +61,15 @@ def test_the_batch_sizes_are_those_of_megatrons_calculator(monkeypatch):
             calculator.update(samples, consistency_check=True)
             update, samples = update + 1, samples + calculator.get_current_global_batch_size()
         assert [past.samples_before(at) for at in range(update + 1)] == [*starts, samples]
+
+
+def test_saving_logits_is_refused(monkeypatch):
+    """A real launch would need NVIDIA's library for asynchronous checkpoints."""
+    saving = logits.OfflineDistillationConfig(teacher_save=logits.LogitsSaveConfig(directory="a"))
+    monkeypatch.setattr(refused, "get_args", Mock())
+    run = Mock(offline_distillation=saving, **{"data.dataset_type": "sft"})
+    with pytest.raises(ValueError, match="cannot honour --logits-save-dir"):
+        refused.check(run, has_own_data=False)
 
 
 @pytest.mark.parametrize(

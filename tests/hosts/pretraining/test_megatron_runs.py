@@ -252,7 +252,7 @@ def test_a_changed_blend_needs_remix(stopped):
             "has the data of",
         ),
         ("--data-path 3 web 1 math", "cannot tell whether they", None),
-        ("--data-path 3 web 0 code 1 [cm]*.bin", "same tokens, so the new one", None),
+        ("--data-path 3 web 0 code 1 [cm]*.bin", "same tokens, so the new one", "joins files"),
     ],
 )
 def test_a_new_path_that_may_repeat_tokens_must_be_adopted(stopped, flags, message, warning):
