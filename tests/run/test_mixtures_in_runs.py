@@ -110,6 +110,19 @@ def test_a_mixtures_dataset_without_the_mixture():
     assert sorted(map(int, evenly)) == list(map(int, DataLoader(mix.concat()))) == list(range(12))
 
 
+def test_torchs_samplers_do_not_shuffle_a_mixtures_dataset():
+    mix, stock = MixtureSampler([range(9), range(9, 12)], [1, 3]), torch.utils.data
+    with pytest.raises(ValueError, match="ignore the weights"):
+        stock.DataLoader(mix.concat(), shuffle=True)
+    with pytest.raises(ValueError, match="ignore the weights"):
+        stock.DistributedSampler(mix.concat(), 2, 0)
+    assert list(stock.DistributedSampler(mix.concat(), 2, 0, shuffle=False)) == [0, 2, 4, 6, 8, 10]
+    assert list(map(int, stock.DataLoader(mix.concat()))) == list(range(12))
+    assert sum(index >= 9 for index in stock.DataLoader(mix.concat(), sampler=mix)) == 9
+    evenly = stock.DataLoader(stock.ConcatDataset([mix.concat()]), shuffle=True)
+    assert sorted(map(int, evenly)) == list(range(12))
+
+
 def test_a_corpus_as_a_source(tmp_path):
     corpus = Corpus.write(tmp_path / "c", [[1], [2, 3]], "uint8")
     mix = MixtureSampler({"web": corpus}, [1])

@@ -14,7 +14,7 @@ import torch.distributed.nn  # noqa: F401 (if first imported under a process gro
 
 from support.processes import ROOT, python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks_of(page):

@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+from torch.utils.data import RandomSampler
+
 from shardeck._hosts.stack import NEAR, callers
 from shardeck._run.host import Hosted, reader_of
 from shardeck._run.passes import Consumer
@@ -29,6 +31,15 @@ def consumer_of(sampler: Hosted) -> Consumer:
         if type(batcher).__module__ in _BATCHERS and batcher.sampler is sampler:
             return consumer._replace(steps_a_batch=batcher.batch_size, drop_last=batcher.drop_last)
     return consumer
+
+
+def is_measuring_to_shuffle() -> bool:
+    """Whether the caller of a dataset's `__len__` is a sampler of torch's that shuffles it."""
+    for frame in callers("torch.utils.data.sampler", "torch.utils.data.distributed", depth=1):
+        if isinstance(frame.f_locals.get("self"), RandomSampler) or frame.f_locals.get("shuffle"):
+            # Our Trainer puts a sampler of ours in that one's place.
+            return not any(callers("shardeck._hosts.transformers"))
+    return False
 
 
 def _first_waiting(prefetched: dict[int, Any]) -> int | None:

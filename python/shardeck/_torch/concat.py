@@ -15,6 +15,7 @@ from shardeck._base.checks import show
 from shardeck._base.draws import Draw
 from shardeck._base.lap_readers import Arrays, Draws, checked_draws
 from shardeck._corpus.sequences import style_of
+from shardeck._hosts.torch_loader import is_measuring_to_shuffle
 from shardeck._run.wrappers import Search
 from shardeck._torch.fillers import Filler, can_fill
 from shardeck._torch.routes import IS_STARTED, fetch_started, route_of, start_reads
@@ -34,6 +35,19 @@ class Concat(ConcatDataset[Any]):
             raise ValueError(MIXED)
         self._is_varlen = any(varlens)
         self._route = route_of(self) if any(each.reads_by_ranges for each in found) else None
+
+    def refuse_even_shuffle(self) -> None:
+        if len(self.datasets) > 1:
+            raise ValueError(
+                "dataset is a mixture's concat(), and shuffling it evenly would ignore the "
+                "weights: pass the mixture as sampler= (or a Trainer's train_sampler=). If every "
+                "sample should come once, pass torch.utils.data.ConcatDataset([dataset])"
+            )
+
+    def __len__(self) -> int:
+        if is_measuring_to_shuffle():
+            self.refuse_even_shuffle()
+        return super().__len__()
 
     def __getitem__(self, index: int) -> Any:
         source, row = self._locate(index)

@@ -21,7 +21,6 @@ from hosts.pretraining.megatron_data import (
     loader_of,
     rows_of,
     scheduled,
-    sequences,
     unseeded,
     write,
     write_all,

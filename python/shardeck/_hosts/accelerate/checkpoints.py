@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from shardeck._hosts.accelerate.internals import accelerator_calling, kind_of, links_of
+from shardeck._hosts.accelerate.lookups import accelerator_calling, kind_of, links_of
 from shardeck._hosts.accelerate.loops import loop_of
 from shardeck._hosts.accelerate.ulysses import Saved
 from shardeck._run.host import Hosted, reader_of

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary, finalize, ref
 
 import torch
 
-from shardeck._hosts.accelerate.internals import kind_of, unexpected
+from shardeck._hosts.accelerate.lookups import kind_of, unexpected
 from shardeck._hosts.stack import callers
 from shardeck._plans.base import Plan
 from shardeck._run.passes import Consumer, Pass

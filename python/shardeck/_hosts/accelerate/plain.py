@@ -9,7 +9,7 @@ from torch.utils.data import IterableDataset
 
 from shardeck._base.checks import warn
 from shardeck._hosts.accelerate import checkpoints, gathering, schedulers
-from shardeck._hosts.accelerate.internals import (
+from shardeck._hosts.accelerate.lookups import (
     HELPER,
     accelerator_calling,
     check_slicing,

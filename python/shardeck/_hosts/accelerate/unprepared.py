@@ -6,7 +6,7 @@ from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 from shardeck._hosts.accelerate import schedulers
-from shardeck._hosts.accelerate.internals import HELPER, accelerator_calling
+from shardeck._hosts.accelerate.lookups import HELPER, accelerator_calling
 from shardeck._plans.scheduled import ScheduledPlan
 from shardeck._run.host import Host
 from shardeck._run.passes import Pass

@@ -12,7 +12,7 @@ from torch.utils.data import BatchSampler
 
 from shardeck._base.codec import Position
 from shardeck._hosts.accelerate import gathering, loops, schedulers, ulysses
-from shardeck._hosts.accelerate.internals import HELPER, check_slicing, kind_of, meshes, unexpected
+from shardeck._hosts.accelerate.lookups import HELPER, check_slicing, kind_of, meshes, unexpected
 from shardeck._plans.base import Batching, Plan
 from shardeck._plans.fixed import Fixed
 from shardeck._plans.layout import Layout

@@ -3,7 +3,7 @@
 from functools import cache
 from pkgutil import resolve_name
 
-from shardeck._hosts.internals import version_of
+from shardeck._hosts.versions import version_of
 
 PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
 TRAINERS = ("lightning.pytorch", "pytorch_lightning")

@@ -40,12 +40,8 @@ class DistributedSampler(Sampler):
         group: Any = None,
     ) -> None:
         order = Shuffle(checks.size_of("dataset", dataset), shuffle, seed)
-        if order.shuffled and isinstance(dataset, Concat) and len(dataset.datasets) > 1:
-            raise ValueError(
-                "dataset is a mixture's concat(), and shuffling it evenly would ignore the "
-                "weights: pass the mixture as sampler= (or a Trainer's train_sampler=). If every "
-                "sample should come once, pass torch.utils.data.ConcatDataset([dataset])"
-            )
+        if order.shuffled and isinstance(dataset, Concat):
+            dataset.refuse_even_shuffle()
         super().__init__(order, Topology(num_replicas, rank, group), drop_last, pad, dataset)
 
     @property

@@ -10,8 +10,8 @@ from accelerate import Accelerator, DistributedType
 from shardeck._base import checks
 from shardeck._hosts.accelerate import gathering, schedulers, ulysses
 from shardeck._hosts.accelerate.adapter.prepared import Prepared, PreparedLoader, batches_of, build
-from shardeck._hosts.accelerate.internals import accelerator_calling, uses_ulysses
-from shardeck._hosts.internals import version_of
+from shardeck._hosts.accelerate.lookups import accelerator_calling, uses_ulysses
+from shardeck._hosts.versions import version_of
 from shardeck._plans.scheduled import Scheduled, ScheduledPlan
 from shardeck._run.host import Host, reader_of
 from shardeck._run.passes import Pass

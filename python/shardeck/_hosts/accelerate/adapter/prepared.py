@@ -12,7 +12,7 @@ from accelerate.utils import send_to_device, synchronize_rng_states
 from shardeck._base.checks import show
 from shardeck._base.topology import Shard, Topology
 from shardeck._hosts.accelerate import gathering, schedulers
-from shardeck._hosts.accelerate.internals import meshes
+from shardeck._hosts.accelerate.lookups import meshes
 from shardeck._hosts.accelerate.plain import is_skipping_batches
 from shardeck._hosts.stack import callers
 from shardeck._plans.base import Plan

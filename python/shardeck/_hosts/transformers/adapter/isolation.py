@@ -7,7 +7,7 @@ from transformers.trainer_utils import RemoveColumnsCollator
 
 from shardeck._corpus.sequences import NumpySequences
 from shardeck._hosts.accelerate.adapter.prepared import PreparedLoader
-from shardeck._hosts.accelerate.internals import uses_ulysses
+from shardeck._hosts.accelerate.lookups import uses_ulysses
 from shardeck._hosts.transformers.adapter import sft
 from shardeck._hosts.transformers.adapter.collation import Form, Stacking, Watched, is_stock
 from shardeck._hosts.transformers.adapter.leaks import leaks

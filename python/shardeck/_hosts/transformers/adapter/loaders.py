@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 from accelerate import DistributedType
 
 from shardeck._hosts.accelerate.adapter.prepared import Prepared, PreparedLoader, build, forget
-from shardeck._hosts.accelerate.internals import uses_ulysses
+from shardeck._hosts.accelerate.lookups import uses_ulysses
 from shardeck._hosts.transformers.adapter import inherited, isolation, ulysses
 from shardeck._hosts.transformers.adapter.choice import Choice, check_train_sampler, sampler_of
 from shardeck._hosts.transformers.adapter.evaluation import EvaluationLoader

@@ -8,7 +8,7 @@ import transformers
 
 from shardeck._base import checks
 from shardeck._hosts.accelerate.adapter.prepared import PreparedLoader
-from shardeck._hosts.accelerate.internals import uses_ulysses
+from shardeck._hosts.accelerate.lookups import uses_ulysses
 from shardeck._hosts.transformers.adapter import (
     classes,
     sft,

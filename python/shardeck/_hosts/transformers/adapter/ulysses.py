@@ -6,7 +6,7 @@ from typing import Any
 
 from accelerate import Accelerator
 
-from shardeck._hosts.accelerate.internals import uses_ulysses
+from shardeck._hosts.accelerate.lookups import uses_ulysses
 from shardeck._plans.base import Batching
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch.utils.data import BatchSampler
 
-from shardeck._hosts.internals import version_of
 from shardeck._hosts.stack import callers
+from shardeck._hosts.versions import version_of
 from shardeck._run.host import Hosted
 
 HELPER = "shardeck.integrations.accelerate.prepare(accelerator, loader)"
