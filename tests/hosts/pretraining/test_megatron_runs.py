@@ -14,6 +14,7 @@ import torch
 from support.command import ask
 from support.processes import ROOT, logs, wait
 
+import shardeck
 from hosts.pretraining.megatron_data import (
     BLEND,
     blend,
@@ -21,6 +22,7 @@ from hosts.pretraining.megatron_data import (
     loader_of,
     rows_of,
     scheduled,
+    sequences,
     unseeded,
     write,
     write_all,
