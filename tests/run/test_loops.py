@@ -1,6 +1,6 @@
 """Loops as people write them, with no `set_epoch`: each sample comes once, and a look is free."""
 
-from itertools import islice
+from itertools import count, islice
 
 import pytest
 import torch.utils.data
@@ -126,6 +126,102 @@ def test_an_evaluation_inside_the_loop_reads_the_whole_epoch():
     assert [trained, flatten(loader)] == EPOCHS[:2]
 
 
+@pytest.mark.parametrize("make", [*QUICK.values(), *list(WITH_WORKERS.values())[:2]])
+@pytest.mark.parametrize("batches", [3, None])
+def test_an_evaluation_on_the_training_data_moves_nothing(make, batches):
+    loader = make()
+    saved = loader if type(loader) is DataLoader else sampler_of(loader)
+    for epoch in range(2):
+        assert flatten(loader) == EPOCHS[epoch]
+        with torch.no_grad():
+            assert flatten(islice(loader, batches)) == EPOCHS[epoch + 1][: batches and 4 * batches]
+        resumed = DistributedSampler(40)
+        resumed.load_state_dict(saved.state_dict())
+        assert list(resumed) == EPOCHS[epoch + 1]
+
+
+@pytest.mark.parametrize("make", [ours, stock, scheduled, WITH_WORKERS["torch's with workers"]])
+@pytest.mark.parametrize("batches", [3, None])
+def test_an_evaluation_at_any_step_moves_nothing(make, batches):
+    loader, trained = make(), []
+    for _ in range(3):
+        for step, batch in enumerate(loader):
+            trained += batch
+            if step % 10 in (3, 8, 9):
+                with torch.no_grad():
+                    flatten(islice(loader, batches))
+    assert trained == RUN
+
+
+def test_a_pause_to_evaluate_on_the_training_data():
+    for loader in (ours(), stock(), scheduled()):
+        trained = []
+        for _ in range(2):
+            trained += flatten(islice(loader, 4))
+            with torch.no_grad():
+                flatten(islice(loader, 4))
+        saved = loader if type(loader) is DataLoader else sampler_of(loader)
+        assert (trained, saved.state_dict()["position"]) == (RUN[:32], 32)
+
+
+def test_a_second_loader_may_evaluate_on_the_same_sampler():
+    sampler = DistributedSampler(40)
+    train, check = (DataLoader(range(40), 4, sampler=sampler, collate_fn=list) for _ in range(2))
+    for epoch in EPOCHS:
+        assert flatten(train) == epoch
+        with torch.no_grad():
+            assert sorted(flatten(check)) == list(range(40))
+
+
+@torch.no_grad()
+def test_shuffled_validation_is_whole_after_a_quick_one():
+    for loader in (ours(), stock()):
+        for epoch in EPOCHS:
+            assert flatten(islice(loader, 2)) == epoch[:8]
+            assert flatten(loader) == epoch
+
+
+@pytest.mark.parametrize("make", [ours, stock, scheduled])
+def test_a_run_that_fetches_without_gradients_goes_on(make):
+    loader = make()
+    taken = flatten(islice(loader, 2))
+    with torch.no_grad():
+        for _ in range(4):
+            taken += flatten(islice(loader, 2))
+    saved = loader if type(loader) is DataLoader else sampler_of(loader)
+    assert (taken, saved.state_dict()["position"]) == (RUN[:40], 40)
+
+
+@pytest.mark.parametrize("make", [ours, stock])
+def test_training_and_evaluation_may_share_an_endless_iterator(make):
+    loader, taken = make(), []
+    endless = (batch for _ in count() for batch in loader)
+    for _ in range(10):
+        taken += flatten(islice(endless, 2))
+        with torch.no_grad():
+            taken += next(endless)
+    assert taken == RUN
+
+
+@pytest.mark.slow
+def test_a_look_moves_nothing_once_workers_have_prefetched_the_epochs_end():
+    loader, trained = stock(num_workers=2), []
+    for _ in range(2):
+        for step, batch in enumerate(loader):
+            trained += batch
+            if step == 7:
+                next(iter(loader))
+            if step == 8:
+                assert loader.sampler.state_dict()["position"] == 36
+    assert trained == RUN[:80]
+
+
+@pytest.mark.slow
+def test_a_look_in_every_step_under_lasting_workers():
+    loader = stock(num_workers=1, persistent_workers=True)
+    assert flatten(next(iter(loader)) for _ in range(12)) == RUN[:48]
+
+
 def test_a_line_goes_on_though_its_earlier_iterators_are_kept():
     loader, kept, trained = ours(), [], []
     for _ in range(3):
@@ -213,6 +309,18 @@ def test_a_state_is_refused_where_the_prefetched_samples_cannot_be_counted():
                 sampler.state_dict()
             assert sampler.state_dict(consumed_samples=6)["position"] == 6
     assert sampler.state_dict()["position"] == 40
+
+
+@pytest.mark.slow
+def test_going_on_is_refused_where_the_prefetched_samples_cannot_be_counted():
+    sampler = DistributedSampler(40)
+    options = {"batch_sampler": Pairs(sampler), "num_workers": 1, "collate_fn": list}
+    loader = torch.utils.data.DataLoader(range(40), persistent_workers=True, **options)
+    with pytest.raises(ValueError, match=r"cannot go on from there.*call set_epoch"):
+        [flatten(islice(loader, 2)) for _ in range(2)]
+    for epoch in (1, 2):
+        sampler.set_epoch(epoch)
+        assert flatten(islice(loader, 2)) == EPOCHS[epoch][:4]
 
 
 @pytest.mark.slow

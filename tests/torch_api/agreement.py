@@ -93,10 +93,48 @@ def check_validation_between_stretches_of_training():
     assert_stream(steps_of(trained), Permutation(60)[: 18 * world()].tolist(), 2 * world())
 
 
-def check_a_loader_costs_two_calls_however_many_epochs():
+def epochs_while_rank_0_evaluates(mode):
+    loader, epochs = loader_of(), []
+    for _ in range(2):
+        try:
+            epochs.append(list(loader))
+        except ValueError as error:
+            return str(error)
+        if dist.get_rank() == 0:
+            with mode():
+                list(loader)
+    return epochs
+
+
+def check_one_rank_may_evaluate_on_the_training_data():
+    for epoch, batches in enumerate(epochs_while_rank_0_evaluates(torch.no_grad)):
+        assert_stream(steps_of(batches), list(Permutation(60, 0, epoch)), 2 * world())
+
+
+def check_ranks_that_part_later_are_refused():
+    outcomes = everyone(epochs_while_rank_0_evaluates(torch.enable_grad))
+    assert any(
+        "ranks disagree on the epoch" in outcome for outcome in outcomes if type(outcome) is str
+    )
+
+
+def check_a_random_split_for_each_rank_is_refused():
+    def training_part(seed):
+        generator = torch.Generator().manual_seed(seed)
+        part, _ = torch.utils.data.random_split(range(80), [60, 20], generator)
+        return DataLoader(part, 2, shuffle=True)
+
+    assert_refused(training_part(dist.get_rank()), "the Subset's first indices")
+    assert len({int(row) for step in steps_of(training_part(0)) for row in step}) == 60
+
+
+def check_a_loader_costs_a_few_calls():
     store = mock.Mock(wraps=dist.distributed_c10d._get_default_store())
     with mock.patch.object(dist.distributed_c10d, "_get_default_store", return_value=store):
-        loader = loader_of()
-        assert sum(len(list(loader)) for _ in range(5)) == 5 * len(loader)
-    assert [call[0] for call in store.method_calls] == ["add", "compare_set"]
-    assert sum(len(str(call)) for call in store.method_calls) < 1000
+        for loader, comparisons in ((loader_of(), 7), (DataLoader(range(60), 2), 1)):
+            store.reset_mock()
+            assert sum(len(list(loader)) for _ in range(100)) == 100 * len(loader)
+            assert [call[0] for call in store.method_calls] == ["add"] + [
+                "compare_set"
+            ] * comparisons
+            assert max(len(str(call)) for call in store.method_calls) < 1000

@@ -35,6 +35,17 @@ def check_the_readers_position_is_saved_whichever_peer_it_is():
         assert (position_in(folder, size), position_in(folder, size, "unread")) == (20, 0)
 
 
+def check_the_readers_position_is_saved_after_all_have_looked():
+    for reader in (0, 1):
+        loader, folder = peers_loader(0, 103 + reader), f"looked at, and read by {reader}"
+        next(iter(loader))
+        if dist.get_rank() == reader:
+            list(islice(loader, 5))
+        dist.barrier()
+        dcp.save({"w": torch.ones(9), "loader": loader}, checkpoint_id=folder)
+        assert position_in(folder, 103 + reader) == 20
+
+
 def check_only_the_reader_saves_and_every_peer_loads():
     own = {"loader": peers_loader(5)} if dist.get_rank() == 0 else {}
     dcp.save({"w": torch.ones(9), **own}, checkpoint_id="reader")

@@ -2,6 +2,7 @@
 
 from functools import partial
 from typing import Any
+from weakref import ref
 
 from torch.utils.data import RandomSampler
 
@@ -20,11 +21,11 @@ def consumer_of(sampler: Hosted) -> Consumer:
         return Consumer(1 if reader_of(sampler).batching.yields_batches else None)
     held = vars(loader)  # torch keeps none of these in public
     batcher, workers = held["_index_sampler"], held["_num_workers"]
-    # Only the table is kept. The iterator itself must end with the loop, and its workers with it.
+    # The iterator itself is not kept: it must end with the loop, and its workers with it.
     received = partial(_first_waiting, held["_task_info"]) if workers else None
     # The loader keeps its latest iterator, for the sake of its workers or of torchdata's state.
     lingers = held["_persistent_workers"] or type(loader).__module__.startswith("torchdata.")
-    consumer = Consumer(None, received, lingers=lingers)
+    consumer = Consumer(None, received, lingers=lingers, iterator=None if lingers else ref(loader))
     if held.get("_in_order", True):
         if batcher is sampler:
             return consumer._replace(steps_a_batch=1)

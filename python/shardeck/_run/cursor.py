@@ -26,7 +26,7 @@ class Cursor:
         #: Each line's latest pass since the last that was more than a peek, and where those began.
         self._peeks: dict[Site, Pass] = {}
         self._before_peeks = self.start
-        self._was_read = False
+        self._was_read = self._was_trained = False
 
     def snapshot(self) -> "Cursor":
         twin = copy.copy(self)
@@ -69,6 +69,12 @@ class Cursor:
         is_peek = latest is not None and latest.is_peek
         if is_peek and site in self._peeks:  # A line that keeps asking wants the next batch.
             latest, is_peek = max(self._peeks.values(), key=lambda p: p.plan.start[:2]), False
+            if latest.is_uncounted and latest.plan.order.shuffled:
+                raise ValueError(
+                    "the last loop was left with samples prefetched, whose number is not known, so "
+                    "this one cannot go on from there: keep one iterator, call set_epoch, or use "
+                    "shardeck.DataLoader"
+                )
         finished = latest is not None and latest.finished and not is_peek
         if finished or not (start.offset or start == self.loaded):
             start = Position(self.epochs.next_epoch(start.epoch, finished=finished))
@@ -124,6 +130,8 @@ class Cursor:
     def to_save(self) -> Pass | Position:
         """What a state saved now stands for: a pass under way, or a position."""
         held, epoch = self.current or self.start, self.requested
+        if self.current and self.current.is_evaluation and self.current.follows_training:
+            held = self._before_peeks
         if epoch is None or self._is_behind_load(epoch):
             return held
         upcoming = self.upcoming()
@@ -165,15 +173,20 @@ class Cursor:
         self.loaded = None if plan.start != loaded and (is_requested or self.finished) else loaded
         goes_on = self.current is not None and not (is_requested or self.finished)
         follows_peek = goes_on and self.current is not None and self.current.is_peek
+        latest = self.current
+        asks_again = latest is not None and site in (self._peeks if follows_peek else [latest.site])
         if plan.start != self.start and not (goes_on and plan.start.epoch == self.start.epoch):
             self._move_to(plan.start)
         if not follows_peek or self.current is None:
             self._before_peeks = plan.start
         self._drop_request()
         interrupted = self.current if self.current and self.current.is_open else None
-        self.current = Pass(plan, site, self.start_token, interrupted)
-        self._peeks = (self._peeks if follows_peek else {}) | {site: self.current}
-        return self.current
+        self.current = pass_ = Pass(plan, site, self.start_token, interrupted)
+        # A line that keeps reading without gradients is the loader's real use.
+        pass_.may_evaluate = not (pass_.may_train or asks_again)
+        pass_.follows_training = self._was_trained
+        self._peeks = (self._peeks if follows_peek else {}) | {site: pass_}
+        return pass_
 
     def return_to(self, pass_: Pass) -> None:
         """Makes a pass the current one again, after a peek in its middle."""
@@ -184,6 +197,8 @@ class Cursor:
     def _interrupt(self) -> None:
         self._was_read = self.was_read
         if self.current is not None:
+            if not self.current.is_peek:
+                self._was_trained = self.current.may_train
             self.current.take_back_chunk()  # so that, if it goes on, it looks at the cursor first
 
     def _move_to(self, position: Position) -> None:

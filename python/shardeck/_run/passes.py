@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from shardeck._base.call_site import Site
+from shardeck._base.call_site import Site, has_gradients
 from shardeck._base.checks import MAX_SIZE
 from shardeck._base.codec import Position
 from shardeck._plans.base import Plan
@@ -22,6 +22,8 @@ class Consumer(NamedTuple):
     drop_last: bool = False
     #: Whether it keeps a pass open after the loop has left it.
     lingers: bool = False
+    #: A weak reference to its iterator, which goes on after it has read ahead to the pass's end.
+    iterator: Callable[[], object] | None = None
 
 
 DIRECT = Consumer()
@@ -45,17 +47,24 @@ class Pass:
         self.must_retry = False
         #: Whether that step has failed, even if it has since been skipped.
         self.has_failed = False
-        #: Whether its iterator can still go on.
-        self.is_open = True
+        #: Whether its iterator is gone, or can no longer go on.
+        self.is_closed = False
+        #: Whether it began outside `torch.no_grad`.
+        self.may_train = has_gradients()
+        #: Whether it is only an evaluation if it ends under `torch.no_grad`, as it began.
+        self.may_evaluate = False
+        #: Whether the latest pass that was more than a peek may have been for training.
+        self.follows_training = False
         #: The rows that a loader's own `collate_fn` returned: in all, and the most in one batch.
         self.collated = self.most_collated = 0
         self._chunk: Iterator[Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is a snapshot, since the iterator stays behind."""
-        stopped = {"steps": self.used, "exhausted": self.is_spent, "is_open": False, "_chunk": None}
-        alone = {"interrupted": None, "consumer": self.consumer._replace(received=None)}
-        return vars(self) | stopped | alone
+        stopped = {"steps": self.used, "exhausted": self.is_spent, "is_closed": True}
+        consumer = self.consumer._replace(received=None, iterator=None)
+        alone = {"interrupted": None, "consumer": consumer, "_chunk": None}
+        return vars(self) | stopped | alone | {"may_evaluate": self.is_evaluation}
 
     def note_collated(self, rows: int) -> None:
         self.collated += rows
@@ -82,12 +91,24 @@ class Pass:
 
     def close(self) -> "Pass":
         """Notes that the iterator is gone. Returns the pass that it was a peek in, or itself."""
-        outer, self.interrupted, self.is_open = self.interrupted, None, False
-        if outer is None or not outer.is_open or self.is_spent:
+        self.may_evaluate &= self.is_closed or not has_gradients()
+        outer, self.interrupted, self.is_closed = self.interrupted, None, True
+        if outer is None or not outer.is_open or (self.is_spent and not self.is_evaluation):
             return self
         # An open pass that is behind this one is itself an old peek, which someone has kept.
         is_peek = (self.is_peek and not outer.is_peek) or outer.position[:2] >= self.position[:2]
         return outer if is_peek else self
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its loop can still go on."""
+        iterator = self.consumer.iterator
+        return not self.is_closed or (bool(iterator and iterator() is not None) and self.is_ahead)
+
+    @property
+    def is_evaluation(self) -> bool:
+        """A whole pass is one only after training. Otherwise it is what the loader is for."""
+        return self.may_evaluate and self.is_closed and (self.follows_training or not self.finished)
 
     @property
     def taken(self) -> int:
@@ -101,6 +122,11 @@ class Pass:
     def is_ahead(self) -> bool:
         """Whether the consumer holds steps that the loop has not received."""
         return self._received is not None
+
+    @property
+    def is_uncounted(self) -> bool:
+        """Whether it is ahead by a number of steps that is not known."""
+        return self.is_ahead and self.consumer.steps_a_batch is None
 
     @property
     def used(self) -> int:
@@ -124,7 +150,9 @@ class Pass:
 
     @property
     def is_peek(self) -> bool:
-        """Whether the loop may only have looked: at one batch, or at some of a bare sampler."""
+        """Whether the loop may only have looked: at one batch, at some indices, or to evaluate."""
+        if self.is_evaluation:
+            return True
         if self.has_failed or self.is_spent:
             return False
         size = self.consumer.steps_a_batch

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from shardeck._base import checks
-from shardeck._base.call_site import Site, call_site
+from shardeck._base.call_site import Site, call_site, has_gradients
 from shardeck._base.codec import Position
 from shardeck._base.draws import Draw
 from shardeck._base.topology import Shard
@@ -168,7 +168,7 @@ class Reader:
         if consumed_batches is not None:
             steps = checks.integer("consumed_batches", consumed_batches, 0, at.taken)
             return at.plan.position_after(steps)
-        if at.is_ahead and at.consumer.steps_a_batch is None:
+        if at.is_uncounted:
             raise ValueError(
                 "the loader's workers have read ahead of the loop, by a number of samples that is "
                 "not known: pass consumed_samples, or use shardeck.DataLoader"
@@ -274,7 +274,8 @@ class LoaderReader(Reader):
     def begin(self, layout: Layout) -> Pass:
         cursor = self.stream.cursor(by_loader=True)
         other = None if cursor.current in self.recent else cursor.current
-        is_shared = other and not other.is_peek and cursor.requested is None
+        is_harmless = other is None or other.is_peek or (other.may_train and not has_gradients())
+        is_shared = not is_harmless and cursor.requested is None
         if is_shared and self.latest_pass is not None and self.stream.order.shuffled:
             raise ValueError(
                 "two loaders take turns on one sampler, so each would skip what the other reads: "

@@ -10,7 +10,7 @@ from shardeck._hosts.torch_loader import consumer_of
 from shardeck._run.host import host_of, reader_of
 from shardeck._run.passes import DIRECT, Pass
 from shardeck._torch.any_sampler import AnySampler
-from shardeck._torch.other_ranks import check_first_pass
+from shardeck._torch.other_ranks import check_pass
 
 
 class _Failure(Iterator[Any]):
@@ -45,7 +45,7 @@ class _Supply:
                 try:
                     if pass_.consumer is DIRECT:  # unless the host knows better
                         pass_.consumer = consumer_of(self.sampler)
-                    check_first_pass(self.sampler, pass_)
+                    check_pass(self.sampler, pass_)
                     for chunk in chunks:
                         stream.return_to(pass_, by_loader=False)
                         yield chunk

@@ -18,13 +18,13 @@ from shardeck._hosts.distributed_checkpoint import is_saving
 from shardeck._run.host import Hosted, layout_of, reader_of
 from shardeck._run.passes import Pass
 from shardeck._run.stream import Stream
-from shardeck._torch.collectives.reports import own_process, report_on
+from shardeck._torch.collectives.reports import data_fields, own_process, report_on
 from shardeck._torch.topology import default_group, topology_of
 
-#: For each line that has read a stream: its key in the store, or None once it has been compared.
-_KEYS: "WeakKeyDictionary[Stream, dict[Site, str | None]]" = WeakKeyDictionary()
-#: The keys by which this process has told its model-parallel peers that it reads.
-_READING: set[str] = set()
+#: For each line that has read a stream: its key in the store, and the passes that it has begun.
+_LINES: "WeakKeyDictionary[Stream, dict[Site, tuple[str, int]]]" = WeakKeyDictionary()
+#: For each size of dataset: the lines from which this process, which has peers, has read one.
+_READING: dict[int, set[Site]] = {}
 #: A forked worker shares its parent's connection, and must leave it alone.
 _INHERITED: "WeakSet[Any]" = WeakSet()
 
@@ -52,43 +52,46 @@ def _key(*parts: object) -> str:
     return f"shardeck/{hashlib.sha256(repr((launch, parts)).encode()).hexdigest()[:32]}"
 
 
-def check_first_pass(hosted: Hosted, pass_: Pass) -> None:
+def check_pass(hosted: Hosted, pass_: Pass) -> None:
     """Raises if a rank that shares this data has begun the same loop in another order or place."""
     if (store := _store()) is None:
         return
     stream, topology, plan = reader_of(hosted).stream, topology_of(hosted), pass_.plan
-    keys, replicas = _KEYS.setdefault(stream, {}), plan.layout.replicas
-    if not keys:
+    lines, replicas = _LINES.setdefault(stream, {}), plan.layout.replicas
+    if not lines:
         topology.check_has_no_peers(replicas)
-    if keys.get(pass_.site, "") is None:
-        return
+    key, passes = lines.get(pass_.site, ("", 0))
+    # Ranks that have parted stay apart, so it is enough to compare passes 1, 2, 4, 8 and so on.
+    is_due = not passes or ((passes + 1).bit_count() == 1 and plan.order.shuffled)
     first = own = ""
     with suppress(RuntimeError):  # A fake process group has no store, and rank 0 may have left.
-        if topology.has_peers(replicas) and (reading := _reading_key(stream)) not in _READING:
-            _READING.add(reading)
-            store.set(reading, "")
-        if (sharers := topology.sharers(replicas)) is not None:
-            if pass_.site not in keys:  # Several loaders may go through the same lines in turn.
-                lines = _key(sharers, topology.built_at, pass_.site)
-                keys[pass_.site] = f"{lines}/{store.add(f'{lines}/rank{own_process()}', 1)}"
+        if not passes and topology.has_peers(replicas):
+            _note_reading(store, stream, pass_.site)
+        if is_due and (sharers := topology.sharers(replicas)) is not None:
+            if not key:  # Several loaders may go through the same lines in turn.
+                key = _key(sharers, topology.built_at, pass_.site)
+                key = f"{key}/{store.add(f'{key}/rank{own_process()}', 1)}"
+                lines[pass_.site] = key, 0
             own = json.dumps([own_process(), _fields(stream, pass_)])
-            first = store.compare_set(keys[pass_.site], "", own).decode()
+            first = store.compare_set(f"{key}/{passes}", "", own).decode()
     if first:
         _check_equal(*json.loads(first), *json.loads(own))
-    keys[pass_.site] = None
+    lines[pass_.site] = key, passes + 1
 
 
 def _fields(stream: Stream, pass_: Pass) -> dict[str, str]:
     plan = pass_.plan
     place = {"the epoch": plan.start.epoch * plan.order.shuffled, "the position": plan.start.offset}
-    return report_on(plan, None, **place, **{"the data": stream.fingerprints.own}).fields
+    return report_on(plan, None, **place, **data_fields(stream)).fields
 
 
 def _check_equal(other: int, theirs: dict[str, str], process: int, ours: dict[str, str]) -> None:
     for field in (field for field in ours if theirs.get(field) != ours[field]):
         cure = "build the sampler and the loader alike on every rank, with one seed= for all"
         if field in ("the epoch", "the position"):
-            cure = "call load_state_dict, set_epoch and seek alike on every rank"
+            cure = "read, load, seek and call set_epoch alike on every rank"
+        elif "Subset" in field:
+            cure = "split alike on every rank, as with one generator for random_split"
         raise ValueError(
             f"ranks disagree on {field}: {theirs.get(field)} on rank {other}; {ours[field]} on "
             f"rank {process}. Their shares would overlap: {cure}. A loader that a rank reads by "
@@ -96,15 +99,21 @@ def _check_equal(other: int, theirs: dict[str, str], process: int, ours: dict[st
         )
 
 
-def _reading_key(stream: Stream) -> str:
-    return _key("reading", stream.order.dataset_size)
+def _note_reading(store: Any, stream: Stream, site: Site) -> None:
+    sites = _READING.setdefault(size := stream.order.dataset_size, set())
+    if site not in sites:
+        sites.add(site)
+        store.set(_key("reading", size, len(sites)), "")
 
 
 def saves_nothing(hosted: Hosted) -> bool:
-    """Whether a distributed checkpoint must get the position from a peer that reads."""
+    """Whether a distributed checkpoint must get the position from a peer that reads.
+
+    An idle process may have looked at a batch. Then the reader has read from one line more.
+    """
     reader = reader_of(hosted)
-    if reader.recent or not is_saving() or (store := _store()) is None:
+    if reader.cursor.was_read or not is_saving() or (store := _store()) is None:
         return False
-    key = _reading_key(reader.stream)
-    has_peers = reader.stream.topology.has_peers(layout_of(hosted).replicas)
-    return has_peers and key not in _READING and bool(store.check([key]))
+    size = reader.stream.order.dataset_size
+    key = _key("reading", size, len(_READING.get(size, ())) + 1)
+    return reader.stream.topology.has_peers(layout_of(hosted).replicas) and bool(store.check([key]))

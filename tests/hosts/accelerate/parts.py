@@ -153,7 +153,14 @@ def a_scheduler_sized_before_prepare_is_refused(prepare):
     loader, _ = counted(shardeck.DataLoader(range(36), 6))
     assert last_rates(loader, lambda _: 101) == (True, False)
     loader, _ = counted(shardeck.DataLoader(range(36), 6))
-    assert last_rates(loader, lambda _: 12, split_batches=True) == (True, True)
+    assert last_rates(loader, lambda prepared: 2 * len(prepared), split_batches=True) == (
+        True,
+        True,
+    )
+    loader, steps = counted(shardeck.DataLoader(range(36), 6))
+    if world() > 1:
+        with pytest.raises(ValueError, match=r"before prepare.*number of optimizer updates$"):
+            last_rates(loader, lambda _: 2 * steps, split_batches=True)
 
 
 def data_seed_chooses_the_order(prepare):

@@ -221,7 +221,6 @@ def check_each_releases_checkpoints_resume_under_seed_0():
         if way == "plain":  # It holds no position, so the script says where it was.
             loader.set_epoch(1)
             first = accelerator.skip_first_batches(loader, 1)
-            first.set_epoch(1)
         rest = json.loads((release / way / "rest.json").read_text())
         assert steps_of(first) + steps_of(loader) == rest, (release, way)
 

@@ -38,7 +38,8 @@ class Loop:
 
     def __init__(self, frame: FrameType, stream: Stream, pass_: Pass, size: int) -> None:
         loader, earlier = frame.f_locals["self"], loop_in(frame)
-        self._end = finalize(frame.f_locals.setdefault("shardeck", _Token()), self._note_end)
+        token = frame.f_locals.setdefault("shardeck", _Token())
+        self.token, self._end = ref(token), finalize(token, self._note_end)
         self._end.atexit = False
         self._loader, self._iteration = ref(loader), loader.iteration
         self._stream, self._moves, self._pass, self._size = ref(stream), stream.moves, pass_, size
@@ -113,7 +114,8 @@ def loop_of(pass_: Pass | None) -> Loop | None:
 
 def follow(frame: FrameType, stream: Stream, pass_: Pass, size: int) -> Loop:
     """`size` is how many of the pass's steps make one of the loop's batches."""
-    pass_.consumer = Consumer(size, loop := Loop(frame, stream, pass_, size))
+    loop = Loop(frame, stream, pass_, size)
+    pass_.consumer = Consumer(size, loop, iterator=loop.token)
     return loop
 
 

@@ -137,17 +137,16 @@ def _check_whole_dataset(plan: Plan, rows: int) -> None:
     if not plan.order.covers_dataset:
         raise _not_whole("its sampler draws by weight, or repeats")
     if plan.start.offset:
-        raise _not_whole(f"it began at position {plan.start.offset}")
+        cure = "call set_epoch before the loop, or to gather only that part pass with_indices=True"
+        raise _not_whole(f"it began at position {plan.start.offset}", cure)
     if rows < plan.order.size:
         raise _not_whole(f"it dropped {plan.order.size - rows} samples")
     if rows > plan.order.size:
         raise _not_whole(f"it had {rows} rows for {plan.order.size} samples")
 
 
-def _not_whole(reason: str) -> ValueError:
-    return ValueError(
-        f"gather: the pass was not the whole dataset once, as {reason}: pass with_indices=True"
-    )
+def _not_whole(reason: str, cure: str = "pass with_indices=True") -> ValueError:
+    return ValueError(f"gather: the pass was not the whole dataset once, as {reason}: {cure}")
 
 
 def _sorted_places(party: Party, share: Share, field: str) -> tuple[Indices, Indices]:

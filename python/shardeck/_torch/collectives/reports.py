@@ -3,11 +3,15 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
+
+from torch.utils.data import Subset
 
 from shardeck._base import codec
 from shardeck._base.checks import show
 from shardeck._plans.base import Plan
+from shardeck._run.stream import Stream
 from shardeck._torch.collectives.exchange import all_objects, name_ranks
 from shardeck._torch.topology import default_group
 
@@ -42,6 +46,14 @@ def report_on(plan: Plan, payload: Any = None, **fields: object) -> Report:
         for name, value in fields.items()
     }
     return Report(shown, layout.replicas, layout.rank, payload)
+
+
+def data_fields(stream: Stream) -> dict[str, object]:
+    """`random_split` under a seed for each rank gives equally long Subsets of other samples."""
+    dataset = stream.datasets.whole.dataset
+    first = islice(dataset.indices, 8) if isinstance(dataset, Subset) else ()
+    rows = " ".join(map(format, first))
+    return {"the data": stream.fingerprints.own, "the Subset's first indices": rows}
 
 
 def _fingerprint(value: object) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 from shardeck._hosts.find import hosted_in
 from shardeck._run.host import layout_of, reader_of
-from shardeck._torch.collectives.reports import Report, agreed_reports, report_on
+from shardeck._torch.collectives.reports import Report, agreed_reports, data_fields, report_on
 from shardeck._torch.topology import process_groups
 
 
@@ -25,7 +25,7 @@ def verify(source: Any, *, group: Any = None) -> None:
         plan, state = reader.upcoming(layout_of(hosted)), reader.state_at(reader.position())
         fields = {"epoch": state["epoch"], "position": state["position"]}
         fields |= {"the next pass's epoch": plan.start.epoch, "its start": plan.start.offset}
-        fields["the data"] = reader.stream.fingerprints.own
+        fields |= data_fields(reader.stream)
         return report_on(plan, None, **fields, **plan.batching.agreed_on(thorough=True))
 
     agreed_reports("verify", report, process_groups(group))

@@ -24,7 +24,7 @@ from shardeck._torch.loader.fetch import fetch_here, fetch_one, torch_iterator, 
 from shardeck._torch.loader.iterator import Fetch, LoaderIterator
 from shardeck._torch.loader.seeding import keeping
 from shardeck._torch.loader.sources import check_can_be_stacked
-from shardeck._torch.other_ranks import check_first_pass, saves_nothing
+from shardeck._torch.other_ranks import check_pass, saves_nothing
 from shardeck._torch.samplers.base import Sampler
 
 _Sample = TypeVar("_Sample", covariant=True)
@@ -211,7 +211,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         """Leaves updates of a scheduled run out, as `ScheduledBatchSampler.skip` does.
 
         In a run of epochs it takes no argument, and leaves out this rank's batch that has just
-        failed. The rank then takes one step fewer than the others.
+        failed. Among other ranks, this one must still take the step, as on its previous batch.
         """
         self._reader.check_not_replaced()
         if updates is None:
@@ -278,13 +278,13 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         if not host.before_pass(reader):
             return None
         if reader.latest_pass is not None and self.persistent_workers:
-            reader.latest_pass.is_open = False
+            reader.latest_pass.is_closed = True
         if self.seed_samples:  # which a Trainer may have turned on since the constructor
             reader.stream.note_seeding()
         was_loaded = reader.cursor.loaded is not None
         pass_ = reader.begin(host.layout(reader))
         plan = pass_.plan
-        check_first_pass(self, pass_)
+        check_pass(self, pass_)
         host.note_pass(plan)
         # torch draws the workers' seed as it starts, which an unbroken run did before the save.
         had_workers = self.persistent_workers and was_loaded and plan.start.epoch > 0
