@@ -67,7 +67,8 @@ def test_saving_logits_is_refused(monkeypatch):
     """A real launch would need NVIDIA's library for asynchronous checkpoints."""
     saving = logits.OfflineDistillationConfig(teacher_save=logits.LogitsSaveConfig(directory="a"))
     monkeypatch.setattr(refused, "get_args", Mock())
-    run = Mock(offline_distillation=saving, **{"data.dataset_type": "sft"})
+    monkeypatch.setattr(refused, "dataset_family_from_type", lambda _: ("other",))
+    run = Mock(offline_distillation=saving)
     with pytest.raises(ValueError, match="cannot honour --logits-save-dir"):
         refused.check(run, has_own_data=False)
 
