@@ -137,9 +137,11 @@ def test_each_row_is_read_early_once_and_counted(store, opened, options):
         assert list(map(tokens, loader)) == list(map(tokens, twin))
     stats, counts = loader.read_stats(), store.proxy.counts()
     assert counts.most_at_once > 4 * ROWS
-    assert 2 * len(far) <= stats["requests"] <= 2.2 * len(far)
-    assert stats["requests"] == pytest.approx(counts.requests, rel=0.05)
-    assert stats["bytes"] == pytest.approx(counts.bytes, rel=0.05)
+    # On a busy machine, slow reads get rivals. Those count as retries, and may be cut short.
+    assert stats["requests"] - stats["retries"] == 2 * (len(far) + 1)  # one row wraps round
+    rivals = stats["retries"] / (2 * len(far))
+    assert stats["requests"] == pytest.approx(counts.requests, rel=0.05 + rivals)
+    assert stats["bytes"] == pytest.approx(counts.bytes, rel=0.05 + rivals)
     assert stats["seconds_waited"] > 0.02
     assert tokens(next(parents)) == tokens(list(DataLoader(near, ROWS))[1])
 

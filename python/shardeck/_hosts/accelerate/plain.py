@@ -39,10 +39,8 @@ class PlainPrepare(Unprepared):
 
     def length(self, reader: Reader) -> int:
         wrapper = None if reader.in_loader else self._wrapper(reader)
-        if wrapper is None:
-            return super().length(reader)
-        schedulers.note_length(reader.stream, steps := wrapper.length())
-        return steps
+        schedulers.note_length(reader.stream)
+        return super().length(reader) if wrapper is None else wrapper.length()
 
     def set_epoch(self, reader: Reader, epoch: int) -> None:
         if any(

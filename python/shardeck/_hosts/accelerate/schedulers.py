@@ -7,6 +7,7 @@ once for each process. Ours always counts one process's, so such a scheduler wou
 import dis
 import inspect
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import CodeType
@@ -19,11 +20,8 @@ _HORIZONS = ("total_iters", "T_max", "total_steps", "total_num_steps", "step_siz
 _ENDS_OF_STATEMENTS = ("STORE_", "RETURN_", "POP_TOP", "POP_JUMP", "PRINT_EXPR")
 
 _ACCELERATORS: "WeakKeyDictionary[Stream, ref[Any]]" = WeakKeyDictionary()
-# Each place that has read a length: how many schedulers were prepared then, or -1 if no loader was;
-# and the length.
-_READS: "WeakKeyDictionary[Stream, dict[tuple[CodeType, int], tuple[int, int]]]" = (
-    WeakKeyDictionary()
-)
+# Each place that has read a length: how many schedulers were prepared then, or -1 if no loader was.
+_READS: "WeakKeyDictionary[Stream, dict[tuple[CodeType, int], int]]" = WeakKeyDictionary()
 
 
 def note_preparation(stream: Stream, accelerator: Any) -> None:
@@ -34,7 +32,7 @@ def _accelerator_of(stream: Stream) -> Any:
     return _ACCELERATORS.get(stream, lambda: None)()
 
 
-def note_length(stream: Stream, length: int) -> None:
+def note_length(stream: Stream) -> None:
     if "accelerate" not in sys.modules or stream.topology.resolve().replicas == 1:
         return
     frame, libraries = sys._getframe(), ("shardeck.", "torch.", "accelerate.")  # noqa: SLF001
@@ -42,28 +40,29 @@ def note_length(stream: Stream, length: int) -> None:
         frame = frame.f_back
     accelerator = _accelerator_of(stream)
     prepared = len(accelerator._schedulers) if accelerator else -1  # noqa: SLF001 (no public list)
-    _READS.setdefault(stream, {}).setdefault((frame.f_code, frame.f_lasti), (prepared, length))
+    _READS.setdefault(stream, {}).setdefault((frame.f_code, frame.f_lasti), prepared)
 
 
-def check(stream: Stream) -> None:
-    """As a pass begins."""
+def check(stream: Stream, length: Callable[[], int]) -> None:
+    """As a pass begins. The loader's length can take a pass over the data."""
     accelerator = _accelerator_of(stream)
-    if not (
-        accelerator and (accelerator.split_batches or accelerator.step_scheduler_with_optimizer)
-    ):
+    is_split = accelerator and accelerator.split_batches
+    if not (accelerator and (is_split or accelerator.step_scheduler_with_optimizer)):
         return
-    kept = sorted(read for place, read in _READS.get(stream, {}).items() if _is_kept(*place))
+    kept = sorted(count for place, count in _READS.get(stream, {}).items() if _is_kept(*place))
     others = (other for other in _ACCELERATORS if _accelerator_of(other) is accelerator)
     is_for_evaluation = not stream.order.shuffled and any(each.order.shuffled for each in others)
-    if not kept or kept[0][0] >= 0 or is_for_evaluation:
+    if -1 not in kept or is_for_evaluation:
         return
     # One that was prepared after a later reading is taken to be sized from that.
-    length, before = kept[0][1], next((count for count, _ in kept if count >= 0), None)
+    before = next((count for count in kept if count >= 0), None)
     accumulation, processes = accelerator.gradient_accumulation_steps, accelerator.num_processes
-    factor = "" if accelerator.split_batches else " * accelerator.num_processes"
+    # With split_batches, prepare multiplies the length by the number of processes.
+    divisor = accumulation * processes if is_split else accumulation
+    factor = "" if is_split else " * accelerator.num_processes"
     for prepared in accelerator._schedulers[:before]:  # noqa: SLF001
         for steps in _horizons(prepared.scheduler):
-            if _is_whole_epochs(steps, length, accumulation):
+            if _is_whole_epochs(steps, length(), divisor):
                 raise ValueError(
                     f"a scheduler of {steps} steps seems to be sized from len(loader) before "
                     "prepare, which unlike torch's already counts one process's batches. It would "

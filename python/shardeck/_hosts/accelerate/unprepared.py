@@ -18,8 +18,8 @@ _UNCHECKED: "WeakKeyDictionary[Reader, None]" = WeakKeyDictionary()
 
 class Unprepared(Host):
     def length(self, reader: Reader) -> int:
-        schedulers.note_length(reader.stream, steps := super().length(reader))
-        return steps
+        schedulers.note_length(reader.stream)
+        return super().length(reader)
 
     def open(self, reader: Reader) -> tuple[Pass, Iterator[Iterable[Any]]]:
         _watch_accumulate(reader)

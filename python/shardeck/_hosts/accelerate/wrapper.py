@@ -157,7 +157,7 @@ class Wrapper:
         # A load in mid-loop begins another pass, long after the batches were skipped.
         skips = self._skipped and not (frame and loops.loop_in(frame)) and self._skip(layout)
         if self.reshards:
-            schedulers.check(stream)
+            schedulers.check(stream, lambda: self._reader.whole_epoch(layout).steps)
         ulysses.note_pass(stream, layout)
         pass_ = self._reader.begin(layout)
         if frame and size:

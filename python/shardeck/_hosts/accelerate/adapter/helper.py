@@ -64,8 +64,9 @@ class _Helper(Prepared):
     def check_ulysses(self) -> None: ...
 
     def before_pass(self, reader: LoaderReader) -> bool:
-        schedulers.check(reader.stream)
-        ulysses.note_pass(reader.stream, self.layout(reader))
+        layout = self.layout(reader)
+        schedulers.check(reader.stream, lambda: reader.whole_epoch(layout).steps)
+        ulysses.note_pass(reader.stream, layout)
         return super().before_pass(reader)
 
     def follow(self, reader: LoaderReader) -> None: ...

@@ -78,7 +78,7 @@ class Prepared(Host):
 
     def length(self, reader: Reader) -> int:
         steps = super().length(reader)
-        schedulers.note_length(reader.stream, steps)
+        schedulers.note_length(reader.stream)
         return steps
 
     def before_pass(self, reader: LoaderReader) -> bool:
