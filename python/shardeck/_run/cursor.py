@@ -171,9 +171,9 @@ class Cursor:
         if self.request is not None:
             self.epochs.note_request(was_ignored=not is_requested)
         self.loaded = None if plan.start != loaded and (is_requested or self.finished) else loaded
-        goes_on = self.current is not None and not (is_requested or self.finished)
-        follows_peek = goes_on and self.current is not None and self.current.is_peek
         latest = self.current
+        goes_on = latest is not None and not (is_requested or self.finished)
+        follows_peek = goes_on and latest is not None and latest.is_peek
         asks_again = latest is not None and site in (self._peeks if follows_peek else [latest.site])
         if plan.start != self.start and not (goes_on and plan.start.epoch == self.start.epoch):
             self._move_to(plan.start)

@@ -36,17 +36,9 @@ class Concat(ConcatDataset[Any]):
         self._is_varlen = any(varlens)
         self._route = route_of(self) if any(each.reads_by_ranges for each in found) else None
 
-    def refuse_even_shuffle(self) -> None:
-        if len(self.datasets) > 1:
-            raise ValueError(
-                "dataset is a mixture's concat(), and shuffling it evenly would ignore the "
-                "weights: pass the mixture as sampler= (or a Trainer's train_sampler=). If every "
-                "sample should come once, pass torch.utils.data.ConcatDataset([dataset])"
-            )
-
     def __len__(self) -> int:
         if is_measuring_to_shuffle():
-            self.refuse_even_shuffle()
+            refuse_even_shuffle(self)
         return super().__len__()
 
     def __getitem__(self, index: int) -> Any:
@@ -57,8 +49,11 @@ class Concat(ConcatDataset[Any]):
         if self._route is None or IS_STARTED.get():
             return self._items(indices)
         # Under another make of loader, each source would wait for storage in turn.
-        started = start_reads(self._route, checked_draws(indices, len(self)))
+        started = start_reads(self._route, self._draws(indices))
         return fetch_started(started, self._items, indices)
+
+    def _draws(self, indices: Sequence[int]) -> Draws:
+        return checked_draws(indices, self.cumulative_sizes[-1])  # `len` looks up the call stack
 
     def _items(self, indices: Sequence[int]) -> list[Any]:
         items: list[Any] = [None] * len(indices)
@@ -104,6 +99,9 @@ class Concat(ConcatDataset[Any]):
 class _FilledConcat(Concat, Filler):
     """Its parts write their rows straight into one batch."""
 
+    def _fetch_batch(self, indices: Sequence[int]) -> Batch:
+        return self._stack(self._draws(indices))
+
     def _stack(self, draws: Draws) -> Batch:
         arrays: Arrays = {}
         sources = self._fill(arrays, [True] * len(draws), draws)
@@ -129,6 +127,15 @@ class _FilledConcat(Concat, Filler):
         for source, share in shares.items():
             cast(Filler, self.datasets[source])._fill(batch, *share)  # noqa: SLF001 (a fellow Filler)
         return sources
+
+
+def refuse_even_shuffle(dataset: Concat) -> None:
+    if len(dataset.datasets) > 1:
+        raise ValueError(
+            "dataset is a mixture's concat(), and shuffling it evenly would ignore the "
+            "weights: pass the mixture as sampler= (or a Trainer's train_sampler=). If every "
+            "sample should come once, pass torch.utils.data.ConcatDataset([dataset])"
+        )
 
 
 def concat(datasets: Sequence[Any], source_key: str | None = None) -> Concat:
