@@ -225,6 +225,16 @@ def check_each_releases_checkpoints_resume_under_seed_0():
         assert steps_of(first) + steps_of(loader) == rest, (release, way)
 
 
+def check_the_first_format_of_the_position_file_resumes_under_its_seed():
+    folder, accelerator = FIXTURES / "position_v1", accelerator_with()
+    accelerator.prepare_model(torch.nn.Linear(1, 1), evaluation_mode=True)
+    loader = accelerator.prepare(DataLoader(range(24), 6 // world(), shuffle=True))
+    accelerator.load_state(folder)
+    assert loader.iteration == 1
+    assert_stream(steps_of(loader), Permutation(24, 5, 1)[6:].tolist(), 6)
+    assert_stream(steps_of(loader), list(Permutation(24, 5, 2)), 6)
+
+
 def check_a_loader_that_cannot_be_counted_is_refused():
     ignored = property(lambda _: 0, lambda *_: None)
     loops._check_counting.cache_clear()
