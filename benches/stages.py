@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import shardeck
 from benches.corpus import SEQ_LEN, read, write
 from benches.harness import Row, seconds
 
-READS = 2000
+READS, BUILDS = 2000, count()
 
 
 def gather_and_sum(lengths: NDArray[Any], chosen: NDArray[Any]) -> None:
@@ -37,7 +38,7 @@ def first_sequence(path: Path, seq_len: int = SEQ_LEN, after: Any = None) -> Non
 
 
 def opening(corpus: shardeck.Corpus, folder: Path) -> Iterator[Row]:
-    paths = [folder / f"{count}.corpus" for count in (10**8, 10**5)]
+    paths = [folder / f"{size}.corpus" for size in (10**8, 10**5)]
     for path in paths:
         corpus.select(np.arange(int(path.stem))).save(path)
     jobs = ("Opening", shardeck.Corpus, 1.2), ("The first sequence of", first_sequence, None)
@@ -83,9 +84,44 @@ def sequences(corpus: shardeck.Corpus, folder: Path) -> Iterator[Row]:
         )
 
 
+def building_a_stage(folder: Path) -> Iterator[Row]:
+    """Each source has had two rests, and gains a file."""
+    random, counts = np.random.default_rng(0), (1000, 100)
+    for file in range(4 * max(counts)):
+        documents = random.integers(50_000, size=(20, 50))
+        shardeck.Corpus.write(folder / f"{file // 4}_{file % 4}", documents, "uint16")
+
+    def build(corpora: list[shardeck.Corpus], stage: int, state: Any) -> Any:
+        # A copy of its text, so that a state which was read before is read again.
+        state = state and state | {"order": state["order"] + " " * next(BUILDS)}
+        sources = {
+            f"{at}": shardeck.Sequences(corpus, 8 * stage, after=state)
+            for at, corpus in enumerate(corpora)
+        }
+        mix = shardeck.MixtureSampler(sources, [1] * len(sources))
+        batches = shardeck.ScheduledBatchSampler(mix, None, 5 * len(sources), stage)
+        loader = shardeck.DataLoader(mix.concat(), batch_sampler=batches)
+        if state:
+            loader.load_state_dict(state, remix=True)
+        loader.seek(update=stage)
+        return loader.state_dict()
+
+    jobs = []
+    for sources in counts:
+        state = None
+        for stage in (1, 2, 3, 4):
+            paths = ([folder / f"{at}_{file}" for file in range(stage)] for at in range(sources))
+            job = partial(build, list(map(shardeck.Corpus, paths)), stage, state)
+            state = job()
+        jobs.append(job)
+    times = seconds(*jobs, repeats=3)
+    yield Row("Building a fourth stage of 1,000 sources", *times, "s", "100 sources", at_most=15)
+
+
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        yield from building_a_stage(folder / "sources")
         yield from sequences(shardeck.Corpus(write(folder / "small", 1, sparse=False)), folder)
         large = write(folder / "large", 100, sparse=True)
         yield from selecting(shardeck.Corpus(large))

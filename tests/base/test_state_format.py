@@ -113,6 +113,14 @@ def test_an_order_beyond_the_limit_is_not_parsed():
         shardeck.DistributedSampler(12).load_state_dict(GOOD | {"order": " " * (2**28 + 1)})
 
 
+@pytest.mark.parametrize("item", ["[],", "{},"])
+def test_an_order_of_empty_lists_is_not_parsed(item):
+    with pytest.raises(ValueError, match="it has 33,000,002 lists"):
+        shardeck.DistributedSampler(12).load_state_dict(
+            GOOD | {"order": f"[{item * 33_000_000}[]]"}
+        )
+
+
 @pytest.mark.filterwarnings("ignore:shardeck")
 @pytest.mark.parametrize("name", SOURCES)
 def test_fuzzed_state_is_refused_cleanly_or_works(name):

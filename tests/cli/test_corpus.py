@@ -39,7 +39,6 @@ def test_it_describes_and_checks(tmp_path, capsys, monkeypatch):
             {"file": "a.bin", "format": "megatron", "token_type": "uint16", "tokens": 5050},
             {"file": "b.ds", "format": "datatrove", "token_type": "uint16", "tokens": 15_050},
         ],
-        "warnings": [],
     }
     status, out, err = run(capsys, tmp_path / "a", tmp_path / "b.ds", "--check")
     summary, files = out.split("\n\n")
@@ -52,20 +51,19 @@ def test_check_does_not_pass_a_mask_beside_the_tokens(tmp_path, capsys):
     corpora.bare(tmp_path / "input_ids.npy", numbered([200]))
     (np.arange(200) >= 50).tofile(tmp_path / "label_mask.npy")
     status, out, err = run(capsys, tmp_path, "--dtype", "uint16", "--check")
-    assert (status, err.count("shardeck: warning: "), "passed" in out) == (0, 2, False)
-    facts = json.loads(run(capsys, tmp_path, "--dtype", "uint16", "--check", "--json")[1])
-    assert facts["check"] == "readable, but see the warnings"
-    names, tokens = facts["warnings"]
-    assert "differ in more than their numbers" in names
-    assert "label_mask.npy does not look like tokens" in tokens
+    assert (status, out, "differ in more than their numbers" in err) == (2, "", True)
+    files = tmp_path / "input_ids.npy", tmp_path / "label_mask.npy"
+    status, _, err = run(capsys, *files, "--dtype", "uint16", "--check")
+    assert (status, "label_mask.npy does not look like tokens" in err) == (2, True)
 
 
 def test_check_samples_every_one_of_many_files(tmp_path, capsys):
     for number in range(200):
         dtype = "uint32" if number == 1 else "uint16"
         corpora.bare(tmp_path / f"{number:03}.bin", numbered([50]), dtype)
-    _, out, err = run(capsys, tmp_path, "--dtype", "uint16", "--check")
-    assert "001.bin does not look like tokens of dtype uint16" in err
+    status, _, err = run(capsys, tmp_path, "--dtype", "uint16", "--check")
+    assert (status, "001.bin does not look like tokens of dtype uint16" in err) == (2, True)
+    _, out, _ = run(capsys, tmp_path, "--dtype", "uint16")
     assert (out.count(".bin"), "199.bin" in out, "--json lists them all" in out) == (40, True, True)
     facts = json.loads(run(capsys, tmp_path, "--dtype", "uint16", "--json")[1])
     assert len(facts["file_list"]) == 200

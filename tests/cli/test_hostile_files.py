@@ -137,11 +137,9 @@ def test_a_plots_labels_are_escaped():
     assert SHOWN in Path("run.svg").read_text()
 
 
-def test_a_warning_is_one_escaped_line():
-    np.save(f"{ESCAPE}.npy", np.arange(1, 30, dtype="uint16"))
-    loader = shardeck.DataLoader(shardeck.Sequences(shardeck.Corpus(f"{ESCAPE}.npy"), 4), 1)
-    Path("run.json").write_text(json.dumps(loader.state_dict()))
-    status, _, err = run(f"document 0 --state run.json {JOB} --corpus '{ESCAPE}.npy' --exclude 0")
-    assert (status, err.count("\n")) == (0, 1)
-    assert err.startswith("shardeck: warning: exclude=[0] leaves out whole files")
+def test_a_refusal_of_files_is_one_escaped_line():
+    for name in (ESCAPE, "other"):
+        np.save(f"{name}.npy", np.arange(1, 30, dtype="uint16"))
+    status, _, err = run("corpus '*.npy'")
+    assert (status, err.count("\n")) == (2, 1)
     assert SHOWN in err

@@ -358,7 +358,7 @@ def test_samples_of_a_corpus_that_was_not_given_are_counted(got):
 
 def test_documents_are_refused_where_indices_are_not_the_sequences(data):
     save(DataLoader(torch.utils.data.Subset(data["code"], [3, 1, 2]), 1))
-    assert "another dataset" in refusal("step 0 --state run.json -w 1 -b 1 --corpus code")
+    assert "a wrapper or other data" in refusal("step 0 --state run.json -w 1 -b 1 --corpus code")
     assert "shardeck.Sequences" in refusal("step 0 --size 9 -w 1 -b 1 --documents")
 
 

@@ -124,10 +124,43 @@ def test_the_state_of_a_checkpoint(batches):
 
 def test_what_a_folder_lacks_is_named(batches):
     Path("data/good.corpus").unlink()
-    status, _, errors = run("step 12 --state run.json --corpora data")
-    assert status == 0
-    assert "no corpus with the fingerprint of ['good', 'bare']" in errors
+    assert ask("step 12 --state run.json --corpora data")["corpora_not_found"] == "good, bare"
     assert "no corpus with the fingerprint" in refusal(
         "step 1 --state run.json --corpora data/web/a"
     )
     assert "is not a folder" in refusal("step 1 --state run.json --corpora data/notes.txt")
+
+
+def test_the_plan_counts_tokens_and_laps_over_all_stages():
+    corpus = Corpus.write("plan", [range(401)], "uint16")
+
+    def stage(seq_len, updates, state=None, max_laps=None):
+        sources = {"web": Sequences(corpus, seq_len, after=state)}
+        mix = MixtureSampler(sources, [1], max_laps=max_laps)
+        batches = ScheduledBatchSampler(mix, 1, 1, updates)
+        batches.load_state_dict(state or batches.state_dict(), remix=True)
+        batches.seek(update=min(updates, 150))
+        Path("plan.json").write_text(json.dumps(batches.state_dict()))
+        return batches
+
+    state = stage(4, 150).state_dict()
+    second = stage(40, 165, state, max_laps=3.2)
+    columns = ("source", "draws", "laps", "tokens", "share_of_tokens")
+    assert ask("plan --state plan.json")["sources"] == [
+        dict(zip(columns, ("web", 15, 3.1, 600, 0.5), strict=True), size=4),
+        dict(zip(columns, ("web@1", 150, 1.5, 600, 0.5), strict=True), size=100),
+    ]
+    assert second.sampler.summary().splitlines()[1].split()[-2:] == ["15", "3.1"]
+    assert second.sampler.summary(50).splitlines()[1].split()[-2:] == ["50", "6.6"]
+    seen = ask("document web:0 --state plan.json --corpus plan")["seen"]
+    assert {row["update"] for row in seen} == set(range(165))
+    stage(40, 167, state, max_laps=3.2)
+    assert "would pass its max_laps of 3.2" in refusal("plan --state plan.json")
+
+
+def test_the_plan_of_epochs_refuses_to_pass_max_laps():
+    mix = MixtureSampler([10, 30], [1, 1], 20, max_laps=2)
+    Path("plan.json").write_text(json.dumps(mix.state_dict()))
+    assert ask("plan --state plan.json -w 1 -b 1 --epochs 2")["sources"][0]["laps"] == 2
+    assert "would pass its max_laps of 2" in refusal("plan --state plan.json -w 1 -b 1 --epochs 3")
+    MixtureSampler([10, 30], [1, 1], 20).load_state_dict(mix.state_dict())

@@ -1,4 +1,4 @@
-"""Bare files are judged by their bytes. Any warning that is not expected fails a test."""
+"""Bare files are judged by their bytes."""
 
 import bz2
 import gzip
@@ -77,10 +77,9 @@ def test_a_foreign_file_is_refused_by_name(tmp_path, kind):
     for paths, dtype in ((tmp_path, "uint16"), (tmp_path / "1.bin", None)):
         with pytest.raises(ValueError, match=rf"1\.bin is not a token file: it is {kind}"):
             Corpus(paths, dtype=dtype)
-    with pytest.warns(UserWarning, match="shardeck") as caught:
-        corpus = Corpus(tmp_path, format="flat", dtype="uint16")
-    assert f"1.bin: read as bare tokens, but it seems to be {kind}" in str(caught[0].message)
-    assert corpus[1].tobytes() == FOREIGN[kind]
+    with pytest.raises(ValueError, match=rf"1\.bin is not a token file: it is {kind}.*name it"):
+        Corpus(tmp_path / "*", format="flat", dtype="uint16")
+    assert Corpus(tmp_path / "1.bin", format="flat", dtype="uint16")[0].tobytes() == FOREIGN[kind]
 
 
 @pytest.mark.parametrize("format", [None, "flat", "npy"])
@@ -101,8 +100,9 @@ def test_tokens_that_begin_nearly_as_a_chunk_does(tmp_path):
 
 def test_a_web_page_may_be_a_corpus_of_bytes(tmp_path):
     (tmp_path / "0.bin").write_bytes(PAGE)
-    with pytest.warns(UserWarning, match="seems to be a web page"):
-        assert Corpus(tmp_path, dtype="uint8")[0].tobytes() == PAGE
+    with pytest.raises(ValueError, match=r'a web page.*format="flat"'):
+        Corpus(tmp_path, dtype="uint8")
+    assert Corpus(tmp_path / "0.bin", format="flat", dtype="uint8")[0].tobytes() == PAGE
 
 
 @pytest.mark.parametrize("count", [64, 100_000])
@@ -124,15 +124,16 @@ def test_a_wrong_type(tmp_path, vocabulary, written, opened, advised, count):
     tokens = drawn(vocabulary, count).astype(written)
     tokens.tofile(tmp_path / "c.bin")
     message = rf"c\.bin does not look like tokens of dtype {opened}.* Try '{advised}'"
-    with pytest.warns(UserWarning, match=message):
-        assert Corpus(tmp_path / "c.bin", dtype=opened)[0].tobytes() == tokens.tobytes()
+    with pytest.raises(ValueError, match=f'{message}.*format="flat"'):
+        Corpus(tmp_path / "c.bin", dtype=opened)
+    assert Corpus(tmp_path, format="flat", dtype=opened)[0].tobytes() == tokens.tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["uint16", "uint32"])
 def test_a_mask_alone(tmp_path, dtype):
     (np.arange(4000) % 100 > 30).tofile(tmp_path / "labels_mask_part_0000.npy")
-    with pytest.warns(UserWarning, match="every byte is 0 or 1, as in a mask"):
-        assert Corpus(tmp_path, dtype=dtype).num_tokens == 4000 // np.dtype(dtype).itemsize
+    with pytest.raises(ValueError, match="every byte is 0 or 1, as in a mask"):
+        Corpus(tmp_path, dtype=dtype)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int32", "uint32", "int64"])
@@ -156,8 +157,9 @@ def test_real_tokens_are_quiet(tmp_path, dtype):
 @pytest.mark.parametrize("write", [corpora.llmc, corpora.megatron])
 def test_a_marker_at_both_ends_of_each_document(tmp_path, write, marker):
     documents = [[9, *range(1, length), 9] for length in range(2, 8)]
-    with pytest.warns(UserWarning, match=f"document of one token .* Leave out {marker}"):
-        assert Corpus(write(tmp_path / "a", documents), **{marker: 9}).num_tokens == 33
+    with pytest.raises(ValueError, match=f"document of one token .* Leave out {marker}"):
+        Corpus(path := write(tmp_path / "a", documents), **{marker: 9})
+    assert Corpus(path).num_tokens == 33
     for name, cut in (("b", slice(1, None)), ("c", slice(-1))):
         once = [document[cut] for document in documents]
         assert Corpus(write(tmp_path / name, once), **{marker: 9}).num_tokens == 27

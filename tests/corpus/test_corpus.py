@@ -84,24 +84,23 @@ def test_megatron_documents_of_any_number_of_sequences(tmp_path):
     assert as_lists(Corpus(index)) == [[1, 2, 3], [], [4, 5]]
 
 
-@pytest.mark.filterwarnings("ignore:shardeck.* differ in more than their numbers")
 def test_every_way_to_name_files(tmp_path, monkeypatch):
     folder = tmp_path / "x[1] é"
     folder.mkdir()
-    for name, token in (("b", 3), ("a9", 2), ("a10", 1), ("B", 0)):
+    for name, token in (("a9", 3), ("a8", 2), ("a11", 1), ("a10", 0)):
         corpora.megatron(folder / name, [[token]])
-    (folder / "a9" / "cache").mkdir(parents=True)  # as Megatron leaves it
-    for other in ("README.md", "._b.bin", "a9/cache/index.npy"):
+    (folder / "a8" / "cache").mkdir(parents=True)  # as Megatron leaves it
+    for other in ("README.md", "._a9.bin", "a8/cache/index.npy"):
         (folder / other).write_text("not tokens")
     monkeypatch.chdir(folder)
     monkeypatch.setenv("HOME", str(folder))
-    every = [folder, os.fsencode(folder), ".", "~", "*", "*.bin", "**/*.idx", ["B", "a*", "b.bin"]]
-    every += ["../x*", ["[B]", "a*", "[b]"], folder.glob("[!.]*.bin"), {"b", "B", "a9", "a10"}]
-    for paths in every:
+    every = [folder, os.fsencode(folder), ".", "~", "*", "*.bin", "**/*.idx", "../x*"]
+    every += [["a1*", "a8", "a9.bin"], ["a1[0]", "a[1]1", "a?"], folder.glob("[!.]*.bin")]
+    for paths in [*every, {"a9", "a10", "a8", "a11"}]:
         assert as_lists(Corpus(paths)) == [[0], [1], [2], [3]], paths
-    for paths in ("a9", "a9.bin", "a9.idx", ["a9.bin", "a9.idx"]):
+    for paths in ("a8", "a8.bin", "a8.idx", ["a8.bin", "a8.idx"]):
         assert as_lists(Corpus(paths)) == [[2]]
-    assert as_lists(Corpus(("b", "B"))) == [[3], [0]]
+    assert as_lists(Corpus(("a9", "a10"))) == [[3], [0]]
     corpora.npy(folder / "other", [[7]])
     assert (len(Corpus(".", format="megatron")), len(Corpus("*", format="npy"))) == (4, 1)
 
@@ -159,10 +158,14 @@ shardeck.Corpus.write(sys.argv[1], documents, "uint16")
     killed = subprocess.run([sys.executable, "-c", code, tmp_path / "c"], check=False)
     drafts = sorted(os.listdir(tmp_path))
     assert (killed.returncode, len(drafts)) == (-signal.SIGTERM, 2)
+    corpora.megatron(tmp_path / "b", DOCUMENTS)
+    with pytest.raises(ValueError, match=f"unfinished.*{drafts[0]}"):
+        Corpus(tmp_path)
+    for file in tmp_path.glob("b.*"):
+        file.unlink()
     with pytest.warns(UserWarning, match=f"was killed.* delete .*: {', '.join(drafts)}$"):
         assert as_lists(Corpus.write(tmp_path / "c", DOCUMENTS, "uint16")) == DOCUMENTS
-    with pytest.warns(UserWarning, match=f"unfinished.*{drafts[0]}"):
-        assert as_lists(Corpus(tmp_path)) == DOCUMENTS
+    assert as_lists(Corpus(tmp_path)) == DOCUMENTS
     assert len(Corpus.write(tmp_path / "other", DOCUMENTS, "uint16")) == 8
 
 
@@ -192,11 +195,12 @@ def test_splits_are_contiguous(tmp_path):
     assert list(map(len, corpus.split("0,1,0"))) == [0, 1500, 0]
 
 
-def test_one_share_is_the_whole_corpus(tmp_path):
+def test_one_share_of_less_than_all_is_refused(tmp_path):
     corpus = Corpus(corpora.megatron(tmp_path / "c", DOCUMENTS))
     for shares in ("0.75", [0.75]):
-        with pytest.warns(UserWarning, match=r"write split\(\[0.75, 0.25\]\)"):
-            assert list(map(len, corpus.split(shares))) == [8]
+        with pytest.raises(ValueError, match=r"write split\(\[0.75, 0.25\]\)"):
+            corpus.split(shares)
+    assert [list(map(len, corpus.split(shares))) for shares in ([1], [0.75, 0.25])] == [[8], [6, 2]]
 
 
 def test_flat_files_split_by_tokens(tmp_path):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support import corpora
 from support.corpora import as_lists, numbered
 from support.processes import TESTS
+from support.released import as_released
 
 from shardeck import Corpus, DataLoader, MixtureSampler, ScheduledBatchSampler, Sequences
 
@@ -122,6 +123,6 @@ def test_the_released_state_is_saved_and_loads(tmp_path, name):
     corpus = corpus_of(tmp_path, SOME_LENGTHS)
     first, second = build(corpus), build(corpus)
     taken(first, batches)
-    assert json.dumps(first.state_dict()) == json.dumps(saved["state"])
+    assert json.dumps(as_released(first.state_dict())) == json.dumps(saved["state"])
     second.load_state_dict(saved["state"])
     assert taken(second) == saved["next"]

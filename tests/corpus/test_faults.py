@@ -237,7 +237,7 @@ def test_files_that_cannot_be_joined(tmp_path):
         (lambda p: Sequences(Corpus(p), 4, style="hf"), ValueError, "style must be .* 'hf'"),
         (lambda p: Sequences(Corpus(p), 4, exclude=[4]), ValueError, "exclude has document 4"),
         (lambda p: Sequences(Corpus(p), 4, exclude=[-1]), ValueError, "exclude has document -1"),
-        (lambda p: Sequences(Corpus(p), 4, exclude=[True]), TypeError, r"exclude\[0\]"),
+        (lambda p: Sequences(Corpus(p), 4, exclude=[True]), ValueError, "exclude is a mask of 1"),
         (lambda p: Sequences(Corpus(p), 4, exclude=1), TypeError, "exclude must be a list"),
         (lambda p: Sequences(Corpus(p), 4)[4], IndexError, "index 4 is out of range for 4"),
         (lambda p: Sequences(Corpus(p), 4).spans(0, -1), ValueError, "lap must be between"),

@@ -1,8 +1,7 @@
-"""A folder or a glob is one whole family, or it is loud. Any other warning fails a test."""
+"""A folder or a glob is one whole family, or it is refused."""
 
 import glob
 import os
-import pickle
 import re
 from pathlib import Path
 
@@ -31,12 +30,11 @@ def tokens(paths, **options):
     return [token for (token,) in as_lists(Corpus(paths, dtype="uint16", **options))]
 
 
-def warned(paths, **options):
-    """The tokens, and the one warning with its paths made relative."""
-    with pytest.warns(UserWarning, match="shardeck") as caught:
-        found = tokens(paths, **options)
-    (warning,) = caught
-    return found, str(warning.message).replace(os.path.join(os.getcwd(), ""), "")
+def refused(paths, **options):
+    """The message, with its paths made relative."""
+    with pytest.raises(ValueError, match=r"\.") as caught:
+        Corpus(paths, **{"dtype": "uint16"} | options)
+    return str(caught.value).replace(os.path.join(os.getcwd(), ""), "")
 
 
 @pytest.mark.parametrize("first", [0, 1])
@@ -75,6 +73,14 @@ def test_numbered_shards_are_quiet(write, name, first):
         "from-0 from-1000 from-2000",
         "shard-0-81234 shard-1-81236 shard-2-81237",
         "00098 00099",
+        "2024-01-01 2024-01-02 2024-01-05 2024-03-01",
+        "web_2023_01_000 web_2023_01_001 web_2023_03_000 web_2024_01_000",
+        "2024-05-01T00 2024-05-01T06 2024-05-02T01",
+        "20240101 20240102 20240105",
+        "CC-MAIN-2023-06_00000 CC-MAIN-2023-06_00001 CC-MAIN-2023-14_00000",
+        "CC-MAIN-20240220211055-20240221001055-00000 CC-MAIN-20240220211055-20240221001055-00001",
+        "shard-1a2b3c4 shard-9f00e1d shard-abcdefa",
+        "0CC175B9C0F1B6A8 92EB5FFEE6AE2FEC",
         "0cc175b9c0f1b6a8 92eb5ffee6ae2fec",
         "2a1f0c9e-77b1-4c0e-9d55-0a8e6f3b12cd f81d4fae-7dec-11d0-a765-00a0c91e6bf6",
     ],
@@ -87,23 +93,20 @@ def test_other_numberings_are_quiet(names):
 @pytest.mark.parametrize(
     ("names", "globs"),
     [
-        ("train.bin val.bin", "train.bin val.bin"),
+        ("code.bin web.bin", "code.bin web.bin"),
         ("input_ids.npy label_mask.npy offsets.npy", "input_ids.npy label_mask.npy offsets.npy"),
         ("web_0_text.bin web_1_text.bin web_text.bin", "web_*_text.bin web_text.bin"),
-        ("fw_train_001.bin fw_train_002.bin fw_val_000.bin", "fw_train_*.bin fw_val_000.bin"),
+        ("fw_en_001.bin fw_en_002.bin fw_fr_000.bin", "fw_en_*.bin fw_fr_000.bin"),
         ("p0.npy p0_mask.npy p1.npy p1_mask.npy", "p*[0-9].npy p*_mask.npy"),
         ("0-of-1.bin 0-of-2.bin 1-of-2.bin", "0-of-1.bin *-of-2.bin"),
-        ("train/0.bin train/1.bin val/0.bin", "train/*.bin val/0.bin"),
+        ("en/0.bin en/1.bin fr/0.bin", "en/*.bin fr/0.bin"),
     ],
 )
 def test_several_families_get_a_glob_each(names, globs):
     make(names)
     everything = list(range(len(names.split())))
-    found, warning = warned("*/*" if "/" in names else ".")
-    assert (found, re.search(r"Open one of (.*)\. If", warning)[1]) == (
-        everything,
-        ", ".join(globs.split()),
-    )
+    message = refused("*/*" if "/" in names else ".")
+    assert re.search(r"Open one of (.*)\. If", message)[1] == ", ".join(globs.split())
     assert sorted(token for pattern in globs.split() for token in tokens(pattern)) == everything
     assert tokens(names.split()) == everything
 
@@ -111,19 +114,17 @@ def test_several_families_get_a_glob_each(names, globs):
 def test_megatrons_partitions_beside_their_merge():
     make("web_0_text_document web_1_text_document web_text_document", corpora.megatron)
     for paths in (".", "web*", ["*.idx"]):
-        found, warning = warned(paths)
-        assert found == [0, 1, 2]
-        assert "web_*_text_document.bin, web_text_document.bin" in warning
+        assert "web_*_text_document.bin, web_text_document.bin" in refused(paths)
     assert tokens("web_*_text_document.bin") == [0, 1]
 
 
 def test_one_name_with_two_formats_or_types():
     corpora.llmc(Path("0"), [[0]])
     corpora.bare(Path("1.bin"), [[1]])
-    assert "0.bin (llm.c, uint16), 1.bin (flat, uint16)" in warned(".")[1]
+    assert "0.bin (llm.c, uint16), 1.bin (flat, uint16)" in refused(".")
     corpora.llmc(Path("1"), [[1]], "uint32")
-    with pytest.warns(UserWarning, match=r"0\.bin \(llm.c, uint16\), .*1\.bin \(llm.c, uint32\)"):
-        assert as_lists(Corpus(".")) == [[0], [1]]
+    assert "0.bin (llm.c, uint16), 1.bin (llm.c, uint32)" in refused(".", dtype=None)
+    assert as_lists(Corpus(["0.bin", "1.bin"])) == [[0], [1]]
 
 
 @pytest.mark.parametrize(
@@ -143,12 +144,8 @@ def test_one_name_with_two_formats_or_types():
 def test_a_gap_is_named(names, lacks):
     make(names, corpora.npy)
     for paths in (".", "*.npy"):
-        found, warning = warned(paths)
-        assert (found, re.search(r"it lacks (.*)\. Restore", warning)[1]) == (
-            list(range(len(names.split()))),
-            lacks,
-        )
-    assert tokens(sorted(glob.glob("*"))) == found
+        assert re.search(r"it lacks (.*)\. Restore", refused(paths))[1] == lacks
+    assert tokens(sorted(glob.glob("*"))) == list(range(len(names.split())))
 
 
 def test_a_glob_may_pass_over_files():
@@ -160,8 +157,7 @@ def test_a_glob_may_pass_over_files():
 def test_a_file_that_is_nearly_taken(name):
     make(f"a.npy {name}")
     for paths in (".", "*", "*.npy"):
-        found, warning = warned(paths)
-        assert (found, f"misnamed: {name}. " in warning) == ([0], True)
+        assert f"misnamed: {name}. " in refused(paths)
     assert tokens("a.npy") == [0]
 
 
@@ -176,8 +172,7 @@ def test_what_is_no_loss_is_left_out_quietly():
 def test_a_glob_that_misses_half_a_pair(lost, left):
     make("0 1", corpora.megatron)
     os.remove(f"1.{lost}")
-    found, warning = warned(f"*.{lost}")
-    assert (found, f"index are missing: 1.{left}" in warning) == ([0], True)
+    assert f"index are missing: 1.{left}" in refused(f"*.{lost}")
 
 
 @pytest.mark.parametrize(
@@ -226,24 +221,23 @@ def test_dots_after_a_link_lead_where_the_system_goes():
 def test_one_file_under_two_names(link):
     make("0.bin")
     link("0.bin", "1.bin")
-    for paths in (".", ["0.bin", "1.bin"]):
-        found, warning = warned(paths)
-        assert (found, "read twice a lap: 1.bin is 0.bin" in warning) == ([0, 0], True)
+    for paths in (".", ["0.bin", "1*"]):
+        assert "read twice a lap: 1.bin is 0.bin" in refused(paths)
+    assert tokens(["0.bin", "1.bin"]) == [0, 0]
     assert tokens("1.bin") == [0]
 
 
 def test_one_folder_by_two_paths():
     make("v1/0.bin v1/1.bin")
     os.symlink("v1", "latest")
-    assert "latest/1.bin is v1/1.bin" in warned(["v1", "latest"])[1]
+    assert "latest/1.bin is v1/1.bin" in refused(["v1", "latest"])
     with pytest.raises(ValueError, match=r"v1/1\.bin is named twice"):
         tokens(["v1/*", "*1/1*"])
 
 
 def test_a_prefix_that_is_also_a_folder():
     make("web web/0", corpora.megatron)
-    found, warning = warned("web")
-    assert (found, "Write web.idx for the prefix, or web/ for the" in warning) == ([0], True)
+    assert "Write web.idx for the prefix, or web/ for the" in refused("web")
     assert (tokens("web.idx"), tokens("web/")) == ([0], [1])
 
 
@@ -251,8 +245,7 @@ def test_a_folder_whose_name_looks_like_a_glob():
     make("v[2]/0.bin v[2]/1.bin")
     assert tokens("v[2]/*.bin") == tokens("v[2]/**/*.bin") == tokens("v[2]") == [0, 1]
     make("v2/0.bin")
-    found, warning = warned("v[2]/*.bin")
-    assert (found, warning.endswith("write v[[]2]/*.bin")) == ([0], True)
+    assert refused("v[2]/*.bin").endswith("write v[[]2]/*.bin")
     assert tokens("v[[]2]/*.bin") == [0, 1]
 
 
@@ -265,15 +258,48 @@ def test_a_folder_of_another_format_says_what_it_has():
 def test_windows_sorts_nested_paths_as_linux_does():
     linux = ["1-2/0.bin", "1.5/0.bin", "1/0.bin", "10/0.bin", "1A/0.bin"]
     make(" ".join(linux))
-    assert warned("**/*.bin")[0] == [0, 1, 2, 3, 4]
+    assert tokens(set(linux)) == [0, 1, 2, 3, 4]
     windows = [path.replace("/", "\\") for path in linux]
     assert in_order(reversed(windows), "\\") == windows != sorted(windows)
 
 
-def test_a_worker_does_not_warn_again():
-    corpora.bare(Path("train.bin"), [range(100)], "uint32")
-    os.link("train.bin", "val.bin")
-    with pytest.warns(UserWarning, match="shardeck") as caught:
-        corpus = Corpus(".", dtype="uint16")
-    assert len(caught) == 3
-    assert as_lists(pickle.loads(pickle.dumps(corpus))) == as_lists(corpus)
+@pytest.mark.parametrize(
+    ("names", "held"),
+    [
+        ("train.bin val.bin", "val.bin"),
+        ("fineweb_train_000001.bin fineweb_val_000000.bin", "fineweb_val_000000.bin"),
+        ("web_0.bin web_validation.bin", "web_validation.bin"),
+        ("test/0.bin train/0.bin", "test/0.bin"),
+        ("a/Train.bin a/dev1.bin", "a/dev1.bin"),
+    ],
+)
+def test_a_held_out_file_is_refused_even_in_a_list(names, held):
+    make(names)
+    for paths in ("**/*.bin", names.split(), sorted(glob.glob("**/*.bin", recursive=True))):
+        assert refused(paths).startswith(f"{held} may be held out from training")
+    for at, name in enumerate(names.split()):
+        Corpus(name, dtype="uint16").save(f"{at}.corpus")
+    assert tokens(["0.corpus", "1.corpus"]) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "val_0.bin val_1.bin",
+        "test.bin val.bin",
+        "code_tests.bin dev_docs.bin web.bin",
+        "interval.bin values.bin",
+        "test_run/train.bin val/train.bin",
+    ],
+)
+def test_other_uses_of_those_words_are_quiet(names):
+    make(names)
+    assert tokens(names.split()) == list(range(len(names.split())))
+
+
+def test_shards_of_two_tokenizers():
+    make("0 1 2", corpora.datatrove)
+    for at, name in enumerate(["gpt2", "gpt2", "llama"]):
+        Path(f"{at}.ds.metadata").write_text(f"{name}|2\n1\n1 T")
+    assert "different tokenizers: 0.ds (gpt2), 2.ds (llama)" in refused(".")
+    assert (tokens("[01].ds"), tokens(["0.ds", "2.ds"])) == ([0, 1], [0, 2])

@@ -2,7 +2,9 @@
 
 import json
 import pickle
+import shutil
 from itertools import pairwise, tee
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -102,21 +104,37 @@ class TestWritten:
         (tmp_path / "chat.bin.loss").unlink()
         assert "or loss masks" in refusal("document 0 --state run.json --corpus chat -w 1 -b 1")
 
-    def test_a_copy_that_leaves_them_behind_warns(self):
+    def test_a_corpus_is_written_with_them_even_onto_itself(self):
         corpus = Corpus.write("chat", DOCUMENTS, "uint16", MASKS)
-        check(Corpus.write("copy", corpus, "uint16", MASKS))
-        with pytest.warns(UserWarning, match=r"loss masks of .*chat\.bin are not copied"):
-            bare = Corpus.write("bare", corpus, "uint16")
-        assert as_lists(Corpus.write("again", bare, "uint16")) == DOCUMENTS
+        check(Corpus.write("copy", corpus, "uint16"))
+        check(
+            Corpus.write("copy", Corpus.from_arrow(pa.array(DOCUMENTS), pa.array(MASKS)), "int32")
+        )
+        plain = Corpus.write("plain", [[7, 8]], "uint16")
+        assert not Path("plain.bin.loss").exists()
+        Corpus.write("chat", Corpus(["chat", "plain"]).select([len(corpus), 5, 3]), "uint16")
+        assert as_lists(Corpus("chat")) == [*as_lists(plain), DOCUMENTS[5], DOCUMENTS[3]]
+        assert list(Path("chat.bin.loss").read_bytes()) == [1, 1, *MASKS[5], *MASKS[3]]
 
-    def test_masks_with_no_target_warn(self):
+    def test_masks_with_no_target_are_refused(self):
         zeros = [[0] * len(document) for document in DOCUMENTS]
-        with pytest.warns(UserWarning, match="all 0 over its first 726 tokens"):
-            Corpus.write("chat", DOCUMENTS, "uint16", zeros)
-        with pytest.warns(UserWarning, match="generation"):
+        Corpus.write("chat_0", DOCUMENTS, "uint16", MASKS)
+        with pytest.raises(ValueError, match=r"loss_masks are all 0.*generation"):
+            Corpus.write("chat_0", DOCUMENTS, "uint16", zeros)
+        with pytest.raises(ValueError, match="generation"):
             Corpus.from_arrow(pa.array(DOCUMENTS), pa.array(zeros))
+        check(Corpus("chat_0"))
         late = np.arange(200_000) == 199_999
-        Corpus.write("chat", [late.astype(int)], "uint16", [late])
+        Corpus.write("chat_1", [late.astype(int)], "uint16", [late])
+        assert len(Corpus(".")) == len(DOCUMENTS) + 1
+        Path("chat_1.bin.loss").write_bytes(bytes(200_000))
+        for paths in (".", "chat_1", ["chat_1"]):
+            with pytest.raises(
+                ValueError, match=r"mask \S*chat_1.bin.loss starts with nothing but 0"
+            ):
+                Corpus(paths)
+        assert "chat_1.bin.loss" in refusal("corpus . --check")
+        assert len(Corpus(["chat_0", "chat_1"])) == len(DOCUMENTS) + 1
 
     def test_the_check_reads_all_of_a_mask(self):
         Corpus.write("chat", [np.ones(10_000, int)], "uint16", [np.arange(10_000) % 4 == 0])
@@ -124,15 +142,17 @@ class TestWritten:
             25,
             "passed",
         ]
-        np.memmap("chat.bin.loss", "uint8")[9000] = 77
-        (warning,) = ask("corpus chat --check")["warnings"]
-        assert "has the value 77" in warning
+        np.memmap("chat.bin.loss", "uint8")[9001] = 77
+        assert ask("corpus chat --check")["percent_targets"] == 25.01
+        shutil.copy("chat.bin.loss", "mask.npy")
+        assert "but has 77" in refusal("corpus chat --loss-masks mask.npy --check")
 
     def test_a_folder_notices_that_one_is_gone(self):
         Corpus.write("chat_0", DOCUMENTS, "uint16", MASKS)
         Corpus.write("chat_1", DOCUMENTS, "uint16")
-        with pytest.warns(UserWarning, match=r"lacks .*chat_1\.bin\.loss"):
+        with pytest.raises(ValueError, match=r"lacks .*chat_1\.bin\.loss"):
             Corpus(".")
+        assert len(Corpus(["chat_0", "chat_1"])) == 2 * len(DOCUMENTS)
 
 
 class TestNamed:
@@ -176,10 +196,10 @@ class TestNamed:
         for at in range(12):
             np.save(f"ids_{at}.npy", np.arange(4))
             np.save(f"mask_{at:02}.npy", np.ones(4, bool))
-        with pytest.warns(UserWarning, match=r"ids_10\.npy is given the loss mask .*mask_02\.npy"):
+        with pytest.raises(ValueError, match=r"ids_10\.npy is given the loss mask .*mask_02\.npy"):
             Corpus("ids_*", loss_masks="mask_*")
         paths = [f"ids_{at}.npy" for at in range(12)]
-        with pytest.warns(UserWarning, match="one file for several"):
+        with pytest.raises(ValueError, match="one file for several"):
             Corpus(paths, loss_masks=["mask_00.npy"] * 12)
         Corpus(paths, loss_masks="mask_*")
 

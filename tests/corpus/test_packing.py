@@ -61,7 +61,7 @@ def check_holding(data, rows, lap):
         assert [i for run in tokens_of(data).holding(document, lap) for i in run] == sorted(indices)
 
 
-@pytest.mark.filterwarnings("ignore:shardeck. (too_long|the loss masks of)")
+@pytest.mark.filterwarnings("ignore:shardeck. too_long")
 @settings(max_examples=250)
 @given(
     LENGTHS, st.sampled_from(WAYS[:1] * 2 + WAYS), st.integers(1, 9) | st.integers(1, 90), st.data()
@@ -70,6 +70,8 @@ def test_every_lap_is_the_twins(tmp_path_factory, lengths, way, seq_len, data):
     documents, (packing, too_long) = numbered(lengths), way
     masks = data.draw(st.sampled_from([None, [[t * t % 5 % 2 for t in d] for d in documents]]))
     cuts = data.draw(st.lists(st.integers(0, len(lengths)), max_size=12))
+    kept = (mask for mask in masks or () if len(mask) <= seq_len or too_long != "drop")
+    masks = masks if any(any(mask[1:seq_len]) for mask in kept) else None
     corpus = in_files(tmp_path_factory.mktemp("packed"), documents, masks, cuts)
     lap, style = data.draw(st.integers(0, 2**64 - 1)), data.draw(st.sampled_from(STYLES))
     order = {
@@ -170,17 +172,40 @@ def test_a_row_as_a_user_sees_it(tmp_path, packing):
     }
 
 
-@pytest.mark.filterwarnings("ignore:shardeck. bos=9 starts")
-@pytest.mark.parametrize(
-    ("marker", "targets", "positions"),
-    [("eos", [9, -100, 3], [0, 1, 0, 1]), ("bos", [-100, 2, 3], [0, 0, 1, 2])],
-)
-def test_a_marker_divides_a_document_but_not_the_padding(tmp_path, marker, targets, positions):
+@either
+@pytest.mark.parametrize("marker", ["eos", "bos"])
+def test_a_marker_inside_a_chat_does_not_divide_it(tmp_path, marker, packing):
     corpus = Corpus(corpora.megatron(tmp_path / "a", [[1, 9, 2, 3]]), **{marker: 9})
-    with pytest.warns(UserWarning, match=f"{marker}=9 stands inside document 0"):
-        (item,) = Sequences(corpus, 7, packing="whole", pad_token=9)
-    assert item["targets"].tolist() == targets + [-100] * 4
-    assert item["position_ids"].tolist() == [*positions, 0, 1, 2]
+    (item,) = Sequences(corpus, 7, packing=packing, pad_token=9, shuffle=False)
+    assert item["targets"].tolist() == [9, 2, 3] + [-100] * 4
+    assert item["position_ids"].tolist() == [0, 1, 2, 3, 0, 1, 2]
+
+
+def test_a_marker_divides_an_arrays_row_but_not_the_padding(tmp_path):
+    np.save(tmp_path / "rows.npy", [[1, 9, 2, 3]])
+    (item,) = Sequences(Corpus(tmp_path, eos=9), 7, packing="whole", pad_token=9)
+    assert item["targets"].tolist() == [9, -100, 3] + [-100] * 4
+    assert item["position_ids"].tolist() == [0, 1, 0, 1, 0, 1, 2]
+
+
+def test_a_packed_document_learns_to_stop_with_the_next_ones_bos(tmp_path):
+    corpus = Corpus(corpora.megatron(tmp_path / "a", [[9, 1, 2], [9, 3]]), bos=9)
+    (item,) = Sequences(corpus, 7, packing="whole", pad_token=9)
+    assert item["targets"].tolist() == [1, 2, 9, 3] + [-100] * 3
+
+
+@pytest.mark.parametrize("too_long", ["truncate", "drop"])
+def test_a_length_that_loses_every_answer_is_refused(tmp_path, too_long):
+    masks = [[0] * 6 + [1] * 2] * 3 + [[0, 0]]
+    corpus = in_files(tmp_path, numbered([8, 8, 8, 2]), masks)
+    with pytest.raises(ValueError, match=r"leaves no target.*a greater seq_len"):
+        Sequences(corpus, 5, packing="whole", too_long=too_long)
+    split = Sequences(corpus, 5, packing="whole", too_long="split")
+    assert sum((item["targets"] != -100).sum() for item in split) == 6
+    corpus = in_files(tmp_path, numbered([8, 8, 8, 2]), [*masks[:3], [0, 1]])
+    with pytest.warns(UserWarning, match="are never read"):
+        kept = Sequences(corpus, 5, packing="whole", too_long=too_long)
+    assert sum((item["targets"] != -100).sum() for item in kept) == 1
 
 
 def test_markers_at_the_ends_of_documents_are_no_cause_to_warn(tmp_path):

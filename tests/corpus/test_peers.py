@@ -143,8 +143,9 @@ def test_datatroves_merged_folder(tmp_path, tokenize):
     first_two = as_lists(Corpus(merged / "00[01]*"))
     for file in merged.glob("002_*"):
         file.unlink()
-    with pytest.warns(UserWarning, match=f"counts {sum(map(len, DOCUMENTS)):,} tokens, but"):
-        assert as_lists(Corpus(merged)) == first_two
+    with pytest.raises(ValueError, match=f"counts {sum(map(len, DOCUMENTS)):,} tokens, but"):
+        Corpus(merged)
+    assert as_lists(Corpus(sorted(merged.glob("*.ds")))) == first_two
 
 
 @pytest.mark.parametrize("cache", ["", "c/cache"])

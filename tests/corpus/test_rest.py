@@ -1,7 +1,9 @@
 """The rest of a lap: against the twin, and what it refuses."""
 
 import pickle
+from functools import partial
 
+import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -21,7 +23,7 @@ STAGE = st.fixed_dictionaries(
         "seed": st.integers(-3, 3),
         "shuffle": st.sampled_from([True, True, "cuts", False]),
         "order": st.sampled_from(["shuffled", "in sequence", "mixture"]),
-        "laps": st.floats(0, 2.5),
+        "laps": st.floats(0, 2.5) | st.sampled_from([1, 2]),
     }
 )
 
@@ -32,50 +34,97 @@ def state_of(sampler, draws):
     return batches.state_dict()
 
 
-def sampler_and_order(data, kind, lap):
-    """The sampler, the order of one of its laps, and the lap that its dataset is then told."""
-    count = len(data)
+def sampler_of(data, kind):
+    """The sampler, and the key of its order in each lap, if it shuffles."""
     if kind == "in sequence":
-        return DistributedSampler(data, shuffle=False), range(count), 0
+        return DistributedSampler(data, shuffle=False), None
     if kind == "shuffled":
-        sampler, k = DistributedSampler(data, seed=7), key(1, 7, lap)
-    else:
-        sampler, k = MixtureSampler([3, data], [0, 1], seed=7), key(3, 7, 1, lap)
-    return sampler, [permute(count, k, at) for at in range(count)], lap
+        return DistributedSampler(data, seed=7), partial(key, 1, 7)
+    return MixtureSampler([3, data], [0, 1], seed=7), partial(key, 3, 7, 1)
 
 
-@pytest.mark.filterwarnings("ignore:shardeck.*just finished a lap")
+def order_of(count, keys, lap):
+    return [permute(count, keys(lap), at) if keys else at for at in range(count)]
+
+
+class Twin:
+    """A source through its stages, written from docs/orders.md."""
+
+    def __init__(self, indexed):
+        self.indexed, self.lengths, self.pieces, self.old = indexed, [], [], 0
+        #: The lap that its rest belongs to, and the keys of that lap's first order.
+        self.lap = self.keys = None
+
+    def begin(self, added, seq_len, seed, shuffle):
+        self.lengths, self.seq_len = self.lengths + added, seq_len
+        self.options, self.later_keys = (
+            (seed % 2**64, shuffle),
+            self.keys or partial(key, 1, seed % 2**64),
+        )
+        self.rows, self.count = (len(self.windows(line)) for line in (self.rest(0), self.tape(0)))
+        self.size = self.rows or self.count
+
+    def tape(self, lap, first=0):
+        lengths, (seed, shuffle) = self.lengths[first:], self.options
+        places = (
+            tape_twin.tape(lengths, self.seq_len, seed, lap, shuffle, self.indexed)
+            if sum(lengths)
+            else []
+        )
+        return [(first + document, at) for document, at in places]
+
+    def rest(self, lap):
+        return self.pieces + self.tape(lap, self.old)
+
+    def windows(self, places):
+        return tape_twin.windows(places, self.seq_len)
+
+    def sequences(self, lap):
+        if self.lap is None or (lap == 0 and self.rows):
+            return self.windows(self.rest(lap))
+        laps, first = divmod(lap * self.size - self.rows, self.count)
+        stream = [
+            window[at]
+            for each in range(self.lap + 1 + laps, self.lap + 3 + laps)
+            for window in [self.windows(self.tape(each))]
+            for at in order_of(self.count, self.later_keys, each)
+        ]
+        return stream[first:][: self.size]
+
+    def end(self, draws, keys):
+        if not draws:
+            return
+        is_first = self.lap is None
+        draws = draws if keys or is_first else min(draws, self.size)
+        if is_first or draws >= self.rows:
+            if not is_first:
+                draws, keys = (self.lap + 1) * self.count + draws - self.rows, self.later_keys
+            self.lap, self.keys = (draws - 1) // self.count, keys
+            line = self.tape(self.lap if keys else 0)
+            unread = order_of(self.count, keys, self.lap)[draws - self.lap * self.count :]
+        else:
+            line, unread = self.rest(0), order_of(self.rows, keys, 0)[draws:]
+        self.pieces, self.old = tape_twin.rest(line, self.seq_len, unread), len(self.lengths)
+
+
 @settings(max_examples=300)
 @given(st.lists(STAGE, min_size=2, max_size=4), st.booleans(), st.booleans())
 def test_it_is_the_twins(tmp_path_factory, stages, indexed, isolate):
-    folder, lengths, paths = tmp_path_factory.mktemp("rest"), [], []
-    state, pieces, old = None, [], 0
+    folder, twin, paths, state = tmp_path_factory.mktemp("rest"), Twin(indexed), [], None
     for stage in stages:
         seq_len, options = stage["seq_len"], {name: stage[name] for name in ("seed", "shuffle")}
         added = stage["added"] if indexed else [length + 1 for length in stage["added"][:4]]
-        documents = numbered(lengths := lengths + added)
+        documents = numbered(twin.lengths + added)
         new = documents[len(documents) - len(added) :]
         for own in [new] if indexed else [[document] for document in new]:
-            paths.append(
-                (corpora.megatron if indexed else corpora.npy)(folder / f"{len(paths)}", own)
-            )
-
-        def places(
-            lap, lengths=lengths[old:], pieces=pieces, old=old, seq_len=seq_len, options=options
-        ):
-            seed, shuffle = options["seed"] % 2**64, options["shuffle"]
-            tape = (
-                tape_twin.tape(lengths, seq_len, seed, lap, shuffle, indexed)
-                if sum(lengths)
-                else []
-            )
-            return pieces + [(old + document, at) for document, at in tape]
-
-        assume(len(places(0)) > seq_len)
+            write = corpora.megatron if indexed else corpora.npy
+            paths.append(write(folder / f"{len(paths)}", own))
+        twin.begin(added, seq_len, **options)
+        assume(twin.count)
         data = Sequences(Corpus(paths), seq_len, isolate_documents=isolate, after=state, **options)
         data = pickle.loads(pickle.dumps(data))
         for lap in (0, 3):
-            windows = tape_twin.windows(places(lap), seq_len)
+            windows = twin.sequences(lap)
             assert len(data) == len(windows)
             assert [data.spans(at, lap) for at in range(len(data))] == list(
                 map(tape_twin.spans, windows)
@@ -85,11 +134,9 @@ def test_it_is_the_twins(tmp_path_factory, stages, indexed, isolate):
             for document in range(0, len(documents), 3):
                 found = [at for held in data._numpy.holding(document, lap) for at in held]
                 assert found == [at for at, w in enumerate(windows) if document in dict(w)]
-        lap, drawn = divmod(draws := int(stage["laps"] * len(data)), len(data))
-        sampler, order, told = sampler_and_order(data, stage["order"], lap)
-        state = state_of(sampler, draws)
-        if draws:
-            pieces, old = tape_twin.rest(places(told), seq_len, order[drawn:]), len(lengths)
+        sampler, keys = sampler_of(data, stage["order"])
+        state = state_of(sampler, draws := int(stage["laps"] * len(data)))
+        twin.end(draws, keys)
 
 
 @pytest.fixture
@@ -118,10 +165,8 @@ def test_a_file_with_no_index_may_have_grown(tmp_path):
     state = state_of(
         DistributedSampler(Sequences(Corpus(path), 5, shuffle=False), shuffle=False), 3
     )
-    with pytest.warns(UserWarning, match=r"ended inside .*web\.npy"):
-        rest = Sequences(
-            Corpus(corpora.npy(tmp_path / "web", [range(30)])), 13, shuffle=False, after=state
-        )
+    grown = Corpus(corpora.npy(tmp_path / "web", [range(30)]))
+    rest = Sequences(grown, 13, shuffle=False, after=state)
     assert rest[0]["targets"].tolist() == list(range(17, 30))
 
 
@@ -149,11 +194,27 @@ def test_other_data_is_refused_by_name(files, tmp_path):
 def test_a_corpus_that_was_read_in_two_places_is_refused(files):
     first, second, third = (Sequences(Corpus(file), 5) for file in files)
     twice = mixed(web=first, more=Sequences(first.corpus, 5, seed=1))
-    for sampler in (twice, mixed(web=first, more=second), mixed(web=first, more=third)):
+    grown = Corpus([*files, corpora.megatron(files[0].with_name("3"), [[1, 2]])])
+    chosen = Sequences(third.corpus.select([7, 9]), 5)
+    for sampler in (twice, *(mixed(web=first, more=more) for more in (second, third, chosen))):
         with pytest.raises(
             ValueError, match="more than one place, as source 'web' and source 'more'"
         ):
-            Sequences(Corpus(files), 5, after=state_of(sampler, 9))
+            Sequences(grown, 5, after=state_of(sampler, 9))
+    state = state_of(mixed(web=first, more=third), 9)
+    assert len(Sequences(Corpus(files[:2]), 5, after=state)) > len(first)
+
+
+def test_two_selections_take_in_a_file_one_after_the_other(files):
+    def selected(count, is_long):
+        corpus = Corpus(files[:count])
+        return corpus.select((corpus.lengths() > 6) == is_long)
+
+    state = state_of(
+        mixed(web=Sequences(selected(2, False), 5), long=Sequences(selected(3, True), 5)), 9
+    )
+    rest = Sequences(selected(3, False), 5, after=state)
+    assert len(Sequences(rest.corpus, 5)) - len(rest) in (5, 6)
 
 
 def test_runs_that_leave_no_rest(files):
@@ -185,23 +246,85 @@ def test_bad_arguments(files):
     state = state_of(DistributedSampler(data), len(data) - 2)
     with pytest.raises(ValueError, match="packing='whole' cannot be used with after"):
         Sequences(corpus, 5, packing="whole", after=state)
-    with pytest.raises(ValueError, match=r"the rest is shorter than one sequence.*has left 10 of"):
-        Sequences(corpus, 10, after=state)
+    with pytest.raises(ValueError, match="the corpus is shorter than one sequence"):
+        Sequences(corpus, 10**4, after=state)
     with pytest.raises(ValueError, match=r"pass its \['loader'\]"):
         Sequences(corpus, 5, after={"loader": state})
 
 
-def test_what_may_surprise_is_warned_of(files):
-    old, grown = Corpus(files[:2]), Corpus(files)
-    data = Sequences(old, 5)
-    with pytest.warns(UserWarning, match="just finished a lap of source 'web'"):
-        Sequences(grown, 5, after=state_of(mixed(web=data), len(data)))
-    with pytest.warns(UserWarning, match="excluded 1 documents of source 'web'"):
-        Sequences(grown, 5, after=state_of(mixed(web=Sequences(old, 5, exclude=[3])), 9))
-    state = state_of(mixed(web=Sequences(old.split("9,1")[0], 5)), 9)
-    with pytest.warns(UserWarning, match=r"ended inside .*1\.bin"):
-        Sequences(grown.split("9,1")[0], 5, after=state)
-    rest = Sequences(grown, 5, after=state_of(mixed(web=data), 9))
-    next(iter(ScheduledBatchSampler(mixed(web=rest), 1, 1, len(rest))))
-    with pytest.warns(UserWarning, match=f"From sample {len(rest)} .* reads that rest again"):
-        next(iter(ScheduledBatchSampler(mixed(web=rest), 1, 1, len(rest) + 1)))
+def labels(sampler, draws):
+    batches = ScheduledBatchSampler(sampler, 1, 1, draws)
+    loader = shardeck.DataLoader(
+        getattr(sampler, "concat", lambda: sampler.dataset)(), batch_sampler=batches
+    )
+    return [batch["labels"].flatten().tolist() for batch in loader]
+
+
+@pytest.mark.parametrize("left", [0, 1, 2, 30])
+@pytest.mark.parametrize("build", [DistributedSampler, lambda data: mixed(web=data)])
+def test_after_its_rest_a_source_reads_the_laps_that_it_would_have_read(files, build, left):
+    data = Sequences(corpus := Corpus(files), 5, style="megatron")
+    unbroken = labels(build(data), 4 * len(data))
+    rest = Sequences(corpus, 5, style="megatron", after=state_of(build(data), 2 * len(data) - left))
+    rows = max(left - 1, 0)
+    assert len(rest) == (rows or len(data))
+    assert labels(build(rest), rows + 2 * len(data))[rows:] == unbroken[2 * len(data) :]
+
+
+def test_a_new_file_comes_first_after_a_whole_epoch(files):
+    loader = shardeck.DataLoader(Sequences(Corpus(files[:2]), 5), 4, shuffle=True)
+    list(loader)
+    rest = Sequences(Corpus(files), 1, style="megatron", after=loader.state_dict())
+    new = {token for document in as_lists(Corpus(files[2])) for token in document}
+    read = {token for row in labels(DistributedSampler(rest), len(rest)) for token in row}
+    assert (len(new - read), read - new) == (1, set())
+
+
+@pytest.mark.parametrize("wrap", [lambda data: data, DistributedSampler])
+def test_max_laps_counts_the_earlier_stages(files, wrap):
+    data = Sequences(corpus := Corpus(files), 2)
+    rest = Sequences(corpus, 8, after=state_of(mixed(web=data), len(data) * 13 // 4))
+    lap = len(Sequences(corpus, 8))
+    most = len(rest) - (lap + 1) // 2
+    assert abs(most - lap / 4) < 2
+
+    def run(draws, source):
+        mix = MixtureSampler({"web": source}, [1], max_laps=3.5)
+        return list(ScheduledBatchSampler(mix, 1, 1, draws)), mix.summary().split()[-1]
+
+    assert float(run(most, wrap(rest))[1]) == pytest.approx(3.5, abs=1 / lap)
+    with pytest.raises(ValueError, match=f"pass its max_laps of 3.5 .* sample {most} of the run"):
+        run(most + 1, wrap(rest))
+    with pytest.raises(ValueError, match="cannot count the earlier stages of source 'web'"):
+        run(1, mixed(inner=rest))
+
+
+@pytest.mark.parametrize("selects", [False, True])
+@pytest.mark.parametrize("count", [7, 10])
+def test_a_rest_does_not_go_on_into_what_a_split_held_out(tmp_path, count, selects):
+    """Of ten equal files, the split ends at a file's edge."""
+    documents = numbered([5] * 120)
+    files = [corpora.megatron(tmp_path / f"{at:02}", documents[10 * at :][:10]) for at in range(12)]
+
+    def train(paths, shares="90,10", **options):
+        part = Corpus(paths).split(shares, **options)[0]
+        return part.select(np.arange(len(part)) % 4 > 0) if selects else part
+
+    state = state_of(mixed(web=Sequences(train(files[:count]), 4)), 9)
+    for grown in (train(files), train(files, "1,0"), train(files[:count], "1,0")):
+        with pytest.raises(ValueError, match="goes on into what that held out"):
+            Sequences(grown, 4, after=state)
+    same = Sequences(train(files[:count]), 4, after=state)
+    if count == 10:
+        assert len(Sequences(train(files[:9] + files[10:], "1,0"), 4, after=state)) > len(same)
+    state = state_of(mixed(web=Sequences(train(files[:count], by="file"), 4)), 9)
+    assert len(Sequences(train(files, by="file"), 4, after=state)) > len(same)
+
+
+def test_a_rest_keeps_the_exclusions(files):
+    state = state_of(mixed(web=Sequences(Corpus(files[:2]), 5, exclude=[3])), 9)
+    with pytest.raises(ValueError, match=r"excluded 1 documents of source 'web' .* \[3\]"):
+        Sequences(Corpus(files), 5, after=state, exclude=[4, 5])
+    rest = Sequences(Corpus(files), 5, after=state, exclude=[3, 100])
+    targets = {token for item in rest for token in item["targets"].tolist()}
+    assert targets.isdisjoint([*rest.corpus[3], *rest.corpus[100]])

@@ -11,8 +11,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import corpora
-from support.command import ask
+from support.command import ask, refusal
 from support.corpora import as_lists, numbered
+from support.released import as_released
 
 from shardeck import Corpus, DataLoader, MixtureSampler, Sequences
 
@@ -46,7 +47,6 @@ def middles(model, key):
     return [model[at] for at in sorted(kept)]
 
 
-@pytest.mark.filterwarnings("ignore:shardeck.*repeats documents")
 @settings(max_examples=300)
 @given(
     FILES, st.lists(STEPS, max_size=5), st.sampled_from([corpora.megatron, in_pieces]), st.randoms()
@@ -56,7 +56,9 @@ def test_any_chain_of_views_is_the_corpus_of_its_documents(
 ):
     folder = tmp_path_factory.mktemp("views")
     corpus, model = written(folder, files, write)
+    source = None  # what a selection has chosen from
     for at, step in enumerate(steps):
+        source = source or (model if step in ("mask", "numbers") else None)
         if step == "mask":
             mask = [random.random() < 0.7 for _ in model]
             corpus, model = (
@@ -66,10 +68,19 @@ def test_any_chain_of_views_is_the_corpus_of_its_documents(
         elif step == "numbers":
             numbers = [random.randrange(len(model)) for _ in model * 2]
             corpus, model = corpus.select(numbers), [model[number] for number in numbers]
+        elif (
+            step == "split"
+            and corpus._contents.selection
+            and corpus._contents.selection.has_repeats
+        ):
+            with pytest.raises(ValueError, match="repeats documents"):
+                corpus.split("1,2,1")
         elif step == "split":
             corpus, model = corpus.split("1,2,1")[1], middles(model, lambda each: 0)
         elif step == "by file":
-            corpus, model = corpus.split("1,2,1", by="file")[1], middles(model, lambda m: m[1])
+            kept = middles(source or model, lambda each: each[1])
+            corpus, model = corpus.split("1,2,1", by="file")[1], [m for m in model if m in kept]
+            source = source and kept
         elif step == "save":
             corpus.save(folder / f"{at}.corpus")
             corpus = Corpus(folder / f"{at}.corpus", mmap=random.choice([None, False]))
@@ -90,7 +101,8 @@ def test_any_chain_of_views_is_the_corpus_of_its_documents(
     for way in ways if corpus.num_tokens > 4 else ():
         own, copied = (DataLoader(Sequences(each, 4, **way), 64) for each in (corpus, copy))
         assert list(map(as_lists, own)) == list(map(as_lists, copied))
-        assert own.state_dict() == copied.state_dict()
+        copied.load_state_dict(own.state_dict())
+        assert as_released(own.state_dict()) == as_released(copied.state_dict())
 
 
 @pytest.mark.parametrize("write", [corpora.megatron, in_pieces, corpora.datatrove])
@@ -132,7 +144,7 @@ def test_what_may_hold_the_numbers_or_the_mask(corpus, kind):
         ([0, 20], IndexError, r"documents\[1\] is 20, but the corpus has 20"),
         ([3, 4, -1], IndexError, r"documents\[2\] is -1"),
         (np.array([2**64 - 1], np.uint64), IndexError, "is 18446744073709551615"),
-        ([True] * 19, ValueError, "a mask of 19 values, but the corpus has 20"),
+        ([True] * 19, ValueError, "a mask of 19 values, but there are 20"),
         ([1, 0] * 10, ValueError, r"astype\(bool\)"),
         (np.full(20, 0.5), TypeError, "pass a comparison"),
         ([[1, 2]], ValueError, "one dimension"),
@@ -180,11 +192,67 @@ def test_a_split_by_file_moves_no_document_when_files_are_appended(tmp_path):
             assert new[: len(old)] == old
 
 
+def test_selecting_and_splitting_by_file_commute(tmp_path):
+    random = np.random.default_rng(0)
+    corpus, _ = written(tmp_path, [random.integers(1, 4, n).tolist() for n in (300_000, 7, 999)])
+    parts = corpus.select(corpus.lengths() > 1).split("90,7,3", by="file")
+    for first, whole in zip(parts, corpus.split("90,7,3", by="file"), strict=True):
+        later = whole.select(whole.lengths() > 1)
+        states = [DataLoader(Sequences(each, 4)).state_dict() for each in (first, later)]
+        assert states[0] == states[1]
+        assert first.origin(-1) == later.origin(-1)
+
+
+def test_a_column_is_one_file_however_it_is_chunked():
+    documents = numbered([2] * 39)
+    for cuts in ([], [13, 26], [1, 38]):
+        chunks = [documents[a:b] for a, b in pairwise([0, *cuts, 39])]
+        corpus = Corpus.from_arrow(pa.chunked_array(chunks))
+        assert as_lists(corpus.split("2,1", by="file")[1]) == documents[26:]
+        assert as_lists(corpus.select([38, 25, 26]).split("2,1", by="file")[1]) == [
+            documents[38],
+            documents[26],
+        ]
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_resume_refuses_a_selection_with_one_document_swapped(tmp_path, is_saved):
+    corpus = Corpus(corpora.sparse(tmp_path / "even", [50] * 20_000))
+
+    def loader(numbers):
+        chosen = corpus.select(numbers)
+        if is_saved:
+            chosen.save(tmp_path / "chosen.corpus")
+        return DataLoader(Sequences(Corpus(tmp_path / "chosen.corpus") if is_saved else chosen, 8))
+
+    numbers = np.arange(0, 20_000, 2)
+    state = DataLoader(Sequences(corpus.select(numbers), 8)).state_dict()
+    loader(numbers).load_state_dict(state)
+    for at in np.random.default_rng(0).integers(10_000, size=20):
+        swapped = loader(numbers + (np.arange(10_000) == at))
+        with pytest.raises(ValueError, match="It selects other documents"):
+            swapped.load_state_dict(state)
+        with pytest.raises(ValueError, match="select and split as before"):
+            Sequences(swapped.dataset.corpus, 8, after=state)
+
+
+def test_the_check_reads_all_of_a_table(tmp_path):
+    Corpus(corpora.sparse(tmp_path / "even", [50] * 2000)).select(range(0, 2000, 2)).save(
+        path := tmp_path / "even.corpus"
+    )
+    assert ask(f"corpus {path} --check")["check"] == "passed"
+    np.memmap(f"{path}.selection", np.int64)[1008] += 1
+    assert "even.corpus.selection is damaged" in refusal(f"corpus {path} --check")
+
+
 def test_splits_that_may_leak_or_are_misspelt(corpus, tmp_path):
     corpus.select([1, 2, 1]).save(tmp_path / "twice.corpus")
     for repeating in (corpus.select([1, 2, 1]), Corpus(tmp_path / "twice.corpus")):
-        with pytest.warns(UserWarning, match="repeats documents"):
+        with pytest.raises(ValueError, match=r'repeats documents.* by="file"'):
             repeating.split("1,1")
+        assert list(map(len, repeating.split("1,0"))) == [3, 0]
+        parts = repeating.split("2,8", by="file")
+        assert [[part.origin(d)[1] for d in range(len(part))] for part in parts] == [[1, 1], [2]]
     with pytest.raises(ValueError, match="""by must be None or "file", got 'files'"""):
         corpus.split("1,1", by="files")
 

@@ -139,13 +139,13 @@ def test_cuts_and_the_tail_move_even_in_one_document(tmp_path):
     assert len(read) == 10_000
 
 
-@pytest.mark.filterwarnings("ignore:shardeck. too_long", "ignore:shardeck.*ended inside")
+@pytest.mark.filterwarnings("ignore:shardeck. too_long")
 @pytest.mark.parametrize("case", golden_tape.CASES, ids=lambda case: case["name"])
 def test_golden_values(tmp_path, case):
     assert golden_tape.recomputed(case, tmp_path) == case
 
 
-@pytest.mark.filterwarnings("ignore:shardeck. too_long", "ignore:shardeck.*ended inside")
+@pytest.mark.filterwarnings("ignore:shardeck. too_long")
 def test_the_wheels_check_prints_the_golden_file(capsys):
     golden_tape.main()
     assert capsys.readouterr().out == (TESTS / "fixtures/golden_tape.json").read_text()

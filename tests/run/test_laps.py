@@ -147,6 +147,33 @@ def test_changed_data_is_refused_by_name(data, other):
         DataLoader(other, sampler=sampler)
 
 
+@pytest.mark.parametrize(
+    ("field", "marks", "options"),
+    [
+        ("eos", {}, {}),
+        ("bos", {"eos": 9, "bos": 4}, {}),
+        ("isolate_documents", {"eos": 9}, {"isolate_documents": False}),
+    ],
+)
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_other_positions_and_targets_need_a_remix(data, tmp_path, field, marks, options, is_mixed):
+    def loader(marks, **options):
+        own = Sequences(Corpus(tmp_path / "web", **marks), 8, **options)
+        sampler = MixtureSampler([own], [1]) if is_mixed else DistributedSampler(own)
+        return DataLoader(own, 4, sampler=sampler)
+
+    next(iter(first := loader({"eos": 9})))
+    state, changed = first.state_dict(), loader(marks, **options)
+    with pytest.raises(ValueError, match=f"other data: the {field} of .* remix=True"):
+        changed.load_state_dict(state)
+    changed.load_state_dict(state, remix=True)
+    changed.load_state_dict(state)  # as a framework does, after the script
+    loader(marks, **options).load_state_dict(changed.state_dict())
+    same = loader({"eos": 9}, varlen=False, pad_token=3)
+    same.load_state_dict(state)
+    assert rows(changed) == rows(same)
+
+
 def test_a_dropped_source_is_still_known_when_it_returns(data, other):
     def continued(state, **sources):
         sampler = MixtureSampler(sources, [1] * len(sources), 100)
@@ -159,8 +186,8 @@ def test_a_dropped_source_is_still_known_when_it_returns(data, other):
     assert continued(dropped, web=data, code=other)["position"] == 4
     with pytest.raises(ValueError, match="the seed of source 'code' is 0"):
         continued(dropped, web=data, code=Sequences(other.corpus, 8, seed=5))
-    with pytest.warns(UserWarning, match="'code2' has the data of the saved run's 'code'"):
-        continued(both, web=data, code2=other)
+    with pytest.raises(ValueError, match="'code2' has the data of the state's 'code'"):
+        continued(continued(both, web=data, code=other), web=data, code2=other)
 
 
 def test_an_assignment_that_would_be_ignored_is_refused(data):

@@ -13,6 +13,7 @@ from support import blend
 from support.command import ask, run
 from support.damage import damaged_states
 from support.processes import TESTS
+from support.released import as_released
 
 from shardeck import Corpus, DataLoader, Sequences
 
@@ -74,7 +75,7 @@ def test_a_run_moves_to_a_bucket(store):
 def test_the_stored_state_loads_whole():
     loader = blend.loader(blend.mixture(stored))
     loader.load_state_dict(saved_state())
-    assert loader.state_dict() == saved_state()
+    assert as_released(loader.state_dict()) == saved_state()
     check_run(loader, rows=ROWS[saved_state()["position"] :])
 
 
@@ -83,7 +84,7 @@ def test_the_same_run_stores_the_same_files_and_state(tmp_path):
         assert path.read_bytes() == (FIXTURE / path.name).read_bytes()
     loader = blend.loader(blend.mixture(lambda name: Corpus(tmp_path / name)))
     list(islice(loader, SAVED))
-    assert loader.state_dict() == saved_state()
+    assert as_released(loader.state_dict()) == saved_state()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
-"""Tokens that a run would read twice, or train on after excluding them, are warned of."""
+"""Tokens that a run would read twice are refused."""
 
-import json
 import shutil
 from itertools import islice
 
@@ -17,7 +16,6 @@ from shardeck import (
     ScheduledBatchSampler,
     Sequences,
 )
-from shardeck._corpus import overlap
 
 DOCUMENTS = numbered([3 + at * 7 % 11 for at in range(60)])
 
@@ -92,16 +90,21 @@ def test_splits_and_other_files_are_quiet(shards):
 def test_a_new_source_with_a_known_corpus(shards):
     web, code = Corpus(shards[:2]), Corpus(shards[2])
     state = half_read(blend(web=web, code=code))
-    for renamed in (Sequences(web, 16), Sequences(web, 8, seed=1), blend(web=web)):
-        mix = blend(web_long=renamed, code=code)
-        with pytest.warns(UserWarning, match="'web_long' has the data of the saved run's 'web'"):
-            mix.load_state_dict(state, remix=True)
-        assert mix.consumed() == {"web_long": 0, "code": 5, "web": 5}
-        mix.load_state_dict(mix.state_dict())  # A later resume is quiet.
+    for renamed in (Sequences(web, 8), Sequences(web, 16), blend(web=web)):
+        with pytest.raises(
+            ValueError, match=r"'web_long' has the data of the state's 'web'.* seed"
+        ):
+            blend(web_long=renamed, code=code).load_state_dict(state, remix=True)
+    mix = blend(web_long=Sequences(web, 16, seed=1), code=code)
+    mix.load_state_dict(state, remix=True)
+    assert mix.consumed() == {"web_long": 0, "code": 5, "web": 5}
+    blend(web_long=web, code=code).load_state_dict(
+        blend(web=web, code=code).state_dict(), remix=True
+    )
 
     sized = MixtureSampler({"web_long": len(Sequences(web, 16))}, [1], 100)
     sized.load_state_dict(state, remix=True)
-    with pytest.warns(UserWarning, match="'web_long' has the data"):
+    with pytest.raises(ValueError, match="'web_long' has the data"):
         DataLoader(Sequences(web, 16), sampler=sized)
 
 
@@ -117,45 +120,16 @@ def test_a_source_renamed_inside_a_nest(shards, wrap):
     assert kept.state_dict() == state
 
 
-def test_new_sources_are_not_compared_with_each_old_one(shards, monkeypatch):
-    parts = {f"part{at}": part for at, part in enumerate(Corpus(shards).split([1] * 20))}
-    state, compared = half_read(blend(**dict(islice(parts.items(), 10)))), []
-    monkeypatch.setattr(overlap, "part_at", lambda *given: compared.append(given))
-    del parts["part0"]
-    blend(**parts).load_state_dict(state, remix=True)
-    assert len(compared) == 10
-
-
 def test_a_folder_that_gains_a_shard(shards):
     old, grown = (Corpus(files).split("95,5")[0] for files in (shards[:2], shards))
     state = half_read(blend(web=old))
     with pytest.raises(ValueError, match=r"other data.* add only the new ones as a new source"):
         blend(web=grown).load_state_dict(state, remix=True)
-    with pytest.warns(UserWarning, match="'web2' has the data .* only of new files"):
+    with pytest.raises(ValueError, match="'web2' has the data of the state's 'web'"):
         blend(web2=grown).load_state_dict(state, remix=True)
     advised = blend(web=old, more=Corpus(shards[2]))
     advised.load_state_dict(state, remix=True)
     assert advised.consumed() == {"web": 10, "more": 0}
-
-
-def test_exclusions_may_grow_but_warn_if_they_shrink(shards):
-    def loader(*exclude):
-        return DataLoader(Sequences(Corpus(shards), 8, exclude=exclude), 4, shuffle=True)
-
-    def recorded(state):
-        return json.loads(state["order"])["data"]["dataset"][0].get("excluded")
-
-    state = half_read(loader(7, 3))
-    assert recorded(state) == {"count": 2, "digest": "615f358df6a04f3b"}
-    assert recorded(loader().state_dict()) is None
-    for kept in (loader(3, 7, 7), loader(3, 7, 9)):
-        kept.load_state_dict(state)
-    assert recorded(kept.state_dict())["count"] == 3
-    for exclude, now in (((), "0"), ((3,), "1"), ((3, 8), "2 others")):
-        resumed = loader(*exclude)
-        with pytest.warns(UserWarning, match=f"excluded 2 documents .* excludes {now}, so"):
-            resumed.load_state_dict(state)
-        assert resumed.state_dict()["position"] == 40
 
 
 def test_a_look_up_keeps_the_lap(shards):

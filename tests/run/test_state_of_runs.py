@@ -10,6 +10,7 @@ from support.command import run
 from support.corpora import numbered
 from support.damage import damaged_states
 from support.processes import TESTS
+from support.released import as_released
 
 from shardeck import (
     Corpus,
@@ -20,7 +21,7 @@ from shardeck import (
     Sequences,
 )
 
-FIXTURES = [TESTS / f"fixtures/state_v1_{name}.json" for name in ("runs", "stages")]
+FIXTURES = [TESTS / f"fixtures/state_v1_{name}.json" for name in ("runs", "stages", "laps")]
 RAMP = [(0, 4), (3, 8)]
 
 
@@ -69,6 +70,26 @@ def second_stage():
     return DataLoader(mix.concat(), batch_sampler=ScheduledBatchSampler(mix, 2, 2, 50))
 
 
+def later_stage(before, exclude):
+    """Its rests run out, and it has all the fields that a state may have."""
+    state, corpus = before.state_dict(), Corpus("web").split("9,1")[0]
+    sources = {"web": Sequences(corpus, 4, after=state, exclude=exclude)}
+    sources["good"] = Sequences(Corpus("code").select([9, 3, 9]), 4, after=state)
+    mix = MixtureSampler(sources, [9, 1], max_laps={"web": 40})
+    return DataLoader(mix.concat(), batch_sampler=ScheduledBatchSampler(mix, 2, 2, 200))
+
+
+def fourth_stage(exclude=(2, 5)):
+    second = RUNS["rest"][1]()
+    third = after(later_stage(second, [2]), 25, second, True)
+    return later_stage(third, exclude), third
+
+
+def whole_laps():
+    loader, third = fourth_stage([2])
+    return after(fourth_stage()[0], 20, after(loader, 3, third, True))
+
+
 def with_skips(loader):
     loader.skip([2, 3, 9])
     return loader
@@ -104,7 +125,12 @@ RUNS = {
         lambda: after(pretraining("wiki", "web"), 40, after(pretraining("web", "code"), 30), True),
     ),
     "rest": (second_stage, lambda: after(second_stage(), 9, RUNS["remixed_corpora"][1](), True)),
+    "whole_laps": (lambda: fourth_stage()[0], whole_laps),
 }
+
+
+def as_saved(name, loader):
+    return loader.state_dict() if name == "whole_laps" else as_released(loader.state_dict())
 
 
 def next_batches(loader):
@@ -121,17 +147,18 @@ def fixture(name):
 def test_the_state_loads_whole(name):
     saved, loader = fixture(name), RUNS[name][0]()
     loader.load_state_dict(saved["state"])
-    assert json.dumps(loader.state_dict()) == json.dumps(saved["state"])
+    assert json.dumps(as_saved(name, loader)) == json.dumps(saved["state"])
     assert next_batches(loader) == saved["next"]
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_the_same_run_saves_the_same_state(name):
-    assert json.dumps(RUNS[name][1]().state_dict()) == json.dumps(fixture(name)["state"])
+    assert json.dumps(as_saved(name, RUNS[name][1]())) == json.dumps(fixture(name)["state"])
 
 
-@pytest.mark.filterwarnings("ignore:shardeck")
-@pytest.mark.parametrize("name", ["skips", "nested_corpora", "remixed_corpora", "rest"])
+@pytest.mark.parametrize(
+    "name", ["skips", "nested_corpora", "remixed_corpora", "rest", "whole_laps"]
+)
 def test_fuzzed_state_is_refused_cleanly_or_works(name):
     loader, refusals = RUNS[name][0](), []
     for damaged in damaged_states(fixture(name)["state"], random.Random(name)):
@@ -145,19 +172,19 @@ def test_fuzzed_state_is_refused_cleanly_or_works(name):
     assert [text for text in refusals if "state" not in text or len(text) > 1000] == []
 
 
-@pytest.mark.filterwarnings("ignore:shardeck")
-def test_a_rest_of_fuzzed_state_is_refused_cleanly_or_works():
+@pytest.mark.parametrize("name", ["rest", "whole_laps"])
+def test_a_rest_of_fuzzed_state_is_refused_cleanly_or_works(name):
     corpus, outcomes = Corpus("web").split("9,1")[0], set()
-    for damaged in damaged_states(fixture("rest")["state"], random.Random(0)):
+    for damaged in damaged_states(fixture(name)["state"], random.Random(0)):
         try:
-            outcomes.add(len(Sequences(corpus, 2, after=damaged)[-1]["targets"]))
+            outcomes.add(len(Sequences(corpus, 2, after=damaged, exclude=[2, 5])[-1]["targets"]))
         except (TypeError, ValueError) as error:
             outcomes.add(len(str(error)) < 1000)
     assert outcomes == {2, True}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["remixed_corpora", "rest"])
+@pytest.mark.parametrize("name", ["remixed_corpora", "rest", "whole_laps"])
 def test_the_command_answers_or_refuses_fuzzed_state(name):
     states = islice(damaged_states(fixture(name)["state"], random.Random(0)), 600)
     questions = ("plan", "step 3 --corpus web", "document 1 --corpus web")

@@ -1,8 +1,6 @@
-"""Whatever wraps `Sequences`, the lap and the fingerprint arrive, or there is a warning."""
+"""Whatever wraps `Sequences`, the lap and the fingerprint arrive, or it is refused."""
 
 import json
-import pickle
-import warnings
 from functools import partial
 
 import pytest
@@ -97,10 +95,6 @@ WRAPPERS = {
     "a bound method": lambda data: Calling(data.__getitem__),
     "a partial": lambda data: Calling(partial(data.__getitem__)),
     "with_lap": lambda data: Reversed(data, keeps_lap=True),
-    "a subset": lambda data: Subset(data, torch.arange(SIZE).flip(0)),
-    "subsets in wrappers": lambda data: Slotted(
-        Subset(ConcatDataset([Subset(data, range(SIZE))]), range(-SIZE, 0))
-    ),
 }
 
 
@@ -125,14 +119,14 @@ def test_a_wrapper_declares_what_it_opens_later(data, tmp_path):
         DataLoader(Wrong(tmp_path / "web"))
 
 
-def test_what_cannot_arrive_keeps_lap_0_and_warns(data, tmp_path):
+def test_what_cannot_arrive_is_refused_at_the_first_batch(data, tmp_path):
     for hidden, message in (
         (Lazy(tmp_path / "web"), "cannot see .* shardeck_datasets"),
         (Calling(lambda index: data[index]), "cannot see"),
         (Reversed(data, keeps_lap=False), "has lost its lap.* shardeck.with_lap"),
     ):
-        with pytest.warns(UserWarning, match=message):
-            assert epoch_2(hidden) == in_lap(data, range(SIZE), 0)
+        with pytest.raises(ValueError, match=message):
+            next(iter(DataLoader(hidden, shuffle=True)))
     assert data[0].keys() == {"input_ids", "targets", "position_ids"}  # quiet outside a loader
 
 
@@ -142,47 +136,66 @@ def test_a_lost_lap_is_quiet_where_laps_are_alike(data):
     assert epoch_2(Reversed(unshuffled, keeps_lap=False)) == in_lap(unshuffled, range(SIZE), 0)
 
 
-def strict_worker(worker):
-    warnings.filterwarnings("error", "shardeck")
+def looking_worker(worker):
     torch.utils.data.get_worker_info().dataset[0]  # a look at an item is no lost lap
 
 
 @pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_workers_notice_too(data, context):
     options = {"num_workers": 1, "multiprocessing_context": context}
-    with pytest.raises(UserWarning, match="has lost its lap"):
-        epoch_2(Reversed(data, keeps_lap=False), worker_init_fn=strict_worker, **options)
-    subset = Subset(data, range(SIZE))
-    assert epoch_2(subset, worker_init_fn=strict_worker, **options) == in_lap(data, range(SIZE), 2)
+    with pytest.raises(ValueError, match="has lost its lap"):
+        epoch_2(Reversed(data, keeps_lap=False), worker_init_fn=looking_worker, **options)
+    found = epoch_2(Slotted(data), worker_init_fn=looking_worker, **options)
+    assert found == in_lap(data, range(SIZE), 2)
 
 
-def test_a_random_split_gets_its_laps_and_warns_that_it_holds_no_token_out(data):
-    train, valid = random_split(data, [SIZE - 5, 5], torch.Generator().manual_seed(0))
-    assert len(list(DataLoader(train, shuffle=True))) == SIZE - 5  # the first lap is quiet
-    with pytest.warns(UserWarning, match="held out, their tokens will be trained on.* split"):
-        trained = epoch_2(train)
-    assert trained == in_lap(data, train.indices, 2)
-    assert set(flatten(trained)) & set(flatten(in_lap(data, valid.indices, 0)))
-    assert pickle.loads(pickle.dumps(train)).indices == train.indices
+class First(Slotted):
+    __slots__ = ()
 
-    fixed = Sequences(data.corpus, 8, shuffle=False)
-    assert epoch_2(Subset(fixed, train.indices)) == in_lap(fixed, train.indices, 0)
-    other = Subset(range(9), [1])
-    assert (len(DataLoader(other)), type(other)) == (1, Subset)
+    def __len__(self):
+        return 9
 
 
-def test_other_ways_to_hold_sequences_out_warn_too(data):
-    class First(Calling):
-        def __len__(self):
-            return 9
+@pytest.mark.parametrize("make", [DataLoader, torch.utils.data.DataLoader])
+def test_part_of_the_sequences_stays_in_lap_0(data, make):
+    train, _ = random_split(data, [SIZE - 5, 5], torch.Generator().manual_seed(0))
+    assert epoch_2(train, make) == in_lap(data, train.indices, 0)
+    assert type(train) is Subset
+    assert epoch_2(First(data), make) == in_lap(data, range(9), 0)
+    nested = Slotted(Subset(ConcatDataset([Subset(data, range(SIZE))]), range(-SIZE, 0)))
+    assert epoch_2(nested, make) == in_lap(data, range(SIZE), 0)
+    beside = ConcatDataset([First(data), data])
+    expected = in_lap(data, range(9), 0) + in_lap(data, range(SIZE), 2)
+    assert epoch_2(beside, make) == sorted(expected)
 
-    def run(updates):
-        mix = MixtureSampler({"few": First(data.__getitem__), "x": 99}, [1, 1])
-        return list(ScheduledBatchSampler(mix, 2, 2, updates))
 
-    assert len(run(9)) == 9
-    with pytest.warns(UserWarning, match="source 'few' reads only some of its Sequences"):
-        run(10)
+def test_a_part_stays_in_lap_0_as_a_source(data):
+    mix = MixtureSampler({"all": data, "few": First(data)}, [0, 1])
+    loader = DataLoader(mix.concat(), batch_sampler=ScheduledBatchSampler(mix, 9, 9, 3))
+    laps = [sorted(batch["input_ids"].tolist()) for batch in loader]
+    assert laps == [in_lap(data, range(9), 0)] * 3
+
+
+@pytest.mark.parametrize("context", [None, "fork", pytest.param("spawn", marks=pytest.mark.slow)])
+def test_a_run_whose_wrapper_moved_its_indices_leaves_no_rest(data, context):
+    def state_of(dataset, make=DataLoader):
+        workers = {"num_workers": 1, "multiprocessing_context": context} if context else {}
+        sampler = DistributedSampler(dataset)
+        next(iter(loader := make(dataset, 4, sampler=sampler, **workers)))
+        return (loader if make is DataLoader else sampler).state_dict()
+
+    corpus = data.corpus
+    states = [
+        state_of(Reversed(Sequences(corpus, 8), keeps_lap=True)),
+        state_of(Reversed(Sequences(corpus, 8), keeps_lap=False), torch.utils.data.DataLoader),
+        state_of(Subset(data, torch.arange(SIZE).flip(0))),
+    ]
+    (resumed := DataLoader(Reversed(data, keeps_lap=True), shuffle=True)).load_state_dict(states[0])
+    for state in (*states, resumed.state_dict()):
+        with pytest.raises(ValueError, match=r"no rest .* changed its indices or lost its lap"):
+            Sequences(corpus, 8, after=state)
+    data[0]  # a look
+    assert len(Sequences(corpus, 8, after=state_of(Slotted(data)))) == SIZE - 5
 
 
 def test_a_subset_as_a_source_has_all_its_corpora(data, tmp_path):

@@ -123,5 +123,4 @@ def test_a_loss_mask_that_is_missing_or_came_after_the_manifest():
     ask("corpus code --save code.corpus")
     Path("code/0.ds.loss").write_bytes(b"\1\0\1")
     assert "its loss_checksum was None" in refusal("corpus code.corpus --check")
-    (warning,) = ask("corpus code")["warnings"]
-    assert "code/1.ds.loss. Restore" in warning
+    assert "code/1.ds.loss. Restore" in refusal("corpus code")

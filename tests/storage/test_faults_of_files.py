@@ -9,7 +9,7 @@ import pytest
 from support import stored
 from support.mount import NoFuse, slow_mount
 
-from shardeck import Corpus
+from shardeck import Corpus, Sequences
 
 CHANGED = r"changed|truncated"
 # A check of a file's size and start cannot tell the first of these.
@@ -140,3 +140,29 @@ def test_with_maps_a_pickle_tells_a_touched_file_from_a_replaced_one(tmp_path):
     edit(tmp_path / "web.bin", CHANGES["same size"])
     with pytest.raises(ValueError, match=r"web\.bin has changed"):
         stored.documents(pickle.loads(saved))
+
+
+@pytest.mark.parametrize("mmap", [None, False])
+@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+def test_a_manifests_file_replaced_between_two_epochs_workers(tmp_path, context, mmap):
+    Corpus(stored.write(tmp_path, stored.LENGTHS[:1000])).save(tmp_path / "web.corpus")
+    corpus = Corpus(tmp_path / "web.corpus", mmap=mmap)
+    loader = stored.loader(corpus, num_workers=1, multiprocessing_context=context)
+    assert len(list(loader)) == len(loader)
+    tokens = np.fromfile(tmp_path / "web.bin", "int32")
+    tokens[1024:] += 1
+    tokens.tofile(tmp_path / "new")
+    os.replace(tmp_path / "new", tmp_path / "web.bin")
+    with pytest.raises((OSError, ValueError), match=r"web\.bin.* has changed"):
+        next(iter(loader))
+
+
+@pytest.mark.parametrize("mmap", [True, False])
+def test_one_moved_offset_in_a_large_index(tmp_path, mmap):
+    count, document = len(stored.LENGTHS), 100_000
+    stored.write(tmp_path)
+    np.memmap(tmp_path / "web.idx", "int64", "r+", 34 + 4 * count, (count,))[document] += 4
+    data = Sequences(Corpus(tmp_path, mmap=mmap), 16, shuffle=False)
+    assert data[0]["input_ids"].tolist() == list(range(16))
+    with pytest.raises(ValueError, match=r"offsets of document (99999|100000) disagree"):
+        data[int(stored.LENGTHS[:document].sum()) // 16]

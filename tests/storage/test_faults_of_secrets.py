@@ -1,9 +1,10 @@
-"""No secret reaches a message, a repr, a manifest, a cache or saved state."""
+"""No secret reaches a message, a repr, a manifest, a cache, a pickle or saved state."""
 
 import pickle
 import warnings
 
 import pytest
+import torch
 from support import loopback, stored
 from support.stored import opened, shown
 
@@ -26,6 +27,8 @@ def all_that_is_kept(corpus, folder):
     corpus.save(folder / "all.corpus")
     things = [corpus, *corpus.split("1,1"), loader.dataset, loader, loader.read_stats()]
     things += [pickle.dumps(loader.state_dict()), *(warning.message for warning in warned)]
+    torch.save(loader.sampler, folder / "sampler.pt")
+    things += map(pickle.dumps, (corpus, loader))
     things += [(file, file.read_bytes()) for file in folder.rglob("*") if file.is_file()]
     return repr(things)
 
@@ -39,8 +42,19 @@ def test_a_run_keeps_none(store, web_bucket, tmp_path, monkeypatch, capfd, sourc
     corpus = Corpus(web_bucket.url("web"), storage_options=options, cache=tmp_path / "cache")
     kept = all_that_is_kept(corpus, tmp_path)
     assert web_bucket.name in kept
-    assert store.endpoint not in kept
+    assert store.endpoint.encode() not in (tmp_path / "all.corpus").read_bytes()
     assert_no_secret(kept + repr(capfd.readouterr()))
+
+
+@pytest.mark.parametrize("context", [None, pytest.param("spawn", marks=pytest.mark.slow)])
+def test_a_worker_and_the_pickles_own_process_have_the_keys(
+    store, web_bucket, web_folder, monkeypatch, context
+):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another-dummy-key")
+    corpus = opened(store, web_bucket.url("web"))
+    workers = {"num_workers": 1, "multiprocessing_context": context} if context else {}
+    loader = stored.loader(pickle.loads(pickle.dumps(corpus)), **workers)
+    assert stored.taken(loader, 2) == stored.right_batches(web_folder, 2)
 
 
 @pytest.mark.parametrize(

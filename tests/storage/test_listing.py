@@ -1,7 +1,6 @@
 """A path means in a bucket what it means on a disk, and costs the requests that it should."""
 
 import pickle
-import warnings
 from urllib.parse import quote
 
 import pytest
@@ -9,6 +8,8 @@ from support import corpora
 from support.corpora import as_lists, numbered
 
 from shardeck import Corpus, DataLoader, Sequences
+from shardeck._corpus.opening import open_files
+from shardeck._corpus.settings import Settings
 
 ODD = ["a b", "100%", "a%20b", "a+b", "a#b", "a&b=c", "é", "語", "A", "a~b"]
 PREFIXES = [
@@ -46,12 +47,23 @@ def bucket(request, store, folder):
 
 
 def outcome(root, paths, **options):
-    """The prefixes in their order, and the warnings without the root."""
+    """The prefixes in their order, and the refusal without the root."""
     paths = root + paths if isinstance(paths, str) else [root + path for path in paths]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        found = [PREFIXES[token] for (token,) in Corpus(paths, **options)]
-    return found, [str(warning.message).replace(root, "") for warning in caught]
+    opened = open_files(
+        paths,
+        None,
+        None,
+        None,
+        None,
+        Settings.checked(None, options.get("storage_options"), None),
+        has_doubts=False,
+    )
+    found = [PREFIXES[token] for (token,) in Corpus(opened)]
+    try:
+        Corpus(paths, **options)
+    except ValueError as error:
+        return found, [str(error).replace(root, "")]
+    return found, []
 
 
 WEB = ["web/0", "web/1", "web/2"]
@@ -59,7 +71,7 @@ NESTED = ["nested/part1-b/0/x", "nested/part1/0/x", "nested/part1/1/x", "nested/
 
 
 @pytest.mark.parametrize(
-    ("paths", "expected", "warning"),
+    ("paths", "expected", "refusal"),
     [
         *((path, ["web/1"], None) for path in ("web/1", "web/1.bin", "web/1.idx")),
         *((path, WEB, None) for path in ("web", "web/", "web/*", "web/?", "web/*.idx", "w?b")),
@@ -75,7 +87,7 @@ NESTED = ["nested/part1-b/0/x", "nested/part1/0/x", "nested/part1/1/x", "nested/
         ("numbers", sorted(f"numbers/{number}" for number in range(12)), None),
         (["web/2", "numbers/1?", "0.idx"], ["web/2", "numbers/10", "numbers/11", "0"], None),
         ("gap", ["gap/0", "gap/1", "gap/3"], "it lacks gap/2.bin"),
-        ("two", ["two/train", "two/valid"], "names differ"),
+        ("two", ["two/train", "two/valid"], "may be held out"),
         ("both", ["both"], "both a Megatron prefix and a folder"),
         ("both/", ["both/0"], None),
         ("v[2]/*.bin", ["v[2]/0"], None),
@@ -86,17 +98,17 @@ NESTED = ["nested/part1-b/0/x", "nested/part1/0/x", "nested/part1/1/x", "nested/
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bucket_sorts_and_warns_as_a_disk_does(store, folder, bucket, paths, expected, warning):
-    found, warned = outcome(bucket.url(), paths, storage_options=store.storage_options)
-    assert (found, warned) == outcome(f"{folder}/", paths)
+def test_a_bucket_sorts_and_refuses_as_a_disk_does(store, folder, bucket, paths, expected, refusal):
+    found, refused = outcome(bucket.url(), paths, storage_options=store.storage_options)
+    assert (found, refused) == outcome(f"{folder}/", paths)
     assert found == expected
-    if warning is not ...:  # which leaves it to the disk
-        assert [warning in text for text in warned] == [True] * (warning is not None)
+    if refusal is not ...:  # which leaves it to the disk
+        assert [refusal in text for text in refused] == [True] * (refusal is not None)
 
 
 def test_a_bucket_needs_no_last_slash(store, bucket):
-    with pytest.warns(UserWarning, match="names differ"):
-        assert len(Corpus(f"s3://{bucket.name}", storage_options=store.storage_options)) == 3
+    with pytest.raises(ValueError, match=r"names differ.*/both\.bin"):
+        Corpus(f"s3://{bucket.name}", storage_options=store.storage_options)
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,13 @@ def signed(facts):
     return b"shardeck manifest 1 %08x\n%s" % (zlib.crc32(body), body)
 
 
+def test_a_manifest_of_empty_lists_is_not_parsed():
+    body = b'{"files": [' + b"[]," * 33_000_000 + b"[]]}"
+    Path("huge.corpus").write_bytes(b"shardeck manifest 1 %08x\n" % zlib.crc32(body) + body)
+    with pytest.raises(ValueError, match=r"huge\.corpus is damaged: it has 33,000,003 lists"):
+        Corpus("huge.corpus")
+
+
 def test_a_relative_path_may_not_leave_the_folder():
     facts = facts_of("unindexed.corpus")
     facts["files"][0][0] = "../copy/llmc.bin"

@@ -27,6 +27,11 @@ MANIFESTS = {
         [DOCUMENTS[at] for at in (8, 2, 6, 2)],
         "8c30e3abca94720f",
     ),
+    "digested.corpus": (
+        lambda: Corpus("by_file.corpus").select([3, 0, 2, 0]),
+        [DOCUMENTS[at] for at in (8, 2, 6, 2)],
+        "8c30e3abca94720f",
+    ),
     "named_masks.corpus": (
         lambda: Corpus(["masked.ds", "rows.npy"], loss_masks=["masks/0.bin", "masks/1.npy"]),
         DOCUMENTS[5:],
@@ -64,7 +69,7 @@ def test_it_opens_once_uploaded(store):
         check(Corpus(bucket.http_url(key)), name)
 
 
-@pytest.mark.parametrize("name", MANIFESTS)
+@pytest.mark.parametrize("name", [name for name in MANIFESTS if name != "selection.corpus"])
 def test_save_writes_the_same_bytes(tmp_path, monkeypatch, name):
     monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "copy"))
     for corpus in (Corpus(name), MANIFESTS[name][0]()):

@@ -117,7 +117,7 @@ def test_a_plans_error_waits_for_its_step():
 def test_a_bad_index_fails_in_its_own_batch(spy):
     batches = iter(DataLoader(Subset(spy.data, [0, 1, "two", 3, 10**6])))
     assert [next(batches)["input_ids"].shape for _ in range(2)] == [(1, 4)] * 2
-    with pytest.raises(ValueError, match="two"):
+    with pytest.raises(TypeError, match="two"):
         next(batches)
 
 
@@ -179,7 +179,6 @@ SHAPES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:shardeck.*(only some|held)")
 @pytest.mark.parametrize("shape", SHAPES)
 def test_exactly_the_rows_that_are_read_are_asked_for(tmp_path, shape):
     a, b = Spy(tmp_path, "a"), Spy(tmp_path, "b")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import shardeck
 from support import corpora
+from support.released import without_notes
 
 CASES = json.loads((Path(__file__).parent.parent / "fixtures/golden_tape.json").read_text())
 
@@ -24,16 +25,23 @@ def corpus_of(case, folder):
             (folder / prefix).parent.mkdir(parents=True, exist_ok=True)
             corpora.megatron(folder / prefix, documents[start:stop])
         return shardeck.Corpus(folder / "**" / "*.bin")
-    if case["indexed"]:
+    return written(documents, case["indexed"], folder)
+
+
+def written(documents, indexed, folder):
+    folder.mkdir(exist_ok=True)
+    if indexed:
         return shardeck.Corpus(corpora.megatron(folder / "0", documents))
     return shardeck.Corpus([corpora.npy(folder / f"{at}", [d]) for at, d in enumerate(documents)])
 
 
-def state_after(case, corpus):
+def state_after(case, corpus, folder):
     """Each stage has a share of the documents, a length, a kind of sampler and a count of draws."""
     state = None
     for share, seq_len, kind, draws in case.get("stages", ()):
-        start = corpus.split([share, 1 - share])[0]
+        # A copy, since a rest may not go on into what a split has held out.
+        documents = corpora.as_lists(corpus.split([share, 1 - share])[0])
+        start = written(documents, case["indexed"], folder / f"until {share}")
         data = shardeck.Sequences(start, seq_len, seed=3, after=state)
         sampler = shardeck.DistributedSampler(data, seed=4, shuffle=kind != "in sequence")
         if kind == "mixture":
@@ -55,7 +63,7 @@ def recomputed(case, folder):
         corpus = corpus.select([d * step % len(corpus) for d in range(count)])
     if shares := case.get("by file"):
         corpus = corpus.split(shares, by="file")[0]
-    data = shardeck.Sequences(corpus, **case["options"], after=state_after(case, corpus))
+    data = shardeck.Sequences(corpus, **case["options"], after=state_after(case, corpus, folder))
     lap = [data.spans(index, case["lap"]) for index in range(len(data))]
     order = json.loads(shardeck.DistributedSampler(data).state_dict()["order"])
     assert list(order["data"]) == ["dataset"]
@@ -63,7 +71,7 @@ def recomputed(case, folder):
     found = {"first spans": list(map(list, lap[0][:3])), "all spans": digest(lap)}
     if "files" in case:
         found["all tokens"] = digest(corpora.as_lists(corpus))
-    return case | found | {"description": description}
+    return case | found | {"description": without_notes(description)}
 
 
 def main():

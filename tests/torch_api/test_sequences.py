@@ -12,6 +12,7 @@ from torch.utils.data import ConcatDataset, DataLoader, default_collate
 import shardeck
 from shardeck import Corpus, Sequences
 from shardeck._base.draws import Draw
+from shardeck._base.lap_readers import bare
 
 STYLES = ["plain", "transformers", "megatron"]
 X = -100
@@ -47,12 +48,11 @@ def test_the_styles(tmp_path):
     [
         ({}, [9, 2, X, 9, 4, 5], [0, 1, 2, 0, 1, 2]),
         ({"eos": 9}, [9, X, 3, 9, X, 5], [0, 1, 0, 1, 2, 0]),
-        ({"bos": 9}, [X, 2, 3, X, 4, 5], [0, 0, 1, 2, 0, 1]),
+        ({"bos": 9}, [9, 2, 3, 9, 4, 5], [0, 0, 1, 2, 0, 1]),
         ({"eos": 9, "bos": 4}, [9, X, 3, 9, X, 5], [0, 1, 0, 1, 2, 0]),
-        ({"bos": 5}, [9, 2, 3, 9, 4, X], [0, 1, 2, 3, 4, 5]),
+        ({"bos": 5}, [9, 2, 3, 9, 4, 5], [0, 1, 2, 3, 4, 5]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:shardeck. bos=")
 def test_tokens_mark_documents_that_straddle_files(tmp_path, marks, targets, positions):
     corpora.llmc(tmp_path / "part0", [[1, 9, 2]])
     corpora.llmc(tmp_path / "part1", [[3, 9, 4, 5]])
@@ -65,17 +65,14 @@ def test_tokens_mark_documents_that_straddle_files(tmp_path, marks, targets, pos
     assert (item["targets"], item["position_ids"]) == ([9, 2, 3, 9, 4, 5], positions)
 
 
-def test_a_token_that_starts_documents_is_a_target_only_with_positions(tmp_path):
+def test_a_token_that_starts_documents_is_a_target_unless_another_ends_them(tmp_path):
     def targets(data):
         return sum((item["targets"] == 50256).sum().item() for item in data)
 
     path = corpora.llmc(tmp_path / "a", [[50256, 1, 2]] * 2000 + [[50256]])
-    corpus = Corpus(path, bos=50256)
-    with pytest.warns(UserWarning, match='bos=50256 .* isolate_documents="positions"'):
-        released = Sequences(corpus, 8, shuffle=False)
-    assert targets(pickle.loads(pickle.dumps(released))) == 0
-    kept = Sequences(corpus, 8, shuffle=False, isolate_documents="positions")
-    assert targets(pickle.loads(pickle.dumps(kept))) == 2000
+    data = Sequences(Corpus(path, bos=50256), 8, shuffle=False)
+    assert targets(pickle.loads(pickle.dumps(data))) == 2000
+    assert targets(Sequences(Corpus(path, bos=50256, eos=2), 8, shuffle=False)) == 0
 
 
 def test_positions_leaves_exclusions_and_loss_masks_in_force(tmp_path):
@@ -162,7 +159,7 @@ def test_a_pickle_keeps_every_option(corpus):
 
 def test_the_description_follows_the_tokens_and_not_the_files(tmp_path):
     def described(path, **options):
-        return Sequences(Corpus(path), 8, **options)._numpy.describe()
+        return bare(Sequences(Corpus(path), 8, **options)._numpy.describe())
 
     documents = numbered([at % 9 for at in range(100)])
     same = described(corpora.megatron(tmp_path / "a", documents))
@@ -174,9 +171,3 @@ def test_the_description_follows_the_tokens_and_not_the_files(tmp_path):
     documents[40][0] += 1
     others.append(corpora.megatron(tmp_path / "e", documents))
     assert len({same["fingerprint"], *(described(path)["fingerprint"] for path in others)}) == 5
-
-
-def test_exclude_warns_that_it_means_whole_files_without_an_index(tmp_path):
-    np.arange(40, dtype="uint16").tofile(tmp_path / "train.bin")
-    with pytest.warns(UserWarning, match=r"exclude=\[0\] leaves out whole files"):
-        Sequences(Corpus(tmp_path / "train.bin", dtype="uint16"), 8, exclude=[0])

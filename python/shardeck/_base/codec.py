@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from shardeck._base import checks
 from shardeck._base.checks import show
@@ -11,6 +11,12 @@ VERSION = 1
 KEYS = ("version", "epoch", "position", "order")
 #: Room for ten million weights, but not for a state that takes minutes to parse.
 MAX_ORDER_LENGTH = 2**28
+#: Each stage of a corpus may add to the cost of a sequence, and to the depth of a recursion.
+MOST_STAGES = 100
+# An empty list takes 3 characters as text, and some 70 bytes in memory.
+_FREE_LISTS, _CHARACTERS_A_LIST = 2**21, 16
+
+_Data: TypeAlias = dict[str, list[dict[str, Any]]]
 
 
 class Bookmark(NamedTuple):
@@ -38,6 +44,18 @@ class Position(NamedTuple):
 
 def to_json(description: object) -> str:
     return json.dumps(description, separators=(",", ":"))
+
+
+def from_json(text: str | bytes, **options: Any) -> Any:
+    """As `json.loads`, for text that may have been made to fill the memory."""
+    brackets: Any = "[{" if isinstance(text, str) else b"[{"
+    lists = sum(map(text.count, brackets)) if len(text) > _FREE_LISTS else 0
+    if lists > max(_FREE_LISTS, len(text) // _CHARACTERS_A_LIST):
+        raise ValueError(f"it has {lists:,} lists in {len(text):,} characters")
+    try:
+        return json.loads(text, **options)
+    except MemoryError:
+        raise ValueError(f"its {len(text):,} characters do not fit in memory") from None
 
 
 def write(position: Position, order_json: str, data_json: str | None = None) -> dict[str, Any]:
@@ -86,7 +104,7 @@ def _read_order(text: object) -> dict[str, Any]:
     if len(text) > MAX_ORDER_LENGTH:
         raise ValueError(f"state's order is too long: {len(text)} characters, over 2**28")
     try:
-        description = json.loads(text)
+        description = from_json(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"state's order is damaged ({error}): {show(text)}") from None
     if not isinstance(description, dict):
@@ -103,7 +121,7 @@ def _pop_bookmark(description: dict[str, Any]) -> Bookmark | None:
     return Bookmark(*(checks.integer("state's bookmark", field) for field in fields))
 
 
-def pop_data(description: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
+def pop_data(description: dict[str, Any]) -> _Data:
     """Takes the datasets' fingerprints out of a description. They are no part of the order."""
     data = description.pop("data", {})
     if not isinstance(data, dict) or not all(
@@ -111,4 +129,41 @@ def pop_data(description: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
         for source in data.values()
     ):
         raise ValueError(f"state's order is damaged: data is {show(data)}")
+    for part in (part for parts in data.values() for part in parts):
+        _spell_out_stages(data, part)
     return data
+
+
+def data_to_json(data: _Data) -> str:
+    """A rest names the dataset whose earlier stages it shares, so a state grows linearly."""
+    keys = {
+        to_json([len(stages), stages[-1]]): (name, at)
+        for name, parts in data.items()
+        for at, part in enumerate(parts)
+        if isinstance(stages := part.get("after"), list) and stages
+    }
+
+    def shortened(part: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(stages := part.get("after"), list) and len(stages) > 1:
+            key = keys.get(to_json([len(stages) - 1, stages[-2]]))
+            if key and data[key[0]][key[1]]["after"] == stages[:-1]:
+                return part | {"after": [key, stages[-1]]}
+        return part
+
+    return to_json({name: list(map(shortened, parts)) for name, parts in data.items()})
+
+
+def _spell_out_stages(data: _Data, part: dict[str, Any], depth: int = 0) -> None:
+    stages = part.get("after")
+    if not (isinstance(stages, list) and stages and isinstance(stages[0], list)):
+        return
+    try:
+        name, at = stages[0]
+        earlier = data[name][at]
+        if depth < MOST_STAGES:
+            _spell_out_stages(data, earlier, depth + 1)
+        if depth == MOST_STAGES or len(earlier["after"]) >= MOST_STAGES:
+            raise ValueError("it has too many stages")
+        part["after"] = earlier["after"] + stages[1:]
+    except (LookupError, TypeError, ValueError):
+        raise ValueError(f"state's order is damaged: after is {show(stages)}") from None

@@ -22,10 +22,14 @@ class Draw(int):
     def __sub__(self, start: int) -> "Draw":
         # This is how a ConcatDataset turns an index into a row of one of its parts.
         row = super().__sub__(start)
-        return row if row is NotImplemented else Draw(row, self.lap)
+        return row if row is NotImplemented else type(self)(row, self.lap)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Draw, (int(self), self.lap)
+        return type(self), (int(self), self.lap)
+
+
+class Moved(Draw):
+    """One that a wrapper has computed, so that saved state cannot tell which items were read."""
 
 
 def lap_of(index: object) -> int:
@@ -38,5 +42,5 @@ def with_lap(row: int, of: int) -> int:
     It is for a dataset that wraps `Sequences` and computes an index of its own. If `of` is a plain
     int, the lap is 0.
     """
-    checks.whole("of", of)
-    return Draw(checks.whole("row", row), lap_of(of))
+    is_same = checks.whole("of", of) == (row := checks.whole("row", row)) and type(of) is Draw
+    return of if is_same else Moved(row, lap_of(of))

@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
-from shardeck._base.checks import subscript, warn
-from shardeck._base.draws import Draw, lap_of
+from shardeck._base.checks import subscript
+from shardeck._base.draws import Draw, Moved, lap_of
 from shardeck._base.reads import Ticket
+from shardeck._base.shared import shared_words
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 #: Each row's (index, lap). The index is in range, and not negative.
@@ -29,14 +30,22 @@ class Stretch(NamedTuple):
     stop: int
 
 
+#: The fields of a description that move no token. Each has its own rule at a resume.
+_NOTES = ("excluded", "files", "marks", "rest", "selection", "wrapped")
+_KINDS_OF_INDEX = (Draw, Moved, int)
+
+
+def bare(description: dict[str, Any]) -> dict[str, Any]:
+    return {field: value for field, value in description.items() if field not in _NOTES}
+
+
 def identity_of(description: dict[str, Any]) -> Hashable:
-    return repr(sorted(description.items()))
+    return repr(sorted(bare(description).items()))
 
 
 class Tokens(ABC):
     """What a lap reader cuts its items from: `describe`, `spans`, `fill` and `will_need`."""
 
-    #: Whether the items differ from lap to lap.
     shuffle: bool | Literal["cuts"]
     #: Whether positions restart at each document.
     isolation: bool | Literal["positions"] = False
@@ -46,10 +55,12 @@ class Tokens(ABC):
     pad_token: int | None = None
     #: Whether a loss mask takes some targets away.
     has_loss_masks = False
-    #: Whether the items are only what an earlier run had left of a lap.
+    #: Whether the first lap's items are only what an earlier run had left of a lap.
     is_rest = False
     #: Whether reads wait for storage, so that `will_need` pays.
     reads_by_ranges = False
+    #: Under a wrapper: whether any worker has been given each of the kinds of index.
+    seen: Any = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -67,40 +78,55 @@ class Tokens(ABC):
         """Writes the marked rows of a batch, which it allocates if that is empty."""
 
     @abstractmethod
-    def exclusions(self) -> dict[str, Any] | None:
-        """The `count` and `digest` of the excluded documents, if there are any."""
-
-    @abstractmethod
     def stretches(self) -> list[Stretch]:
         """Where the tokens are stored."""
 
     @abstractmethod
-    def fingerprint_of_start(self, documents: int, tokens: int) -> str | None:
-        """That of the corpus's start, if it has one of so many documents and tokens."""
+    def starts_with(self, saved: dict[str, Any]) -> bool:
+        """Whether a described corpus is this one, or its start."""
 
     def will_need(self, draws: Draws) -> Ticket:
         """Starts to read these (index, lap) pairs by ranges. Their errors wait for their rows."""
         raise NotImplementedError
 
     @cached_property
-    def identity(self) -> Hashable:
-        return identity_of(self.describe())
+    def description(self) -> dict[str, Any]:
+        return self.describe()
 
-    def check_read(self, indices: Iterable[object]) -> None:
-        """Warns if a loader is reading these, and a wrapper hides the tokens or the lap."""
+    @cached_property
+    def identity(self) -> Hashable:
+        return identity_of(self.description)
+
+    def watch(self) -> None:
+        if self.seen is None:
+            self.seen = shared_words(len(_KINDS_OF_INDEX))
+
+    @property
+    def was_moved(self) -> bool:
+        """Plain ints beside draws are only somebody's look at an item."""
+        drawn, moved, plain = self.seen
+        return bool(moved or (plain and not drawn))
+
+    def check_read(self, indices: Sequence[object]) -> None:
+        """Raises if a loader is reading these, and a wrapper hides the tokens or the lap."""
+        if self.seen is not None:
+            for kind in set(map(type, indices)):
+                self.seen[_KINDS_OF_INDEX.index(kind if issubclass(kind, Draw) else int)] = 1
         if (expected := EXPECTED.get()) is None:
             return
         if self.identity not in expected.identities:
-            warn(
-                "the loader reads Sequences that it cannot see inside its dataset, so they may "
-                "repeat lap 0, saved state would not notice other data, and a Trainer would not "
-                "keep documents apart: give the wrapper a method shardeck_datasets() that returns "
-                "them in a list"
+            raise ValueError(
+                "the loader reads Sequences that it cannot see inside its dataset, so they would "
+                "repeat lap 0, and saved state would not notice other data: give the wrapper a "
+                "method shardeck_datasets() that returns them in a list"
             )
-        elif expected.has_laps and self.shuffle and not all(type(i) is Draw for i in indices):
-            warn(
-                "a wrapper gives Sequences an index that has lost its lap, so every epoch has the "
-                "same cuts: pass the index on as it is, or as shardeck.with_lap(row, of=index)"
+        needs_laps = expected.has_laps and (self.shuffle or self.is_rest)
+        is_lost = needs_laps and not all(isinstance(index, Draw) for index in indices)
+        if is_lost and self.identity not in expected.in_lap_0:
+            raise ValueError(
+                "a wrapper gives Sequences an index that has lost its lap, so every epoch would "
+                "have the same sequences: pass the index on as it is, or as "
+                "shardeck.with_lap(row, of=index)"
             )
 
 
@@ -118,6 +144,8 @@ class Expected(NamedTuple):
     """What a loader knows of the lap readers that its fetches reach."""
 
     identities: frozenset[Hashable]
+    #: Those that are read in part, or through a `Subset`.
+    in_lap_0: frozenset[Hashable]
     has_laps: bool
 
 

@@ -63,7 +63,6 @@ def _add_corpus_flags(parser: argparse.ArgumentParser) -> None:
     add("--corpus", action="append", metavar="[NAME=]PATH", help="once for each: web='web/*'")
     add("--format", choices=FORMATS, help="by default it is detected")
     add("--dtype", action="append", metavar="[NAME=]TYPE", help="of files with no header: uint16")
-    add("--exclude", action="append", metavar="[NAME=]DOCUMENTS", help="web=3,5 or a .npy file")
     add("--tokenizer", metavar="NAME", help="show text: bytes, a tokenizer.json or a Hub model")
 
 

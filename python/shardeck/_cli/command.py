@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from shardeck._base import checks, codec
 from shardeck._base.codec import Position
 from shardeck._base.topology import Shard
-from shardeck._cli import corpus, exclusions, files, messages, plot, questions, text
+from shardeck._cli import corpus, files, messages, plot, questions, text
 from shardeck._cli.arguments import parser
 from shardeck._cli.epochs import EpochRun
 from shardeck._cli.orders import Flags, batching_from
 from shardeck._cli.printing import for_people
 from shardeck._cli.run import Answer, Run
-from shardeck._cli.run_corpora import corpora_from
+from shardeck._cli.run_corpora import RunCorpus, corpora_from
 from shardeck._cli.updates import UpdateRun
 from shardeck._plans.base import Batching
 from shardeck._plans.scheduled import Scheduled
@@ -44,21 +44,23 @@ def _answer(args: Namespace) -> Answer:
     batching, saved, data = batching_from(flags)
     run = _run(args, flags, batching, saved)
     if args.command == "plan":
-        answer = run.plan(args.epochs)
+        answer = run.plan(args.epochs, data)
         if args.plot is not None:
             plot.draw(run, args.epochs, args.plot)
         return answer
     if args.command == "sample":
         return questions.sample(run, args.index, args.epoch, args.epochs)
-    corpora = []
+    corpora, missing = list[RunCorpus](), dict[str, str]()
     if args.command == "document" or any(
-        (args.documents, args.corpus, args.corpora, args.tokenizer, args.exclude)
+        (args.documents, args.corpus, args.corpora, args.tokenizer)
     ):
-        corpora = exclusions.excluding(corpora_from(args, run.order, data), args.exclude or [])
+        corpora, missing = corpora_from(args, run.order, data)
     decode = None if args.tokenizer is None else text.decoder(args.tokenizer)
     if args.command == "step":
-        return questions.steps(run, args.step, args.epoch, args.rank, corpora, decode)
-    return questions.document(run, args.document, args.epoch, args.epochs, corpora, decode)
+        answer = questions.steps(run, args.step, args.epoch, args.rank, corpora, decode)
+    else:
+        answer = questions.document(run, args.document, args.epoch, args.epochs, corpora, decode)
+    return answer | missing
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardeck._cli import messages, packings
+from shardeck._cli import packings
 from shardeck._cli.progress import Bar
 from shardeck._corpus import manifest
 from shardeck._corpus.contents import Contents
@@ -43,15 +43,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def answer(args: argparse.Namespace) -> dict[str, Any]:
     target = None if args.save is None else manifest.target(args.save)
     with closing(Bar("opening", is_shown=target is not None)) as bar:
-        contents, doubts = open_files(
-            *(args.paths, args.format, args.dtype, args.eos, args.bos),
+        contents = open_files(
+            *(
+                args.paths[0] if len(args.paths) == 1 else args.paths,
+                args.format,
+                args.dtype,
+                args.eos,
+                args.bos,
+            ),
             Settings(mmap=False if args.no_mmap else None),
             loss_masks=args.loss_masks,
             is_thorough=args.check,
             progress=bar.show,
         )
-    for doubt in doubts:
-        messages.say("warning", doubt)
     if args.seq_len is not None:
         packings.check(contents, args.seq_len)
     facts = _facts(contents)
@@ -61,9 +65,8 @@ def answer(args: argparse.Namespace) -> dict[str, Any]:
             lengths, highest = _all_lengths(contents, bar), _highest_token(contents, bar)
         _check_fingerprint(contents)
         if contents.opening.has_loss_masks:
-            facts["percent_targets"] = _percent_targets(contents, doubts)
-        verdict = "readable, but see the warnings" if doubts else "passed"
-        facts |= _summary(lengths, contents) | {"highest_token": highest, "check": verdict}
+            facts["percent_targets"] = _percent_targets(contents)
+        facts |= _summary(lengths, contents) | {"highest_token": highest, "check": "passed"}
     else:
         facts |= _summary(lengths := _sampled_lengths(contents), contents)
     if args.seq_len is not None:
@@ -73,12 +76,12 @@ def answer(args: argparse.Namespace) -> dict[str, Any]:
         facts["manifest"] = label(args.save)
     files = [_file(part) for part in contents.parts]
     if args.json:
-        return facts | {"file_list": files, "warnings": doubts}
+        return facts | {"file_list": files}
     if len(files) > _LISTED_FILES:
         half = _LISTED_FILES // 2
         files = files[:half] + files[-half:]
         facts["listed"] = f"the first and the last {half} files; --json lists them all"
-    return facts | ({"warnings": len(doubts)} if doubts else {}) | {"file_list": files}
+    return facts | {"file_list": files}
 
 
 def _file(part: Part) -> dict[str, Any]:
@@ -137,8 +140,8 @@ def _highest_token(contents: Contents, bar: Bar) -> int | None:
     return highest
 
 
-def _percent_targets(contents: Contents, doubts: list[str]) -> float:
-    """It adds a doubt for each mask that has a value other than 0 and 1."""
+def _percent_targets(contents: Contents) -> float:
+    """datatrove takes any value but 0 for 1. A file that the user names may be no mask at all."""
     targets, stretches = 0, contents.stretches()
     for at, first, end in stretches:
         if (part := contents.parts[at]).loss_checksum is None:
@@ -148,11 +151,8 @@ def _percent_targets(contents: Contents, doubts: list[str]) -> float:
         for start in range(first, end, _TOKENS_AT_ONCE):
             mask = contents.core.read(at, start, min(start + _TOKENS_AT_ONCE, end), True)
             targets, highest = targets + int(np.count_nonzero(mask)), max(highest, int(mask.max()))
-        if highest > 1:
-            doubts.append(
-                f"the loss mask of {part.path} has the value {highest}, which counts as 1"
-            )
-            messages.say("warning", doubts[-1])
+        if highest > 1 and part.loss_path:
+            raise ValueError(f"{part.loss_path} must hold only 0 and 1, but has {highest}")
     return round(100 * targets / max(sum(end - first for _, first, end in stretches), 1), 2)
 
 

@@ -10,6 +10,7 @@ from shardeck._cli.run import Answer, Course, Run, Step, ranks_of
 from shardeck._cli.search import Piece
 from shardeck._plans.base import Batching, Plan
 from shardeck._plans.layout import Layout
+from shardeck._run.descriptions import Data
 
 # About ten minutes' work.
 _MAX_SAMPLES_TO_PACK = 3 * 10**10
@@ -68,7 +69,7 @@ class EpochRun(Run):
         default = self.saved.epoch + 1 if self.saved else 1
         return default if given is None else checks.integer("--epochs", given, 1)
 
-    def plan(self, epochs: int | None) -> Answer:
+    def plan(self, epochs: int | None, data: Data) -> Answer:
         epochs, first = self._epochs(epochs), self._plan_of(0)
         answer: Answer = {
             "order": self.batching.describe()["kind"],
@@ -85,9 +86,14 @@ class EpochRun(Run):
             left = self.batching.plan(self.layout, self.saved).steps
             answer |= {"saved_epoch": epoch, "saved_position": position}
             answer["saved_step"] = self._first_step(epoch + 1) - left
-        if usage := self.order.usage(epochs):
-            answer["sources"] = [use._asdict() for use in usage]
-        return answer
+        last, size = self.order.check_epoch(epochs - 1), self.order.size
+        self.order.check_reach(last, 0, size)
+        return answer | self._sources((last + 1) * size, data)
+
+    def position_of(self, when: Answer) -> int:
+        plan = self._plan_of(when["epoch"])
+        position = plan.position_after(when["step"] - self._first_step(when["epoch"]))
+        return position.epoch * self.order.size + (0 if position.bookmark else position.offset)
 
     def course(self, epochs: int | None, points: int) -> Course:
         size, rows = self.order.size, self.batching.batch_size

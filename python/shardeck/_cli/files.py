@@ -1,7 +1,6 @@
 """Finding a saved state in a file or a checkpoint's folder, and loading arrays."""
 
 import io
-import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -98,7 +97,7 @@ def _parse(file: IO[bytes]) -> Any:
     if not data.strip():
         raise ValueError("the file is empty")
     try:
-        return json.loads(data, object_pairs_hook=_without_duplicates)
+        return codec.from_json(data, object_pairs_hook=_without_duplicates)
     except UnicodeDecodeError:
         raise ValueError("it is neither text in UTF-8 nor a pickle") from None
 

@@ -25,7 +25,7 @@ def corpora_under(folder: str, format: str | None, dtypes: Iterable[Any]) -> Ite
         for dtype in dict.fromkeys([None, *dtypes]):
             # Most groups are no corpus, and a folder may hold anything.
             with suppress(ValueError, FileNotFoundError):
-                yield open_files(group, format, dtype, None, None, Settings())[0]
+                yield open_files(group, format, dtype, None, None, Settings(), has_doubts=False)
                 break
 
 

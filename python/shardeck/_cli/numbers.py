@@ -25,18 +25,6 @@ def whole(text: str) -> int:
     return int(number)
 
 
-def several(text: str) -> list[int]:
-    """`3,5`, `3 5`, or `[3, 5]` as Python prints it."""
-    groups = [group.strip(",") for group in text.strip().strip("[]").split()]
-    items = [item for group in groups for item in group.split(",") if item]
-    if any(map(_GROUPED.fullmatch, groups)) or any(re.fullmatch(r"0\d\d", at) for at in items):
-        raise ArgumentTypeError(
-            f"the commas in {show(text)} may mark thousands: write 12_345 for one number, "
-            "and '12, 345' for two"
-        )
-    return list(map(whole, items or [text]))
-
-
 def _items(text: str) -> list[tuple[str | None, str]]:
     items = [item.strip().rpartition("=") for item in text.split(",")]
     for _, _, value in items[1:]:

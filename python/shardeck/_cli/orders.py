@@ -19,7 +19,7 @@ from shardeck._plans.base import Batching
 from shardeck._plans.fixed import Fixed
 from shardeck._plans.groups import GroupedBatches
 from shardeck._plans.tokens import TokenBatches
-from shardeck._run.fingerprints import Data
+from shardeck._run.descriptions import Data, rests_in
 
 _PARAMETERS = (
     *("size", "no_shuffle", "seed", "sources", "weights", "epoch_size"),
@@ -94,10 +94,11 @@ def batching_from(flags: Flags) -> tuple[Batching, Position | None, Data]:
     flags.check_all_used("the state describes the order")
     _check_sources_arrays(saved, flags)
     try:  # this is also the check that the other arrays are the run's own
-        return batching, batching.restore(saved, position, remix=False)[1], data
+        position = batching.restore(saved, position, remix=False)[1]
     except ValueError as error:
         given = " and ".join(flag(name) for name in ARRAYS if flags.get(name))
         raise ValueError(f"{error}. Pass the run's own {given}" if given else str(error)) from None
+    return batching.over(batching.order.reading(rests_in(batching.order, data))), position, data
 
 
 def _check_sources_arrays(saved: dict[str, Any], flags: Flags) -> None:

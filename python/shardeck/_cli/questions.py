@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from shardeck._base.checks import integer, show, subscript
-from shardeck._cli import exclusions
+from shardeck._cli.exclusions import UNKNOWN
 from shardeck._cli.limits import check_listable
 from shardeck._cli.run import Answer, Run, Step
 from shardeck._cli.run_corpora import RunCorpus
@@ -35,15 +35,17 @@ def steps(
     rows = [row | _source_facts(run.order, row["index"]) for row in rows]
     if not corpora:
         return facts | {"samples": rows}
-    noted = exclusions.facts(corpora)
+    is_marked = any(data.excluded for data in corpora)
     documents = [
         document
         for row, lap in zip(rows, laps, strict=True)
-        for document in _documents_in(row, lap, corpora, decode, marks_excluded=bool(noted))
+        for document in _documents_in(
+            row, lap, corpora, decode, run.position_of(facts | row) if is_marked else None
+        )
     ]
     unread = sum(not any(row["index"] in data.indices for data in corpora) for row in rows)
     facts |= {"samples_with_no_corpus": unread} if unread else {}
-    return facts | noted | {"samples": rows, "documents": documents}
+    return facts | {"samples": rows, "documents": documents}
 
 
 def _several(run: Run, wanted: range, epoch: int | None, rank: int | None) -> Step:
@@ -57,14 +59,15 @@ def _several(run: Run, wanted: range, epoch: int | None, rank: int | None) -> St
 
 
 def _documents_in(
-    row: Answer, lap: int, corpora: list[RunCorpus], decode: Decode | None, *, marks_excluded: bool
+    row: Answer, lap: int, corpora: list[RunCorpus], decode: Decode | None, position: int | None
 ) -> Iterator[Answer]:
+    """With the step's `position`, each says whether it was excluded then."""
     place = {key: row[key] for key in ("update", "step", "rank", "batch", "row") if key in row}
     for data in (data for data in corpora if row["index"] in data.indices):
         for number, start, stop in data.sequences.spans(row["index"] - data.indices.start, lap):
             found = {"corpus": data.name, "document": number, "start": start, "stop": stop}
-            if marks_excluded:
-                found["excluded"] = exclusions.is_excluded(data, number)
+            if position is not None:
+                found["excluded"] = data.excluded.at(number, position)
             text = {"text": decode(data.sequences.corpus[number][start:stop])} if decode else {}
             yield place | found | data.origin(number) | text
 
@@ -110,7 +113,9 @@ def document(
     origin = data.sequences.corpus.origin(number)
     holders = [(each, own) for each in corpora for own in each.documents_from(*origin)]
     seen = [
-        ({"corpus": each.name, "document": own} if len(holders) > 1 else {}) | found
+        ({"corpus": each.name, "document": own} if len(holders) > 1 else {})
+        | found
+        | (_exclusion(run, each, own, found) if any(each.excluded for each, _ in holders) else {})
         for each, own in holders
         for piece in pieces(run.order, searched, each.indices.start)
         for found in _spans_read(run, piece, each, own)
@@ -120,8 +125,8 @@ def document(
     answer = about | {"tokens": len(tokens), **facts}
     if (packing := data.sequences.packing) and len(tokens) > data.sequences.seq_len:
         answer |= {"seq_len": data.sequences.seq_len, "too_long": packing.too_long}
-    if noted := exclusions.facts([data]):
-        answer |= {"excluded": exclusions.is_excluded(data, number), **noted}
+    if data.excluded:
+        answer["excluded"] = data.excluded.at(number, None)
     answer["seen"] = sorted(seen, key=lambda row: (row[run.unit], row["lap"], row["start"]))
     if decode is not None:
         is_cut = len(tokens) > _MOST_TOKENS_SHOWN
@@ -147,18 +152,23 @@ def _document_named(
     return named[0], subscript("document", number, len(corpus), from_end=False)
 
 
+def _exclusion(run: Run, data: RunCorpus, number: int, when: Answer) -> Answer:
+    excluded = data.excluded.at(number, run.position_of(when))
+    if "status" not in when:
+        return {"excluded": excluded}
+    is_past = when["status"] == "trained" and excluded
+    return {"status": "read" if excluded == UNKNOWN else "excluded"} if is_past else {}
+
+
 def _spans_read(run: Run, piece: Piece, data: RunCorpus, number: int) -> Iterator[Answer]:
-    # Nothing tells since when it has been excluded, and so whether an update learnt from it.
-    start, may_be_excluded = data.indices.start, exclusions.is_excluded(data, number)
+    start = data.indices.start
     for lap in piece.laps(start):
         for sequence in (at for held in data.sequences.holding(number, lap) for at in held):
             for when in run.sightings(piece, start + sequence, lap):
-                is_doubtful = may_be_excluded and when.get("status") == "trained"
-                status = {"status": "read"} if is_doubtful else {}
                 for own, *span in _without_a_last_join(data.sequences.spans(sequence, lap), data):
                     if own == number:
                         place = {"lap": lap, "index": start + sequence}
-                        yield when | status | place | {"start": span[0], "stop": span[1]}
+                        yield when | place | {"start": span[0], "stop": span[1]}
 
 
 def _without_a_last_join(spans: list[Span], data: RunCorpus) -> list[Span]:

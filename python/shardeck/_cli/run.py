@@ -9,6 +9,7 @@ from shardeck._base.codec import Position
 from shardeck._cli.search import Piece
 from shardeck._orders.base import Order
 from shardeck._plans.layout import Layout
+from shardeck._run.descriptions import Data, located, number_in
 
 Answer = dict[str, Any]
 
@@ -43,7 +44,27 @@ class Run(ABC):
         self.order, self.saved = order, saved
 
     @abstractmethod
-    def plan(self, epochs: int | None) -> Answer: ...
+    def plan(self, epochs: int | None, data: Data) -> Answer: ...
+
+    def _sources(self, end: int, data: Data) -> Answer:
+        """What the run takes from each source before an absolute position."""
+        rows = [use._asdict() for use in self.order.usage_before(end)]
+        lengths: dict[str, set[int]] = {}
+        for name, part, _ in located(self.order, data):
+            lengths.setdefault(name, set()).add(number_in(part, "seq_len"))
+        if rows and all(len(lengths.get(row["source"], ())) == 1 for row in rows):
+            tokens = [row["draws"] * min(lengths[row["source"]]) for row in rows]
+            total = max(sum(tokens), 1)
+            pairs = zip(rows, tokens, strict=True)
+            rows = [row | {"tokens": own, "share_of_tokens": own / total} for row, own in pairs]
+            # A mean of weights over sequences of several lengths is no share of anything.
+            for row in rows if len(set.union(*lengths.values())) > 1 else ():
+                del row["weight"]
+        return {"sources": rows} if rows else {}
+
+    @abstractmethod
+    def position_of(self, when: Answer) -> int:
+        """The absolute position at which a step, as its facts give it, starts."""
 
     @abstractmethod
     def course(self, epochs: int | None, points: int) -> Course: ...

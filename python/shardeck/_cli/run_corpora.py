@@ -5,20 +5,23 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from shardeck._base import checks
+import numpy as np
+
 from shardeck._base.checks import show
+from shardeck._cli.exclusions import Excluded
 from shardeck._cli.folders import corpora_under
 from shardeck._corpus import names, splits, urls
 from shardeck._corpus.contents import Contents
-from shardeck._corpus.corpus import Corpus, contents_of
+from shardeck._corpus.corpus import contents_of
+from shardeck._corpus.opening import open_files
 from shardeck._corpus.overlap import part_at
 from shardeck._corpus.parts import label
 from shardeck._corpus.places import absolute
 from shardeck._corpus.run_corpora import indices_of, rebuilt
 from shardeck._corpus.sequences import NumpySequences
+from shardeck._corpus.settings import Settings
 from shardeck._orders.base import Order
-from shardeck._run.descriptions import comes_after, counts_of
-from shardeck._run.fingerprints import WHOLE, Data, without_exclusions
+from shardeck._run.descriptions import WHOLE, Data, comes_after, counts_of, is_same
 
 
 class RunCorpus(NamedTuple):
@@ -28,16 +31,7 @@ class RunCorpus(NamedTuple):
     name: str
     indices: range
     sequences: NumpySequences
-    #: The count and digest of the documents that were excluded when the state was saved, if any.
-    saved_exclusions: Any
-    #: What `--exclude` names, if it was given.
-    excluded: frozenset[int] | None = None
-
-    @property
-    def saved_count(self) -> int:
-        saved = self.saved_exclusions
-        count = saved.get("count") if isinstance(saved, dict) else saved
-        return checks.integer("the count of a state's exclusions", count)
+    excluded: Excluded
 
     def origin(self, document: int) -> dict[str, Any]:
         contents = contents_of(self.sequences.corpus)
@@ -49,11 +43,20 @@ class RunCorpus(NamedTuple):
         """Its numbers for a row of a file, which may be named by its tokens or by its index."""
         contents = contents_of(self.sequences.corpus)
         path = names.token_file(file if urls.is_url(file) else absolute(file))
-        paths = contents.parts.paths
-        return contents.documents_from(paths.index(path), row) if path in paths else []
+        if path not in contents.parts.paths:
+            return []
+        first, stop = contents.opening.firsts[contents.parts.paths.index(path) :][:2].tolist()
+        return (
+            [*map(int, contents.documents_at(np.array([first + row])))]
+            if first + row < stop
+            else []
+        )
 
 
-def corpora_from(args: Namespace, order: Order, data: Data) -> list[RunCorpus]:
+def corpora_from(
+    args: Namespace, order: Order, data: Data
+) -> tuple[list[RunCorpus], dict[str, str]]:
+    """With what an answer must say of those that `--corpora` has not found."""
     if not data:
         raise ValueError(
             "documents can be found only from a --state whose run read shardeck.Sequences, "
@@ -74,8 +77,7 @@ def corpora_from(args: Namespace, order: Order, data: Data) -> list[RunCorpus]:
     if args.corpora:
         opened = (corpora_under(each, args.format, dtypes.values()) for each in args.corpora)
         _search((contents for own in opened for contents in own), found, order, data)
-        _report_missing(args.corpora, found, data)
-    return list(found.values())
+    return list(found.values()), _not_found(args.corpora, found, data) if args.corpora else {}
 
 
 def _given(
@@ -91,7 +93,7 @@ def _given(
         corpora = [_open(path, options, data) for path in own]
         found = [list(_matches(contents, wanted, order)) for contents in corpora]
         if not any(found) and len(own) > 1:  # the files of one corpus, in its order
-            corpora = [contents_of(Corpus(own, **options))]
+            corpora = [_open(own, options, data)]
             found = [list(_matches(corpora[0], wanted, order))]
         for path, contents, matches in zip(own, corpora, found, strict=False):
             if not matches:
@@ -113,7 +115,7 @@ def _search(
 def _add_earlier_stages(found: dict[str, RunCorpus], order: Order, data: Data) -> None:
     """Their corpus is the start of their rest's."""
     for rest in [each.sequences for each in found.values() if each.sequences.stages]:
-        described = rest.describe()
+        described = rest.description
         wanted = {
             n: parts for n, parts in data.items() if any(comes_after(described, p) for p in parts)
         }
@@ -129,16 +131,16 @@ def _missing(found: dict[str, RunCorpus], data: Data) -> list[str]:
     return [name for each in data.items() for name in _names(*each) if name not in found]
 
 
-def _report_missing(folders: list[str], found: dict[str, RunCorpus], data: Data) -> None:
-    if missing := _missing(found, data):
-        problem = (
-            f"--corpora {' '.join(folders)} has no corpus with the fingerprint of {show(missing)}. "
-            "A selection, or a split by file that has since gained files, is found only by its "
-            "manifest: save it there. Bare tokens need --dtype, and --corpus names other files"
+def _not_found(folders: list[str], found: dict[str, RunCorpus], data: Data) -> dict[str, str]:
+    if not found:
+        raise ValueError(
+            f"--corpora {' '.join(folders)} has no corpus with the fingerprint of "
+            f"{show(_missing(found, data))}. A selection, or a split by file that has since gained "
+            "files, is found only by its manifest: save it there. Bare tokens need --dtype, and "
+            "--corpus names other files"
         )
-        if not found:
-            raise ValueError(problem)
-        checks.warn(problem)
+    missing = _missing(found, data)
+    return {"corpora_not_found": ", ".join(missing)} if missing else {}
 
 
 def _named(given: str, data: Data) -> tuple[str | None, str]:
@@ -146,9 +148,12 @@ def _named(given: str, data: Data) -> tuple[str | None, str]:
     return (name, value) if equals and name in data else (None, given)
 
 
-def _open(path: str, options: dict[str, Any], data: Data) -> Contents:
+def _open(path: Any, options: dict[str, Any], data: Data) -> Contents:
     try:
-        return contents_of(Corpus(path, **options))
+        # Its fingerprint will tell whether these are the run's files.
+        return open_files(
+            path, **options, eos=None, bos=None, settings=Settings(), has_doubts=False
+        )
     except FileNotFoundError as error:
         hint = f". The sources with corpora are {show(list(data))}" if "=" in path else ""
         raise ValueError(f"--corpus {path}: {error}{hint}") from None
@@ -160,9 +165,9 @@ def _matches(
     for source, parts in wanted.items():
         for at, (name, part) in enumerate(zip(_names(source, parts), parts, strict=True)):
             sequences = None if name in but else rebuilt(_candidates(contents, part), part)
-            if sequences is not None and sequences.describe() == without_exclusions(part):
+            if sequences is not None and is_same(part, sequences.description):
                 indices = indices_of(order, source, parts)[at]
-                yield RunCorpus(name, indices, sequences, part.get("excluded"))
+                yield RunCorpus(name, indices, sequences, Excluded(part.get("excluded")))
 
 
 def _candidates(contents: Contents, part: dict[str, Any]) -> Iterator[Contents | None]:

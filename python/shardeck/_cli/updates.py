@@ -10,6 +10,7 @@ from shardeck._cli.search import Piece
 from shardeck._orders.base import EpochPositions
 from shardeck._plans.layout import Layout
 from shardeck._plans.scheduled import Scheduled
+from shardeck._run.descriptions import Data
 
 
 class UpdateRun(Run):
@@ -41,9 +42,10 @@ class UpdateRun(Run):
         total = self._batching.num_updates
         return [(start, min(stop, total)) for start, stop in self._batching.skips if start < total]
 
-    def plan(self, epochs: int | None) -> Answer:
+    def plan(self, epochs: int | None, data: Data) -> Answer:
         _refuse_epochs(epochs)
         run, before = self._batching, self._schedule.samples_before
+        run.order.check_reach(0, before(self._saved_update), run.end)
         answer: Answer = {
             "order": run.order.kind,
             "seed": run.order.seed,
@@ -64,9 +66,10 @@ class UpdateRun(Run):
             ]
         if skips := self._skips():
             answer["skips"] = [{"first_skipped": a, "last_skipped": b - 1} for a, b in skips]
-        if usage := run.order.usage_before(run.end):
-            answer["sources"] = [use._asdict() for use in usage]
-        return answer
+        return answer | self._sources(run.end, data)
+
+    def position_of(self, when: Answer) -> int:
+        return self._schedule.samples_before(when["update"])
 
     def course(self, epochs: int | None, points: int) -> Course:
         total = self._batching.num_updates

@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 
 from shardeck._base import checks
 from shardeck._corpus.parts import Opening
-from shardeck._corpus.selection import InMemory, Selection, select
+from shardeck._corpus.selection import InMemory, Selection, digest_of, origins_of, select
 
 #: Where some documents start and stop, and then their tokens.
 Bounds: TypeAlias = tuple[int, int, int, int]
 
-_ROWS_AT_ONCE = 1 << 18
 _NO_MARKER = "pass neither, since these files have an index that marks their documents"
 _ONE_MARKER = (
     "if it stands once between documents, pass it as eos alone. If it stands twice, either would "
@@ -31,6 +30,8 @@ class Contents:
         self.opening, self.parts, self.core = opening, opening.parts, opening.core
         self.indexed, self.dtype = opening.indexed, opening.dtype
         self._uncut = self.core.bounds
+        #: Its selection's digest, once that is known. All the splits of a selection share it.
+        self._digests: list[str | None] = []
         self.eos, self.bos = self._marker("eos", eos), self._marker("bos", bos)
         if self.eos is not None and self.eos == self.bos:
             cure = _NO_MARKER if self.indexed else _ONE_MARKER
@@ -47,6 +48,11 @@ class Contents:
     @property
     def is_split(self) -> bool:
         return self.core.bounds != self._uncut or bool(self.windows and not self.selection)
+
+    @property
+    def ends_early(self) -> bool:
+        """Whether a split of the whole has cut off its end."""
+        return self.core.bounds[3] < self._uncut[3]
 
     @property
     def units(self) -> int:
@@ -66,7 +72,8 @@ class Contents:
         """Another view of the same opening. It reads nothing."""
         core = self.opening.core if windows is None else self.opening.core.with_windows(windows)
         core = core if selection is None else selection.over(core)
-        return self._with(core=core, windows=windows, selection=selection, _uncut=core.bounds)
+        view = {"windows": windows, "selection": selection, "_uncut": core.bounds}
+        return self._with(core=core, _digests=[], **view)
 
     def narrowed(self, ranges: list[tuple[int, int]]) -> "Contents":
         """A range of each file's units."""
@@ -78,7 +85,10 @@ class Contents:
                 f"select needs a document index, and there is none in {self}: open only the files "
                 "that you want, or give the documents an index with Corpus.write"
             )
-        return self.viewing(self.windows, select(self.core, documents))
+        # The windows keep what a split has held out, which the table alone would forget.
+        is_cut = not self.selection and self.core.bounds != self._uncut
+        whole = self.viewing(self.core.windows(), None) if is_cut else self
+        return whole.viewing(whole.windows, select(whole.core, documents))
 
     def table(self) -> InMemory:
         """The rows of a selection's own documents, without those that a split has cut off."""
@@ -94,15 +104,20 @@ class Contents:
     def origin(self, document: int) -> tuple[str, int]:
         part, row = self.core.origin(document)
         if self.opening.is_in_memory:
-            return str(self.opening), row + sum(self.parts.by_name["documents"][:part])
+            return str(self.opening), row + int(self.opening.firsts[part])
         return self.parts.paths[part], row
 
-    def documents_from(self, part: int, row: int) -> list[int]:
-        """The documents that are one row of a part. A selection's whole table is searched."""
-        count = self.core.documents
-        step = _ROWS_AT_ONCE if self.selection else max(count, 1)
-        runs = ((first, min(first + step, count)) for first in range(0, count, step))
-        return [found for run in runs for found in self.core.documents_from(part, row, *run)]
+    def documents_at(self, origins: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Its own numbers for some of all the files' documents. Both ascend."""
+        if self.selection and len(origins):
+            found, first = [origins[:0]], 0
+            for own in origins_of(self.core):
+                nearest = origins[np.minimum(np.searchsorted(origins, own), len(origins) - 1)]
+                found.append(first + np.flatnonzero(nearest == own))
+                first += len(own)
+            return np.concatenate(found)
+        starts, stops = np.array(self.core.windows(), np.int64).T[:2]
+        return in_windows(origins, self.opening.firsts, starts, stops)
 
     def document(self, number: int) -> NDArray[Any]:
         return self.tokens(*self.core.locate(number)).astype(self.dtype, copy=False)
@@ -115,8 +130,18 @@ class Contents:
     def fingerprint(self) -> str:
         return f"{self.core.fingerprint():016x}"
 
+    @property
+    def digest(self) -> str | None:
+        """What tells its selection from any other. An earlier release's manifest has none."""
+        if self.selection and not self._digests:
+            self._digests.append(digest_of(self.core.with_bounds(self._uncut)))
+        return self._digests[0] if self.selection else None
+
+    def own_digest(self) -> str:
+        return digest_of(self.core)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        view = self.core.bounds, self.fingerprint, self.windows, self.selection
+        view = self.core.bounds, self.fingerprint, self.windows, self.selection, self.digest
         return restored, (self.opening, self.eos, self.bos, *view)
 
 
@@ -128,6 +153,7 @@ def restored(
     fingerprint: str,
     windows: list[Bounds] | None = None,
     selection: Selection | None = None,
+    digest: str | None = None,
 ) -> Contents:
     """From a pickle or a manifest. Files are not read: each is checked at its first use."""
     contents = Contents(opening, eos, bos)
@@ -139,5 +165,16 @@ def restored(
         raise changed from None
     if opening.is_in_memory and contents.fingerprint != fingerprint:
         raise changed
-    vars(contents)["fingerprint"] = fingerprint
+    vars(contents).update(fingerprint=fingerprint, _digests=[digest])
     return contents
+
+
+def in_windows(
+    origins: NDArray[np.int64], firsts: NDArray[np.int64], starts: NDArray[Any], stops: NDArray[Any]
+) -> NDArray[np.int64]:
+    """Those of the files' documents that lie in a range of their file, counted through those."""
+    files = np.searchsorted(firsts, origins, "right") - 1
+    rows, sizes = origins - (firsts[:-1] + starts)[files], stops - starts
+    is_inside = (rows >= 0) & (rows < sizes[files])
+    found: NDArray[np.int64] = (rows + (np.cumsum(sizes) - sizes)[files])[is_inside]
+    return found

@@ -11,7 +11,7 @@ from shardeck._base import checks
 from shardeck._corpus import manifest, selection, splits, urls, writer, written
 from shardeck._corpus.arrow import ArrowColumn
 from shardeck._corpus.contents import Contents
-from shardeck._corpus.loss_masks import doubts_about_targets
+from shardeck._corpus.loss_masks import NO_TARGET, lacks_targets, masks_of
 from shardeck._corpus.opening import open_files
 from shardeck._corpus.parts import token_type
 from shardeck._corpus.places import absolute
@@ -23,8 +23,8 @@ _Path: TypeAlias = str | os.PathLike[str]
 class Corpus:
     """Documents of tokens, read where they lie: on a disk, on a mount or in a bucket.
 
-    It warns if a folder or a glob is not one whole set of numbered files. A list is taken as meant.
-    It pickles as its list of files and its `storage_options`, and unpickles with no I/O.
+    A folder or a glob must be one whole set of numbered files. A list of files is taken as meant.
+    It pickles as its list of files, with no secret, and unpickles with no I/O.
 
     Args:
         paths: A file, a Megatron prefix, a folder, a glob, a manifest, or a list of those. Each may
@@ -57,11 +57,7 @@ class Corpus:
         given: object = paths
         if not isinstance(given, Contents):  # which `from_arrow`, `split` and `select` pass
             settings = Settings.checked(mmap, storage_options, cache)
-            given, doubts = open_files(
-                paths, format, dtype, eos, bos, settings, loss_masks=loss_masks
-            )
-            for doubt in doubts:
-                checks.warn(doubt)
+            given = open_files(paths, format, dtype, eos, bos, settings, loss_masks=loss_masks)
         self._contents: Contents = given
 
     @classmethod
@@ -71,8 +67,8 @@ class Corpus:
         `loss_masks` is another such column, with 0 for each token that is not to be a target.
         """
         contents = Contents(ArrowColumn(column, loss_masks))
-        for doubt in doubts_about_targets(contents):
-            checks.warn(doubt)
+        if loss_masks is not None and lacks_targets(contents, range(len(contents.parts))):
+            raise ValueError(f"loss_masks start with nothing but 0. {NO_TARGET}")
         return corpus_of(contents)
 
     @classmethod
@@ -87,7 +83,7 @@ class Corpus:
 
         `loss_masks` has a mask for each document, with 0 for a token that is not to be a target.
         They go into `prefix.bin.loss`. Either argument may be an Arrow list column, or yield such
-        columns. The files take their names only when all are whole.
+        columns. A `Corpus` brings its own masks. The files take their names when all are whole.
         """
         if not isinstance(prefix, str | os.PathLike):
             raise TypeError(f"prefix must be a path, got {checks.show(prefix)}")
@@ -100,14 +96,10 @@ class Corpus:
         if os.path.basename(path) in ("", ".", "..") or path.endswith((".bin", ".idx")):
             raise ValueError(f"prefix must be a file's path without .bin or .idx, got {path!r}")
         batches = written.batches("documents", documents)
+        source = contents_of(documents) if isinstance(documents, Corpus) else None
+        if loss_masks is None and source and source.opening.has_loss_masks:
+            loss_masks = masks_of(source)
         masks = None if loss_masks is None else written.batches("loss_masks", loss_masks)
-        if masks is None and isinstance(documents, Corpus):
-            source = contents_of(documents)
-            if source.opening.has_loss_masks:
-                checks.warn(
-                    f"the loss masks of {source} are not copied, so every token of {path} will be "
-                    "a target: pass them as loss_masks, or copy the files themselves"
-                )
         writer.write(absolute(path), batches, token_type(dtype), masks)
         return cls(f"{path}.idx")
 
@@ -146,7 +138,8 @@ class Corpus:
         """Contiguous parts in proportion to `shares`, such as "99,1", cut where Megatron cuts.
 
         It counts documents, or tokens if the files have no document index. With `by="file"`, each
-        file is cut in those proportions, so no document changes its part when files are appended.
+        file's own rows are cut in those proportions, so a document is in the same part whatever
+        has been selected, and whatever files are appended.
         """
         return list(map(corpus_of, splits.split(self._contents, shares, by)))
 

@@ -13,9 +13,10 @@ from shardeck._corpus.places import Place
 from shardeck._corpus.sizes import check_size, what_it_is
 
 
-def read(place: Place, path: str) -> tuple[Part, list[Opened]]:
+def read(place: Place, path: str) -> tuple[Part, list[Opened], str | None]:
+    """The last is the tokenizer's name, if that is stated."""
     name = f"{path}.index"
-    data, width = place.open(path), _stated_width(place, path)
+    data, (tokenizer, width) = place.open(path), _stated(place, path)
     if not place.has(name):
         dtype = f'dtype="uint{8 * width}"' if width else "dtype"
         cause = (
@@ -35,7 +36,7 @@ def read(place: Place, path: str) -> tuple[Part, list[Opened]]:
     check_size(path, data, count * width, name)
     counts = (count, index.size // 8, index.size // 8)
     files = (data.size, data.checksum, index.size, index.checksum)
-    return Part(path, "datatrove", f"uint{8 * width}", *counts, *files), [data, index]
+    return Part(path, "datatrove", f"uint{8 * width}", *counts, *files), [data, index], tokenizer
 
 
 def stated_count(place: Place, metadata: str) -> int | None:
@@ -44,11 +45,12 @@ def stated_count(place: Place, metadata: str) -> int | None:
     return int(stated[1]) if stated else None
 
 
-def _stated_width(place: Place, path: str) -> int | None:
-    """Sizes alone cannot tell uint16 from uint32 that has lost half its bytes."""
+def _stated(place: Place, path: str) -> tuple[str | None, int | None]:
+    """The tokenizer and a token's bytes. Sizes cannot tell uint16 from half of uint32's bytes."""
     first_line = _start_of(place, f"{path}.metadata").partition(b"\n")[0]
-    stated = re.search(rb"\|([24])\s*$", first_line)
-    return int(stated[1]) if stated else None
+    stated = re.fullmatch(rb"(.*?)(?:\|([24]))?\s*", first_line)
+    name, width = stated.groups() if stated else (b"", None)
+    return name.decode(errors="replace") or None, int(width) if width else None
 
 
 def _start_of(place: Place, metadata: str) -> bytes:

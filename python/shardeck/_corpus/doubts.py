@@ -1,55 +1,97 @@
-"""Where opened files may not be the tokens that the user meant.
-
-Programs exist that mean such things, so each doubt is a warning and changes nothing that is read.
-"""
+"""Where opened files may not be the tokens that the user meant. Each doubt is a refusal."""
 
 import os
 from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
-from shardeck._corpus import datatrove, families, foreign, loss_masks, names, samples, urls
+from shardeck._corpus import (
+    datatrove,
+    families,
+    foreign,
+    loss_masks,
+    names,
+    neighbours,
+    samples,
+    urls,
+)
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.files import Found
+from shardeck._corpus.overlap import spread
 from shardeck._corpus.parts import Part
 from shardeck._corpus.paths import Listing
 from shardeck._corpus.places import Place, Places
 from shardeck._corpus.threads import map_side_by_side
 
 # Each sample costs a few reads, which are slow on a cold or remote disk.
-_SAMPLED_FILES = 64
+_SAMPLED_FILES, _SAMPLED_LISTS = 64, 4
 _SHOWN = 6
 _IF_MEANT = "If you mean it, pass the files as a list"
+_IF_TOKENS = 'If it really is bare tokens, name it, and pass format="flat"'
 
 
-def doubts_about(
-    places: Places,
-    listings: list[Listing],
-    found: list[Found],
-    contents: Contents,
-    format: str | None,
-    is_thorough: bool,
-) -> list[str]:
-    """A manifest's files are not among those `found`. They were doubted when it was saved."""
+class Given(NamedTuple):
+    listings: list[Listing]
+    format: str | None
+    is_list: bool
+
+
+def check_files(
+    places: Places, given: Given, found: list[Found], contents: Contents, is_thorough: bool
+) -> None:
+    """A manifest's files are not among those `found`. They were checked when it was saved."""
+    for doubt in _doubts(places, given, found, contents, is_thorough):
+        raise ValueError(doubt)
+
+
+def _doubts(
+    places: Places, given: Given, found: list[Found], contents: Contents, is_thorough: bool
+) -> Iterator[str]:
     parts = {each.part.path: each.part for each in found}
-    doubts = [listing.ambiguity for listing in listings if listing.ambiguity]
-    for listing in listings:
+    named = {names.token_file(each.paths[0]) for each in given.listings if each.selector is None}
+    unlisted = [each for each in found if not (given.is_list and each.part.path in named)]
+    yield from filter(None, (listing.ambiguity for listing in given.listings))
+    yield from _held_out([path for path, part in parts.items() if part.tokens])
+    for listing in given.listings:
         if listing.selector is not None:
-            doubts += _left_out(listing, listing.selector, format)
-            doubts += _not_one_family(places.of(listing.pattern), listing, parts)
-    doubts += _reached_twice(found)
-    # Otherwise a foreign file has been refused.
-    if format == "flat" or contents.dtype.itemsize == 1:
-        doubts += _foreign(found)
-    bare = [
-        at
-        for at, part in enumerate(contents.parts if found or is_thorough else ())
-        if part.format == "flat" and (is_thorough or part.path in parts)
-    ]
-    doubts += _misread(contents, bare if is_thorough else _spread(bare, _SAMPLED_FILES))
+            yield from _left_out(listing, listing.selector, given.format)
+            yield from _not_one_family(places.of(listing.pattern), listing, parts)
+    yield from _reached_twice(found, {each.part.path for each in unlisted})
+    yield from _tokenizers(unlisted)
+    if not (found or is_thorough):
+        return
+    numbers = {path: at for at, path in enumerate(contents.parts.paths)}
+    # Only a file that was named may be insisted on: a glob takes any file for flat.
+    judged = [each for each in found if given.format != "flat" or each.part.path not in named]
+    yield from _foreign(judged)
+    yield from _never_written(places, contents, judged, numbers)
+    if given.format != "flat":
+        paths = numbers if is_thorough else parts
+        bare = [numbers[path] for path in paths if contents.parts[numbers[path]].format == "flat"]
+        yield from _misread(contents, bare if is_thorough else spread(bare, _SAMPLED_FILES))
     if contents.parts.paths[0] in parts:
-        doubts += _doubled_markers(contents)
-        doubts += loss_masks.doubts_about_targets(contents)
-    doubts += loss_masks.doubts_about_pairs(list(parts.values()))
-    return doubts
+        yield from _doubled_markers(contents)
+    yield from _lacking_markers(places, contents, [numbers[each.part.path] for each in unlisted])
+    yield from loss_masks.doubts_about_pairs(list(parts.values()))
+    yield from _blank_masks(contents, found, unlisted, numbers)
+    yield from _unnamed_masks(places, [each.part for each in unlisted])
+
+
+def _held_out(paths: list[str]) -> Iterator[str]:
+    """In a list too, which `sorted(glob(...))` makes unawares."""
+    held, others = families.by_role(paths)
+    if held and others:
+        yield (
+            f"{_some(held)} may be held out from training, but would be one corpus with "
+            f"{_some(others)}: open each on its own. If you mean it, save each as a manifest, and "
+            "open a list of those"
+        )
+
+
+def _tokenizers(found: list[Found]) -> Iterator[str]:
+    kinds = {each.tokenizer: each.part.path for each in reversed(found) if each.tokenizer}
+    if len(kinds) > 1:
+        listed = sorted(f"{path} ({name})" for name, path in kinds.items())
+        yield f"these files were made by different tokenizers: {_some(listed)}. {_IF_MEANT}"
 
 
 def _left_out(listing: Listing, selector: str, format: str | None) -> Iterator[str]:
@@ -58,12 +100,12 @@ def _left_out(listing: Listing, selector: str, format: str | None) -> Iterator[s
     if missed := [path for path in missed if path not in taken]:
         yield (
             f"{listing.pattern} leaves out what may be token files that are unfinished, packed or "
-            f"misnamed: {_some(missed)}. Finish, unpack, rename or remove them"
+            f"misnamed: {_some(missed)}. Finish, unpack, rename or remove them. {_IF_MEANT}"
         )
     if halves := names.halves(listing.neighbours, selector):
         yield (
             f"{listing.pattern} leaves out files whose tokens or index are missing: "
-            f"{_some(halves)}. Restore what is missing, or remove them"
+            f"{_some(halves)}. Restore what is missing, or remove them. {_IF_MEANT}"
         )
 
 
@@ -73,8 +115,8 @@ def _not_one_family(place: Place, listing: Listing, parts: dict[str, Part]) -> I
     if len(groups := families.families(filled)) > 1:
         globs = [families.glob_of(group, filled) for group in groups[:_SHOWN]]
         yield (
-            f"{listing.pattern} joins files whose names differ in more than their numbers, so it "
-            "may train on a validation set, a mask or a second copy. Open one of "
+            f"{listing.pattern} joins files whose names differ in more than their numbers, and so "
+            "may hold a validation set, a mask or a second copy. Open one of "
             f"{_some(globs, len(groups))}. {_IF_MEANT}"
         )
     else:
@@ -137,17 +179,17 @@ def _by_folder(files: list[str]) -> dict[str, list[str]]:
     return folders
 
 
-def _reached_twice(found: list[Found]) -> Iterator[str]:
+def _reached_twice(found: list[Found], unlisted: set[str]) -> Iterator[str]:
     first: dict[Hashable, str] = {}
     pairs = []
-    for part, _, identity, _ in found:
+    for part, _, identity, *_ in found:
         known = first.setdefault((identity, part.size), part.path)
-        if known != part.path and identity and part.tokens:
+        if known != part.path and identity and part.tokens and unlisted & {known, part.path}:
             pairs.append(f"{part.path} is {known}")
     if pairs:
         yield (
-            f"links lead to the same file, so its tokens are read twice a lap: {_some(pairs)}. "
-            "Name each file once. To repeat data, give it more weight in a mixture"
+            f"links lead to the same file, whose tokens would be read twice a lap: {_some(pairs)}. "
+            f"Name each file once. {_IF_MEANT}"
         )
 
 
@@ -157,7 +199,67 @@ def _foreign(found: list[Found]) -> Iterator[str]:
         if each.seems:
             kinds.setdefault(each.seems, []).append(each.part.path)
     for kind, files in kinds.items():
-        yield f"{_some(files)}: read as bare tokens, but it seems to be {kind}"
+        yield f"{_some(files)} is not a token file: it is {kind}. {_IF_TOKENS}"
+
+
+def _never_written(
+    places: Places, contents: Contents, found: list[Found], numbers: dict[str, int]
+) -> Iterator[str]:
+    """Dolma gives a file its full size first, and cuts it to its tokens when it is done."""
+    bare = [each for each in found if each.part.format == "flat" and each.part.size]
+    sampled = {each.part.path for each in spread(bare, _SAMPLED_FILES)}
+
+    def is_unwritten(each: Found) -> bool:
+        part, at = each.part, numbers[each.part.path]
+        if part.tokens < samples.LEAST_ZEROS:
+            return False
+        if contents.tokens(at, part.tokens - samples.LEAST_ZEROS, part.tokens).any():
+            return False
+        return each.is_blank or neighbours.list_of_documents(places, part) is not None
+
+    tried = [each for each in bare if each.is_blank or each.part.path in sampled]
+    blanks = map_side_by_side(is_unwritten, tried, is_remote=any(map(urls.is_url, sampled)))
+    if files := [each.part.path for each, is_blank in zip(tried, blanks, strict=True) if is_blank]:
+        yield (
+            f"{_some(files)} ends in nothing but zeros, as a file does whose writer was killed. "
+            f"Write it again, or remove it. {_IF_TOKENS}"
+        )
+
+
+def _lacking_markers(places: Places, contents: Contents, parts: list[int]) -> Iterator[str]:
+    for at in (
+        spread(parts, _SAMPLED_LISTS) if contents.eos is not None and not contents.indexed else ()
+    ):
+        path = neighbours.list_of_documents(places, contents.parts[at])
+        if path and (how := neighbours.disagreement(places, contents, at, path)):
+            yield (
+                f"eos={contents.eos} does not mark the documents that {path} lists: {how}. Check "
+                f"eos, or divide the tokens by that list and pass them to Corpus.write. {_IF_MEANT}"
+            )
+
+
+def _blank_masks(
+    contents: Contents, found: list[Found], unlisted: list[Found], numbers: dict[str, int]
+) -> Iterator[str]:
+    """A list may have such files, but not only those."""
+    judged = found if all(each.has_blank_mask for each in found) else unlisted
+    blank = [each.part for each in judged if each.has_blank_mask]
+    blank = [part for part in blank if loss_masks.lacks_targets(contents, [numbers[part.path]])]
+    if any(each.part in blank for each in unlisted) or 0 < len(blank) == len(contents.parts):
+        masks = [part.loss_path or part.path + loss_masks.SUFFIX for part in blank]
+        yield (
+            f"the loss mask {_some(masks)} starts with nothing but 0. {loss_masks.NO_TARGET}. "
+            f"Make it again, or leave its file out{f'. {_IF_MEANT}' * (len(blank) < len(found))}"
+        )
+
+
+def _unnamed_masks(places: Places, parts: list[Part]) -> Iterator[str]:
+    bare = [part for part in parts if part.format in ("flat", "npy") and part.loss_checksum is None]
+    for part, mask in neighbours.unnamed_masks(places, bare):
+        yield (
+            f"{mask} seems to be the loss mask of {part.path}, whose every token would be a "
+            f"target: name the masks as loss_masks. To do without, pass the files as a list"
+        )
 
 
 def _misread(contents: Contents, bare: list[int]) -> Iterator[str]:
@@ -168,7 +270,10 @@ def _misread(contents: Contents, bare: list[int]) -> Iterator[str]:
             return contents.tokens(at, start // width, stop // width).tobytes()
 
         sign = samples.misreading(samples.sample(read, part.tokens * width, part.dtype))
-        return sign and f"{part.path} does not look like tokens of dtype {part.dtype}: {sign}"
+        return sign and (
+            f"{part.path} does not look like tokens of dtype {part.dtype}: {sign}. If dtype is "
+            'right, pass format="flat"'
+        )
 
     signs = map_side_by_side(sign_in, bare, is_remote=urls.is_url(contents.parts.paths[0]))
     yield from list(filter(None, signs))[:1]
@@ -184,12 +289,6 @@ def _doubled_markers(contents: Contents) -> Iterator[str]:
                 f"{name}={marker} both ends and starts the documents of {part.name}, so it makes "
                 f"a document of one token between every two. Leave out {name}{cure}"
             )
-
-
-def _spread(parts: list[int], most: int) -> list[int]:
-    if len(parts) <= most:
-        return parts
-    return [parts[(len(parts) - 1) * at // (most - 1)] for at in range(most)]
 
 
 def _some(items: Sequence[str], count: int | None = None) -> str:

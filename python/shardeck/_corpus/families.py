@@ -1,15 +1,23 @@
 """Files that have one name apart from its numbers. Nothing here looks at a file system."""
 
 import glob
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from string import ascii_letters
 from typing import NamedTuple, TypeAlias
 
 # A hash or a UUID counts as a number. The N of "of-N" does not: another N is another set of shards.
-_HASH = r"(?<![A-Za-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{8,})(?![0-9A-Za-z])"
-_NUMBER = re.compile(rf"(?=[0-9a-f])(?<![0-9])(?<![-_]of[-_])({_HASH}|[0-9]+)")
+_HEX = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{6,}"
+_HASH = rf"(?<![A-Za-z])(?:{_HEX}|{_HEX.upper()})(?![0-9A-Za-z])"
+_NUMBER = re.compile(rf"(?=[0-9a-fA-F])(?<![0-9])(?<![-_]of[-_])({_HASH}|[0-9]+)")
 _TOTAL = re.compile(r"[-_]of[-_]([0-9]+)")
+_YEAR = re.compile("19[89][0-9]|20[0-9][0-9]")
+_WORD = re.compile("[a-z]+")
+_TRAINING, _VALIDATION = {"train", "training"}, {"val", "valid", "validation"}
+_HELD_OUT = {*_VALIDATION, "test", "eval", "dev", "heldout", "holdout"}
+_ROLES = _TRAINING | _HELD_OUT
 
 #: The text around a name's numbers, or the numbers.
 _Pieces: TypeAlias = tuple[str, ...]
@@ -29,6 +37,23 @@ def families(paths: Sequence[str]) -> list[list[str]]:
     for path in paths:
         found.setdefault(_parsed(path)[0], []).append(path)
     return list(found.values())
+
+
+def by_role(paths: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The files that are named as held out, and the others, by where their paths differ.
+
+    A word such as "test" has other uses, so it counts only beside a file named for training.
+    """
+    shared = len(os.path.commonprefix(paths).rstrip(ascii_letters))  # noqa: RUF071 (within names)
+    roles = []
+    for path in paths:
+        words = [word for word in _WORD.findall(path[shared:].lower()) if word in _ROLES]
+        roles.append(words[-1] if words else "")
+    held = _HELD_OUT if _TRAINING.intersection(roles) else _VALIDATION
+    pairs = list(zip(paths, roles, strict=True))
+    return [p for p, role in pairs if role in held], [
+        p for p, role in pairs if role not in _HELD_OUT
+    ]
 
 
 def glob_of(family: Sequence[str], paths: Iterable[str]) -> str:
@@ -88,7 +113,7 @@ def _gaps_at(
 ) -> Iterator[Gap]:
     columns = [set(column) for column in zip(*rows, strict=True)]
     column = columns[place]
-    if not all(map(str.isdigit, column)):
+    if not all(map(str.isdigit, column)) or _is_in_a_date(columns, place):
         return
     total = _TOTAL.match(text[place + 1])
     # A number that repeats is counted anew under each of the numbers before it.
@@ -112,6 +137,16 @@ def _gaps_at(
             ]
             numbers[place] = f"{first:0{width}}"
             yield Gap(_joined(text, numbers), missing)
+
+
+def _is_in_a_date(columns: list[set[str]], place: int) -> bool:
+    """Months, weeks, days and hours are skipped for many reasons, so they are no count."""
+    for at in range(place, max(place - 3, 0), -1):
+        if max(map(len, columns[at])) > 2:
+            return False
+        if all(map(_YEAR.fullmatch, columns[at - 1])):
+            return True
+    return False
 
 
 def _counts(rows: list[_Pieces], place: int, depth: int) -> dict[_Pieces, set[int]]:

@@ -55,9 +55,8 @@ def _check_may_be_tokens(
 ) -> None:
     width = None if dtype is None else dtype.itemsize
     kind = foreign.identify(start, size, width)
-    if kind is foreign.WEB_PAGE and width == 1:
-        kind = None  # it may be a corpus of bytes, so it gets only a warning
-    if kind in (foreign.POINTER, foreign.WEB_PAGE):
+    # A corpus of bytes may start with a web page.
+    if kind is foreign.POINTER or (kind is foreign.WEB_PAGE and width != 1):
         raise ValueError(f"{path} is not a token file: it is {kind}")
     if format is None and (kind or not path.endswith((".bin", ".npy"))):
         raise ValueError(

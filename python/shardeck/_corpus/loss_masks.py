@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,11 @@ from shardeck._corpus.sizes import what_it_is
 
 #: A token file's mask has its name and then this, unless the user names another file.
 SUFFIX = ".loss"
-# A corpus is doubted if so many of its first tokens hold no target.
+NO_TARGET = (
+    "A target needs a 1. transformers gives assistant_masks of 0 if the chat template has no "
+    "{% generation %} markers"
+)
+# A mask is refused if so many of its first tokens hold no target.
 _SEARCHED_TOKENS, _TOKENS_AT_ONCE = 1 << 22, 1 << 16
 
 
@@ -56,22 +60,27 @@ def _check_length(path: str, mask: Opened, length: int, part: Part) -> None:
         )
 
 
-def doubts_about_targets(contents: Contents) -> Iterator[str]:
-    """It usually finds a target with its first read."""
-    opening, left = contents.opening, _SEARCHED_TOKENS
-    for at, first, end in contents.stretches() if opening.has_loss_masks else ():
-        if not opening.is_in_memory and opening.parts[at].loss_checksum is None:
-            return
-        for start in range(first, stop := min(end, first + left), _TOKENS_AT_ONCE):
-            if contents.core.read(at, start, min(start + _TOKENS_AT_ONCE, stop), True).any():
-                return
-        left -= stop - first
-    if searched := _SEARCHED_TOKENS - left:
-        yield (
-            f"the loss masks of {contents} are all 0 over its first {searched:,} tokens, so "
-            "nothing is learnt from those. A target needs a 1. transformers gives assistant_masks "
-            "of 0 if the chat template has no {% generation %} markers"
-        )
+def lacks_targets(contents: Contents, parts: Iterable[int]) -> bool:
+    """Whether the masks of these parts start with nothing but 0. It usually reads little."""
+    left = _SEARCHED_TOKENS
+    for at in parts:
+        end = min(contents.parts[at].tokens, left)
+        for start in range(0, end, _TOKENS_AT_ONCE):
+            if contents.core.read(at, start, min(start + _TOKENS_AT_ONCE, end), True).any():
+                return False
+        left -= end
+    return left < _SEARCHED_TOKENS
+
+
+def masks_of(contents: Contents) -> Iterator[Any]:
+    """Each document's."""
+    for part, start, stop in map(contents.core.locate, range(contents.core.documents)):
+        if not contents.opening.is_in_memory and contents.parts[part].loss_checksum is None:
+            yield np.ones(stop - start, bool)
+        else:
+            values = contents.core.read(part, start, stop, True)
+            # A column's values may be wider than a byte.
+            yield values.reshape(stop - start, -1 if stop > start else 0).any(axis=1)
 
 
 def doubts_about_pairs(parts: Sequence[Part]) -> Iterator[str]:

@@ -1,21 +1,21 @@
 """A manifest: a corpus's files with their counts, so that opening it is one read.
 
-`docs/manifests.md` specifies the format. It is stored, so a change needs a new version.
+`docs/manifests.md` specifies the format. It is stored, so what it has must keep its meaning.
 """
 
 import gc
+import glob
 import json
 import os
 import re
-import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from shardeck._base import checks
-from shardeck._corpus import names, selection, urls
+from shardeck._base import checks, codec
+from shardeck._corpus import drafts, names, selection, urls
 from shardeck._corpus.contents import Bounds, Contents
 from shardeck._corpus.parts import Part, Parts
 from shardeck._corpus.places import Place, absolute
@@ -45,6 +45,9 @@ class Manifest(NamedTuple):
     bos: int | None
     windows: list[Bounds] | None
     selection: selection.Saved | None
+    #: Of the selection's documents, for saved state, and the CRC-32 of all its table's rows.
+    digest: str | None
+    table_checksum: int | None
 
 
 def is_one(place: Place, path: str) -> bool:
@@ -90,36 +93,48 @@ def write(path: str, contents: Contents) -> None:
     os.makedirs(folder, exist_ok=True)
     if contents.windows:
         facts["windows"] = contents.windows
-    if contents.selection:
-        saved = _write_table(path + names.SELECTION, contents)
-        facts |= {"bounds": (0, saved.documents, 0, saved.tokens), "selection": saved._asdict()}
     values = len(Part._fields) if any(contents.parts.by_name["loss_path"]) else _USUAL_VALUES
     rows = (json.dumps(_row(part, folder)[:values]) for part in contents.parts)
-    body = (json.dumps(facts)[:-1] + ', "files": [\n' + ",\n".join(rows) + "\n]}\n").encode()
-    _replace(path, b"%s%d %08x\n" % (_MAGIC, VERSION, zlib.crc32(body)), body)
+    files = ', "files": [\n' + ",\n".join(rows) + "\n]}\n"
+    if contents.selection:
+        _write_selection(path, contents, facts, files)
+    else:
+        _write_facts(path, facts, files)
 
 
-def _write_table(path: str, contents: Contents) -> selection.Saved:
+def _write_facts(path: str, facts: dict[str, Any], files: str) -> None:
+    body = (json.dumps(facts)[:-1] + files).encode()
+    drafts.replace(path, b"%s%d %08x\n" % (_MAGIC, VERSION, zlib.crc32(body)), body)
+
+
+def _write_selection(path: str, contents: Contents, facts: dict[str, Any], files: str) -> None:
     table, core = contents.table(), contents.core
-    header = f"shardeck selection {contents.fingerprint}".ljust(selection.HEADER - 1) + "\n"
-    head = header.encode() + table.rows[:_HEAD].tobytes()
-    _replace(path, header.encode(), table.rows)
-    checksum, name = zlib.crc32(head[:_HEAD]), os.path.basename(path)
-    return selection.Saved(name, core.documents, core.tokens, checksum, table.has_repeats)
+    whole = zlib.crc32(table.rows.data)
+    line = f"shardeck selection {contents.fingerprint} {whole:08x}"
+    header = (line.ljust(selection.HEADER - 1) + "\n").encode()
+    checksum = zlib.crc32((header + table.rows[:_HEAD].tobytes())[:_HEAD])
+    facts |= {"bounds": (0, core.documents, 0, core.tokens), "table_checksum": whole}
+    facts["digest"] = contents.digest or contents.own_digest()
+    # Two files cannot be replaced at once. While the old table is, the manifest names a copy.
+    final, copy = path + names.SELECTION, f"{path}.{whole:08x}{names.SELECTION}"
+    is_other = os.path.exists(final) and not drafts.starts_with(final, header)
+    for name in (copy, final) if is_other else (final,):
+        drafts.replace(name, header, table.rows)
+        saved = os.path.basename(name), core.documents, core.tokens, checksum, table.has_repeats
+        _write_facts(path, facts | {"selection": selection.Saved(*saved)._asdict()}, files)
+    for copy in glob.glob(f"{glob.escape(path)}.{'[0-9a-f]' * 8}{names.SELECTION}"):
+        drafts.remove(copy)
 
 
-def _replace(path: str, *pieces: Any) -> None:
-    # Under another name first, so that no rank ever reads half of it.
-    draft = f"{path}.{uuid.uuid4().hex}.tmp"
-    try:
-        with open(draft, "wb") as file:
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(draft)
+def check_table(place: Place, saved: Manifest, table: selection.Saved) -> None:
+    """Reads all of a selection's table."""
+    file, found = place.open(table.path, "selection's table"), 0
+    for start in range(selection.HEADER, file.size, _FIRST_READ):
+        found = zlib.crc32(file.read(start, start + _FIRST_READ), found)
+    if saved.table_checksum not in (None, found):
+        raise ValueError(
+            f"{table.path} is damaged, or is not the table of {saved.path}: select and save again"
+        )
 
 
 def _row(part: Part, folder: str) -> Part:
@@ -152,7 +167,7 @@ def read(place: Place, path: str) -> Manifest:
                 "it does not match its checksum, so it was cut short or edited, if only in its "
                 "line endings"
             )
-        facts = json.loads(body)
+        facts = codec.from_json(body)
         if not (_FINGERPRINT.fullmatch(facts["fingerprint"]) and facts["files"]):
             raise ValueError("it lacks its fingerprint or its files")
         folder = path[: len(path) - len(os.path.basename(path))]
@@ -170,7 +185,10 @@ def read(place: Place, path: str) -> Manifest:
         table = selection.Saved(**facts["selection"]) if "selection" in facts else None
         table = table and table._replace(path=_located(os.fspath(table.path), folder, is_http))
         known = tuple(facts["bounds"]), facts["fingerprint"], facts["eos"], facts["bos"]
-        return Manifest(path, parts, *known, windows, table)
+        digest = facts.get("digest")
+        if digest is not None and not _FINGERPRINT.fullmatch(digest):
+            raise ValueError("its digest is not 16 digits")
+        return Manifest(path, parts, *known, windows, table, digest, facts.get("table_checksum"))
 
 
 def _located(path: str, folder: str, is_http: bool) -> str:

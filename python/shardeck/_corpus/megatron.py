@@ -5,6 +5,7 @@ tokens (i32), its offset in bytes (i64), and each document's first sequence (i64
 number of sequences. A multimodal index ends with a byte a sequence, which nothing marks.
 """
 
+import os
 import struct
 from typing import Any
 
@@ -17,6 +18,8 @@ from shardeck._corpus.places import Place
 from shardeck._corpus.sizes import check_size, what_it_is
 
 MAGIC = b"MMIDIDX\0\0"
+#: `Corpus.write` leaves this and some commands in an index's place while it renames the files.
+UNFINISHED = b"shardeck was replacing these files. To finish, run: "
 # The magic, the version, the token type, the sequences, and the documents plus 1.
 HEADER = struct.Struct("<9sQBQQ")
 TYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 8: "uint16"}
@@ -67,6 +70,12 @@ def read(place: Place, path: str) -> tuple[Part, list[Opened]]:
 
 def _header(name: str, index: Opened) -> tuple[int, int, int]:
     header = index.head[: HEADER.size]
+    if index.head.startswith(UNFINISHED):
+        raise ValueError(
+            f"Corpus.write was killed while it renamed the files of {name}, or is doing so now. "
+            "The new ones are whole. To finish, run these in that folder, and pass over a file "
+            f"that has been moved already: {os.fsdecode(index.head.removeprefix(UNFINISHED))}"
+        )
     if not MAGIC.startswith(header[: len(MAGIC)]):
         raise ValueError(
             f"{name} is not a Megatron index: it starts with {header[:9]!r}{what_it_is(index)}"

@@ -27,6 +27,7 @@ _CACHE = re.compile(
     r"|\.idx\.(npy|info)$"
 )
 _NEARLY = re.compile(r"(.+)(\.(?:bin|idx|ds|npy))(\..+)?", re.IGNORECASE)
+_DRAFT = re.compile(r"\.[0-9a-f]{32}$")
 _PIECE = re.compile(r"(.+)-[0-9]+-of-[0-9]+\.bin")
 MANIFEST = ".corpus"
 #: A selection's table has its manifest's name and then this.
@@ -108,7 +109,8 @@ def near_misses(paths: Collection[str], selector: str, wanted: Collection[str]) 
         folder, name = os.path.split(path)
         if name.startswith(".") or not (nearly := _NEARLY.fullmatch(name)):
             continue
-        meant = nearly[1] + nearly[2].lower()
+        # What a killed `Corpus.write` has left is no loss beside the files that it was to replace.
+        meant = _DRAFT.sub("", nearly[1]) + nearly[2].lower()
         selected = fnmatchcase(meant, selector) or fnmatchcase(name, selector)
         # aria2 gives a file its name and its full size before it has downloaded it.
         arrived = os.path.join(folder, meant) in listed and nearly[3] not in (None, ".aria2")

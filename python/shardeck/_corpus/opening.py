@@ -1,11 +1,11 @@
 """From what a user types to a corpus's contents: by listing and opening files, or by a manifest."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from shardeck._corpus import manifest, paths, urls
 from shardeck._corpus.contents import Contents, restored
-from shardeck._corpus.doubts import doubts_about
+from shardeck._corpus.doubts import Given, check_files
 from shardeck._corpus.files import Files, Found, check_format, find
 from shardeck._corpus.manifest import Manifest
 from shardeck._corpus.parts import Part, Parts, check_type, token_type
@@ -23,10 +23,11 @@ def open_files(
     settings: Settings,
     *,
     loss_masks: Any = None,
+    has_doubts: bool = True,
     is_thorough: bool = False,
     progress: Progress = lambda done, total: None,
-) -> tuple[Contents, list[str]]:
-    """The contents, and the doubts about them."""
+) -> Contents:
+    """Without `has_doubts`, it takes the files for what they are said to be."""
     check_format(format)
     dtype = None if dtype is None else token_type(dtype)
     patterns = paths.patterns(given)
@@ -63,13 +64,18 @@ def open_files(
     else:
         contents = _joined(list(files), manifests, found, settings, eos, bos)
     check_type(contents.parts.kinds, dtype)
-    if not manifests:
+    if manifests:
+        cast(Files, contents.opening).share_versions()
+    else:
         contents.core.check_small_indexes()
     for each in manifests.values():
         _check_format_of(each, format)
         if is_thorough:
             _check_is_current(places, each)
-    return contents, doubts_about(places, listings, found, contents, format, is_thorough)
+    if has_doubts:
+        given_as = Given(listings, format, paths.is_list(given))
+        check_files(places, given_as, found, contents, is_thorough)
+    return contents
 
 
 def _for_paths(settings: Settings, some: Iterable[str]) -> Settings:
@@ -82,7 +88,7 @@ def _of_one(saved: Manifest, settings: Settings, eos: Any, bos: Any) -> Contents
         paths.check_once(saved.parts.paths)
         files = Files(saved.parts, settings)
         Contents(files).viewing(saved.windows, saved.selection).core.with_bounds(saved.bounds)
-        view = saved.bounds, saved.fingerprint, saved.windows, saved.selection
+        view = saved.bounds, saved.fingerprint, saved.windows, saved.selection, saved.digest
         contents = restored(files, saved.eos, saved.bos, *view)
     if eos is not None or bos is not None:
         contents = restored(files, eos, bos, *view)
@@ -128,6 +134,8 @@ def _check_is_current(places: Places, saved: Manifest) -> None:
                 )
 
     map_side_by_side(check, list(saved.parts), is_remote=urls.is_url(saved.parts[0].path))
+    if saved.selection:
+        manifest.check_table(places.of(saved.selection.path), saved, saved.selection)
 
 
 def _check_format_of(saved: Manifest, format: str | None) -> None:

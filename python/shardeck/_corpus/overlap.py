@@ -1,7 +1,19 @@
 """What shows that two corpora hold the same tokens."""
 
+import hashlib
+import zlib
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypeVar
+
 from shardeck._base.lap_readers import Stretch
 from shardeck._corpus.contents import Contents
+from shardeck._run.descriptions import Part, counts_of, is_same_selection
+
+_Item = TypeVar("_Item")
+#: A part's number, and some of its tokens.
+_Window: TypeAlias = tuple[int, int, int]
+
+_SAVED_FILES, _MARKED_TOKENS = 8, 1024
 
 
 def stretches_of(contents: Contents) -> list[Stretch]:
@@ -26,3 +38,61 @@ def part_at(contents: Contents, first: int, documents: int, tokens: int) -> Cont
         return None
     part = contents.slice(first, stop)
     return part if part.core.tokens == tokens else None
+
+
+def starts_with(contents: Contents, saved: Part) -> bool:
+    start = part_at(contents, 0, *counts_of(saved))
+    if start is None or start.fingerprint != saved.get("fingerprint"):
+        return False
+    if not saved.get("selection") or not contents.selection:
+        return True
+    return is_same_selection(saved, contents.digest if start is contents else start.own_digest())
+
+
+def spread(items: Sequence[_Item], most: int) -> list[_Item]:
+    """From the first to the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[(len(items) - 1) * at // (most - 1)] for at in range(most)]
+
+
+def mark_of(contents: Contents, at: int) -> str:
+    """What a state knows a file by, wherever it has moved. It reads no file."""
+    part = contents.parts[at]
+    facts = [part.tokens, part.documents, part.size, part.checksum, part.index_checksum]
+    if contents.opening.is_in_memory:
+        facts.append(zlib.crc32(contents.tokens(at, 0, min(part.tokens, _MARKED_TOKENS)).data))
+    return hashlib.blake2b(repr(facts).encode(), digest_size=8).hexdigest()
+
+
+def marked(contents: Contents, windows: Sequence[_Window]) -> list[Stretch]:
+    return [Stretch(mark_of(contents, at), start, stop) for at, start, stop in windows]
+
+
+def described_files(contents: Contents) -> dict[str, Any]:
+    """What tells a later stage whether its new files are new to the run."""
+    part, row = contents.core.origin(0)
+    some, following = contents.stretches(), _following(contents)
+    lists = (marked(contents, spread(each, _SAVED_FILES)) for each in (some, following))
+    found = dict(zip(("some", "next"), (list(map(list, each)) for each in lists), strict=True))
+    return {"first": f"{mark_of(contents, part)}:{row}"} | found
+
+
+def _following(contents: Contents) -> list[_Window]:
+    """What a split has left of its files behind its own end."""
+    last, _, stop = contents.stretches()[-1]
+    sizes = contents.parts.by_name["tokens"]
+    windows = [
+        (last, stop, sizes[last]),
+        *((at, 0, sizes[at]) for at in range(last + 1, len(sizes))),
+    ]
+    return [window for window in windows if window[1] < window[2]]
+
+
+def beyond(contents: Contents, units: int) -> list[_Window]:
+    """Where the documents after so many lie. Those of a selection may lie."""
+    if not contents.selection:
+        return contents.slice(units, contents.units).stretches()
+    first, token, _ = contents.core.locate(units)
+    later = (window for window in contents.stretches() if window[0] >= first)
+    return [(at, token if at == first else start, stop) for at, start, stop in later]

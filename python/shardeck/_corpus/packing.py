@@ -9,7 +9,6 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import show
 from shardeck._corpus.contents import Contents
-from shardeck._corpus.samples import SCANNED_FOR_MARKERS
 
 Kind: TypeAlias = Literal["best_fit", "whole"]
 TooLong: TypeAlias = Literal["raise", "split", "truncate", "drop"]
@@ -23,7 +22,6 @@ _TOO_LONG: dict[str, tuple[TooLong, ...]] = {
 #: The most documents that whole packing takes, and the most tokens in each.
 MOST = 2**32 - 1
 _DOCUMENTS_AT_ONCE = 1 << 20
-_SCANNED_DOCUMENTS = 8
 
 
 class Packing(NamedTuple):
@@ -103,22 +101,6 @@ def report_too_long(
         f'too_long="{too_long}" {too_long}s {which}, so {lost:,} of {total:,} tokens '
         f"({lost / total:.1%}) are never read. For example, {first}"
     )
-
-
-def warn_of_inner_markers(contents: Contents) -> None:
-    """A chat template ends every turn with the tokenizer's eos."""
-    markers = {"eos": contents.eos, "bos": contents.bos}
-    markers = {name: token for name, token in markers.items() if token is not None}
-    for document in range(min(contents.core.documents, _SCANNED_DOCUMENTS) if markers else 0):
-        part, start, stop = contents.core.locate(document)
-        inner = contents.tokens(part, start, min(stop, start + SCANNED_FOR_MARKERS))[1:-1]
-        for name in (name for name, token in markers.items() if token in inner):
-            checks.warn(
-                f"{name}={markers[name]} stands inside document {document} of {contents}, and "
-                "divides it there although it is packed whole, so an answer may not see its "
-                f"prompt: open the corpus without {name}, since its index marks the documents"
-            )
-            return
 
 
 def _named(contents: Contents, document: int) -> str:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardeck import _core
 from shardeck._base import checks
@@ -97,6 +98,12 @@ class Opening:
     def __init__(self, parts: Parts, core: _core.Corpus) -> None:
         self.parts, self.core = parts, core
         self.indexed, self.dtype = _have_index(parts.kinds), _joint_type(parts.kinds)
+
+    @cached_property
+    def firsts(self) -> NDArray[np.int64]:
+        """The documents before each part, and then in all. A part with no index is one."""
+        counts = (1 if count is None else count for count in self.parts.by_name["documents"])
+        return np.cumsum([0, *counts], dtype=np.int64)
 
     @cached_property
     def has_loss_masks(self) -> bool:

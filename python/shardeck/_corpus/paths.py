@@ -24,7 +24,7 @@ class Listing:
     selector: str | None = None
     #: Everything in the folders that it chose from.
     neighbours: list[str] = field(default_factory=list)
-    #: A warning, if the pattern could also mean other files.
+    #: What is wrong, if the pattern could also mean other files.
     ambiguity: str | None = None
     is_manifest: bool = False
 
@@ -80,10 +80,13 @@ def mask_files(places: Places, patterns: list[str], files: Sequence[str]) -> dic
     return dict(zip(files, masks, strict=True))
 
 
+def is_list(paths: Any) -> bool:
+    return isinstance(paths, Iterable) and not isinstance(paths, str | bytes | os.PathLike)
+
+
 def patterns(paths: Any, name: str = "paths") -> list[str]:
-    one = isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable)
     try:
-        given = [urls.checked(os.fsdecode(path)) for path in ([paths] if one else paths)]
+        given = [urls.checked(os.fsdecode(path)) for path in (paths if is_list(paths) else [paths])]
     except TypeError:
         raise TypeError(
             f"{name} must be a path or a list of paths, got {checks.show(paths)}"
@@ -116,11 +119,10 @@ def _expand(place: Place, pattern: str, format: str | None) -> Listing:
 def _prefix(place: Place, pattern: str, path: str, format: str | None) -> Listing:
     listing = Listing(pattern, [place.absolute(f"{path}.idx")])
     # The index goes first, so that a cache in the folder is known for one.
-    if set(_chosen(listing.paths + _entries(place, path), format)).difference(listing.paths):
+    if set(_chosen(listing.paths + place.seen_in(path), format)).difference(listing.paths):
         listing.ambiguity = (
-            f"{pattern} is both a Megatron prefix and a folder of token files, and only the prefix "
-            f"is read. Write {pattern}.idx for the prefix, or {os.path.join(pattern, '')} for the "
-            "folder"
+            f"{pattern} is both a Megatron prefix and a folder of token files. Write "
+            f"{pattern}.idx for the prefix, or {os.path.join(pattern, '')} for the folder"
         )
     return listing
 
@@ -155,7 +157,7 @@ def _glob(place: Place, pattern: str, path: str, format: str | None) -> Listing:
         raise _not_found(pattern, cause)
     found = [place.absolute(file) for file in names.in_order(found)]
     folders = set(map(os.path.dirname, found))
-    neighbours = [entry for folder in folders for entry in _entries(place, folder)]
+    neighbours = [entry for folder in folders for entry in place.seen_in(folder)]
     return Listing(pattern, found, selector, neighbours, ambiguity)
 
 
@@ -178,14 +180,6 @@ def _chosen(paths: list[str], format: str | None) -> list[str]:
     wanted = names.wanted_suffixes(format)
     found = [path for path in paths if names.is_wanted(path, wanted)]
     return names.without_caches(found) if format is None else found
-
-
-def _entries(place: Place, folder: str) -> list[str]:
-    """For warnings only, so a folder that cannot be listed is no error."""
-    try:
-        return place.entries(folder)
-    except OSError:
-        return []
 
 
 def _not_found(pattern: str, cause: str) -> FileNotFoundError:

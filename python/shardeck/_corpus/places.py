@@ -31,6 +31,13 @@ class Place(ABC):
     def entries(self, folder: str) -> list[str]:
         """The paths of all in a folder that is not hidden."""
 
+    def seen_in(self, folder: str) -> list[str]:
+        """Its entries, for a check that a folder which cannot be listed must do without."""
+        try:
+            return self.entries(folder)
+        except OSError:
+            return []
+
     @abstractmethod
     def glob(self, pattern: str) -> list[str]:
         """The files that match."""

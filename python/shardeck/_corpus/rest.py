@@ -1,83 +1,108 @@
 """What `after=state` reads: the saved source that a corpus continues, and the core's way to it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import checks
+from shardeck._base import checks, codec
+from shardeck._base.lap_readers import Stretch
+from shardeck._corpus import overlap
 from shardeck._corpus.contents import Contents
-from shardeck._corpus.overlap import part_at
 from shardeck._orders.progress import Progress
-from shardeck._run.descriptions import Stage, comes_after, counts_of, number_in
-from shardeck._run.fingerprints import EXCLUDED, label, warn_of_lost_exclusions
-from shardeck._run.stages import SavedRun
+from shardeck._run import exclusions
+from shardeck._run.descriptions import (
+    Part,
+    Stage,
+    comes_after,
+    counts_of,
+    label,
+    number_in,
+    stages_of_the_lap,
+    stretches_in,
+)
+from shardeck._run.stages import Key, SavedRun
 
 #: The core's earlier sequences, their lap, its order, and how many of them it has drawn.
 After: TypeAlias = tuple[_core.Sequences, int, _core.Order, int]
 
-# Each stage adds to the cost of a sequence, and to the depth of a recursion.
-_MOST_STAGES = 100
 _SOURCES_SHOWN = 5
 
 
-class Origin:
-    """The source of a saved run that read a corpus, or that corpus's start."""
-
-    def __init__(self, contents: Contents, state: object) -> None:
-        run = SavedRun(state)
-        parts = {(name, at): p for name, own in run.data.items() for at, p in enumerate(own)}
-        found = {key: part for key, part in parts.items() if _is_at(contents, 0, part)}
-        if not found:
-            _refuse_unknown(contents, run)
-        stages = {key: run.stages(*key) for key in found}
-        last = max(stages, key=lambda key: len(stages[key]))
-        self.name, self.stages, self.saved = last[0], stages[last], found[last]
-        if reader := run.reader_after(self.saved):
-            raise ValueError(
-                f"after is the state of a run whose {label(reader)} has read on from "
-                f"{label(self.name)} with more documents than there are in {contents}, or with "
-                "others: open all the files that the latest stage had"
-            )
-        # The others must be the stages that it has taken over from.
-        for key in (key for key in found if key != last):
-            is_earlier = comes_after(self.saved, found[key])
-            if not (is_earlier and stages[key] == self.stages[: len(stages[key])]):
-                _refuse_twice(contents, self.name, key[0])
-        self._contents = contents
-        unit = "documents" if contents.indexed else "tokens"
-        self._old = number_in(self.saved, unit)
-        for (name, _), part in parts.items() if self._old < contents.units else ():
-            tail = contents.units - number_in(part, unit)
-            if tail >= self._old and any(_is_at(contents, at, part) for at in {self._old, tail}):
-                _refuse_twice(contents, self.name, name)
-
-    def warn_of_surprises(self, exclusions: dict[str, Any] | None) -> None:
-        warn_of_lost_exclusions(self.name, self.saved.get(EXCLUDED), exclusions)
-        progress, contents = Progress.read(self.stages[-1]), self._contents
-        if progress.lap and not progress.drawn:
-            checks.warn(
-                f"the saved run had just finished a lap of {label(self.name)}, so its rest is the "
-                "whole of the next lap. To read only new files, open them as a corpus of their own"
-            )
-        if self._old < contents.units and (file := self._file_that_goes_on()):
-            checks.warn(
-                f"in the saved run, {label(self.name)} ended inside {file}, and what follows there "
-                "joins the rest. If a split held that out, it will be trained on: a corpus that "
-                'will grow needs split(by="file") from its first day'
-            )
-
-    def _file_that_goes_on(self) -> str | None:
-        contents = self._contents
-        old, new = contents.slice(0, self._old), contents.slice(self._old, contents.units)
-        last, first = old.core.origin(old.core.documents - 1)[0], new.core.origin(0)[0]
-        return contents.parts.paths[last] if last == first else None
+def stages_before(contents: Contents, state: object, excluded: exclusions.Documents) -> list[Stage]:
+    """Those of the saved run's source that read a corpus, or that corpus's start."""
+    run = _saved_run(state)
+    found = _starts(contents, run)
+    stages = {key: run.stages(key) for key in found}
+    last = max(stages, key=lambda key: len(stages[key]))
+    name, saved = last[0], run[last]
+    if reader := run.reader_after(saved):
+        raise ValueError(
+            f"after is the state of a run whose {label(reader)} has read on from {label(name)} "
+            f"with more documents than there are in {contents}, or with others: open all the "
+            "files that the latest stage had"
+        )
+    for key in (key for key in found if key != last):  # They must be its own earlier stages.
+        if not comes_after(saved, run[key]):
+            _refuse_twice(contents, name, key[0])
+    if (old := number_in(saved, "documents" if contents.indexed else "tokens")) < contents.units:
+        _check_are_new(contents, old, run, last)
+    if "excluded" in saved:
+        exclusions.continued(label(name), saved["excluded"], exclusions.record_of(excluded), None)
+    return stages[last]
 
 
-def _is_at(contents: Contents, first: int, part: dict[str, Any]) -> bool:
-    found = part_at(contents, first, *counts_of(part))
-    return found is not None and found.fingerprint == part.get("fingerprint")
+def _saved_run(state: object) -> SavedRun:
+    """Each of a stage's sources is given the same state, which is read once."""
+    if isinstance(state, Mapping) and all(type(value) in (int, str) for value in state.values()):
+        return _latest_run(tuple(state.items()))
+    return SavedRun(state)
+
+
+@lru_cache(maxsize=1)
+def _latest_run(items: tuple[tuple[str, Any], ...]) -> SavedRun:
+    return SavedRun(dict(items))
+
+
+def _starts(contents: Contents, run: SavedRun) -> list[Key]:
+    first = overlap.described_files(contents)["first"] if contents.core.tokens else ""
+    likely = (*run.by_fingerprint.get(contents.fingerprint, ()), *run.by_first.get(first, ()))
+    # Files may have been converted, and an earlier release's state tells none.
+    for keys in (dict.fromkeys(likely), run.keys()):
+        if found := [key for key in keys if overlap.starts_with(contents, run[key])]:
+            return found
+    return _refuse_unknown(contents, run)
+
+
+def _check_are_new(contents: Contents, old: int, run: SavedRun, own: Key) -> None:
+    """For what a corpus has beyond its first so many documents, which the run has had."""
+    windows = overlap.beyond(contents, old)
+    added = {each.file: each for each in overlap.marked(contents, windows)}
+
+    def is_added(stretch: Stretch) -> bool:
+        found = added.get(stretch.file)
+        return found is not None and max(found.start, stretch.start) < min(found.stop, stretch.stop)
+
+    is_split = contents.ends_early and "files" not in run[own]
+    if is_split or any(map(is_added, stretches_in(run[own], "next"))):
+        raise ValueError(
+            f"in the saved run, a split ended {label(own[0])} before the end of its files, and "
+            f"{contents} goes on into what that held out: open and split the old files as before, "
+            'and make the new ones a source of their own. split(by="file") can take in new files'
+        )
+    others = dict.fromkeys(key for file in added for key in run.by_file.get(file, ()))
+    earlier = overlap.marked(contents, contents.stretches()) if others else []
+    old_files = {each.file for each in earlier} - added.keys()
+    for key in others:
+        some = stretches_in(run[key], "some")
+        # Two selections may divide a file, and another view of the old files is read on purpose.
+        is_beside = (contents.selection and "selection" in run[key]) or any(
+            each.file in old_files for each in some
+        )
+        if not is_beside and any(map(is_added, some)):
+            _refuse_twice(contents, own[0], key[0])
 
 
 def _refuse_twice(contents: Contents, one: str, other: str) -> NoReturn:
@@ -95,11 +120,13 @@ def _refuse_unknown(contents: Contents, run: SavedRun) -> NoReturn:
             "after must be the state of a run that read shardeck.Sequences, through "
             "shardeck.DataLoader or a sampler that was built on them, but it knows no corpus"
         )
-    counts = {name: counts_of(part) for name, parts in run.data.items() for part in parts}
-    for name in (name for name, own in counts.items() if part_at(contents, 0, *own)):
+    parts: dict[str, Part] = {key[0]: run[key] for key in run.keys()}  # noqa: SIM118 (no dict)
+    counts = {name: counts_of(part) for name, part in parts.items()}
+    for name in (name for name, own in counts.items() if overlap.part_at(contents, 0, *own)):
         raise ValueError(
             f"after is the state of a run in which {label(name)} had as many documents and tokens "
-            f"as the start of {contents}, but other tokens or loss masks: restore the old files"
+            f"as the start of {contents}, but other tokens or loss masks: restore the old files, "
+            "and select and split as before"
         )
     sizes = "{:,} documents and {:,} tokens".format
     known = [f"{label(name)} had {sizes(*own)}" for name, own in counts.items()]
@@ -112,13 +139,12 @@ def _refuse_unknown(contents: Contents, run: SavedRun) -> NoReturn:
     )
 
 
-def core_after(contents: Contents, stages: Sequence[Stage]) -> After | None:
+def core_after(contents: Contents, stages: list[Stage]) -> After | None:
     """It reads nothing. A stage that drew nothing is passed over, so that it cuts no document."""
-    checks.integer("the number of earlier stages", len(stages), 0, _MOST_STAGES)
+    checks.integer("the number of earlier stages", len(stages), 0, codec.MOST_STAGES)
     after, (document, _, token, _) = None, contents.core.bounds
-    for stage in stages:
-        if not (progress := Progress.read(stage)).has_begun:
-            continue
+    for stage in stages_of_the_lap(stages):
+        progress = Progress.read(stage)
         ends = document + number_in(stage, "documents"), token + number_in(stage, "tokens")
         shuffle, seed = stage.get("shuffle"), checks.seed(stage.get("seed")) % 2**64
         earlier = _core.Sequences(

@@ -10,8 +10,16 @@ from shardeck._corpus.overlap import part_at
 from shardeck._corpus.packing import Packing
 from shardeck._corpus.sequences import NumpySequences
 from shardeck._orders.base import Order
-from shardeck._run.descriptions import counts_of, earlier_stages, number_in, size_of
-from shardeck._run.fingerprints import WHOLE, Data, label, without_exclusions
+from shardeck._run.descriptions import (
+    WHOLE,
+    Data,
+    counts_of,
+    earlier_stages,
+    is_same,
+    label,
+    located,
+    number_in,
+)
 
 
 class DocumentSpan(NamedTuple):
@@ -27,14 +35,12 @@ class DocumentSpan(NamedTuple):
 
 def indices_of(order: Order, source: str, parts: list[dict[str, Any]]) -> list[range]:
     """Those of each corpus in a source."""
-    ranges = order.all_sources.ranges() if order.all_sources else {WHOLE: range(order.dataset_size)}
-    indices, sizes = ranges.get(source, range(0)), list(map(size_of, parts))
-    if sum(sizes) != len(indices):
+    if not (found := [indices for _, _, indices in located(order, {source: parts})]):
         raise ValueError(
-            f"{source} has {len(indices):,} samples, but its corpora have {sum(sizes):,} "
-            "sequences: another dataset stood between, so its documents cannot be told"
+            f"a wrapper or other data stood between {label(source)} and its Sequences, so its "
+            "documents cannot be told"
         )
-    return [indices[sum(sizes[:at]) :][:size] for at, size in enumerate(sizes)]
+    return found
 
 
 def rebuilt(candidates: Iterable[Contents | None], part: dict[str, Any]) -> NumpySequences | None:
@@ -46,6 +52,7 @@ def rebuilt(candidates: Iterable[Contents | None], part: dict[str, Any]) -> Nump
                 *(number_in(part, "seq_len"), part.get("seed", 0), part.get("shuffle", True)),
                 packing=Packing.checked(part.get("packing"), part.get("too_long")),
                 stages=earlier_stages(part),
+                repeats_rest="rest" not in part,
             )
     return None
 
@@ -69,7 +76,7 @@ def documents_in(
 
 
 def _sequences(own: list[NumpySequences], name: str, part: dict[str, Any]) -> NumpySequences:
-    for each in (each for each in own if each.describe() == without_exclusions(part)):
+    for each in (each for each in own if is_same(part, each.description)):
         return each
     starts = (part_at(contents_of(each.corpus), 0, *counts_of(part)) for each in own)
     if found := rebuilt(starts, part):

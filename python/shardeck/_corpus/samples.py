@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 TOKEN_LIMIT = 1 << 21
 _RUNS, _RUN_BYTES = 4, 1024
 SCANNED_FOR_MARKERS = 1 << 14
+#: So many zeros in a row are no text.
+LEAST_ZEROS = 1024
 # Each type that narrower tokens may be pieces of, and what its own tokens would stay under.
 _WIDER = {"int64": 1 << 20, "uint32": 1 << 20, "uint16": 1 << 12}
 # Chance, or a few special values such as -100, must not raise an alarm.

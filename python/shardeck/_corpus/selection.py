@@ -1,6 +1,6 @@
 """A selection's table: for each document, its number among the parts' and where it ends."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -60,12 +60,38 @@ def lengths_of(core: _core.Corpus) -> NDArray[np.uint64]:
     return lengths
 
 
+def origins_of(core: _core.Corpus) -> Iterator[NDArray[np.int64]]:
+    """Each document's number among those of all the files, so many at a time."""
+    for first in range(0, core.documents, _DOCUMENTS_AT_ONCE):
+        origins = np.empty(min(core.documents - first, _DOCUMENTS_AT_ONCE), np.uint64)
+        core.origins_from(first, origins)
+        yield origins.view(np.int64)
+
+
+def all_origins(core: _core.Corpus) -> NDArray[np.int64]:
+    return np.concatenate([np.empty(0, np.int64), *origins_of(core)])
+
+
+def digest_of(core: _core.Corpus) -> str:
+    """Of every document's origin. It is part of the state format."""
+    digests = [_core.digest(origins.view(np.uint64)) for origins in origins_of(core)]
+    return f"{_core.digest(np.array(digests, np.uint64)):016x}"
+
+
 def select(core: _core.Corpus, documents: Any) -> InMemory:
-    chosen = _checked(documents, core.documents)
+    chosen = checked("documents", documents, core.documents)
     is_mask = chosen.dtype == bool
-    rows = np.empty((np.count_nonzero(chosen) if is_mask else len(chosen), 2), np.uint64)
-    done, lengths = 0, None if is_mask or not _jumps_much(chosen, core) else lengths_of(core)
-    for numbers in _pieces(chosen, core.documents):
+    lengths = None if is_mask or not _jumps_much(chosen, core) else lengths_of(core)
+    count = int(np.count_nonzero(chosen)) if is_mask else len(chosen)
+    return table_of(core, count, _pieces(chosen, core.documents), lengths)
+
+
+def table_of(
+    core: _core.Corpus, count: int, pieces: Iterable[Rows], lengths: Rows | None = None
+) -> InMemory:
+    """`pieces` have the numbers of so many documents."""
+    rows, done = np.empty((count, 2), np.uint64), 0
+    for numbers in pieces:
         tokens = int(rows[done - 1, 1]) if done else 0
         core.select(numbers, lengths, tokens, rows[done : done + len(numbers)])
         done += len(numbers)
@@ -81,21 +107,22 @@ def _jumps_much(numbers: NDArray[Any], core: _core.Corpus) -> bool:
     )
 
 
-def _checked(documents: Any, count: int) -> NDArray[Any]:
-    chosen = checks.vector("documents", documents, integers=False)
+def checked(name: str, documents: Any, count: int) -> NDArray[Any]:
+    """A mask over so many documents, or else numbers, whose range is not checked."""
+    chosen = checks.vector(name, documents, integers=False)
     if chosen.dtype != bool:
         hint = ". To filter by a score, pass a comparison such as scores > 0.5"
-        chosen = checks.vector("documents", documents, integers=True, hint=hint)
+        chosen = checks.vector(name, documents, integers=True, hint=hint)
         is_as_long = len(chosen) == count > _LEAST_TAKEN_FOR_A_MASK
         if is_as_long and chosen[:_LEAST_TAKEN_FOR_A_MASK].max() <= 1 and chosen.max() <= 1:
             raise ValueError(
-                f"documents has a 0 or a 1 for each of the {count:,} documents, and as numbers "
-                "those would name only the first two: for a mask, pass documents.astype(bool)"
+                f"{name} has a 0 or a 1 for each of the {count:,} documents, and as numbers "
+                f"those would name only the first two: for a mask, pass {name}.astype(bool)"
             )
     elif len(chosen) != count:
         raise ValueError(
-            f"documents is a mask of {len(chosen):,} values, but the corpus has {count:,} "
-            "documents. A split or a selection numbers its own documents from 0"
+            f"{name} is a mask of {len(chosen):,} values, but there are {count:,} documents. A "
+            'split or a selection numbers its own from 0: select first, then split(by="file")'
         )
     return chosen
 

@@ -1,25 +1,20 @@
 """A corpus cut into sequences, lap by lap: all of `Sequences` that needs no torch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.lap_readers import Arrays, Draws, Stretch, Tokens
 from shardeck._base.reads import COUNTED, Ticket
+from shardeck._base.shared import is_starting_a_worker
 from shardeck._corpus import cost, overlap, rest
 from shardeck._corpus.corpus import Corpus, contents_of
-from shardeck._corpus.packing import (
-    Lengths,
-    Packing,
-    all_lengths,
-    report_too_long,
-    warn_of_inner_markers,
-)
-from shardeck._run.descriptions import Stage
+from shardeck._corpus.packing import Lengths, Packing, all_lengths, report_too_long
+from shardeck._run import exclusions
+from shardeck._run.descriptions import Stage, next_lap
 
 # Each style's keys for the arrays that the core's `fill` takes, in its order: the inputs, the
 # targets, the positions, the unshifted labels and the mask. "" is one that the style lacks.
@@ -36,6 +31,7 @@ _TYPES = {
 }
 STYLES = tuple(_KEYS)
 _MAX_LAP = 2**64 - 1
+_IGNORED, _ROWS_SEARCHED = -100, 1024
 
 Isolation: TypeAlias = bool | Literal["positions"]
 Shuffle: TypeAlias = bool | Literal["cuts"]
@@ -49,15 +45,17 @@ class NumpySequences(Tokens):
         seed: int = 0,
         shuffle: Shuffle = True,
         isolate_documents: Isolation = True,
-        exclude: Iterable[int] = (),
+        excluded: exclusions.Documents | None = None,
         varlen: bool = False,
         packing: Packing | None = None,
         lengths: Lengths | None = None,
         stages: Sequence[Stage] = (),
+        repeats_rest: bool = False,
     ) -> None:
         """`lengths` come with a pickle, so that no other process repeats the pass over them.
 
-        With `stages`, these are the rest after the last of those.
+        With `stages`, these are the rest after the last of those, and then whole laps. A state
+        from an earlier release may describe a run that read its rest again instead.
         """
         contents = contents_of(corpus)
         self.corpus = corpus
@@ -67,16 +65,11 @@ class NumpySequences(Tokens):
         self.isolation = _flag_or("isolate_documents", isolate_documents, "positions")
         #: It changes no array here. It is kept for those who find these inside a dataset.
         self.varlen = checks.flag("varlen", varlen)
-        self._excluded = _documents(exclude, len(corpus))
-        if len(self._excluded) and not contents.indexed:
-            checks.warn(
-                f"exclude={checks.show(self._excluded.tolist())} leaves out whole files, since "
-                f"there is no document index in {contents}"
-            )
+        self.excluded = np.empty(0, np.uint64) if excluded is None else excluded
         self.packing, whole, self._lost = packing, None, None
         self.stages = list(stages)
         after = rest.core_after(contents, self.stages)
-        self.is_rest = after is not None
+        later = None if repeats_rest else next_lap(self.stages, self.seed)
         if packing:
             packing.check_fits(contents, self.seq_len)
             self.pad_token = packing.pad_token
@@ -91,28 +84,28 @@ class NumpySequences(Tokens):
                 lengths = all_lengths(contents)
                 self._lost = report_too_long(contents, lengths, self.seq_len, packing.too_long)
             whole = lengths, packing.too_long
+        # A packed document is whole, though a chat has eos after each turn. An array's row is not.
+        is_divided = not packing or any(part.format == "npy" for part in contents.parts.kinds)
         self._core = _core.Sequences(
             contents.core,
             self.seq_len,
             self.seed % 2**64 if self.shuffle else None,
             bool(self.isolation),
-            contents.eos,
-            contents.bos,
-            self._excluded,
+            contents.eos if is_divided else None,
+            contents.bos if is_divided else None,
+            self.excluded,
             keep_first_targets=self.isolation == "positions",
             keep_order=self.shuffle == "cuts",
             best_fit=bool(packing and packing.kind == "best_fit"),
             whole=whole,
             pad=self.pad_token or 0,
+            stop=contents.bos if contents.eos is None else None,
             after=after,
+            later=later and (later.lap % 2**64, later.order_seed or 0, later.source),
         )
-        self._count = self._core.count
-        if after and not self._count:
-            raise ValueError(
-                f"the rest is shorter than one sequence: seq_len {self.seq_len:,} needs "
-                f"{self.seq_len + 1:,} tokens, and the saved run's lap has left "
-                f"{self._core.tokens:,} of {contents}. Leave out after, to begin a new lap"
-            )
+        self._count, self._repeats_rest = self._core.count, repeats_rest
+        self.is_rest = after is not None
+        self._rest_rows = later and _core.Sequences.count_in(self._core.tokens, self.seq_len)
         self.reads_by_ranges = contents.opening.reads_by_ranges
         self.has_loss_masks = contents.opening.has_loss_masks
         if self.shuffle or whole:
@@ -122,52 +115,54 @@ class NumpySequences(Tokens):
         return self._count
 
     def describe(self) -> dict[str, Any]:
-        described = {
+        contents = contents_of(self.corpus)
+        described: dict[str, Any] = {
             "documents": len(self.corpus),
             "tokens": self.corpus.num_tokens,
-            "fingerprint": contents_of(self.corpus).fingerprint,
+            "fingerprint": contents.fingerprint,
             "seq_len": self.seq_len,
             "seed": self.seed,
             # With no index the two ways are one, so a state of either resumes under the other.
-            "shuffle": self.shuffle if contents_of(self.corpus).indexed else bool(self.shuffle),
+            "shuffle": self.shuffle if contents.indexed else bool(self.shuffle),
         }
         if self.packing:
             kind, too_long, _ = self.packing
             described |= {"packing": kind, "too_long": too_long, "rows": self._count}
         if self.stages:
             described |= {"after": self.stages, "rows": self._count}
-        return described
-
-    def exclusions(self) -> dict[str, Any] | None:
-        count = len(self._excluded)
-        return {"count": count, "digest": f"{_core.digest(self._excluded):016x}"} if count else None
+        if self._rest_rows is not None:
+            described["rest"] = self._rest_rows
+        if contents.selection:
+            described["selection"] = contents.digest
+        if record := exclusions.record_of(self.excluded):
+            described["excluded"] = record
+        eos, bos = (contents.eos, contents.bos) if self.isolation else (None, None)
+        marks = {"isolate_documents": self.isolation, "eos": eos, "bos": bos}
+        return described | {"marks": marks, "files": overlap.described_files(contents)}
 
     def stretches(self) -> list[Stretch]:
         return overlap.stretches_of(contents_of(self.corpus))
 
-    def fingerprint_of_start(self, documents: int, tokens: int) -> str | None:
-        start = overlap.part_at(contents_of(self.corpus), 0, documents, tokens)
-        return start.fingerprint if start else None
-
-    def warn_if_no_stop_is_learned(self) -> None:
-        contents = contents_of(self.corpus)
-        if self.isolation is True and contents.bos is not None and contents.eos is None:
-            checks.warn(
-                f"bos={contents.bos} starts each document, so isolate_documents=True never makes "
-                "it a target, and a model does not learn to stop with it: pass "
-                'isolate_documents="positions", or give the corpus its eos if it has one'
-            )
+    def starts_with(self, saved: dict[str, Any]) -> bool:
+        return overlap.starts_with(contents_of(self.corpus), saved)
 
     def warn_of_cost(self) -> None:
         contents = contents_of(self.corpus)
         if self.shuffle is True or self.packing or contents.selection:
             cost.warn_once(contents, self.seq_len, is_packed=bool(self.packing))
 
-    def warn_of_packing(self) -> None:
-        if self._lost:
-            checks.warn(self._lost)
-        if self.packing and self.isolation:
-            warn_of_inner_markers(contents_of(self.corpus))
+    def report_losses(self) -> None:
+        """Tells what `too_long` leaves out, and raises if that is every target."""
+        if not self._lost:
+            return
+        rows = overlap.spread(range(self._count), _ROWS_SEARCHED) if self.has_loss_masks else []
+        targets = (self.arrays([(row, 0)], "plain")["targets"] for row in rows)
+        if rows and all((each == _IGNORED).all() for each in targets):
+            raise ValueError(
+                f"{self._lost}. That leaves no target in {len(rows):,} rows, as the loss masks "
+                'are 0 in all that is kept: use a greater seq_len, or too_long="split"'
+            )
+        checks.warn(self._lost)
 
     def will_need(self, draws: Draws) -> Ticket:
         return self._core.will_need(draws, COUNTED.get())
@@ -206,9 +201,10 @@ class NumpySequences(Tokens):
         self._core.fill(draws, slots, COUNTED.get(), *arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = (self.seed, self.shuffle, self.isolation, self._excluded, self.varlen)
+        options = (self.seed, self.shuffle, self.isolation, self.excluded, self.varlen)
         packing = (self.packing, self._core.lengths())
-        return NumpySequences, (self.corpus, self.seq_len, *options, *packing, self.stages)
+        arguments = self.corpus, self.seq_len, *options, *packing, self.stages, self._repeats_rest
+        return NumpySequences, arguments, {"seen": self.seen if is_starting_a_worker() else None}
 
 
 def style_of(arrays: Arrays) -> str:
@@ -228,14 +224,3 @@ def _flag_or(name: str, value: Any, word: str) -> Any:
 
 def _empty(shape: tuple[int, ...], style: str) -> Arrays:
     return {key: np.empty(shape, dtype) for key, dtype in _TYPES[style].items()}
-
-
-def _documents(exclude: Any, count: int) -> NDArray[np.uint64]:
-    if isinstance(exclude, str | bytes) or not isinstance(exclude, Iterable):
-        raise TypeError(f"exclude must be a list of documents, got {checks.show(exclude)}")
-    listed = exclude if hasattr(exclude, "__array__") else list(exclude)
-    documents = np.unique(checks.vector("exclude", listed, integers=True))
-    for document in (*documents[:1], *documents[-1:]):
-        if not 0 <= document < count:
-            raise ValueError(f"exclude has document {document}, but the corpus has {count:,}")
-    return documents.astype(np.uint64)

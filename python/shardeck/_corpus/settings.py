@@ -1,6 +1,7 @@
 """How a corpus reaches its files. None of it changes a token."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,6 +10,8 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._corpus import urls
 from shardeck._corpus.places import absolute
+
+_SECRET_NAME = re.compile("key|secret|token|sas|password|service_account", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,17 @@ class Settings:
             raise ValueError(f"mmap=True cannot map {url}: leave it out")
         return replace(self, mmap=False)
 
+    def without_secrets(self) -> "Settings":
+        kept = {name: value for name, value in self.options.items() if not _is_secret(name, value)}
+        return replace(self, options=kept)
+
     def storage(self) -> _core.Storage:
         return _core.Storage(self.mmap, self.options, self.cache)
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """A URL may have a login or a signature in it."""
+    return bool(_SECRET_NAME.search(name) or ("://" in value and re.search("[@?]", value)))
 
 
 def _options(given: Any) -> dict[str, str]:

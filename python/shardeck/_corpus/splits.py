@@ -1,6 +1,7 @@
 """Dividing a corpus by shares: as a whole, or file by file."""
 
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 from numbers import Real
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import checks
-from shardeck._corpus.contents import Contents
+from shardeck._corpus.contents import Contents, in_windows
+from shardeck._corpus.selection import origins_of, table_of
 
 
 def split(contents: Contents, shares: Any, by: Any) -> list[Contents]:
@@ -17,15 +19,15 @@ def split(contents: Contents, shares: Any, by: Any) -> list[Contents]:
     if by is not None and not (isinstance(by, str) and by == "file"):
         raise ValueError(f'by must be None or "file", got {checks.show(by)}')
     ends = [0.0, *np.cumsum(fractions / fractions.sum())[:-1], 1.0]
-    if contents.selection and contents.selection.has_repeats:
-        checks.warn(
-            f"{contents} repeats documents, so a split may put one in two parts: split first, and "
-            "then select from each part"
+    if by is not None:
+        return _by_file(contents, ends)
+    if contents.selection and contents.selection.has_repeats and np.count_nonzero(fractions) > 1:
+        raise ValueError(
+            f'{contents} repeats documents, so a split may put one in two parts: pass by="file", '
+            "which keeps all its copies together"
         )
-    if by is None:
-        cuts = [min(round(end * contents.units), contents.units) for end in ends[:-1]]
-        return [contents.slice(*each) for each in pairwise([*cuts, contents.units])]
-    return _by_file(contents, ends)
+    cuts = [min(round(end * contents.units), contents.units) for end in ends[:-1]]
+    return [contents.slice(*each) for each in pairwise([*cuts, contents.units])]
 
 
 def by_file_at(contents: Contents, first: int) -> list[Contents]:
@@ -34,7 +36,7 @@ def by_file_at(contents: Contents, first: int) -> list[Contents]:
         return []
     units, low, high = _units_by_file(contents), 0.0, 1.0
     while low < (end := (low + high) / 2) < high:
-        if (found := _cuts_at(end, units).sum()) == first:
+        if (found := _cuts_at(contents, end, units).sum()) == first:
             return _by_file(contents, [0.0, end, 1.0])
         low, high = (end, high) if found < first else (low, end)
     return []
@@ -42,11 +44,10 @@ def by_file_at(contents: Contents, first: int) -> list[Contents]:
 
 def _by_file(contents: Contents, ends: list[float]) -> list[Contents]:
     """The part between each two of these fractions of every file."""
-    if contents.selection:
-        return _selection_by_file(contents, ends)
     units = _units_by_file(contents)
-    cuts = [_cuts_at(end, units).tolist() for end in ends]
-    return [contents.narrowed(list(zip(*each, strict=True))) for each in pairwise(cuts)]
+    cuts = [_cuts_at(contents, end, units).tolist() for end in ends]
+    parts = [contents.narrowed(list(zip(*each, strict=True))) for each in pairwise(cuts)]
+    return [_selected(part, contents) for part in parts] if contents.selection else parts
 
 
 def _units_by_file(contents: Contents) -> NDArray[np.int64]:
@@ -56,21 +57,23 @@ def _units_by_file(contents: Contents) -> NDArray[np.int64]:
     return units
 
 
-def _cuts_at(end: float, units: NDArray[np.int64]) -> NDArray[np.int64]:
-    cuts: NDArray[np.int64] = np.minimum(np.rint(end * units).astype(np.int64), units)
-    return cuts
+def _cuts_at(contents: Contents, end: float, units: NDArray[np.int64]) -> NDArray[np.int64]:
+    cuts = np.rint(end * units)
+    if contents.opening.is_in_memory:  # A column is one file, however many chunks it came in.
+        cuts = np.rint(end * units.sum()) - (np.cumsum(units) - units)
+    clipped: NDArray[np.int64] = np.clip(cuts.astype(np.int64), 0, units)
+    return clipped
 
 
-def _selection_by_file(contents: Contents, ends: list[float]) -> list[Contents]:
-    numbers = contents.table().rows.view(np.int64)[:, 0]
-    files = np.searchsorted(np.cumsum(_units_by_file(contents)), numbers, "right")
-    units = np.bincount(files)
-    # How many of the selection's earlier documents lie in the same file.
-    ranks = np.empty_like(files)
-    ranks[np.argsort(files, kind="stable")] = np.arange(len(files))
-    ranks -= (np.cumsum(units) - units)[files]
-    is_before = (ranks < _cuts_at(end, units)[files] for end in ends)
-    return [contents.select(later & ~earlier) for earlier, later in pairwise(is_before)]
+def _selected(part: Contents, selection: Contents) -> Contents:
+    """The documents of a selection that lie in a part of what it has chosen from."""
+    starts, stops = np.array(part.core.windows(), np.int64).T[:2]
+
+    def pieces() -> Iterator[NDArray[np.uint64]]:
+        for origins in origins_of(selection.core):
+            yield in_windows(origins, part.opening.firsts, starts, stops).view(np.uint64)
+
+    return part.viewing(part.windows, table_of(part.core, sum(map(len, pieces())), pieces()))
 
 
 def _shares(shares: Any) -> NDArray[np.float64]:
@@ -88,7 +91,7 @@ def _shares(shares: Any) -> NDArray[np.float64]:
             f"shares must be finite, not negative and not all 0, got {checks.show(shares)}"
         )
     if fractions.size == 1 and fractions[0] < 1:
-        checks.warn(f"a single share is the whole corpus: {_two_shares(fractions[0])}")
+        raise ValueError(f"a single share would be the whole corpus: {_two_shares(fractions[0])}")
     return fractions
 
 

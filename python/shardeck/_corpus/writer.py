@@ -4,6 +4,7 @@ import array
 import contextlib
 import os
 import re
+import shlex
 import uuid
 from collections import deque
 from collections.abc import Iterator
@@ -12,8 +13,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from shardeck._base import checks
-from shardeck._corpus import loss_masks
-from shardeck._corpus.megatron import HEADER, MAGIC, TYPES
+from shardeck._corpus import drafts, loss_masks
+from shardeck._corpus.megatron import HEADER, MAGIC, TYPES, UNFINISHED
 from shardeck._corpus.written import Batch
 
 _MAX_LENGTH = 2**31 - 1
@@ -29,23 +30,42 @@ def write(
     os.makedirs(os.path.dirname(prefix), exist_ok=True)
     _name_old_drafts(prefix)
     draft = f"{prefix}.{uuid.uuid4().hex}"
-    drafts = {end: f"{draft}{end}.tmp" for end in [_MASK] * (masks is not None) + [".bin", ".idx"]}
+    paths = {end: f"{draft}{end}.tmp" for end in [_MASK] * (masks is not None) + [".bin", ".idx"]}
+    note = _how_to_finish(prefix, paths)
     try:
         with contextlib.ExitStack() as stack:
-            files = {end: stack.enter_context(open(path, "wb")) for end, path in drafts.items()}
+            files = {end: stack.enter_context(open(path, "wb")) for end, path in paths.items()}
             mask_writer = None if masks is None else _MaskWriter(files[_MASK], masks)
             _write_all(files[".bin"], files[".idx"], documents, dtype, mask_writer)
             for file in files.values():
                 file.flush()
                 os.fsync(file.fileno())
-        # Files cannot be renamed at once. In this order, no index ever meets other tokens or masks.
-        _remove(f"{prefix}.idx")
-        _remove(prefix + _MASK)
-        for end, path in drafts.items():
+        # Files cannot be renamed at once. Meanwhile this note stands in the index's place.
+        drafts.replace(f"{prefix}.idx", note)
+        _finish(prefix, paths)
+    except BaseException:
+        if drafts.starts_with(f"{prefix}.idx", note):
+            _finish(prefix, paths)
+        for path in paths.values():
+            drafts.remove(path)
+        raise
+
+
+def _how_to_finish(prefix: str, paths: dict[str, str]) -> bytes:
+    def quoted(path: str) -> str:
+        return shlex.quote(os.path.join(os.curdir, os.path.basename(path)))
+
+    steps = [f"rm -f {quoted(prefix + _MASK)}"] * (_MASK not in paths)
+    steps += [f"mv {quoted(path)} {quoted(prefix + end)}" for end, path in paths.items()]
+    return UNFINISHED + os.fsencode("; ".join(steps))
+
+
+def _finish(prefix: str, paths: dict[str, str]) -> None:
+    if _MASK not in paths:
+        drafts.remove(prefix + _MASK)
+    for end, path in paths.items():
+        if os.path.exists(path):  # or else it was renamed before an interruption
             os.replace(path, prefix + end)
-    finally:
-        for path in drafts.values():
-            _remove(path)
 
 
 def _write_all(
@@ -70,15 +90,15 @@ def _write_all(
 def _name_old_drafts(prefix: str) -> None:
     """They are not removed, since one may belong to a live write on another machine."""
     folder, name = os.path.split(prefix)
-    draft = re.compile(re.escape(name) + r"\.[0-9a-f]{32}\.(bin|idx|bin\.loss)\.tmp")
+    draft = re.compile(re.escape(name) + r"(\.idx)?\.[0-9a-f]{32}(\.bin|\.idx|\.bin\.loss)?\.tmp")
     try:
-        drafts = sorted(filter(draft.fullmatch, os.listdir(folder)))
+        found = sorted(filter(draft.fullmatch, os.listdir(folder)))
     except PermissionError:  # a folder may allow writing alone
         return
-    if drafts:
+    if found:
         checks.warn(
             f"another write of {prefix} was killed, or is still running. If it is not running, "
-            f"delete its unfinished files from {folder}: {', '.join(drafts)}"
+            f"delete its files, once this write is done, from {folder}: {', '.join(found)}"
         )
 
 
@@ -103,6 +123,7 @@ class _MaskWriter:
         self._file, self._masks = file, masks
         #: The lengths of the masks that have been written ahead of their documents.
         self._ahead: deque[int] = deque()
+        self._has_target = False
 
     def follow(self, documents: Batch) -> None:
         while len(self._ahead) < len(documents.lengths):
@@ -115,6 +136,7 @@ class _MaskWriter:
                 loss_masks.check_values(masks.name_of(at), masks.values)
             self._file.write(np.ascontiguousarray(masks.values, np.uint8).data)
             self._ahead.extend(masks.lengths)
+            self._has_target = self._has_target or bool(masks.values.any())
         lengths = [self._ahead.popleft() for _ in documents.lengths]
         if lengths != list(documents.lengths):
             loss_masks.check_lengths(
@@ -124,6 +146,8 @@ class _MaskWriter:
     def finish(self, documents: int) -> None:
         if self._ahead or next(self._masks, None) is not None:
             raise ValueError(f"loss_masks has more masks than the {documents:,} documents")
+        if self._file.tell() and not self._has_target:
+            raise ValueError(f"loss_masks are all 0. {loss_masks.NO_TARGET}")
 
 
 def _write_offsets(file: BinaryIO, lengths: "array.array[int]", width: int) -> None:
@@ -135,8 +159,3 @@ def _write_offsets(file: BinaryIO, lengths: "array.array[int]", width: int) -> N
         before += int(sizes.sum())
     for first in range(0, len(lengths) + 1, step):
         file.write(np.arange(first, min(first + step, len(lengths) + 1), dtype=np.int64).data)
-
-
-def _remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.remove(path)

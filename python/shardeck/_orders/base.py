@@ -13,6 +13,7 @@ from shardeck._base import checks
 from shardeck._base.checks import Indices, show
 from shardeck._base.codec import Position
 from shardeck._base.described import Described, Inputs, kinds_of
+from shardeck._orders.rests import Rest
 from shardeck._orders.sources import Sources
 
 
@@ -44,6 +45,9 @@ class Order(Described):
     renumbered = False
     #: Whether the user passed a seed.
     is_seeded = True
+    #: What it has been told of its datasets. Saved state has that in their descriptions.
+    rests: tuple[Rest, ...] = ()
+    _held: frozenset[tuple[int, int]] = frozenset()
     _latest: tuple[int, _core.Order] | None = None
 
     def __init__(self, size: int, dataset_size: int, seed: int) -> None:
@@ -73,6 +77,13 @@ class Order(Described):
             return self
         return self.replace(seed=checks.integer("state's seed", seed, -(2**63), 2**64 - 1))
 
+    def reading(
+        self, rests: tuple[Rest, ...], held: frozenset[tuple[int, int]] = frozenset()
+    ) -> "Order":
+        """Over datasets of which these are rests, and whose `held` ranges stay in lap 0."""
+        is_same = (rests, held) == (self.rests, self._held)
+        return self if is_same else self.replace(rests=rests, _held=held)
+
     @abstractmethod
     def _build(self, epoch: int) -> _core.Order: ...
 
@@ -87,8 +98,17 @@ class Order(Described):
         laps: list[int] = []
         for epoch, offsets in positions:
             own = self.at(epoch).laps(offsets.view(np.uint64))
+            if self._held:
+                own = np.where(
+                    self._is_held(epoch, offsets), 0, epoch * self.shuffled if own is None else own
+                )
             laps += [epoch if self.shuffled else 0] * len(offsets) if own is None else own.tolist()
         return laps
+
+    def _is_held(self, epoch: int, offsets: Indices) -> NDArray[np.bool_]:
+        indices = self.at(epoch).take(offsets.view(np.uint64))
+        starts, stops = np.sort(list(self._held), axis=0).T
+        return np.searchsorted(starts, indices, "right") > np.searchsorted(stops, indices, "right")
 
     def laps_in(self, positions: range, index: int) -> range:
         """The laps that an index's dataset may be in at some absolute positions, one or more."""
@@ -128,12 +148,8 @@ class Order(Described):
         """The absolute position at which each set of weights starts, and its sources' shares."""
         return ()
 
-    def usage(self, epochs: Any) -> Sequence[Any]:
-        """For each source, a named tuple of what the first `epochs` epochs take from it."""
-        return ()
-
     def usage_before(self, end: int) -> Sequence[Any]:
-        """The same for the positions before an absolute one."""
+        """For each source, a named tuple of what the positions before an absolute one take."""
         return ()
 
     def in_few_epochs(self, end: int) -> "Order":

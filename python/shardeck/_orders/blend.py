@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from shardeck import _core
@@ -12,8 +12,9 @@ from shardeck._base.checks import MAX_SIZE
 from shardeck._base.described import NO_INPUTS, Inputs
 from shardeck._orders import schedule
 from shardeck._orders.base import Order, order_from
-from shardeck._orders.history import History, read_description
-from shardeck._orders.limits import Limit, parse_limits
+from shardeck._orders.history import History, read_description, without_zeros
+from shardeck._orders.limits import parse_limits
+from shardeck._orders.rests import Rest, whole_rest
 from shardeck._orders.source_names import label
 from shardeck._orders.sources import Sources
 
@@ -30,7 +31,16 @@ class Blend(Order):
     """A source has a *number* in the dataset, which a remix may change, and a lasting *id*."""
 
     covers_dataset = False
-    _caches = ("json", "_latest", "_compiled", "_ids", "sources", "all_sources")
+    _caches = (
+        "json",
+        "_latest",
+        "_compiled",
+        "_ids",
+        "sources",
+        "all_sources",
+        "_rests_by_id",
+        "_orders_by_id",
+    )
     #: The orders of dropped sources by id, if their part of the past can be read.
     _past_orders: Mapping[int, Order] | None = None
 
@@ -59,7 +69,7 @@ class Blend(Order):
         self._given_orders = self.orders
         lap_sizes = self._lap_sizes()
         self.schedule = schedule.parse(weights, lap_sizes, names or labels)
-        self._limits: list[Limit] = parse_limits(max_laps, lap_sizes, names or labels)
+        self._limits = parse_limits(max_laps, lap_sizes, names or labels)
         epoch_size = sum(lap_sizes) if epoch_size is None else epoch_size
         super().__init__(checks.integer("epoch_size", epoch_size, 1), sum(sizes), seed)
         #: What is really followed. After a remix, the saved run's past and then `schedule`.
@@ -94,13 +104,16 @@ class Blend(Order):
             "sizes": self.sizes,
             "names": self.names,
             "weights": [list(phase) for phase in self.schedule],
-            "remixed": None if history == self._fresh else history.schedule,
+            "remixed": None if history == self._fresh else without_zeros(history.schedule),
         }
         if history.names != self.names:
             fields["history"] = {"sizes": history.sizes, "names": history.names}
         own = {self._ids[number]: order.describe() for number, order in self.orders.items()}
         if orders := self._dropped | own:
             fields["orders"] = [orders.get(source) for source in range(len(history.sizes))]
+        if self._limits:  # for the command, since a load lets it change
+            limits = map(self._limits.get, range(len(self.sizes)))
+            fields["max_laps"] = [limit and limit.laps for limit in limits]
         return fields
 
     @classmethod
@@ -113,7 +126,7 @@ class Blend(Order):
         }
         ids = history.ids_of(fresh)
         orders = {number: by_id.pop(source) for number, source in enumerate(ids) if source in by_id}
-        mixture = cls(*fresh, saved["epoch_size"], saved["seed"], orders)
+        mixture = cls(*fresh, saved["epoch_size"], saved["seed"], orders, saved.get("max_laps"))
         dropped = {source: described[source] for source in by_id}
         return mixture.replace(history=history, _dropped=dropped, _past_orders=by_id)
 
@@ -136,17 +149,41 @@ class Blend(Order):
         ids = self.history.ids_of(self._fresh)
         return ids + sorted(set(range(len(self.history.sizes))).difference(ids))
 
-    def _orders_by_id(self) -> dict[int, Order]:
+    @cached_property
+    def _rests_by_id(self) -> dict[int, tuple[Rest, ...]]:
+        """Each counts its indices within its source."""
+        found: dict[int, list[Rest]] = {}
+        for rest in self.rests:
+            number, first = self.all_sources.table.locate(rest.first)
+            found.setdefault(self._ids[number], []).append(rest._replace(first=first))
+        return {source: tuple(rests) for source, rests in found.items()}
+
+    def _rest_that_is(self, source: int) -> Rest | None:
+        """The one that a source is, draw for draw."""
+        order = self._orders_by_id.get(source)
+        is_plain = order is None or order.covers_dataset
+        rests = self._rests_by_id.get(source, ()) if is_plain else ()
+        return whole_rest(rests, self.history.sizes[source])
+
+    def _own_orders(self) -> dict[int, Order]:
         own = {self._ids[number]: order for number, order in self.orders.items()}
         return {**(self._past_orders or {}), **own}
+
+    @cached_property
+    def _orders_by_id(self) -> dict[int, Order]:
+        rests = self._rests_by_id
+        return {at: order.reading(rests.get(at, ())) for at, order in self._own_orders().items()}
 
     @cached_property
     def _compiled(self) -> _core.Mixture:
         (sizes, names, followed), starts = self.history, None
         laps: dict[int, Any] = {
             source: (order.size, order.shuffled, order.at)
-            for source, order in self._orders_by_id().items()
+            for source, order in self._orders_by_id.items()
         }
+        for source in self._rests_by_id.keys() - laps.keys():
+            if rest := self._rest_that_is(source):
+                laps[source] = rest.size, True, partial(rest.lap_of_source, self.seed_bits, source)
         if names != self.names and names is not None:
             by_id = sorted(zip(self._ids, self.all_sources.table.starts, strict=False))
             starts = [start for _, start in by_id]
@@ -164,37 +201,46 @@ class Blend(Order):
         first, end = (min(epoch * self.size + at, MAX_SIZE) for at in (start, stop))
         draws = self._draws_by_id(end) if self._limits else []
         excesses = [
-            (self._position_of_draw(self._ids[limit.number], limit.draws, end), limit)
-            for limit in self._limits
-            if draws[self._ids[limit.number]] > limit.draws
+            (self._position_of_draw(self._ids[number], most, end), number)
+            for number in self._limits
+            if draws[self._ids[number]] > (most := self._most_draws(number))
         ]
         if excesses:
-            at, limit = min(excesses)
+            at, number = min(excesses)
             cure = "lower its weight, end the run sooner, or raise max_laps"
             if at < first:
                 cure = "that is already past, so raise max_laps, or set this source's to None"
             raise ValueError(
-                f"{label(self.names, limit.number)} would pass its max_laps of {limit.laps:g} at "
-                f"position {at % self.size:,} of epoch {at // self.size:,}, sample {at:,} of the "
-                f"run: {cure}"
+                f"{label(self.names, number)} would pass its max_laps of "
+                f"{self._limits[number].laps:g} at position {at % self.size:,} of epoch "
+                f"{at // self.size:,}, sample {at:,} of the run: {cure}"
             )
         if self.orders:
             self._check_reach_of_orders(first, end)
 
+    def _most_draws(self, number: int) -> int:
+        rest = self._rest_that_is(source := self._ids[number])
+        if rest is None and source in self._rests_by_id:
+            raise ValueError(
+                f"max_laps cannot count the earlier stages of {label(self.names, number)}, since "
+                "the rest lies inside it: limit a source that is just those Sequences"
+            )
+        return self._limits[number].draws(rest)
+
     def is_limited(self, index: int) -> bool:
         number, row = self.sources.table.locate(index)
-        is_own = any(limit.number == number for limit in self._limits)
-        return is_own or (number in self.orders and self.orders[number].is_limited(row))
+        is_inner = number in self.orders and self.orders[number].is_limited(row)
+        return number in self._limits or is_inner
 
     def _position_of_draw(self, source: int, draw: int, end: int) -> int:
         return self._compiled.position_of_draw(source, draw, end)
 
     def _check_reach_of_orders(self, first: int, end: int) -> None:
         before, draws = map(self._compiled.draws_before, (first, end))
-        for number, order in self.orders.items():
-            if drawn := draws[self._ids[number]]:
+        for number in self.orders:
+            if drawn := draws[source := self._ids[number]]:
                 with self._blaming(number):
-                    order.check_reach(0, before[self._ids[number]], drawn)
+                    self._orders_by_id[source].check_reach(0, before[source], drawn)
 
     def unreached_phases(self, end: int) -> list[str]:
         late = [f"position {start:,}" for start, _ in self.schedule if start and start >= end]
@@ -221,7 +267,7 @@ class Blend(Order):
         draws = range(*(self._compiled.draws_before(min(end, MAX_SIZE))[source] for end in ends))
         if not draws:
             return range(0)
-        if (order := self._orders_by_id().get(source)) is not None:
+        if (order := self._orders_by_id.get(source)) is not None:
             return order.laps_in(draws, row)
         size = self.history.sizes[source]
         return range(draws[0] // size, draws[-1] // size + 1)
@@ -240,18 +286,13 @@ class Blend(Order):
         shares = ((at, schedule.mean_shares([(0, w)], 1)) for at, w in self.history.schedule)
         return [(at, {name: share[source] for name, source in named}) for at, share in shares]
 
-    def usage(self, epochs: Any) -> list[SourceUse]:
-        """What the first `epochs` epochs take from each source."""
-        return self.usage_before(
-            checks.integer("epochs", epochs, 1, MAX_SIZE // self.size) * self.size
-        )
-
     def usage_before(self, end: int) -> list[SourceUse]:
-        """What the positions before an absolute one take from each source."""
-        shares, orders = schedule.mean_shares(self.history.schedule, end), self._orders_by_id()
+        shares, orders = schedule.mean_shares(self.history.schedule, end), self._orders_by_id
         uses = []
         for source, (name, drawn) in zip(self._ids, self.draws_before(end).items(), strict=True):
             size = self.history.sizes[source]
             lap_size = orders[source].size if source in orders else size
-            uses.append(SourceUse(name, size, shares[source], drawn, drawn / max(lap_size, 1)))
+            rest = self._rest_that_is(source)
+            laps = rest.laps_after(drawn) if rest else drawn / max(lap_size, 1)
+            uses.append(SourceUse(name, size, shares[source], drawn, laps))
         return uses

@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 
 from shardeck._base import checks
 from shardeck._base.checks import show
+from shardeck._base.codec import MAX_ORDER_LENGTH
 from shardeck._orders import schedule
 from shardeck._orders.schedule import Schedule
 from shardeck._orders.source_names import label
+
+_ZEROS_KEPT = 4
 
 
 class History(NamedTuple):
@@ -81,13 +84,36 @@ def _check_can_follow(past: History, future: History) -> None:
         )
 
 
+def without_zeros(phases: Schedule) -> list[Any]:
+    """Weights that are mostly 0 are saved by id, since each stage adds a phase and some ids."""
+    return [
+        (start, {source: weight for source, weight in enumerate(weights) if weight})
+        if weights.count(0) > max(len(weights) // 2, _ZEROS_KEPT)
+        else (start, weights)
+        for start, weights in phases
+    ]
+
+
+def _with_zeros(phases: Any, sources: int) -> Any:
+    def listed(weights: Any) -> Any:
+        if not isinstance(weights, dict):
+            return weights
+        by_id = {int(source): weight for source, weight in weights.items()}
+        return [by_id.get(source, 0.0) for source in range(sources)]
+
+    checks.integer("the number of weights", len(phases) * sources, 0, MAX_ORDER_LENGTH // 2)
+    return [(start, listed(weights)) for start, weights in phases]
+
+
 def read_description(saved: dict[str, Any]) -> tuple[History, History, dict[int, Any]]:
     """A description's own arguments, its history, and its sources' orders by id."""
     try:
         history = fresh = History.read(saved["sizes"], saved["names"], saved["weights"])
         if saved["remixed"] is not None or "history" in saved:
             ever = saved.get("history", saved)
-            history = History.read(ever["sizes"], ever["names"], saved["remixed"])
+            history = History.read(
+                ever["sizes"], ever["names"], _with_zeros(saved["remixed"], len(ever["sizes"]))
+            )
             if history.remixed(fresh, 0).sizes != history.sizes:
                 raise ValueError(f"its history, {show(ever)}, leaves out a source")
         orders = saved.get("orders", [None] * len(history.sizes))

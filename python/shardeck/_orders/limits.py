@@ -7,26 +7,33 @@ from typing import Any, NamedTuple
 
 from shardeck._base import checks
 from shardeck._base.checks import show
+from shardeck._orders.rests import Rest
 from shardeck._orders.source_names import label, match
 
 
 class Limit(NamedTuple):
-    number: int
     laps: float
-    draws: int
+    #: The positions in a lap of the source.
+    size: int
+
+    def draws(self, rest: Rest | None) -> int:
+        laps = Fraction(repr(self.laps))  # through its digits, so that 0.3 of 10 samples is 3
+        return int(laps * self.size) if rest is None else rest.draws_within(laps)
 
 
-def parse_limits(max_laps: Any, sizes: Sequence[int], names: Sequence[Any] | None) -> list[Limit]:
-    """From one number or one for each source, where None is no limit."""
+def parse_limits(
+    max_laps: Any, sizes: Sequence[int], names: Sequence[Any] | None
+) -> dict[int, Limit]:
+    """By the source's number, from one value or one for each source. None is no limit."""
     if max_laps is None:
-        return []
+        return {}
     given = match("max_laps", max_laps, names, len(sizes), default=None)
     given = given.tolist() if hasattr(given, "tolist") else given
     if not isinstance(given, list | tuple):
         given = [given] * len(sizes)
     if len(given) != len(sizes):
         raise ValueError(f"max_laps has {len(given)} entries, for {len(sizes)} sources")
-    limits = []
+    limits = {}
     for number, (value, size) in enumerate(zip(given, sizes, strict=True)):
         if value is None:
             continue
@@ -37,6 +44,5 @@ def parse_limits(max_laps: Any, sizes: Sequence[int], names: Sequence[Any] | Non
         if not laps >= 0:
             raise ValueError(f"{name} must not be negative, got {show(value)}")
         if laps < math.inf:
-            # Through its digits, so that 0.3 of 10 samples is 3.
-            limits.append(Limit(number, laps, int(Fraction(repr(laps)) * size)))
+            limits[number] = Limit(laps, size)
     return limits

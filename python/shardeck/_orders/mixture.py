@@ -118,9 +118,11 @@ class Mixture(Blend):
         return [name for name in self.names or () if name not in known]
 
     def _check_fields(self, saved: dict[str, Any], but: Sequence[str], hint: str = "") -> None:
-        optional = ("history", "orders", "first_epoch_size")
+        optional = ("history", "orders", "first_epoch_size", "max_laps")
         given = {name: value for name, value in saved.items() if name not in optional}
-        bare = self.replace(history=self._fresh, orders={}, _dropped={}, _first_size=None)
+        bare = self.replace(
+            history=self._fresh, orders={}, _dropped={}, _first_size=None, _limits={}
+        )
         bare.check_same(given, but, hint)
 
     def _continuing_orders(

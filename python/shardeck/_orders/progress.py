@@ -1,18 +1,19 @@
 """How far a saved run had come in its lap over one dataset, from its order's description alone."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.checks import show
-from shardeck._orders.history import History, read_description
+from shardeck._orders.history import read_description
 from shardeck._orders.mixture import Mixture
 from shardeck._orders.shuffle import Shuffle
 from shardeck._orders.sources import Sources
 
 _SHARED = (
     "it was read together with other data, through a concatenation or a wrapper, and so had no "
-    "laps of its own. Make each corpus a source of a MixtureSampler"
+    "laps of its own, as a source of a MixtureSampler has"
 )
 
 
@@ -55,52 +56,68 @@ class Progress(NamedTuple):
         return _core.Order.source_lap(size, self.order_seed, self.source, self.lap)
 
 
-def progress_in(
-    saved: dict[str, Any], epoch: int, offset: int, name: str, sizes: list[int], at: int
-) -> Progress:
-    """For the dataset `at` among those, of these sizes, that make up the source `name`."""
-    rows = range(sum(sizes[:at]), sum(sizes[: at + 1]))
-    if saved.get("kind") != Mixture.kind:
-        return _in_order(saved, epoch, offset, rows)
-    _, history, _ = read_description(saved)
-    names = list(Sources(history.sizes, history.names).ranges())
-    if name not in names or history.sizes[names.index(name)] != sum(sizes):
-        raise ValueError(_SHARED)
-    position = epoch * checks.integer("state's epoch_size", saved.get("epoch_size")) + offset
-    return _in_source(saved, history, position, names.index(name), rows)
+class Standing:
+    """Where a described order stands. A mixture's draws are counted once, for all its sources."""
 
+    def __init__(self, saved: dict[str, Any], epoch: int, offset: int) -> None:
+        self._saved, self._epoch, self._offset = saved, epoch, offset
+        self._inner: dict[int, Standing] = {}
+        self._is_mixture = saved.get("kind") == Mixture.kind
+        if self._is_mixture:
+            self._fresh, self._history, self._orders = read_description(saved)
+            self._seed = checks.whole("state's seed", saved.get("seed")) % 2**64
 
-def _in_order(saved: dict[str, Any], epoch: int, offset: int, rows: range) -> Progress:
-    kind = saved.get("kind")
-    if kind == Shuffle.kind:
-        order = Shuffle(saved.get("size", 0), saved.get("shuffle", True), saved.get("seed", 0))
-        if rows != range(order.size):
+    @cached_property
+    def _draws(self) -> list[int]:
+        size = checks.integer("state's epoch_size", self._saved.get("epoch_size"))
+        position = checks.integer("state's position", self._epoch * size + self._offset)
+        sizes, _, schedule = self._history
+        return _core.Mixture(sizes, schedule, self._seed).draws_before(position)
+
+    @cached_property
+    def _ids_by_name(self) -> dict[str, int]:
+        sources = Sources(self._history.sizes, self._history.names)
+        return {name: source for source, name in enumerate(sources.ranges())}
+
+    @cached_property
+    def _by_number(self) -> tuple[Sources, list[int]]:
+        return Sources(self._fresh.sizes, None), self._history.ids_of(self._fresh)
+
+    def in_source(self, name: str, sizes: list[int], at: int) -> Progress:
+        """For the dataset `at` among those, of these sizes, that make up the source `name`."""
+        rows = range(sum(sizes[:at]), sum(sizes[: at + 1]))
+        if not self._is_mixture:
+            return self._in_rows(rows)
+        source = self._ids_by_name.get(name)
+        if source is None or self._history.sizes[source] != sum(sizes):
             raise ValueError(_SHARED)
-        laps, drawn = divmod(offset, order.size)
-        return Progress(epoch + laps, drawn, order.seed_bits if order.shuffled else None)
-    if kind != Mixture.kind:
-        raise ValueError(
-            f"its order is of the kind {show(kind)}, which has no laps that a state can tell. A "
-            "rest needs a DistributedSampler or a shuffled MixtureSampler, with fixed or scheduled "
-            "batches"
-        )
-    fresh, history, _ = read_description(saved)  # an inner mixture, whose epochs are one stream
-    ranges = Sources(fresh.sizes, None).ranges().values()
-    for source, own in zip(history.ids_of(fresh), ranges, strict=True):
-        if rows.start in own:
-            inner = range(rows.start - own.start, rows.stop - own.start)
-            return _in_source(saved, history, offset, source, inner)
-    raise ValueError(_SHARED)
+        return self._in_source(source, rows)
 
+    def _in_rows(self, rows: range) -> Progress:
+        saved = self._saved
+        if self._is_mixture:
+            sources, ids = self._by_number
+            if rows.start >= sum(sources.sizes):
+                raise ValueError(_SHARED)
+            number, first = sources.table.locate(rows.start)
+            return self._in_source(ids[number], range(first, first + rows.stop - rows.start))
+        if (kind := saved.get("kind")) != Shuffle.kind:
+            raise ValueError(
+                f"its order is of the kind {show(kind)}, which has no laps that a state can tell. "
+                "A rest needs a DistributedSampler or a shuffled MixtureSampler, with fixed or "
+                "scheduled batches"
+            )
+        order = Shuffle(saved.get("size", 0), saved.get("shuffle", True), saved.get("seed", 0))
+        if not rows or rows != range(order.size):
+            raise ValueError(_SHARED)
+        laps, drawn = divmod(self._offset, order.size)
+        return Progress(self._epoch + laps, drawn, order.seed_bits if order.shuffled else None)
 
-def _in_source(
-    saved: dict[str, Any], history: History, position: int, source: int, rows: range
-) -> Progress:
-    seed = checks.seed(saved.get("seed")) % 2**64
-    mixture = _core.Mixture(history.sizes, history.schedule, seed)
-    draws = mixture.draws_before(checks.integer("state's position", position))[source]
-    if "orders" in saved and saved["orders"][source] is not None:
-        return _in_order(saved["orders"][source], 0, draws, rows)
-    if rows != range(history.sizes[source]):
-        raise ValueError(_SHARED)
-    return Progress(*divmod(draws, len(rows)), seed, source)
+    def _in_source(self, source: int, rows: range) -> Progress:
+        if source in self._orders:
+            if source not in self._inner:
+                self._inner[source] = Standing(self._orders[source], 0, self._draws[source])
+            return Standing._in_rows(self._inner[source], rows)
+        if not rows or rows != range(self._history.sizes[source]):
+            raise ValueError(_SHARED)
+        return Progress(*divmod(self._draws[source], len(rows)), self._seed, source)

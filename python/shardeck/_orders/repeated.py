@@ -28,7 +28,7 @@ class Repeated(Order):
         elif size > MAX_SIZE:
             raise ValueError(f"{repeats} repeats of {inner.size} samples are over 2**63 - 1")
         super().__init__(size, inner.dataset_size, inner.seed)
-        self.is_seeded = inner.is_seeded
+        self.is_seeded, self.rests = inner.is_seeded, inner.rests
 
     @classmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Repeated":
@@ -45,6 +45,8 @@ class Repeated(Order):
     def replace(self, **changes: Any) -> "Repeated":
         if seeding := {name: changes[name] for name in ("seed", "is_seeded") if name in changes}:
             changes["inner"] = changes.get("inner", self.inner).replace(**seeding)
+        if "rests" in changes:
+            changes["inner"] = self.inner.reading(changes["rests"])
         return super().replace(**changes)
 
     def following(self, seed: int) -> Order:

@@ -6,6 +6,7 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._base.described import Inputs
 from shardeck._orders.base import Order
+from shardeck._orders.rests import whole_rest
 
 
 class Shuffle(Order):
@@ -24,6 +25,7 @@ class Shuffle(Order):
         return {"kind": self.kind, "size": self.size, "shuffle": self.shuffled, "seed": self.seed}
 
     def _build(self, epoch: int) -> _core.Order:
-        if self.shuffled:
+        rest = whole_rest(self.rests, self.size)
+        if self.shuffled and (rest is None or rest.is_shuffled(epoch)):
             return _core.Order.permutation(self.size, self.seed_bits, epoch)
         return _core.Order.sequential(self.size)

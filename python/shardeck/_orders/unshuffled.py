@@ -14,7 +14,7 @@ class UnshuffledMixture(Blend):
     kind = "unshuffled mixture"
     shuffled = False
 
-    def _orders_by_id(self) -> dict[int, Order]:
+    def _own_orders(self) -> dict[int, Order]:
         in_order = {at: Shuffle(size, False, 0) for at, size in enumerate(self.sizes) if size}
         return in_order | self.orders
 
@@ -50,5 +50,6 @@ class UnshuffledMixture(Blend):
 
     def continuing(self, saved: dict[str, Any], epoch: int, position: int, remix: bool) -> Order:
         hint = ". A mixture with shuffle=False starts anew in each pass: leave its state out"
-        self.check_same(saved, hint=hint)
+        given = {name: value for name, value in saved.items() if name != "max_laps"}
+        self.replace(_limits={}).check_same(given, hint=hint)
         return self

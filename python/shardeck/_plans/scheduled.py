@@ -150,10 +150,10 @@ class Scheduled(Batching):
         self._check_phases_stay(restored, update)
         finished = offset >= restored.end
         if finished and (new := restored.order.sources_new_to(inner)):
-            checks.warn(
+            raise ValueError(
                 f"the state is at update {update:,} and num_updates is {self._given_updates:,}, so "
-                f"the run has ended before it reads the new source {new[0]!r}: num_updates counts "
-                "the earlier stages too"
+                f"the run would end before it reads the new source {new[0]!r}: num_updates "
+                "counts the earlier stages too"
             )
         position = Position(0, offset, finished, unit=self.unit) if offset else Position(0)
         return restored.standing_at(position), position

@@ -1,12 +1,12 @@
 """A run that reaches the same tokens in two ways."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
-from shardeck._base.checks import warn
 from shardeck._base.lap_readers import Stretch, Tokens
 from shardeck._orders.base import Order
-from shardeck._run.descriptions import comes_after, earlier_stages
+from shardeck._run.descriptions import earlier_stages, first_of
+from shardeck._run.stages import SavedRun
 
 _Place = TypeVar("_Place", bound=str | tuple[str, int])
 
@@ -16,7 +16,7 @@ def sharing_tokens(found: Mapping[_Place, Sequence[Tokens]]) -> Iterator[tuple[_
     by_file: dict[Hashable, list[tuple[int, int, _Place]]] = {}
     for place, all_tokens in found.items():
         for tokens in all_tokens:
-            stages = [described := tokens.describe(), *earlier_stages(described)]
+            stages = [tokens.description, *earlier_stages(tokens.description)]
             copies = (Stretch(stage["fingerprint"], 0, 1) for stage in stages)
             for file, start, stop in (*copies, *tokens.stretches()):
                 if start < stop:
@@ -45,42 +45,22 @@ def refuse_shared(one: str, other: str) -> NoReturn:
     )
 
 
-def warn_of_known_corpora(
-    new: Mapping[str, Sequence[Tokens]],
-    saved: Mapping[str, Sequence[dict[str, Any]]],
-    kept: Collection[str],
+def check_is_new(
+    saved: SavedRun, name: str, found: Sequence[Tokens], kept: Collection[str]
 ) -> None:
-    """For sources that a remix adds, and whose tokens the saved run has been reading."""
-    known = {str(part.get("fingerprint")): old for old, parts in saved.items() for part in parts}
-    # Only a dropped corpus is looked for at a new one's start. A kept one shares its files with it.
-    dropped = (part for old, parts in saved.items() if old not in kept for part in parts)
-    counts = ((part.get("documents"), part.get("tokens")) for part in dropped)
-    sizes = {(a, b) for a, b in counts if isinstance(a, int) and isinstance(b, int)}
-    for name, all_tokens in new.items():
-        for tokens in (each for each in all_tokens if not _is_rest_of(saved, each.describe())):
-            starts = (tokens.fingerprint_of_start(*size) for size in sizes)
-            candidates = (tokens.describe()["fingerprint"], *filter(None, starts))
-            if olds := [known[each] for each in candidates if each in known]:
-                warn(
-                    f"source {name!r} has the data of the saved run's {olds[0]!r}, but under a new "
-                    "name it starts over, and repeats what was read: keep the old source as it "
-                    "was and make a new source only of new files, or give Sequences after=state"
+    """For a source that a remix adds, which must not be an old one under a new name."""
+    for tokens in found:
+        own = tokens.description
+        if saved.before(own):
+            continue
+        # Only a dropped corpus is looked for at a new one's start. A kept one is upweighted.
+        starts = (*saved.by_first.get(first_of(own), ()), *saved.by_first.get(None, ()))
+        same = saved.by_fingerprint.get(own["fingerprint"], ())
+        for key in (*same, *(key for key in starts if key[0] not in kept)):
+            is_again = saved[key].get("seed") == own["seed"] and saved.has_drawn(key)
+            if is_again and tokens.starts_with(saved[key]):
+                raise ValueError(
+                    f"source {name!r} has the data of the state's {key[0]!r}, but under a new name "
+                    "it would start over, and repeat what was read: keep the name, or give its "
+                    "Sequences after=state. To start over on purpose, give them another seed"
                 )
-                break
-
-
-def _is_rest_of(saved: Mapping[str, Sequence[dict[str, Any]]], own: dict[str, Any]) -> bool:
-    return "after" in own and any(comes_after(own, p) for parts in saved.values() for p in parts)
-
-
-def warn_of_dropped_rests(
-    own: Mapping[str, Sequence[dict[str, Any]]], saved: Mapping[str, Sequence[dict[str, Any]]]
-) -> None:
-    """For a source that goes on, although a rest of it has been read since."""
-    dropped = ((old, part) for old, parts in saved.items() if old not in own for part in parts)
-    for old, rest in (each for each in dropped if "after" in each[1]):
-        for name in (name for name in own if any(comes_after(rest, part) for part in own[name])):
-            warn(
-                f"source {name!r} goes on where it was, and so repeats what its rest, {old!r}, "
-                "has read since: give its Sequences after=state"
-            )

@@ -34,7 +34,8 @@ class Reader:
     loader_batches: Iterator[list[int]] | None = None
 
     def __init__(self, stream: Stream, batching: Batching, sampler: "Reader | None" = None) -> None:
-        self._stream, self._batching, self._sampler = stream, batching, sampler
+        self._stream, self._sampler = stream, sampler
+        self.set_batching(batching)
         self._recent: Sequence[Pass] = ()
 
     @property
@@ -71,6 +72,8 @@ class Reader:
 
     def set_batching(self, batching: Batching) -> None:
         self._batching = batching
+        if isinstance(batching, Scheduled):
+            self._stream.run_length = batching.end
 
     def set_sampler(self, sampler: "Reader") -> None:
         self._stream, self._sampler = sampler.stream, sampler

@@ -31,10 +31,13 @@ class Stream:
         self, order: Order, topology: Topology, datasets: Datasets, *, drop_last: bool, pad: bool
     ) -> None:
         self.topology: Final = topology
-        self._order, self._datasets, self._moves = order, datasets, 0
+        self._datasets, self._moves = datasets, 0
         self._flags = {"drop_last": drop_last, "pad": pad}
         shown = ((each.dataset, each.first) for each in datasets.of_sources or [datasets.whole])
         self._fingerprints = Fingerprints().adding(order, *shown)
+        self._order = self._fingerprints.informed(order)
+        #: The samples in a scheduled run that has been built on it.
+        self.run_length: int | None = None
         self._cursors = (Cursor(SamplerEpochs()), Cursor(LoaderEpochs()))
         self._was_loaded = False
 
@@ -62,7 +65,7 @@ class Stream:
 
     @property
     def expected(self) -> Expected:
-        return Expected(self._fingerprints.identities, self._order.shuffled)
+        return self._fingerprints.expected(self._order.shuffled)
 
     @property
     def moves(self) -> int:
@@ -89,6 +92,11 @@ class Stream:
     def note_dataset(self, dataset: Any) -> None:
         """Takes the fingerprints of a dataset that all the indices point into."""
         self._fingerprints = self._fingerprints.adding(self._order, (dataset, 0))
+        self._order = self._fingerprints.informed(self._order)
+
+    def accept_repeats(self) -> None:
+        """Lets a loaded run's data start over under a new name."""
+        self._fingerprints = self._fingerprints.accepting_repeats()
 
     def note_seeding(self) -> None:
         self._order = self._order.seeding()
@@ -143,10 +151,12 @@ class Stream:
         """Returns the batching that continues the saved run. A refused load changes nothing."""
         saved, remix = SavedRun(state), checks.flag("remix", remix)
         saved.hand_over(self._fingerprints.own, may_remix=remix or self._order.is_remix)
-        fingerprints = self._fingerprints.expecting(saved.data)
+        fingerprints = self._fingerprints.expecting(saved, remix)
+        # Over one dataset, a remix changes only its settings.
+        remix = remix and not (fingerprints and self._order.sources is None)
         batching = batching.over(self._order.with_seed_of(saved.description))
         batching, position = batching.restore(saved.description, saved.position, remix)
-        fingerprints.warn_of_changes()
+        batching = batching.over(fingerprints.informed(batching.order))
         self._order, self._fingerprints, self._moves = batching.order, fingerprints, self._moves + 1
         self._was_loaded = True
         for cursor in self._cursors:
@@ -163,7 +173,6 @@ class Stream:
     def begin(self, plan: Plan, site: Site, by_loader: bool, moves_sampler: bool) -> Pass:
         self._datasets.check_sources_unchanged()
         plan.check()
-        self._fingerprints.warn_of_later_laps(plan.order, plan.reach)
         cursor = self._cursors[by_loader]
         loaded, epoch = cursor.resuming, plan.start.epoch
         is_first = cursor.requested is not None and (not cursor.current or cursor.current.is_peek)

@@ -1,15 +1,28 @@
 """Finding the datasets that read laps, inside whatever wraps them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial, singledispatch
+from functools import partial
 from types import MemberDescriptorType, MethodType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from shardeck._base.checks import show
 from shardeck._base.lap_readers import LapReader, Tokens, tokens_of
 
-#: Each with the first of its indices.
-Found: TypeAlias = list[tuple[int, Tokens]]
+
+class Place(NamedTuple):
+    """Where some tokens lie in a dataset."""
+
+    first: int
+    tokens: Tokens
+    #: Whether they lie in a class that is free to change an index, and whether that is a `Subset`.
+    is_wrapped: bool = False
+    is_subset: bool = False
+    #: The length of a wrapper that has only some of their items. In another lap those would hold
+    #: other tokens, which may have been held out, so it stays in lap 0.
+    held: int = 0
+
+
+Found: TypeAlias = list[Place]
 
 # Wrappers are a few deep; this ends a search that has strayed into some other object.
 _DEPTH = 32
@@ -18,13 +31,8 @@ _MISSES_IN_A_LIST, _MISSES_IN_ALL = 1000, 50_000
 _DECLARATION = "shardeck_datasets"
 
 
-@singledispatch
-def pass_laps_through(wrapper: object) -> None:
-    """Mends a wrapper of a known class that would drop the lap."""
-
-
 class Search:
-    """It looks into each object once. What it gives up on is warned of when a loader reads it."""
+    """It looks into each object once. What it gives up on is refused when a loader reads it."""
 
     def __init__(self) -> None:
         # The objects are kept, so that no id is used twice.
@@ -32,19 +40,17 @@ class Search:
         self._misses = 0
         #: For each wrapper, the datasets right inside it that hold lap readers. All go by id.
         self._holders: dict[int, dict[int, object]] = {}
-        #: Those inside a wrapper that has fewer items than what it wraps.
-        self.cut_short: set[Tokens] = set()
 
     def inside(self, dataset: Any, depth: int = _DEPTH) -> Found:
         if isinstance(dataset, LapReader):
-            return [(0, tokens_of(dataset))]
+            return [
+                Place(0, tokens_of(dataset), not type(dataset).__module__.startswith("shardeck."))
+            ]
         if not (depth and _is_dataset(dataset)):
             return []
         if id(dataset) not in self._seen:
             self._seen[id(dataset)] = dataset, []
-            if found := self._unwrap(dataset, depth - 1):
-                self._seen[id(dataset)] = dataset, found
-                pass_laps_through(dataset)
+            self._seen[id(dataset)] = dataset, self._unwrap(dataset, depth - 1)
         return self._seen[id(dataset)][1]
 
     def passed_through(self, wrapper: Any) -> Any:
@@ -56,21 +62,26 @@ class Search:
         held = getattr(wrapper, "__dict__", {})
         if "cumulative_sizes" in held and "datasets" in held:  # a concatenation
             parts = zip([0, *held["cumulative_sizes"]], held["datasets"], strict=False)
-            return [(start + at, own) for start, p in parts for at, own in self.inside(p, depth)]
+            return [
+                place._replace(first=start + place.first)
+                for start, part in parts
+                for place in self.inside(part, depth)
+            ]
         if hasattr(type(wrapper), _DECLARATION):
             inner = _declared(wrapper)
         else:
             inner = [each for value in _attributes(wrapper) for each in self._among(value, depth)]
-        found: Found = []
-        for dataset in inner:
-            if not (own := self.inside(dataset, depth)):
-                continue
-            self._holders.setdefault(id(wrapper), {})[id(dataset)] = dataset
-            if (_surplus(wrapper, dataset) or 0) < 0:
-                self.cut_short.update(tokens for _, tokens in own)
-            found += own
-        is_subset = "indices" in held  # whose indices are not those of its dataset's parts
-        return list(dict.fromkeys((0 if is_subset else at, own) for at, own in found))
+        holders = {id(dataset): dataset for dataset in inner if self.inside(dataset, depth)}
+        if not holders:
+            return []
+        self._holders[id(wrapper)] = holders
+        changes: dict[str, Any] = {"is_wrapped": True}
+        if "indices" in held:  # which are not those of its dataset's parts
+            changes |= {"first": 0, "is_subset": True}
+        if all((_surplus(wrapper, dataset) or 0) < 0 for dataset in holders.values()):
+            changes |= {"first": 0, "held": len(wrapper)}
+        places = (place for each in holders.values() for place in self.inside(each, depth))
+        return list(dict.fromkeys(place._replace(**changes) for place in places))
 
     def _among(self, value: Any, depth: int) -> Iterator[Any]:
         """What an attribute holds that may be a dataset."""

@@ -29,7 +29,7 @@ class Concat(ConcatDataset[Any]):
         super().__init__(datasets)
         self.source_key = source_key
         self._sources = _core.SourceTable(list(map(len, datasets)))
-        found = [tokens for _, tokens in Search().inside(self)]
+        found = [place.tokens for place in Search().inside(self)]
         varlens = {tokens.varlen for tokens in found}
         if len(varlens) > 1:
             raise ValueError(MIXED)
@@ -73,7 +73,7 @@ class Concat(ConcatDataset[Any]):
     def _locate(self, index: int) -> tuple[int, int]:
         at = checks.subscript("index", index, self.cumulative_sizes[-1])
         source, row = self._sources.locate(at)
-        return source, Draw(row, index.lap) if isinstance(index, Draw) else row
+        return source, type(index)(row, index.lap) if isinstance(index, Draw) else row
 
     def _shares(self, indices: Sequence[int]) -> Iterator[tuple[int, list[int], list[int]]]:
         """Each source in a batch, with its slots there and its own rows."""

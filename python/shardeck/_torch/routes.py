@@ -58,7 +58,7 @@ def fetch_started(started: Started, fetch: Callable[[Any], _Fetched], indices: A
 def _route(dataset: Any, search: Search, is_guess: bool) -> Route | None:
     # Any other class may do with an index what it likes.
     is_guess = is_guess or not type(dataset).__module__.startswith(("shardeck.", "torch."))
-    if not any(tokens.reads_by_ranges for _, tokens in search.inside(dataset)):
+    if not any(place.tokens.reads_by_ranges for place in search.inside(dataset)):
         return None
     if isinstance(dataset, LapReader):
         return _End(tokens_of(dataset), is_guess)
@@ -105,4 +105,4 @@ class _Chosen(NamedTuple):
 
     def start(self, draws: Draws, started: Started) -> None:
         rows, size = self.subset.indices, len(self.subset.dataset)
-        self.inner.start([(int(rows[index]) % size, lap) for index, lap in draws], started)
+        self.inner.start([(int(rows[index]) % size, 0) for index, _ in draws], started)

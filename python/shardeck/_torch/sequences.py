@@ -10,11 +10,13 @@ from shardeck._base import checks
 from shardeck._base.draws import lap_of
 from shardeck._base.lap_readers import Arrays, Draws, LapReader, checked_draws
 from shardeck._base.settings import refuse_if_ignored
+from shardeck._corpus.blocklist import excluded
 from shardeck._corpus.corpus import Corpus, contents_of
 from shardeck._corpus.packing import Kind, Packing, TooLong
-from shardeck._corpus.rest import Origin
+from shardeck._corpus.rest import stages_before
 from shardeck._corpus.sequences import STYLES, Isolation, NumpySequences, Shuffle
 from shardeck._hosts.transformers.stock import check_stock_trainer
+from shardeck._run.stages import NEW_LAP
 from shardeck._torch.fillers import Filler
 from shardeck._torch.varlen import Batch, varlen_batch, varlen_item
 
@@ -38,7 +40,8 @@ class Sequences(Dataset[_Item], LapReader, Filler):
             next one. "positions" restarts them and keeps that target.
         style: "plain" gives `input_ids`, `targets` and `position_ids`. "transformers" and
             "megatron" give what those models take.
-        exclude: Documents whose tokens are ignored as targets. It may change at a resume.
+        exclude: Documents whose tokens are ignored as targets: their numbers, a mask, or a dict of
+            each file's rows, as `Corpus.origin` gives them. A resume may add to them.
         varlen: Add the documents' boundaries, as variable-length attention kernels take them. A
             batch in the "transformers" style is then one row.
         packing: "whole" cuts no document that fits a row, and first reads every document's length.
@@ -46,8 +49,8 @@ class Sequences(Dataset[_Item], LapReader, Filler):
         too_long: What packing does with a document that is longer than `seq_len`. For "whole" it
             is "raise" by default, or "split", "truncate" or "drop". "best_fit" always splits.
         pad_token: The token that fills up a packed row. It is never a target.
-        after: A run's saved state. The dataset is then only what that run had not drawn in its
-            current lap over this corpus, and any documents that have been appended since.
+        after: A run's saved state. The first lap is then what that run had not drawn in its
+            current lap over this corpus, with any documents appended since. Whole laps follow.
     """
 
     _numpy: NumpySequences
@@ -61,7 +64,7 @@ class Sequences(Dataset[_Item], LapReader, Filler):
         shuffle: Shuffle = True,
         isolate_documents: Isolation = True,
         style: str = "plain",
-        exclude: Iterable[int] = (),
+        exclude: Iterable[int] | Mapping[Any, Any] = (),
         varlen: bool = False,
         packing: Kind | None = None,
         too_long: TooLong | None = None,
@@ -75,17 +78,13 @@ class Sequences(Dataset[_Item], LapReader, Filler):
         if packed and after is not None:
             raise ValueError(
                 f"packing={packing!r} cannot be used with after, since a rest holds pieces of "
-                "documents: pack a selection that the earlier run held out"
+                f"documents. {NEW_LAP}"
             )
-        origin = None if after is None else Origin(contents_of(corpus), after)
-        options = (seed, shuffle, isolate_documents, exclude, varlen, packed)
-        self._numpy = NumpySequences(
-            corpus, seq_len, *options, stages=origin.stages if origin else ()
-        )
-        if origin:
-            origin.warn_of_surprises(self._numpy.exclusions())
-        self._numpy.warn_of_packing()
-        self._numpy.warn_if_no_stop_is_learned()
+        documents = excluded(contents := contents_of(corpus), exclude)
+        stages = [] if after is None else stages_before(contents, after, documents)
+        options = (seed, shuffle, isolate_documents, documents, varlen, packed)
+        self._numpy = NumpySequences(corpus, seq_len, *options, stages=stages)
+        self._numpy.report_losses()
         self._numpy.warn_of_cost()
         self._count = len(self._numpy)
 

@@ -167,15 +167,14 @@ impl Corpus {
         self.0.with_selection(table, tokens).map(Self).map_err(to_python)
     }
 
-    fn documents_from(
+    fn origins_from(
         &self,
         py: Python,
-        part: usize,
-        row: u64,
-        start: u64,
-        stop: u64,
-    ) -> PyResult<Vec<u64>> {
-        self.settle(py, |view| self.0.core.documents_from(view, (part, row), start..stop))
+        first: u64,
+        mut out: PyReadwriteArray1<u64>,
+    ) -> PyResult<()> {
+        let out = out.as_slice_mut()?;
+        self.settle(py, |view| self.0.core.origins_from(view, first, out))
     }
 
     fn origin(&self, py: Python, document: u64) -> PyResult<(usize, u64)> {
@@ -237,6 +236,10 @@ impl Corpus {
 
     fn expect_versions(&self, versions: Vec<u64>, is_same_machine: bool) {
         self.0.expect_versions(&versions, is_same_machine);
+    }
+
+    fn share_versions(&self, places: Bound<PyArray1<u64>>) -> PyResult<()> {
+        memory::leak(places).map(|places| self.0.share_versions(places))
     }
 
     fn expect_random_reads(&self) {

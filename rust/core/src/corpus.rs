@@ -30,6 +30,7 @@ mod tape;
 #[cfg(test)]
 mod tests;
 mod whole;
+mod whole_laps;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -47,6 +48,7 @@ pub use splits::Window;
 pub use supply::{ByteRange, FileId, Missing, Supply};
 pub use tape::{Shuffle, Span};
 pub use whole::{Overlong, Whole};
+pub use whole_laps::LaterLaps;
 
 use self::part_table::PartTable;
 use self::search::last_at_most;

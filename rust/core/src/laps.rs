@@ -30,6 +30,10 @@ impl ShuffledLaps {
     pub fn new(size: u64, seed: u64, source: u64) -> Self {
         Self { size, key: Key::new(Purpose::MixtureLap, seed).with(source) }
     }
+
+    pub(crate) fn permutation(&self, lap: u64) -> Permutation {
+        Permutation::keyed(self.size, self.key.with(lap))
+    }
 }
 
 impl Laps for ShuffledLaps {
@@ -38,7 +42,7 @@ impl Laps for ShuffledLaps {
     }
 
     fn order(&self, lap: u64) -> Result<Arc<dyn Order>> {
-        Ok(Arc::new(Permutation::keyed(self.size, self.key.with(lap))))
+        Ok(Arc::new(self.permutation(lap)))
     }
 }
 

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
 use shardeck_core::Poll;
@@ -94,6 +95,11 @@ impl Corpus {
         }
     }
 
+    /// Keeps the versions of files that are still unchecked where other processes see them.
+    pub fn share_versions(&self, places: &'static [AtomicU64]) {
+        self.files.iter().zip(places).for_each(|(file, place)| file.share_version(place));
+    }
+
     /// The same files, for a slice of the core's corpus.
     pub fn holding(&self, core: core::Corpus) -> Self {
         Self { core, ..self.clone() }
@@ -105,7 +111,7 @@ impl Corpus {
         poll: Poll,
         work: impl FnMut(&View) -> shardeck_core::Result<T>,
     ) -> Result<T> {
-        let view = View::new(&self.files, true);
+        let view = View::new(&self.files);
         if !self.by_ranges {
             return view.run(work);
         }

@@ -53,6 +53,8 @@ pub struct File {
     /// That of the file which passed the check, or 0 before its first use. By ranges it is what each
     /// answer shows. Otherwise it is a sample of the bytes, so that a file may be touched or copied.
     version: AtomicU64,
+    /// Where it is kept instead, if a loader's workers must tell later ones what they have seen.
+    shared_version: OnceBox<&'static AtomicU64>,
     /// The stamp that the local file had at that sample, which spares taking another.
     sampled_at: AtomicU64,
     is_random: AtomicBool,
@@ -66,7 +68,7 @@ impl File {
         content: Content,
         (size, checksum): (u64, u32),
     ) -> Self {
-        let (held, version, sampled_at, is_random) = Default::default();
+        let (held, version, shared_version, sampled_at, is_random) = Default::default();
         let (id, storage) = (new_id(), storage.clone());
         Self {
             held,
@@ -77,6 +79,7 @@ impl File {
             content,
             storage,
             version,
+            shared_version,
             sampled_at,
             is_random,
         }
@@ -93,12 +96,23 @@ impl File {
         self.held.get().map(|held| &held.bytes)
     }
 
+    fn kept_version(&self) -> &AtomicU64 {
+        self.shared_version.get().copied().unwrap_or(&self.version)
+    }
+
+    /// A file that has been checked keeps its version, and needs no such place.
+    pub(crate) fn share_version(&self, place: &'static AtomicU64) {
+        if self.version().is_none() {
+            let _ = self.shared_version.set(Box::new(place));
+        }
+    }
+
     pub(crate) fn version(&self) -> Option<u64> {
-        Some(self.version.load(Ordering::Relaxed)).filter(|&version| version != 0)
+        Some(self.kept_version().load(Ordering::Relaxed)).filter(|&version| version != 0)
     }
 
     pub(crate) fn set_version(&self, version: u64) {
-        self.version.store(version, Ordering::Relaxed);
+        self.kept_version().store(version, Ordering::Relaxed);
     }
 
     pub(crate) fn expect_random_reads(&self) {
@@ -204,7 +218,7 @@ impl File {
             };
             shared(&process().checks, self.id, check).await?;
         }
-        Ok(self.version.load(Ordering::Relaxed))
+        Ok(self.kept_version().load(Ordering::Relaxed))
     }
 
     /// Reads beside other reads. Every answer must come from the file that passed the check.

@@ -56,8 +56,7 @@ impl Sequences {
 
     async fn fetch(self: Arc<Self>, index: u64, lap: u64, counts: Arc<Counts>) -> Result<Fetched> {
         let files = &self.corpus.files;
-        // The stored lengths would cost one more request.
-        let view = View::new(files, false);
+        let view = View::new(files);
         let choice = view.settle(&counts, |view| self.core.choose(view, index, lap)).await?;
         let read = |ByteRange { file, bytes }| files[file as usize].read(bytes, &counts);
         let bytes = try_join_all(choice.ranges().map(read)).await?;
@@ -90,7 +89,7 @@ impl Sequences {
 
     fn fetch_here(&self, (index, lap): Draw) -> Result<(Choice, Vec<Local<'_>>)> {
         let files = &self.corpus.files;
-        let choice = View::new(files, true).run(|view| self.core.choose(view, index, lap))?;
+        let choice = View::new(files).run(|view| self.core.choose(view, index, lap))?;
         let mut read = Vec::with_capacity(16);
         for ByteRange { file, bytes } in choice.ranges() {
             let file = &files[file as usize];

@@ -33,13 +33,12 @@ struct State {
 
 pub struct View<'a> {
     files: &'a [Arc<File>],
-    compares_lengths: bool,
     state: RefCell<State>,
 }
 
 impl<'a> View<'a> {
-    pub(crate) fn new(files: &'a [Arc<File>], compares_lengths: bool) -> Self {
-        Self { files, compares_lengths, state: RefCell::default() }
+    pub(crate) fn new(files: &'a [Arc<File>]) -> Self {
+        Self { files, state: RefCell::default() }
     }
 
     /// For files that are not read by ranges.
@@ -124,10 +123,5 @@ impl Supply for View<'_> {
             (at, out) = (at + len as u64, &mut out[len..]);
         }
         Ok(())
-    }
-
-    #[inline(always)]
-    fn compares_lengths(&self) -> bool {
-        self.compares_lengths
     }
 }

@@ -75,7 +75,6 @@ def sequences(seq_len, name="web", **options):
     return shardeck.Sequences(shardeck.Corpus(name), seq_len, **options)
 
 
-@pytest.mark.filterwarnings("ignore:shardeck.*reads that rest again")
 def test_a_run_goes_on_at_four_times_the_length():
     def rests(seq_len, **more):
         ended = json.loads(Path("ended.json").read_text())

@@ -14,7 +14,8 @@ _MASKED = {"full_attention", "sliding_attention", "chunked_attention", "mlp", "m
 
 
 def sequences_in(dataset: Any) -> list[NumpySequences]:
-    return [each for _, each in Search().inside(dataset) if isinstance(each, NumpySequences)]
+    found = (place.tokens for place in Search().inside(dataset))
+    return [each for each in found if isinstance(each, NumpySequences)]
 
 
 def has_documents(sequences: NumpySequences) -> bool:

@@ -65,7 +65,7 @@ def _check_batches(trainer: Any, loader: Any) -> None:
     is_stock = getattr(collator, "__module__", "").startswith("transformers.")
     if not (found and model.stock and (is_stock or collator is default_collate)):
         return
-    is_masked = any(each.has_loss_masks or each.packing or each.exclusions() for each in found)
+    is_masked = any(each.has_loss_masks or each.packing or len(each.excluded) for each in found)
     uses_labels = columns or trainer.label_smoother or trainer.compute_loss_func
     if is_masked and uses_labels and name == "DataCollatorForLanguageModeling":
         raise ValueError(f"{name} makes targets of tokens that Sequences ignores: {_USE_OURS}")

@@ -53,7 +53,7 @@ def data_fields(stream: Stream) -> dict[str, object]:
     dataset = stream.datasets.whole.dataset
     first = islice(dataset.indices, 8) if isinstance(dataset, Subset) else ()
     rows = " ".join(map(format, first))
-    return {"the data": stream.fingerprints.own, "the Subset's first indices": rows}
+    return {"the data": stream.fingerprints.shared, "the Subset's first indices": rows}
 
 
 def _fingerprint(value: object) -> str:

@@ -15,7 +15,6 @@ from shardeck._run.datasets import DatasetRange, Datasets
 from shardeck._run.host import layout_of, reader_of
 from shardeck._run.reader import Reader
 from shardeck._run.stream import Stream
-from shardeck._torch import subsets  # noqa: F401 (it registers itself)
 from shardeck._torch.any_sampler import AnySampler
 from shardeck._torch.iterator import PassIterator
 

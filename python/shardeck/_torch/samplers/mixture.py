@@ -135,9 +135,17 @@ class MixtureSampler(Sampler):
         draws = self._order.draws_before(position.epoch * self._order.size + offset)
         return {self._key(name): count for name, count in draws.items()}
 
-    def summary(self, epochs: int = 1) -> str:
-        """A table of each source's size, weight, draws and laps over the first `epochs` epochs."""
-        return format_table(SourceUse._fields, self._order.usage(epochs))
+    def summary(self, epochs: int | None = None) -> str:
+        """A table of each source's size, weight, draws and laps over the first `epochs` epochs.
+
+        By default it covers the scheduled run that is built on this sampler, or else one epoch.
+        """
+        size, end = self._order.size, self._stream.run_length
+        if epochs is not None or end is None:
+            end = size * checks.integer(
+                "epochs", 1 if epochs is None else epochs, 1, MAX_SIZE // size
+            )
+        return format_table(SourceUse._fields, self._order.usage_before(end))
 
     def _key(self, name: str) -> str | int:
         return int(name) if self._order.names is None else name

@@ -1,5 +1,7 @@
 //! numpy arrays as bytes, and bytes as numpy arrays. Nothing is copied.
 
+use std::sync::atomic::AtomicU64;
+
 use numpy::ndarray::ArrayView1;
 use numpy::{PyArray1, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
@@ -20,6 +22,18 @@ pub fn array_of(py: Python<'_>, bytes: Bytes) -> PyResult<Bound<'_, PyArray1<u8>
     let array = unsafe { PyArray1::borrow_from_array(&bytes, owner.clone().into_any()) };
     array.try_readwrite()?.make_nonwriteable();
     Ok(array)
+}
+
+/// For memory that processes share. It is never freed, since a child may outlive its parent's use.
+pub fn leak(array: Bound<'_, PyArray1<u64>>) -> PyResult<&'static [AtomicU64]> {
+    let (address, len) = {
+        let mut words = array.try_readwrite()?;
+        let words = words.as_slice_mut()?;
+        (words.as_mut_ptr(), words.len())
+    };
+    std::mem::forget(array);
+    // SAFETY: the words are aligned and writable, live for ever, and are used only as atomics.
+    Ok(unsafe { std::slice::from_raw_parts(address.cast(), len) })
 }
 
 struct Borrowed {

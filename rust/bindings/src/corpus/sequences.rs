@@ -8,7 +8,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use shardeck_core::corpus::{
-    self as core, Boundaries, Labels, Marks, Overlong, Packing, Progress, Row, Shuffle, Whole,
+    self as core, Boundaries, Labels, LaterLaps, Marks, Overlong, Packing, Progress, Row, Shuffle,
+    Whole,
 };
 use shardeck_storage as storage;
 
@@ -56,10 +57,11 @@ pub struct Sequences(Arc<storage::Sequences>);
 impl Sequences {
     /// `whole` is the documents' lengths, and what to do with those that are too long. `after` is
     /// earlier sequences over the corpus's start, a lap, its order, and how many it has drawn.
+    /// `later` is the lap that follows that one, and the seed and the source that order it.
     #[new]
     #[pyo3(signature = (
         corpus, seq_len, seed, isolate_documents, eos, bos, excluded, keep_first_targets=false,
-        keep_order=false, best_fit=false, whole=None, pad=0, after=None
+        keep_order=false, best_fit=false, whole=None, pad=0, stop=None, after=None, later=None
     ))]
     #[allow(clippy::too_many_arguments)]
     fn new(
@@ -75,16 +77,19 @@ impl Sequences {
         best_fit: bool,
         whole: Option<(PyReadonlyArray1<u32>, PyBackedStr)>,
         pad: i64,
+        stop: Option<i64>,
         after: Option<(PyRef<Self>, u64, PyRef<Order>, u64)>,
+        later: Option<(u64, u64, Option<u64>)>,
     ) -> PyResult<Self> {
         let (py, excluded) = (excluded.py(), excluded.to_vec()?);
-        let marks = Marks { isolate_documents, keep_first_targets, eos, bos, excluded, pad };
+        let marks = Marks { isolate_documents, keep_first_targets, eos, bos, stop, excluded, pad };
         let shuffle = seed
             .map_or(Shuffle::Nothing, if keep_order { Shuffle::Cuts } else { Shuffle::Documents });
         let packing = match (whole, after) {
             (_, Some((earlier, lap, order, drawn))) => {
                 let progress = Progress { lap, order: order.0.clone(), drawn };
-                Packing::After(earlier.0.core.clone(), progress)
+                let later = later.map(|(first, seed, source)| LaterLaps { first, seed, source });
+                Packing::After(earlier.0.core.clone(), progress, later)
             }
             (None, _) if best_fit => Packing::BestFit,
             (None, _) => Packing::None,

@@ -214,9 +214,7 @@ impl Part {
             }
             start = next;
         }
-        let Some(lengths) = self.lengths.filter(|_| supply.compares_lengths()) else {
-            return Ok(());
-        };
+        let Some(lengths) = self.lengths else { return Ok(()) };
         for piece in self.first_piece(supply, document)?..self.first_piece(supply, document + 1)? {
             let start = self.piece_start(supply, piece, document)?;
             let end = self.piece_start(supply, piece + 1, document)?;

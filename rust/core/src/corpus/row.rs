@@ -20,6 +20,8 @@ pub struct Marks {
     pub eos: Option<i64>,
     /// A token that starts one.
     pub bos: Option<i64>,
+    /// A token that is a target even where it starts a document, so that a model learns to stop.
+    pub stop: Option<i64>,
     /// Documents whose tokens are not targets, in ascending order.
     pub excluded: Vec<u64>,
     /// The token that fills up a packed row.
@@ -144,7 +146,11 @@ impl<B: AsRef<[u8]>> Kernel for Writing<'_, '_, B> {
         if marks.isolate_documents {
             starts = row.document_starts(choice, marks);
             if !marks.keep_first_targets {
-                starts.iter().for_each(|&place| row.ignore(place..place + 1));
+                for &place in &starts {
+                    if marks.stop != Some(row.targets[place - 1]) {
+                        row.ignore(place..place + 1);
+                    }
+                }
             }
             starts.extend(&choice.cuts);
             starts.sort_unstable();

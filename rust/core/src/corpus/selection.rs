@@ -1,10 +1,10 @@
 //! A selection: chosen documents of some parts, in a table that leads back to them.
 
-use std::ops::Range;
+use std::mem::replace;
 use std::sync::Arc;
 
 use super::supply::{Supply, together};
-use super::{Corpus, Integers};
+use super::{Corpus, Integers, Part};
 use crate::error::{MAX_LEN, check_bound, check_range};
 use crate::{Error, Result};
 
@@ -70,31 +70,17 @@ impl Corpus {
         Ok(Self { selection: Some(selection), documents, tokens: 0..tokens, ..self.clone() })
     }
 
-    /// Those among some documents that have this [`Corpus::origin`].
-    pub fn documents_from(
-        &self,
-        supply: &impl Supply,
-        (part, row): (usize, u64),
-        among: Range<u64>,
-    ) -> Result<Vec<u64>> {
-        let Self { table, documents, .. } = self;
-        check_bound("part", part as u64, table.parts.len() as u64)?;
-        check_range("stop", among.end, among.start, self.documents())?;
-        let in_window = row.checked_sub(table.skipped[part].0);
-        let number = in_window.and_then(|row| row.checked_add(table.before[part].0));
-        let Some(number) = number.filter(|&number| number < table.before[part + 1].0) else {
-            return Ok(Vec::new());
-        };
-        if self.selection.is_none() {
-            let own = number.checked_sub(documents.start);
-            return Ok(Vec::from_iter(own.filter(|own| among.contains(own))));
-        }
-        let mut found = Vec::new();
-        together(among, |document| {
-            found.extend((self.number_in_parts(supply, document)? == number).then_some(document));
+    /// Writes the [`Corpus::origin`] of each document from `first` on, as one number that counts
+    /// through all the parts' documents, whatever their windows.
+    pub fn origins_from(&self, supply: &impl Supply, first: u64, out: &mut [u64]) -> Result<()> {
+        let counts = self.table.parts.iter().map(Part::documents);
+        let before: Vec<u64> =
+            counts.scan(0u64, |sum, count| Some(replace(sum, sum.saturating_add(count)))).collect();
+        together(out.iter_mut().enumerate(), |(at, number)| {
+            let (part, row) = self.origin(supply, first.saturating_add(at as u64))?;
+            *number = before[part].saturating_add(row);
             Ok(())
-        })?;
-        Ok(found)
+        })
     }
 
     /// Writes a row for each of these documents, which follow so many tokens.

@@ -7,6 +7,7 @@ use super::best_fit::BestFit;
 use super::rest::{Progress, Rest, join};
 use super::supply::Supply;
 use super::tape::{Shuffle, Tape};
+use super::whole_laps::{LaterLaps, WholeLaps};
 use super::{Choice, Corpus, MAX_PACKED_LEN, Marks, Span, Whole};
 use crate::Result;
 use crate::error::{MAX_LEN, check_bound, check_range};
@@ -20,7 +21,8 @@ pub enum Packing {
     BestFit,
     Whole(Whole),
     /// As `None`, but cut from what these sequences, over the corpus's start, had yet to give.
-    After(Arc<Sequences>, Progress),
+    /// Without later laps, each lap is that rest again.
+    After(Arc<Sequences>, Progress, Option<LaterLaps>),
 }
 
 pub struct Sequences {
@@ -28,6 +30,7 @@ pub struct Sequences {
     seq_len: u64,
     shuffle: Shuffle,
     rows: Rows,
+    whole_laps: Option<WholeLaps>,
     marks: Marks,
     /// An even lap's and an odd one's, since a batch can straddle two.
     tapes: [Mutex<Option<LapTape>>; 2],
@@ -56,9 +59,18 @@ impl Sequences {
             Packing::BestFit | Packing::Whole(_) => MAX_PACKED_LEN,
         };
         check_range("seq_len", seq_len, 1, longest)?;
+        let mut whole_laps = None;
         let rows = match packing {
             Packing::None => Rows::Concatenated,
-            Packing::After(earlier, progress) => Rows::Rest(Rest::new(&corpus, earlier, progress)?),
+            Packing::After(earlier, progress, later) => {
+                let rest = Rest::new(&corpus, earlier, progress)?;
+                if let Some(later) = later {
+                    let rows = Self::count_in(rest.unread() + rest.added.tokens(), seq_len);
+                    whole_laps =
+                        Some(WholeLaps::new(corpus.clone(), seq_len, shuffle, later, rows)?);
+                }
+                Rows::Rest(rest)
+            }
             Packing::BestFit => Rows::BestFit(BestFit::new(&corpus, seq_len)),
             Packing::Whole(whole) => {
                 let lengths = whole.lengths().len() as u64;
@@ -66,7 +78,7 @@ impl Sequences {
                 Rows::Whole(whole)
             }
         };
-        Ok(Self { corpus, seq_len, shuffle, rows, marks, tapes: Default::default() })
+        Ok(Self { corpus, seq_len, shuffle, rows, whole_laps, marks, tapes: Default::default() })
     }
 
     /// How many sequences so many tokens make, without packing.
@@ -75,6 +87,9 @@ impl Sequences {
     }
 
     pub fn count(&self) -> u64 {
+        if let Some(laps) = &self.whole_laps {
+            return laps.size();
+        }
         match &self.rows {
             Rows::Concatenated | Rows::Rest(_) => Self::count_in(self.tokens(), self.seq_len),
             Rows::BestFit(best_fit) => best_fit.count(),
@@ -171,12 +186,23 @@ impl Sequences {
         Ok(found)
     }
 
+    /// The sequences that a draw is cut from, and its index and lap there.
+    fn line_of(&self, index: u64, lap: u64) -> Result<(&Self, u64, u64)> {
+        if let Some(laps) = &self.whole_laps
+            && let Some((index, lap)) = laps.draw(index, lap)?
+        {
+            return Ok((&laps.sequences, index, lap));
+        }
+        Ok((self, index, lap))
+    }
+
     fn chosen(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<(Vec<Span>, Choice)> {
         check_bound("index", index, self.count())?;
         let (spans, padded_to) = match &self.rows {
             Rows::Concatenated | Rows::Rest(_) => {
+                let (line, index, lap) = self.line_of(index, lap)?;
                 let first = index * self.seq_len;
-                (self.read(supply, lap, first..first + self.seq_len + 1)?, None)
+                (line.read(supply, lap, first..first + self.seq_len + 1)?, None)
             }
             Rows::BestFit(best_fit) => {
                 (best_fit.spans(&*self.tape(supply, lap)?, supply, index)?, Some(self.seq_len))
@@ -209,6 +235,11 @@ impl Sequences {
         lap: u64,
     ) -> Result<Vec<Range<u64>>> {
         self.corpus.locate(supply, document)?;
+        if let Some(laps) = &self.whole_laps
+            && let Some(ranges) = laps.holding(supply, document, lap)?
+        {
+            return Ok(joined(ranges));
+        }
         let (len, mut ranges) = (self.seq_len, Vec::new());
         let alone = |index| index..index + 1;
         if let Rows::Whole(whole) = &self.rows {

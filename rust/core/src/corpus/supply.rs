@@ -29,9 +29,6 @@ pub trait Supply {
 
     /// Fills `out` with a few bytes of a file that is not held.
     fn copy(&self, file: FileId, at: u64, out: &mut [u8]) -> std::result::Result<(), Missing>;
-
-    /// Whether to compare offsets with the lengths that some formats also store, elsewhere.
-    fn compares_lengths(&self) -> bool;
 }
 
 /// Takes every step even if some miss bytes, so that the supply can fetch all those at once.

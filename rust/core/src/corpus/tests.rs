@@ -29,10 +29,6 @@ impl Supply for Files {
         out.copy_from_slice(&self.bytes[file as usize][at as usize..][..out.len()]);
         Ok(())
     }
-
-    fn compares_lengths(&self) -> bool {
-        true
-    }
 }
 
 impl Files {

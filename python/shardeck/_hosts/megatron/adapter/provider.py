@@ -13,6 +13,7 @@ from shardeck._hosts.megatron.adapter.checkpoints import resumed_state
 from shardeck._hosts.megatron.adapter.files import SPLITS, TEST, TRAINING, VALIDATION, open_splits
 from shardeck._hosts.megatron.adapter.loaders import Evaluation, Training
 from shardeck._hosts.megatron.adapter.sources import named
+from shardeck._run.host import reader_of
 from shardeck._torch.given_data import Shuffle, checked_shuffle
 
 
@@ -76,6 +77,8 @@ class DatasetProvider:
                 f"there is no validation data, but --eval-iters is {settings.eval_iters} and "
                 f"--full-validation is {settings.full_validation}: give some, or --eval-iters 0"
             )
+        if self._adopt and self._data is None and train is not None:
+            reader_of(train).stream.accept_repeats()
         training = Training(run, train, saved, self._remix) if TRAINING in wanted else None
         valid, test = _evaluations(run, valid, test) if VALIDATION in wanted else (None, None)
         run.data.dataloader.dataloader_type = "external"  # so Megatron uses these as they are

@@ -1,0 +1,31 @@
+"""Replacing files so that a kill at any moment leaves the old version or the new one."""
+
+import os
+import uuid
+from contextlib import suppress
+from typing import Any
+
+
+def replace(path: str, *pieces: Any) -> None:
+    """Under another name first, so that no rank ever reads half of it."""
+    draft = f"{path}.{uuid.uuid4().hex}.tmp"
+    try:
+        with open(draft, "wb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        remove(draft)
+
+
+def remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.remove(path)
+
+
+def starts_with(path: str, start: bytes) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(start)) == start

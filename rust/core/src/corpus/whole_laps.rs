@@ -1,0 +1,89 @@
+//! The laps that follow a rest: one endless stream of the whole corpus's sequences.
+//!
+//! A sampler knows one size for a dataset. So draw `index` of the dataset's lap `lap` stands for
+//! position `lap * size + index`, where the rest's own rows come first and the stream follows.
+
+use std::ops::Range;
+
+use super::supply::Supply;
+use super::{Corpus, Marks, Packing, Sequences, Shuffle};
+use crate::{Permutation, Result, ShuffledLaps};
+
+/// The orders in which a source would have gone on.
+#[derive(Clone, Copy)]
+pub struct LaterLaps {
+    /// The lap that follows the rest's.
+    pub first: u64,
+    pub seed: u64,
+    /// Its id in a mixture, if that shuffled it.
+    pub source: Option<u64>,
+}
+
+pub(super) struct WholeLaps {
+    pub sequences: Box<Sequences>,
+    later: LaterLaps,
+    rest_rows: u64,
+}
+
+impl WholeLaps {
+    pub fn new(
+        corpus: Corpus,
+        seq_len: u64,
+        shuffle: Shuffle,
+        later: LaterLaps,
+        rest_rows: u64,
+    ) -> Result<Self> {
+        let sequences = Sequences::new(corpus, seq_len, shuffle, Packing::None, Marks::default())?;
+        Ok(Self { sequences: Box::new(sequences), later, rest_rows })
+    }
+
+    /// The dataset's size. It is a whole lap's if the rest is empty.
+    pub fn size(&self) -> u64 {
+        if self.rest_rows > 0 { self.rest_rows } else { self.sequences.count() }
+    }
+
+    /// Where a lap of the dataset starts in the stream, unless it is the rest.
+    fn start_of(&self, lap: u64) -> Option<u128> {
+        (u128::from(lap) * u128::from(self.size())).checked_sub(self.rest_rows.into())
+    }
+
+    /// The corpus's lap that holds a position of the stream, its order, and the position in it.
+    fn lap_at(&self, position: u128) -> Result<(u64, Permutation, u64)> {
+        let (count, LaterLaps { first, seed, source }) = (self.sequences.count(), self.later);
+        let lap = first.wrapping_add((position / u128::from(count)) as u64);
+        let order = match source {
+            Some(source) => ShuffledLaps::new(count, seed, source).permutation(lap),
+            None => Permutation::new(count, seed, lap)?,
+        };
+        Ok((lap, order, (position % u128::from(count)) as u64))
+    }
+
+    /// The whole corpus's sequence and lap that a draw stands for, unless it is of the rest.
+    pub fn draw(&self, index: u64, lap: u64) -> Result<Option<(u64, u64)>> {
+        let Some(start) = self.start_of(lap) else { return Ok(None) };
+        let (lap, order, position) = self.lap_at(start + u128::from(index))?;
+        Ok(Some((order.at(position), lap)))
+    }
+
+    /// As [`Sequences::holding`], but in no order, and `None` for the rest's own lap.
+    pub fn holding(
+        &self,
+        supply: &impl Supply,
+        document: u64,
+        lap: u64,
+    ) -> Result<Option<Vec<Range<u64>>>> {
+        let Some(start) = self.start_of(lap) else { return Ok(None) };
+        let (mut found, mut done) = (Vec::new(), 0);
+        while done < self.size() {
+            let (lap, order, first) = self.lap_at(start + u128::from(done))?;
+            let len = (self.sequences.count() - first).min(self.size() - done);
+            let inverse = order.inverse();
+            for sequence in self.sequences.holding(supply, document, lap)?.into_iter().flatten() {
+                let within = inverse.at(sequence).checked_sub(first).filter(|&at| at < len);
+                found.extend(within.map(|at| done + at..done + at + 1));
+            }
+            done += len;
+        }
+        Ok(Some(found))
+    }
+}
