@@ -55,19 +55,21 @@ def tokenize(folder: Path) -> None:
 def sources_of(stage: str, folder: Path, ended: dict | None) -> dict[str, Sequences]:
     """`ended` is the loader's state at the end of the stage before."""
     files = [folder / "web"] if stage == "main" else [folder / "web", folder / "new"]
-    train, _ = Corpus(files).split("98,2", by="file")  # new files move no document
-    is_long = train.lengths() > 16 * SEQ_LEN
-    short = train.select(~is_long)
+    corpus = Corpus(files)
+
+    def train(mask: np.ndarray) -> Corpus:
+        return corpus.select(mask).split("98,2", by="file")[0]  # new files move no document
+
+    is_long = corpus.lengths() > 16 * SEQ_LEN
     if stage == "main":
-        return {"web": Sequences(short, SEQ_LEN)}
+        return {"web": Sequences(train(~is_long), SEQ_LEN)}
     if stage == "anneal":
-        scores = {path.stem: np.load(path) for path in folder.glob("scores/*.npy")}
-        origins = map(short.origin, range(len(short)))
-        good = short.select([scores[Path(file).stem][row] > 0.5 for file, row in origins])
-        return {"web": Sequences(short, SEQ_LEN, after=ended), "good": Sequences(good, SEQ_LEN)}
+        scores = np.concatenate([np.load(path) for path in sorted(folder.glob("scores/*.npy"))])
+        good = Sequences(train(~is_long & (scores > 0.5)), SEQ_LEN)
+        return {"web": Sequences(train(~is_long), SEQ_LEN, after=ended), "good": good}
     if stage == "long":
-        rest = Sequences(short, 4 * SEQ_LEN, after=ended)
-        return {"web": rest, "long": Sequences(train.select(is_long), 4 * SEQ_LEN)}
+        rest = Sequences(train(~is_long), 4 * SEQ_LEN, after=ended)
+        return {"web": rest, "long": Sequences(train(is_long), 4 * SEQ_LEN)}
     return {"chat": Sequences(Corpus(folder / "chat"), 4 * SEQ_LEN, packing="whole")}
 
 
