@@ -4,7 +4,6 @@ import gc
 import subprocess
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -62,8 +61,7 @@ def _added_memory(folder: Path) -> float:
     """What opening and reading add to a process, in MiB."""
     shardeck.Corpus, shardeck.Sequences, shardeck.DataLoader  # noqa: B018 (imports do not count)
     before = peak = _held_memory()
-    warnings.simplefilter("ignore")  # of the hard links
-    batches = iter(loader(shardeck.Corpus(folder)))
+    batches = iter(loader(shardeck.Corpus(sorted(folder.glob("*.idx")))))  # hard links need a list
     for _ in range(10**5 // (25 * BATCH)):
         drain(islice(batches, 25))
         peak = max(peak, _held_memory())

@@ -1,7 +1,6 @@
 """Opening many files in a store that is 30 ms away."""
 
 import time
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from timeit import timeit
@@ -20,9 +19,7 @@ _READS_A_PREFIX = 3
 def manifest(scratch: Path, store: Store) -> Iterator[Row]:
     folder = files.hundred_thousand_prefixes(scratch)
     if not (saved := folder / "all.corpus").exists():
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of the hard links
-            shardeck.Corpus(folder).save(saved)
+        shardeck.Corpus(sorted(folder.glob("*.idx"))).save(saved)  # a list, for the hard links
     local = loader(shardeck.Corpus(saved), "cuts").dataset  # this also pays for the imports
     needed = {document // DOCUMENTS_A_PREFIX for document, _, _ in files.first_spans(local, BATCH)}
     url = served(store, folder).url(saved.name)

@@ -59,6 +59,7 @@ def test_a_document_was_trained_on_only_before_it_was_excluded():
             past = "trained" if row["update"] < since else "excluded"
             assert row["status"] == (past if row["update"] < 6 else "to come")
     assert "excluded" not in ask(f"document code:1 {RUN}")
+    assert ask("document web.bin:4 --state run.json --corpus web")["corpora_not_found"] == "code"
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,8 @@ def test_numbered_shards_are_quiet(write, name, first):
         "web_2023_01_000 web_2023_01_001 web_2023_03_000 web_2024_01_000",
         "2024-05-01T00 2024-05-01T06 2024-05-02T01",
         "20240101 20240102 20240105",
+        "arXiv_0001_001 arXiv_0012_001 arXiv_0101_001 arXiv_9912_001",
+        "shard_09 shard_0a shard_f0 shard_ff",
         "CC-MAIN-2023-06_00000 CC-MAIN-2023-06_00001 CC-MAIN-2023-14_00000",
         "CC-MAIN-20240220211055-20240221001055-00000 CC-MAIN-20240220211055-20240221001055-00001",
         "shard-1a2b3c4 shard-9f00e1d shard-abcdefa",
@@ -146,6 +148,14 @@ def test_a_gap_is_named(names, lacks):
     for paths in (".", "*.npy"):
         assert re.search(r"it lacks (.*)\. Restore", refused(paths))[1] == lacks
     assert tokens(sorted(glob.glob("*"))) == list(range(len(names.split())))
+
+
+def test_each_dump_has_its_own_total():
+    dumps = {"CC-MAIN-2024-10": 2, "CC-MAIN-2024-18": 3}
+    make(" ".join(f"{dump}/train-{at}-of-{n}.bin" for dump, n in dumps.items() for at in range(n)))
+    assert tokens("*/*") == list(range(5))
+    os.remove("CC-MAIN-2024-18/train-1-of-3.bin")
+    assert "it lacks CC-MAIN-2024-18/train-1-of-3.bin" in refused("*/*")
 
 
 def test_a_glob_may_pass_over_files():

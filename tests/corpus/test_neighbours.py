@@ -55,6 +55,19 @@ def test_a_list_of_documents_that_eos_does_not_mark(tokens, how):
     assert Corpus(["chats.npy"], dtype="uint16", eos=9).num_tokens == 8
 
 
+def test_the_check_reads_all_of_a_list():
+    lengths = np.random.default_rng(0).integers(2, 9, 20_000)
+    tokens = np.ones(lengths.sum(), int)
+    tokens[lengths.cumsum() - 1] = 9
+    flags = "--dtype uint16 --eos 9 --check"
+    dolma("chats", tokens, lengths.cumsum())
+    assert ask(f"corpus . {flags}")["check"] == "passed"
+    dolma("chats", tokens[:-9], lengths.cumsum())
+    assert f"lists at least {len(tokens):,}" in refusal(f"corpus . {flags}")
+    dolma("chats", [*tokens[:-1], 1], lengths.cumsum())
+    assert f"to {len(tokens):,} does not end with it" in refusal(f"corpus . {flags}")
+
+
 @pytest.mark.parametrize("text", [None, b"", b"start,end\n", b"\xff\0"])
 def test_a_list_that_agrees_or_says_nothing(text):
     dolma("web", [1, 9, 3, 9, 5, 6, 7, 9, 1, 2, 3, 9], [4, 8, 12])

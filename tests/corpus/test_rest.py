@@ -193,7 +193,7 @@ def test_other_data_is_refused_by_name(files, tmp_path):
 
 def test_a_corpus_that_was_read_in_two_places_is_refused(files):
     first, second, third = (Sequences(Corpus(file), 5) for file in files)
-    twice = mixed(web=first, more=Sequences(first.corpus, 5, seed=1))
+    twice = mixed(web=first, more=Sequences(first.corpus, 5))
     grown = Corpus([*files, corpora.megatron(files[0].with_name("3"), [[1, 2]])])
     chosen = Sequences(third.corpus.select([7, 9]), 5)
     for sampler in (twice, *(mixed(web=first, more=more) for more in (second, third, chosen))):
@@ -203,6 +203,38 @@ def test_a_corpus_that_was_read_in_two_places_is_refused(files):
             Sequences(grown, 5, after=state_of(sampler, 9))
     state = state_of(mixed(web=first, more=third), 9)
     assert len(Sequences(Corpus(files[:2]), 5, after=state)) > len(first)
+
+
+def test_a_rest_goes_on_from_the_source_that_is_most_like_it(files):
+    corpus = Corpus(files)
+    web, again = Sequences(corpus, 5), Sequences(corpus, 7, seed=1)
+    state = state_of(mixed(web=web, again=again, best=Sequences(Corpus(files[0]), 5, seed=2)), 9)
+    for data, seed in ((web, 0), (again, 1)):
+        assert len(Sequences(corpus, data.seq_len, seed=seed, after=state)) == len(data) - 4
+    with pytest.raises(ValueError, match="pass that source's seed"):
+        Sequences(corpus, 5, seed=2, after=state)
+    packed = state_of(mixed(web=Sequences(corpus, 5, packing="best_fit")), 9)
+    later = ScheduledBatchSampler(mixed(anew=again), 1, 1, 12)
+    later.load_state_dict(packed, remix=True)
+    list(later)
+    assert len(Sequences(corpus, 7, after=later.state_dict())) == len(again) - 4
+
+
+def test_a_rest_is_refused_beside_its_source_or_its_twin(files):
+    state = state_of(mixed(web=(web := Sequences(Corpus(files[:2]), 5))), 9)
+    rest, twin = (Sequences(Corpus(files), 5, after=state, seed=seed) for seed in (0, 1))
+    for other in (web, twin):
+        with pytest.raises(ValueError, match="would both read what is left of one lap"):
+            mixed(web=other, rest=rest)
+        assert len(list(MixtureSampler({"web": other, "rest": rest}, [0, 1], 5))) == 5
+
+
+def test_a_rest_keeps_the_token_that_marks_its_documents(tmp_path):
+    path = corpora.npy(tmp_path / "web", [range(99)])
+    state = state_of(mixed(web=Sequences(Corpus(path, eos=9), 5)), 9)
+    with pytest.raises(ValueError, match=r"had eos=9, .* pass isolate_documents=False"):
+        Sequences(Corpus(path), 5, after=state)
+    assert len(Sequences(Corpus(path), 5, after=state, isolate_documents=False)) == 9
 
 
 def test_two_selections_take_in_a_file_one_after_the_other(files):

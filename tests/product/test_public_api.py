@@ -18,6 +18,8 @@ RELEASES = {file.stem: json.loads(file.read_text()) for file in (TESTS / "fixtur
 
 # Exported since the latest release, as "shardeck.Name".
 ADDED = []
+# Defaults that the changelog says have changed.
+CHANGED = {"shardeck.MixtureSampler.summary": ["epochs=None"]}
 
 either_part = pytest.mark.parametrize(
     "modules",
@@ -69,7 +71,7 @@ def test_which_changes_are_allowed(new, allowed):
 def test_released_names_and_signatures_still_hold(modules, release):
     now, broken = dict(api.surface(modules)), {}
     for name in within(modules, RELEASES[release]):
-        old, new = RELEASES[release][name], now.get(name)
+        old, new = CHANGED.get(name, RELEASES[release][name]), now.get(name)
         if isinstance(old, list) and isinstance(new, list):
             holds = takes_every_call(old, new)
         else:

@@ -75,6 +75,7 @@ def test_every_copy_goes(corpus):
         ({"web/1": [True]}, "is a mask of 1 values"),
         ({"web/1": "every"}, r"exclude\['web/1'\]"),
         ({"web/1": 3}, r"exclude\['web/1'\]"),
+        *(({key: "all"}, "keys must be token files") for key in ("web", "web/*", "web.corpus")),
         ({3: [1]}, "keys must be paths"),
         ({"/moved/web/1.bin": [1]}, "may be an earlier path of"),
         ({"s3://bucket/web/1.bin": [1]}, "may be an earlier path of"),

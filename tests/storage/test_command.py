@@ -122,5 +122,5 @@ def test_a_loss_mask_that_is_missing_or_came_after_the_manifest():
         corpora.datatrove(Path(f"code/{at}"), [[1, 2, 3]])
     ask("corpus code --save code.corpus")
     Path("code/0.ds.loss").write_bytes(b"\1\0\1")
-    assert "its loss_checksum was None" in refusal("corpus code.corpus --check")
+    assert "loss_checksum was None" in refusal("corpus code.corpus --check")
     assert "code/1.ds.loss. Restore" in refusal("corpus code")

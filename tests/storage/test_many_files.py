@@ -20,9 +20,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc"
 # Seven originals, since ext4 allows a file only 65,000 links.
 PREFIXES, ORIGINALS = 100_000, 7
 READER = """
-import json, os, pickle, resource, sys, warnings
+import glob, json, os, resource, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-warnings.filterwarnings("ignore", ".*links lead to the same file")
 import numpy as np
 from shardeck._corpus.corpus import Corpus
 from shardeck._corpus.sequences import NumpySequences
@@ -32,7 +31,7 @@ def sequences(corpus):
     laps = (NumpySequences(corpus, 8, shuffle=shuffle) for shuffle in (True, "cuts"))
     return [lap.arrays(draws, "plain")["input_ids"].tolist() for lap in laps]
 
-listed = Corpus(sys.argv[1])
+listed = Corpus(sorted(glob.glob(f"{sys.argv[1]}/*.idx")))  # Links need a list.
 first_tokens = [int(listed[at][0]) for at in range(0, len(listed), 2)]
 listed.save(sys.argv[2])
 assert sequences(Corpus(sys.argv[2], mmap=False)) == sequences(listed)

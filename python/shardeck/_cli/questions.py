@@ -125,8 +125,8 @@ def document(
     answer = about | {"tokens": len(tokens), **facts}
     if (packing := data.sequences.packing) and len(tokens) > data.sequences.seq_len:
         answer |= {"seq_len": data.sequences.seq_len, "too_long": packing.too_long}
-    if data.excluded:
-        answer["excluded"] = data.excluded.at(number, None)
+    if verdicts := [each.excluded.at(own, None) for each, own in holders if each.excluded]:
+        answer["excluded"] = True in verdicts or (UNKNOWN in verdicts and UNKNOWN)
     answer["seen"] = sorted(seen, key=lambda row: (row[run.unit], row["lap"], row["start"]))
     if decode is not None:
         is_cut = len(tokens) > _MOST_TOKENS_SHOWN

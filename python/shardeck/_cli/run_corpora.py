@@ -56,7 +56,7 @@ class RunCorpus(NamedTuple):
 def corpora_from(
     args: Namespace, order: Order, data: Data
 ) -> tuple[list[RunCorpus], dict[str, str]]:
-    """With what an answer must say of those that `--corpora` has not found."""
+    """With what an answer must say of those that were not found."""
     if not data:
         raise ValueError(
             "documents can be found only from a --state whose run read shardeck.Sequences, "
@@ -77,7 +77,8 @@ def corpora_from(
     if args.corpora:
         opened = (corpora_under(each, args.format, dtypes.values()) for each in args.corpora)
         _search((contents for own in opened for contents in own), found, order, data)
-    return list(found.values()), _not_found(args.corpora, found, data) if args.corpora else {}
+    is_partial = args.corpora or args.command == "document"  # A step counts what it lacks.
+    return list(found.values()), _not_found(args.corpora, found, data) if is_partial else {}
 
 
 def _given(

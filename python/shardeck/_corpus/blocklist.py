@@ -104,6 +104,12 @@ class _Files:
             for at in self._by_name.get(os.path.basename(path), ()):
                 if _is_same_file(file, path, self._paths[at]):
                     return at
+        is_glob = "*" in file and not os.path.exists(file)
+        is_folder = file.endswith("/") or (
+            os.path.isdir(file) and not os.path.exists(f"{file}.idx")
+        )
+        if is_glob or is_folder or file.endswith(names.MANIFEST):
+            raise ValueError(f"exclude's keys must be token files, as origin gives, got {file!r}")
         return None
 
 

@@ -23,9 +23,9 @@ from shardeck._corpus.places import Place, Places
 from shardeck._corpus.threads import map_side_by_side
 
 # Each sample costs a few reads, which are slow on a cold or remote disk.
-_SAMPLED_FILES, _SAMPLED_LISTS = 64, 4
+_SAMPLED_FILES, _SAMPLED_LISTS, _TOKENS_COMPARED = 64, 4, 1 << 19
 _SHOWN = 6
-_IF_MEANT = "If you mean it, pass the files as a list"
+_IF_MEANT = "If you mean it, give Corpus the files as a list"
 _IF_TOKENS = 'If it really is bare tokens, name it, and pass format="flat"'
 
 
@@ -70,7 +70,9 @@ def _doubts(
         yield from _misread(contents, bare if is_thorough else spread(bare, _SAMPLED_FILES))
     if contents.parts.paths[0] in parts:
         yield from _doubled_markers(contents)
-    yield from _lacking_markers(places, contents, [numbers[each.part.path] for each in unlisted])
+    yield from _unlike_their_lists(
+        places, contents, [numbers[each.part.path] for each in unlisted], is_thorough
+    )
     yield from loss_masks.doubts_about_pairs(list(parts.values()))
     yield from _blank_masks(contents, found, unlisted, numbers)
     yield from _unnamed_masks(places, [each.part for each in unlisted])
@@ -226,12 +228,22 @@ def _never_written(
         )
 
 
-def _lacking_markers(places: Places, contents: Contents, parts: list[int]) -> Iterator[str]:
-    for at in (
-        spread(parts, _SAMPLED_LISTS) if contents.eos is not None and not contents.indexed else ()
-    ):
-        path = neighbours.list_of_documents(places, contents.parts[at])
-        if path and (how := neighbours.disagreement(places, contents, at, path)):
+def _unlike_their_lists(
+    places: Places, contents: Contents, parts: list[int], is_thorough: bool
+) -> Iterator[str]:
+    bare = [] if contents.indexed else parts
+    for at in bare if is_thorough else spread(bare, _SAMPLED_LISTS):
+        part = contents.parts[at]
+        if (path := neighbours.list_of_documents(places, part)) is None:
+            continue
+        rows = neighbours.listed_documents(places.of(path), path, is_thorough)
+        if (end := rows.max(initial=0)) > part.tokens:
+            yield (
+                f"{part.path} is truncated or is not {part.dtype}: it has {part.tokens:,} tokens, "
+                f"and {path} lists at least {end:,}. {_IF_MEANT}"
+            )
+        rows = rows if is_thorough else rows[rows[:, 1] <= _TOKENS_COMPARED]
+        if contents.eos is not None and (how := neighbours.disagreement(contents, at, rows)):
             yield (
                 f"eos={contents.eos} does not mark the documents that {path} lists: {how}. Check "
                 f"eos, or divide the tokens by that list and pass them to Corpus.write. {_IF_MEANT}"
@@ -258,7 +270,7 @@ def _unnamed_masks(places: Places, parts: list[Part]) -> Iterator[str]:
     for part, mask in neighbours.unnamed_masks(places, bare):
         yield (
             f"{mask} seems to be the loss mask of {part.path}, whose every token would be a "
-            f"target: name the masks as loss_masks. To do without, pass the files as a list"
+            f"target: name the masks as loss_masks. To do without, give Corpus the files as a list"
         )
 
 

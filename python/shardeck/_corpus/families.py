@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from string import ascii_letters
+from string import ascii_letters, hexdigits
 from typing import NamedTuple, TypeAlias
 
 # A hash or a UUID counts as a number. The N of "of-N" does not: another N is another set of shards.
@@ -13,7 +13,8 @@ _HEX = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{6,}"
 _HASH = rf"(?<![A-Za-z])(?:{_HEX}|{_HEX.upper()})(?![0-9A-Za-z])"
 _NUMBER = re.compile(rf"(?=[0-9a-fA-F])(?<![0-9])(?<![-_]of[-_])({_HASH}|[0-9]+)")
 _TOTAL = re.compile(r"[-_]of[-_]([0-9]+)")
-_YEAR = re.compile("19[89][0-9]|20[0-9][0-9]")
+_YEAR = re.compile("19[89][0-9]|20[0-3][0-9]")
+_YEAR_AND_MONTH = re.compile("[0-9]{2}(0[1-9]|1[0-2])")
 _WORD = re.compile("[a-z]+")
 _TRAINING, _VALIDATION = {"train", "training"}, {"val", "valid", "validation"}
 _HELD_OUT = {*_VALIDATION, "test", "eval", "dev", "heldout", "holdout"}
@@ -36,7 +37,26 @@ def families(paths: Sequence[str]) -> list[list[str]]:
     found: dict[_Pieces, list[str]] = {}
     for path in paths:
         found.setdefault(_parsed(path)[0], []).append(path)
-    return list(found.values())
+    groups = list(found.values())
+    is_one = len(groups) > 1 and (_count_in_hex(paths) or _have_own_totals(found))
+    return [list(paths)] if is_one else groups
+
+
+def _count_in_hex(paths: Sequence[str]) -> bool:
+    """As shard_00 to shard_ff do."""
+    if len(set(map(len, paths))) > 1:
+        return False
+    columns = (set(column) for column in zip(*paths, strict=True))
+    varied = [column for column in columns if len(column) > 1]
+    is_hex = all(column <= set(hexdigits) for column in varied)
+    return is_hex and any(map(str.isdigit, set().union(*varied)))
+
+
+def _have_own_totals(found: dict[_Pieces, list[str]]) -> bool:
+    """Whether they differ only in the N of "of-N", of which each folder has one."""
+    texts = {tuple(_TOTAL.sub("", piece) for piece in text) for text in found}
+    folders = [folder for group in found.values() for folder in set(map(os.path.dirname, group))]
+    return len(texts) == 1 and len(folders) == len(set(folders))
 
 
 def by_role(paths: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -141,6 +161,8 @@ def _gaps_at(
 
 def _is_in_a_date(columns: list[set[str]], place: int) -> bool:
     """Months, weeks, days and hours are skipped for many reasons, so they are no count."""
+    if all(map(_YEAR_AND_MONTH.fullmatch, columns[place])):  # as arXiv's 9912 and 0001
+        return len({number[:2] for number in columns[place]}) > 1
     for at in range(place, max(place - 3, 0), -1):
         if max(map(len, columns[at])) > 2:
             return False

@@ -46,7 +46,8 @@ def _part(path: str, data: Opened, format: str | None, dtype: np.dtype[Any] | No
             "tokens, pass dtype, such as 'uint16' or 'uint32'"
         )
     if data.size % dtype.itemsize:
-        raise ValueError(f"{path} is truncated or is not {dtype}: it has {data.size:,} bytes")
+        hint = ". Leave a mask out with a glob, and pass it as loss_masks" * (max(start) <= 1)
+        raise ValueError(f"{path} is truncated or is not {dtype}: it has {data.size:,} bytes{hint}")
     return Part(path, "flat", dtype.name, data.size // dtype.itemsize)
 
 

@@ -1,7 +1,5 @@
 """Files beside the tokens that say how those are to be read: masks, and lists of documents."""
 
-import csv
-import io
 import math
 import os
 import re
@@ -10,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardeck._corpus import flat
 from shardeck._corpus.contents import Contents
@@ -17,7 +16,8 @@ from shardeck._corpus.parts import Part
 from shardeck._corpus.places import Place, Places
 
 _MASK = re.compile(r"(?<!attention_)(?<!attn_)mask[^.]*\.(npy|bin)$", re.IGNORECASE)
-_ROWS, _TOKENS_IN_ROWS = 64, 1 << 18
+_ROW = re.compile(rb"^([0-9]{1,18}),([0-9]{1,18})\b", re.MULTILINE)
+_LONGEST_ROW, _TOKENS_AT_ONCE = 1 << 16, 1 << 22
 
 
 def unnamed_masks(places: Places, parts: Sequence[Part]) -> Iterator[tuple[Part, str]]:
@@ -54,21 +54,33 @@ def list_of_documents(places: Places, part: Part) -> str | None:
     return None
 
 
-def disagreement(places: Places, contents: Contents, at: int, path: str) -> str | None:
-    """How the first rows of a list of documents differ from what `eos` divides the tokens into."""
+def listed_documents(place: Place, path: str, is_thorough: bool) -> NDArray[np.int64]:
+    """The start and end of those in the list's first bytes, or of all. It may be no such list."""
+    file, unpacker, text = place.open(path), zlib.decompressobj(wbits=31), b""
+    rows = [np.empty((0, 2), np.int64)]
     try:
-        text = zlib.decompressobj(wbits=31).decompress(places.of(path).open(path).head, 1 << 20)
-        whole = text[: text.rfind(b"\n") + 1].decode(errors="replace")
-        rows = [(int(row[0]), int(row[1])) for row in csv.reader(io.StringIO(whole))][:_ROWS]
-    except (zlib.error, csv.Error, ValueError, IndexError):  # It is no such list.
-        return None
-    end = min(contents.parts[at].tokens, _TOKENS_IN_ROWS)
-    if not (rows := [(start, stop) for start, stop in rows if 0 <= start < stop <= end]):
-        return None
-    is_eos = contents.tokens(at, 0, max(stop for _, stop in rows)) == contents.eos
-    for start, stop in (row for row in rows if not is_eos[row[1] - 1]):
+        for start in range(0, file.size if is_thorough else len(file.head), len(file.head) or 1):
+            text += unpacker.decompress(file.read(start, start + len(file.head)))
+            rows.append(
+                np.array(_ROW.findall(text, 0, end := text.rfind(b"\n") + 1), np.int64).reshape(
+                    -1, 2
+                )
+            )
+            text = text[end:][-_LONGEST_ROW:]
+    except zlib.error:
+        return rows[0]
+    return np.concatenate(rows)
+
+
+def disagreement(contents: Contents, at: int, rows: NDArray[np.int64]) -> str | None:
+    """How some listed documents differ from what `eos` divides the tokens into."""
+    rows = rows[rows[:, 0] < rows[:, 1]]
+    end = int(rows.max(initial=0))
+    reads = ((first, min(first + _TOKENS_AT_ONCE, end)) for first in range(0, end, _TOKENS_AT_ONCE))
+    found = (read[0] + np.flatnonzero(contents.tokens(at, *read) == contents.eos) for read in reads)
+    markers = np.concatenate([rows[:0, 0], *found])
+    for start, stop in rows[~np.isin(rows[:, 1] - 1, markers)][:1].tolist():
         return f"the one from token {start:,} to {stop:,} does not end with it"
+    divided = np.count_nonzero(np.diff(np.searchsorted(markers, rows)) > 1)
     # A page may quote the token, but only chats have it inside most documents.
-    if 2 * sum(bool(np.any(is_eos[start : stop - 1])) for start, stop in rows) > len(rows):
-        return "most of them also have it inside"
-    return None
+    return "most of them also have it inside" if 2 * divided > len(rows) else None

@@ -129,8 +129,8 @@ def _check_is_current(places: Places, saved: Manifest) -> None:
         for field, then, found in zip(Part._fields, part, now, strict=True):
             if then != found:
                 raise ValueError(
-                    f"{saved.path} is stale, since {part.path} has changed: its {field} was "
-                    f"{then}, and is {found}. Restore the files, or save the manifest again"
+                    f"{saved.path} is stale, since {part.path} has changed: {field} was {then}, "
+                    f"and is {found}. Restore the files, or open them and save a new manifest"
                 )
 
     map_side_by_side(check, list(saved.parts), is_remote=urls.is_url(saved.parts[0].path))

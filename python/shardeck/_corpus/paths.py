@@ -151,7 +151,9 @@ def _glob(place: Place, pattern: str, path: str, format: str | None) -> Listing:
         found := names.without_manifests(files) if format == "flat" else _chosen(files, format)
     ):
         cause = "this glob matches no file"
-        if files:
+        if files and not names.without_manifests(files):
+            cause += " but manifests, which must be named, or given in a list"
+        elif files:
             suffixes = " or ".join(names.wanted_suffixes(format))
             cause += f' that ends in {suffixes}; for bare tokens, pass format="flat"'
         raise _not_found(pattern, cause)

@@ -16,7 +16,6 @@ from shardeck._run import exclusions
 from shardeck._run.descriptions import (
     Part,
     Stage,
-    comes_after,
     counts_of,
     label,
     number_in,
@@ -31,27 +30,51 @@ After: TypeAlias = tuple[_core.Sequences, int, _core.Order, int]
 _SOURCES_SHOWN = 5
 
 
-def stages_before(contents: Contents, state: object, excluded: exclusions.Documents) -> list[Stage]:
+def stages_before(
+    contents: Contents, state: object, seed: Any, excluded: exclusions.Documents, isolates: bool
+) -> list[Stage]:
     """Those of the saved run's source that read a corpus, or that corpus's start."""
     run = _saved_run(state)
-    found = _starts(contents, run)
-    stages = {key: run.stages(key) for key in found}
-    last = max(stages, key=lambda key: len(stages[key]))
-    name, saved = last[0], run[last]
+    key = _latest(contents, run, seed)
+    name, saved, stages = key[0], run[key], run.stages(key)
     if reader := run.reader_after(saved):
         raise ValueError(
             f"after is the state of a run whose {label(reader)} has read on from {label(name)} "
             f"with more documents than there are in {contents}, or with others: open all the "
             "files that the latest stage had"
         )
-    for key in (key for key in found if key != last):  # They must be its own earlier stages.
-        if not comes_after(saved, run[key]):
-            _refuse_twice(contents, name, key[0])
     if (old := number_in(saved, "documents" if contents.indexed else "tokens")) < contents.units:
-        _check_are_new(contents, old, run, last)
+        _check_are_new(contents, old, run, key)
     if "excluded" in saved:
         exclusions.continued(label(name), saved["excluded"], exclusions.record_of(excluded), None)
-    return stages[last]
+    if isolates and not contents.indexed and (contents.eos, contents.bos) == (None, None):
+        _check_had_no_marker(contents, name, saved.get("marks"))
+    return stages
+
+
+def _latest(contents: Contents, run: SavedRun, seed: Any) -> Key:
+    """The one that had most of the corpus. Among equals, a current one, and then the same seed."""
+    found = _starts(contents, run)
+    earlier = {key for each in found for key in run.before(run[each])}
+
+    def rank(key: Key) -> tuple[int, bool, bool]:
+        return counts_of(run[key])[1], key[0] not in run.dropped, run[key].get("seed") == seed
+
+    best, *others = sorted((key for key in found if key not in earlier), key=rank, reverse=True)
+    if others and rank(others[0]) == rank(best):
+        _refuse_twice(contents, best[0], others[0][0])
+    return best
+
+
+def _check_had_no_marker(contents: Contents, name: str, marks: Any) -> None:
+    """A stage is loaded with `remix`, which would let this pass."""
+    for marker in ("eos", "bos") if isinstance(marks, dict) else ():
+        if marks.get(marker) is not None:
+            raise ValueError(
+                f"in this state {label(name)} had {marker}={checks.show(marks[marker])}, without "
+                f"which the documents of {contents} run together: open the corpus with it. If you "
+                "mean that, pass isolate_documents=False"
+            )
 
 
 def _saved_run(state: object) -> SavedRun:
@@ -108,9 +131,9 @@ def _check_are_new(contents: Contents, old: int, run: SavedRun, own: Key) -> Non
 def _refuse_twice(contents: Contents, one: str, other: str) -> NoReturn:
     both = f"two parts of {label(one)}" if one == other else f"{label(one)} and {label(other)}"
     raise ValueError(
-        f"after is the state of a run that read {contents} in more than one place, as {both}, so "
-        "one rest would repeat what the other has read. If those are different files, open each "
-        "source's files as they were"
+        f"after is the state of a run that read this corpus in more than one place, as {both}, so "
+        "its rest would repeat what the other has read: open just one source's files, and pass "
+        f"that source's seed. The corpus is {contents}"
     )
 
 

@@ -166,6 +166,10 @@ class Order(Described):
         """Whether `max_laps` counts the laps of an index's dataset."""
         return False
 
+    def has_weight(self, index: int) -> bool:
+        """Whether an index's dataset is ever drawn from."""
+        return True
+
     def unreached_phases(self, end: int) -> list[str]:
         """In words, each change of weights that comes at or after the absolute position `end`."""
         return []

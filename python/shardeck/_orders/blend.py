@@ -232,6 +232,11 @@ class Blend(Order):
         is_inner = number in self.orders and self.orders[number].is_limited(row)
         return number in self._limits or is_inner
 
+    def has_weight(self, index: int) -> bool:
+        number, row = self.sources.table.locate(index)
+        is_own = any(weights[number] for _, weights in self.schedule)
+        return is_own and (number not in self.orders or self.orders[number].has_weight(row))
+
     def _position_of_draw(self, source: int, draw: int, end: int) -> int:
         return self._compiled.position_of_draw(source, draw, end)
 

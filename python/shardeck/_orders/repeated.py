@@ -55,6 +55,9 @@ class Repeated(Order):
     def is_limited(self, index: int) -> bool:
         return self.inner.is_limited(index)
 
+    def has_weight(self, index: int) -> bool:
+        return self.inner.has_weight(index)
+
     def _build(self, epoch: int) -> _core.Order:
         return self.inner.at(epoch).repeated(self.repeats, self.size)
 

@@ -11,7 +11,8 @@ from shardeck._run.stages import SavedRun
 _OTHER_DATA = "state belongs to other data"
 _MORE_FILES = (
     ". Its files, its split or its selection have changed. If it has gained files, read on with "
-    "Sequences(corpus, seq_len, after=state), or add only the new ones as a new source"
+    "Sequences(corpus, seq_len, after=state), unless it has a plain split. Or add only the new "
+    "ones as a new source"
 )
 #: What to do about a field in which a state's corpus differs.
 _CURES = {

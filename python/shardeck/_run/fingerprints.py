@@ -144,6 +144,7 @@ class Fingerprints:
         if own == self._own:
             return changed
         overlaps.check_laps_are_counted(starts, order)
+        overlaps.check_rests_are_alone(starts, order)
         return changed._checked()  # noqa: SLF001 (its own)
 
 

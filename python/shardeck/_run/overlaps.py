@@ -1,11 +1,12 @@
 """A run that reaches the same tokens in two ways."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from itertools import permutations
 from typing import NoReturn, TypeVar
 
 from shardeck._base.lap_readers import Stretch, Tokens
 from shardeck._orders.base import Order
-from shardeck._run.descriptions import earlier_stages, first_of
+from shardeck._run.descriptions import Part, comes_after, earlier_stages, first_of
 from shardeck._run.stages import SavedRun
 
 _Place = TypeVar("_Place", bound=str | tuple[str, int])
@@ -35,6 +36,24 @@ def check_laps_are_counted(found: Mapping[tuple[str, int], Sequence[Tokens]], or
     for pair in sharing_tokens(found) if limited else ():
         if not limited.isdisjoint(pair):
             refuse_shared(*sorted(name for name, _ in pair))
+
+
+def check_rests_are_alone(found: Mapping[tuple[str, int], Sequence[Tokens]], order: Order) -> None:
+    """A rest has just what its source would read next, and so has a second one."""
+    parts = [(place, tokens) for place, own in found.items() for tokens in own]
+    parts = [(place, tokens) for place, tokens in parts if order.has_weight(place[1])]
+    by_fingerprint: dict[str, list[tuple[tuple[str, int], Part]]] = {}
+    for place, tokens in parts if any(tokens.is_rest for _, tokens in parts) else ():
+        first, *_ = *earlier_stages(tokens.description), tokens.description
+        by_fingerprint.setdefault(first["fingerprint"], []).append((place, tokens.description))
+    for related in by_fingerprint.values():
+        for (place, part), (other, rest) in permutations(related, 2):
+            is_twin = "rest" in rest and rest["after"] == part.get("after")
+            if place != other and (is_twin or ("rest" in rest and comes_after(rest, part))):
+                raise ValueError(
+                    f"{place[0]} and {other[0]} would both read what is left of one lap: keep only "
+                    "one that has after=state, and drop the other, or give it a weight of 0"
+                )
 
 
 def refuse_shared(one: str, other: str) -> NoReturn:

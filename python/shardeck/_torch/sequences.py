@@ -81,7 +81,13 @@ class Sequences(Dataset[_Item], LapReader, Filler):
                 f"documents. {NEW_LAP}"
             )
         documents = excluded(contents := contents_of(corpus), exclude)
-        stages = [] if after is None else stages_before(contents, after, documents)
+        stages = (
+            []
+            if after is None
+            else stages_before(
+                contents, after, checks.seed(seed), documents, bool(isolate_documents)
+            )
+        )
         options = (seed, shuffle, isolate_documents, documents, varlen, packed)
         self._numpy = NumpySequences(corpus, seq_len, *options, stages=stages)
         self._numpy.report_losses()

@@ -245,20 +245,17 @@ def test_a_changed_blend_needs_remix(stopped):
 
 
 @pytest.mark.parametrize(
-    ("flags", "message", "warning"),
+    ("flags", "message"),
     [
-        (
-            "--data-path 3 ./web 1 ./code --split 90,5,5",
-            "cannot tell whether they",
-            "has the data of",
-        ),
-        ("--data-path 3 web 1 math", "cannot tell whether they", None),
-        ("--data-path 3 web 0 code 1 [cm]*.bin", "same tokens, so the new one", "joins files"),
+        ("--data-path 3 ./web 1 ./code --split 90,5,5", "cannot tell whether they"),
+        ("--data-path 3 web 1 math", "cannot tell whether they"),
+        ("--data-path 3 web 0 code 1 both.corpus", "same tokens, so the new one"),
     ],
 )
-def test_a_new_path_that_may_repeat_tokens_must_be_adopted(stopped, flags, message, warning):
+def test_a_new_path_that_may_repeat_tokens_must_be_adopted(stopped, flags, message):
+    shardeck.Corpus([stopped / "code", stopped / "math"]).save(stopped / "both.corpus")
     assert message in refusal(1, f"{RUN} {flags} --remix", stopped)
-    assert train(1, f"{RUN} {flags} --remix --adopt", stopped, warning).rows("training")
+    assert train(1, f"{RUN} {flags} --remix --adopt", stopped).rows("training")
 
 
 def test_a_function_may_take_over_from_the_flags(unbroken, stopped):
