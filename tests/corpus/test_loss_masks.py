@@ -135,6 +135,7 @@ class TestWritten:
                 Corpus(paths)
         assert "chat_1.bin.loss" in refusal("corpus . --check")
         assert len(Corpus(["chat_0", "chat_1"])) == len(DOCUMENTS) + 1
+        assert "chat_1.bin is all 0" in refusal("corpus chat_0 chat_1 --check")
 
     def test_the_check_reads_all_of_a_mask(self):
         Corpus.write("chat", [np.ones(10_000, int)], "uint16", [np.arange(10_000) % 4 == 0])

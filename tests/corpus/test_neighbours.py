@@ -68,7 +68,7 @@ def test_the_check_reads_all_of_a_list():
     assert f"to {len(tokens):,} does not end with it" in refusal(f"corpus . {flags}")
 
 
-@pytest.mark.parametrize("text", [None, b"", b"start,end\n", b"\xff\0"])
+@pytest.mark.parametrize("text", [None, b"", b"start,end\n", b"1,5000\n2,17\n", b"\xff\0"])
 def test_a_list_that_agrees_or_says_nothing(text):
     dolma("web", [1, 9, 3, 9, 5, 6, 7, 9, 1, 2, 3, 9], [4, 8, 12])
     if text is not None:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from support.command import ask
 from support.corpora import as_lists
 from support.processes import TESTS
+from support.released import as_released
 from torch.utils.data import Subset
 
 from shardeck import Corpus, DataLoader, MixtureSampler, ScheduledBatchSampler, Sequences
@@ -117,6 +119,18 @@ def test_a_split_that_has_grown():
     with pytest.raises(ValueError, match="goes on into what that held out"):
         run(paths=train, after="split")
     go_on("grown split", train, 4, 30)
+
+
+@pytest.mark.parametrize("by", [None, "file"])
+def test_a_selection_from_a_split_that_has_grown(by):
+    def chosen(paths):
+        train = Corpus(paths).split("1,1", by=by)[0]
+        return train.select(train.lengths() > 3)
+
+    next(iter(first := run(paths=chosen(TWO))))
+    state = as_released(first.state_dict())
+    with nullcontext() if by else pytest.raises(ValueError, match="into what that held out"):
+        assert len(Sequences(chosen("web"), 4, after=state)) > len(first.dataset)
 
 
 def test_exclusions_that_were_only_counted():

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardeck._cli import packings
 from shardeck._cli.progress import Bar
-from shardeck._corpus import manifest
+from shardeck._corpus import loss_masks, manifest
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.files import FORMATS
 from shardeck._corpus.opening import open_files
@@ -151,6 +151,8 @@ def _percent_targets(contents: Contents) -> float:
         for start in range(first, end, _TOKENS_AT_ONCE):
             mask = contents.core.read(at, start, min(start + _TOKENS_AT_ONCE, end), True)
             targets, highest = targets + int(np.count_nonzero(mask)), max(highest, int(mask.max()))
+        if not highest and end - first == part.tokens:
+            raise ValueError(f"the loss mask of {part.path} is all 0. {loss_masks.NO_TARGET}")
         if highest > 1 and part.loss_path:
             raise ValueError(f"{part.loss_path} must hold only 0 and 1, but has {highest}")
     return round(100 * targets / max(sum(end - first for _, first, end in stretches), 1), 2)

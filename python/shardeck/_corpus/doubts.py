@@ -1,12 +1,9 @@
 """Where opened files may not be the tokens that the user meant. Each doubt is a refusal."""
 
-import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from shardeck._corpus import (
-    datatrove,
-    families,
     foreign,
     loss_masks,
     names,
@@ -16,16 +13,15 @@ from shardeck._corpus import (
 )
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.files import Found
+from shardeck._corpus.folders import IF_MEANT, doubts_about_names, some
 from shardeck._corpus.overlap import spread
 from shardeck._corpus.parts import Part
 from shardeck._corpus.paths import Listing
-from shardeck._corpus.places import Place, Places
+from shardeck._corpus.places import Places
 from shardeck._corpus.threads import map_side_by_side
 
 # Each sample costs a few reads, which are slow on a cold or remote disk.
 _SAMPLED_FILES, _SAMPLED_LISTS, _TOKENS_COMPARED = 64, 4, 1 << 19
-_SHOWN = 6
-_IF_MEANT = "If you mean it, give Corpus the files as a list"
 _IF_TOKENS = 'If it really is bare tokens, name it, and pass format="flat"'
 
 
@@ -49,12 +45,7 @@ def _doubts(
     parts = {each.part.path: each.part for each in found}
     named = {names.token_file(each.paths[0]) for each in given.listings if each.selector is None}
     unlisted = [each for each in found if not (given.is_list and each.part.path in named)]
-    yield from filter(None, (listing.ambiguity for listing in given.listings))
-    yield from _held_out([path for path, part in parts.items() if part.tokens])
-    for listing in given.listings:
-        if listing.selector is not None:
-            yield from _left_out(listing, listing.selector, given.format)
-            yield from _not_one_family(places.of(listing.pattern), listing, parts)
+    yield from doubts_about_names(places, given.listings, parts, given.format)
     yield from _reached_twice(found, {each.part.path for each in unlisted})
     yield from _tokenizers(unlisted)
     if not (found or is_thorough):
@@ -78,107 +69,11 @@ def _doubts(
     yield from _unnamed_masks(places, [each.part for each in unlisted])
 
 
-def _held_out(paths: list[str]) -> Iterator[str]:
-    """In a list too, which `sorted(glob(...))` makes unawares."""
-    held, others = families.by_role(paths)
-    if held and others:
-        yield (
-            f"{_some(held)} may be held out from training, but would be one corpus with "
-            f"{_some(others)}: open each on its own. If you mean it, save each as a manifest, and "
-            "open a list of those"
-        )
-
-
 def _tokenizers(found: list[Found]) -> Iterator[str]:
     kinds = {each.tokenizer: each.part.path for each in reversed(found) if each.tokenizer}
     if len(kinds) > 1:
         listed = sorted(f"{path} ({name})" for name, path in kinds.items())
-        yield f"these files were made by different tokenizers: {_some(listed)}. {_IF_MEANT}"
-
-
-def _left_out(listing: Listing, selector: str, format: str | None) -> Iterator[str]:
-    taken, wanted = set(listing.paths), names.wanted_suffixes(format)
-    missed = names.near_misses(listing.neighbours, selector, wanted)
-    if missed := [path for path in missed if path not in taken]:
-        yield (
-            f"{listing.pattern} leaves out what may be token files that are unfinished, packed or "
-            f"misnamed: {_some(missed)}. Finish, unpack, rename or remove them. {_IF_MEANT}"
-        )
-    if halves := names.halves(listing.neighbours, selector):
-        yield (
-            f"{listing.pattern} leaves out files whose tokens or index are missing: "
-            f"{_some(halves)}. Restore what is missing, or remove them. {_IF_MEANT}"
-        )
-
-
-def _not_one_family(place: Place, listing: Listing, parts: dict[str, Part]) -> Iterator[str]:
-    own = {file: parts[file] for file in map(names.token_file, listing.paths) if file in parts}
-    filled = [file for file, part in own.items() if part.tokens]
-    if len(groups := families.families(filled)) > 1:
-        globs = [families.glob_of(group, filled) for group in groups[:_SHOWN]]
-        yield (
-            f"{listing.pattern} joins files whose names differ in more than their numbers, and so "
-            "may hold a validation set, a mask or a second copy. Open one of "
-            f"{_some(globs, len(groups))}. {_IF_MEANT}"
-        )
-    else:
-        yield from _mixed_types(listing, {file: own[file] for file in filled})
-        yield from _lost_masks(listing, [own[file] for file in filled])
-    yield from _gaps(listing, filled, [file for file, part in own.items() if not part.tokens])
-    yield from _short_merges(place, listing, own)
-
-
-def _short_merges(place: Place, listing: Listing, parts: dict[str, Part]) -> Iterator[str]:
-    for total, merged in names.totals(listing.neighbours).items():
-        if not all(file in parts for file in merged):  # a glob chose some
-            continue
-        stated, found = datatrove.stated_count(place, total), sum(parts[f].tokens for f in merged)
-        if stated is not None and stated != found:
-            yield (
-                f"{total} counts {stated:,} tokens, but its files have {found:,}. Restore those "
-                f"that are missing, or remove those of an earlier merge. {_IF_MEANT}"
-            )
-
-
-def _mixed_types(listing: Listing, parts: dict[str, Part]) -> Iterator[str]:
-    kinds = {(part.format, part.dtype): file for file, part in reversed(parts.items())}
-    if len(kinds) > 1:
-        found = sorted(f"{file} ({format}, {dtype})" for (format, dtype), file in kinds.items())
-        yield (
-            f"{listing.pattern} joins files of several formats or token types, which may come from "
-            f"different tokenizers: {_some(found)}. Keep each kind in its own folder. {_IF_MEANT}"
-        )
-
-
-def _lost_masks(listing: Listing, parts: list[Part]) -> Iterator[str]:
-    lost = [f"{part.path}.loss" for part in parts if part.loss_checksum is None]
-    if 0 < len(lost) < len(parts):
-        yield (
-            f"{listing.pattern} has loss masks for only some of its files, so all of the others' "
-            f"tokens are targets: it lacks {_some(lost)}. Restore what is missing. {_IF_MEANT}"
-        )
-
-
-def _gaps(listing: Listing, filled: list[str], empty: list[str]) -> Iterator[str]:
-    present, spare = _by_folder(listing.neighbours), _by_folder(empty)
-    gaps = [
-        (os.path.join(folder, gap.first), gap.missing)
-        for folder, taken in _by_folder(filled).items()
-        for gap in families.gaps(taken, present.get(folder, ()), spare.get(folder, ()))
-    ]
-    if gaps:
-        lost = _some([path for path, _ in gaps], sum(missing for _, missing in gaps))
-        yield (
-            f"{listing.pattern} has a gap in its files' numbers: it lacks {lost}. Restore what is "
-            f"missing. {_IF_MEANT}"
-        )
-
-
-def _by_folder(files: list[str]) -> dict[str, list[str]]:
-    folders: dict[str, list[str]] = {}
-    for folder, _, name in (file.rpartition(os.sep) for file in files):
-        folders.setdefault(folder + os.sep, []).append(name)
-    return folders
+        yield f"these files were made by different tokenizers: {some(listed)}. {IF_MEANT}"
 
 
 def _reached_twice(found: list[Found], unlisted: set[str]) -> Iterator[str]:
@@ -190,8 +85,8 @@ def _reached_twice(found: list[Found], unlisted: set[str]) -> Iterator[str]:
             pairs.append(f"{part.path} is {known}")
     if pairs:
         yield (
-            f"links lead to the same file, whose tokens would be read twice a lap: {_some(pairs)}. "
-            f"Name each file once. {_IF_MEANT}"
+            f"links lead to the same file, whose tokens would be read twice a lap: {some(pairs)}. "
+            f"Name each file once. {IF_MEANT}"
         )
 
 
@@ -201,7 +96,7 @@ def _foreign(found: list[Found]) -> Iterator[str]:
         if each.seems:
             kinds.setdefault(each.seems, []).append(each.part.path)
     for kind, files in kinds.items():
-        yield f"{_some(files)} is not a token file: it is {kind}. {_IF_TOKENS}"
+        yield f"{some(files)} is not a token file: it is {kind}. {_IF_TOKENS}"
 
 
 def _never_written(
@@ -223,7 +118,7 @@ def _never_written(
     blanks = map_side_by_side(is_unwritten, tried, is_remote=any(map(urls.is_url, sampled)))
     if files := [each.part.path for each, is_blank in zip(tried, blanks, strict=True) if is_blank]:
         yield (
-            f"{_some(files)} ends in nothing but zeros, as a file does whose writer was killed. "
+            f"{some(files)} ends in nothing but zeros, as a file does whose writer was killed. "
             f"Write it again, or remove it. {_IF_TOKENS}"
         )
 
@@ -240,13 +135,13 @@ def _unlike_their_lists(
         if (end := rows.max(initial=0)) > part.tokens:
             yield (
                 f"{part.path} is truncated or is not {part.dtype}: it has {part.tokens:,} tokens, "
-                f"and {path} lists at least {end:,}. {_IF_MEANT}"
+                f"and {path} lists at least {end:,}. {IF_MEANT}"
             )
         rows = rows if is_thorough else rows[rows[:, 1] <= _TOKENS_COMPARED]
         if contents.eos is not None and (how := neighbours.disagreement(contents, at, rows)):
             yield (
                 f"eos={contents.eos} does not mark the documents that {path} lists: {how}. Check "
-                f"eos, or divide the tokens by that list and pass them to Corpus.write. {_IF_MEANT}"
+                f"eos, or divide the tokens by that list and pass them to Corpus.write. {IF_MEANT}"
             )
 
 
@@ -260,8 +155,8 @@ def _blank_masks(
     if any(each.part in blank for each in unlisted) or 0 < len(blank) == len(contents.parts):
         masks = [part.loss_path or part.path + loss_masks.SUFFIX for part in blank]
         yield (
-            f"the loss mask {_some(masks)} starts with nothing but 0. {loss_masks.NO_TARGET}. "
-            f"Make it again, or leave its file out{f'. {_IF_MEANT}' * (len(blank) < len(found))}"
+            f"the loss mask {some(masks)} starts with nothing but 0. {loss_masks.NO_TARGET}. "
+            f"Make it again, or leave its file out{f'. {IF_MEANT}' * (len(blank) < len(found))}"
         )
 
 
@@ -301,8 +196,3 @@ def _doubled_markers(contents: Contents) -> Iterator[str]:
                 f"{name}={marker} both ends and starts the documents of {part.name}, so it makes "
                 f"a document of one token between every two. Leave out {name}{cure}"
             )
-
-
-def _some(items: Sequence[str], count: int | None = None) -> str:
-    more = (len(items) if count is None else count) - len(items[:_SHOWN])
-    return ", ".join(items[:_SHOWN]) + (f" and {more:,} more" if more else "")

@@ -48,8 +48,8 @@ def _count_in_hex(paths: Sequence[str]) -> bool:
         return False
     columns = (set(column) for column in zip(*paths, strict=True))
     varied = [column for column in columns if len(column) > 1]
-    is_hex = all(column <= set(hexdigits) for column in varied)
-    return is_hex and any(map(str.isdigit, set().union(*varied)))
+    used = set().union(*varied)
+    return used <= set(hexdigits) and {letter.isdigit() for letter in used} == {False, True}
 
 
 def _have_own_totals(found: dict[_Pieces, list[str]]) -> bool:

@@ -57,19 +57,16 @@ def list_of_documents(places: Places, part: Part) -> str | None:
 def listed_documents(place: Place, path: str, is_thorough: bool) -> NDArray[np.int64]:
     """The start and end of those in the list's first bytes, or of all. It may be no such list."""
     file, unpacker, text = place.open(path), zlib.decompressobj(wbits=31), b""
-    rows = [np.empty((0, 2), np.int64)]
-    try:
+    found = [np.empty(0, np.int64)]
+    with suppress(zlib.error):
         for start in range(0, file.size if is_thorough else len(file.head), len(file.head) or 1):
             text += unpacker.decompress(file.read(start, start + len(file.head)))
-            rows.append(
-                np.array(_ROW.findall(text, 0, end := text.rfind(b"\n") + 1), np.int64).reshape(
-                    -1, 2
-                )
-            )
+            end = text.rfind(b"\n") + 1
+            found.append(np.array(_ROW.findall(text, 0, end), np.int64).ravel())
             text = text[end:][-_LONGEST_ROW:]
-    except zlib.error:
-        return rows[0]
-    return np.concatenate(rows)
+    rows = np.concatenate(found).reshape(-1, 2)
+    are_end_to_end = np.array_equal(rows[:, 0], np.append(0, rows[:, 1])[:-1])
+    return rows if are_end_to_end else rows[:0]
 
 
 def disagreement(contents: Contents, at: int, rows: NDArray[np.int64]) -> str | None:

@@ -89,6 +89,13 @@ def _following(contents: Contents) -> list[_Window]:
     return [window for window in windows if window[1] < window[2]]
 
 
+def is_first_of_a_plain_split(contents: Contents) -> bool:
+    """Or a selection from one. A split by file has cut the earlier files too."""
+    sizes = contents.parts.by_name["tokens"]
+    are_whole = all(stop == sizes[at] for at, _, stop in contents.stretches()[:-1])
+    return contents.ends_early or (are_whole and bool(_following(contents)))
+
+
 def beyond(contents: Contents, units: int) -> list[_Window]:
     """Where the documents after so many lie. Those of a selection may lie."""
     if not contents.selection:

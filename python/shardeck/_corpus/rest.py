@@ -108,7 +108,8 @@ def _check_are_new(contents: Contents, old: int, run: SavedRun, own: Key) -> Non
         found = added.get(stretch.file)
         return found is not None and max(found.start, stretch.start) < min(found.stop, stretch.stop)
 
-    is_split = contents.ends_early and "files" not in run[own]
+    # An earlier release's state tells no files, but the program will split as it did then.
+    is_split = "files" not in run[own] and overlap.is_first_of_a_plain_split(contents)
     if is_split or any(map(is_added, stretches_in(run[own], "next"))):
         raise ValueError(
             f"in the saved run, a split ended {label(own[0])} before the end of its files, and "

@@ -50,8 +50,8 @@ class Fingerprints:
 
     @property
     def shared(self) -> Data:
-        """What all ranks must agree on."""
-        return {name: list(map(bare, parts)) for name, parts in self._own.items()}
+        """What all ranks must agree on. They may hold the same tokens in other files."""
+        return {name: list(map(_shared, parts)) for name, parts in self._own.items()}
 
     @property
     def tokens(self) -> tuple[Tokens, ...]:
@@ -154,6 +154,11 @@ _CACHES = ("_watched", "_texts", "_identities")
 def _key_of(saved: SavedRun) -> str:
     marks = {name: [part.get("marks") for part in parts] for name, parts in saved.data.items()}
     return codec.to_json(marks)
+
+
+def _shared(part: dict[str, Any]) -> dict[str, Any]:
+    notes = part["marks"], part.get("selection"), part.get("excluded", {}).get("digest")
+    return bare(part) | {"notes": notes}
 
 
 def _describe(place: Place) -> dict[str, Any]:
