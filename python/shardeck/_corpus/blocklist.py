@@ -26,9 +26,15 @@ def excluded(contents: Contents, exclude: Any) -> exclusions.Documents:
         documents = _numbers(contents, exclude)
         if len(documents) and contents.selection and contents.selection.has_repeats:
             origins = selection.all_origins(contents.core)[documents]
-            documents = contents.documents_at(np.unique(origins))
+            documents = contents.documents_at(_ascending(origins))
     checks.integer("the number of excluded documents", len(documents), 0, exclusions.MOST)
     return documents.astype(np.uint64)
+
+
+def _ascending(numbers: NDArray[Any]) -> NDArray[Any]:
+    """As `np.unique`, which hashes, and so takes many seconds over millions."""
+    numbers = np.sort(numbers)
+    return np.concatenate([numbers[:1], numbers[1:][numbers[1:] != numbers[:-1]]])
 
 
 def _numbers(contents: Contents, exclude: Any) -> NDArray[Any]:
@@ -40,7 +46,7 @@ def _numbers(contents: Contents, exclude: Any) -> NDArray[Any]:
     count = contents.core.documents
     listed = exclude if hasattr(exclude, "__array__") else list(exclude)
     chosen = selection.checked("exclude", listed, count)
-    documents = np.flatnonzero(chosen) if chosen.dtype == bool else np.unique(chosen)
+    documents = np.flatnonzero(chosen) if chosen.dtype == bool else _ascending(chosen)
     _check_rows(contents, "exclude", documents, count, "the corpus")
     return documents
 
@@ -73,7 +79,7 @@ def _origins(contents: Contents, exclude: Mapping[Any, Any]) -> NDArray[np.int64
             rows = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
             _check_rows(contents, name, rows, len(held), "that file")
         found.append(held.start + rows.astype(np.int64))
-    return np.unique(np.concatenate(found))
+    return _ascending(np.concatenate(found))
 
 
 class _Files:
