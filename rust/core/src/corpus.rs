@@ -153,20 +153,29 @@ impl Corpus {
         if self.selection.is_none() {
             return Ok(self.table.find_token(self.tokens.start + token));
         }
-        let (document, before) = self.document_at(supply, token)?;
+        let (document, before) = self.document_at(supply, token, None)?;
         let (part, tokens) = self.locate(supply, document)?;
         Ok((part, tokens.start + (token - before)))
     }
 
-    /// The document that holds a token, and the tokens before it. It reads only the token's part.
-    fn document_at(&self, supply: &impl Supply, token: u64) -> Result<(u64, u64)> {
+    /// The document that holds a token, and the tokens before it. It reads only the token's part,
+    /// and looks first at the document `hint`.
+    fn document_at(
+        &self,
+        supply: &impl Supply,
+        token: u64,
+        hint: Option<u64>,
+    ) -> Result<(u64, u64)> {
         if self.selection.is_some() {
             let all = (self.documents(), self.tokens());
-            return last_at_most(token, all, None, |document| self.start(supply, document));
+            return last_at_most(token, all, hint, |document| self.start(supply, document));
         }
         let (at, token_within) = self.table.find_token(self.tokens.start + token);
         let part = &self.table.parts[at];
-        let within = part.document_at(supply, token_within)?;
+        let hint = hint.filter(|&hint| hint < self.documents());
+        let hint = hint.map(|hint| self.table.find(self.documents.start + hint));
+        let hint = hint.and_then(|(own, within)| (own == at).then_some(within));
+        let within = part.document_at(supply, token_within, hint)?;
         let document = (self.table.before[at].0 + within).wrapping_sub(self.table.skipped[at].0);
         if self.documents.contains(&document) {
             let document = document - self.documents.start;

@@ -192,10 +192,16 @@ impl Part {
     }
 
     /// The document that holds a token, if the offsets are sound.
-    pub(super) fn document_at(&self, supply: &impl Supply, token: u64) -> Result<u64> {
+    pub(super) fn document_at(
+        &self,
+        supply: &impl Supply,
+        token: u64,
+        hint: Option<u64>,
+    ) -> Result<u64> {
+        let hint = hint.filter(|_| self.documents() == self.pieces);
         // A search in each array, and not one through both, which would read twice as many blocks.
         let start_of = |piece| self.piece_start(supply, piece, piece);
-        let (piece, _) = last_at_most(token, (self.pieces, self.tokens.len), None, start_of)?;
+        let (piece, _) = last_at_most(token, (self.pieces, self.tokens.len), hint, start_of)?;
         let first_of = |document| self.first_piece(supply, document);
         Ok(last_at_most(piece, (self.documents(), self.pieces), None, first_of)?.0)
     }

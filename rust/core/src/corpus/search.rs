@@ -1,5 +1,6 @@
 //! A search among rising values in few probes, since a probe may cost a request.
 
+use std::num::NonZeroI32;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use crate::Result;
@@ -62,6 +63,16 @@ impl Hints {
     pub fn guess(&self, value: u64) -> u64 {
         let (even, error) = self.at(value);
         even.saturating_add_signed(error.load(Ordering::Relaxed).into())
+    }
+
+    /// A guess from an answer nearby, if there has been one.
+    pub fn near(&self, value: u64) -> Option<u64> {
+        const REACH: usize = 64;
+        let (even, own) = (self.at(value).0, (value >> self.stretch_bits) as usize);
+        let nearest_first = (0..=REACH).flat_map(|step| [own + step, own.wrapping_sub(step)]);
+        let mut errors = nearest_first.filter_map(|stretch| self.errors.get(stretch));
+        let error = errors.find_map(|error| NonZeroI32::new(error.load(Ordering::Relaxed)))?;
+        Some(even.saturating_add_signed(error.get().into()))
     }
 
     pub fn learn(&self, value: u64, place: u64) {

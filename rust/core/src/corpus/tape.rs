@@ -134,7 +134,7 @@ impl Tape {
         })?;
         let shift = seed.map_or(0, |_| key.with(0).below(corpus.tokens()));
         let (corpus, row_key) = (corpus.clone(), key.with(2));
-        let hints = Hints::new(if mixed { strands[0].len() } else { 0 }, corpus.tokens());
+        let hints = Hints::new(strands[0].len(), corpus.tokens());
         Ok(Self { corpus, strands, is_in_order: !mixed, hints, row_key, shift })
     }
 
@@ -162,7 +162,9 @@ impl Tape {
     /// The row that holds a token of the unshifted tape, and the tokens before that row.
     fn find_row(&self, supply: &impl Supply, token: u64) -> Result<(u64, u64)> {
         if self.is_in_order {
-            return self.corpus.document_at(supply, token);
+            let found = self.corpus.document_at(supply, token, self.hints.near(token))?;
+            self.hints.learn(token, found.0);
+            return Ok(found);
         }
         self.corpus.table.sweep(supply);
         let (mut latest, hint) = (None, Some(self.hints.guess(token)));
