@@ -7,7 +7,7 @@ from shardeck._corpus.contents import Contents
 _DOLLARS_A_REQUEST = 0.0004 / 1000
 _IF_CONCATENATED = (
     'If the documents were shuffled when they were written, pass shuffle="cuts", which takes 1 to '
-    "4 requests a sequence"
+    "about 4 requests a sequence"
 )
 _OTHERWISE = "If that is too much, copy the files to a disk"
 
