@@ -17,10 +17,14 @@ def loader_of(sources):
     return DataLoader(mix.concat(), batch_sampler=ScheduledBatchSampler(mix, 4, 4, 20))
 
 
-@pytest.fixture
-def batches(tmp_path, monkeypatch):
-    """Its sources are a split by file that grows, a selection, a split, and bare tokens."""
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def batches():
+    """Its sources are a split by file that grows, a selection, a split, and bare tokens."""
     documents = corpora.numbered([index * 7 % 13 + 1 for index in range(300)])
     names = ("web/a/0", "web/b/1", "web/b/2", "mixed/code_0", "mixed/code_1", "mixed/wiki")
     for at, name in enumerate(names):
