@@ -43,14 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def answer(args: argparse.Namespace) -> dict[str, Any]:
     target = None if args.save is None else manifest.target(args.save)
     with closing(Bar("opening", is_shown=target is not None)) as bar:
+        paths = args.paths[0] if len(args.paths) == 1 else args.paths  # A list would insist.
         contents = open_files(
-            *(
-                args.paths[0] if len(args.paths) == 1 else args.paths,
-                args.format,
-                args.dtype,
-                args.eos,
-                args.bos,
-            ),
+            *(paths, args.format, args.dtype, args.eos, args.bos),
             Settings(mmap=False if args.no_mmap else None),
             loss_masks=args.loss_masks,
             is_thorough=args.check,

@@ -46,11 +46,9 @@ class RunCorpus(NamedTuple):
         if path not in contents.parts.paths:
             return []
         first, stop = contents.opening.firsts[contents.parts.paths.index(path) :][:2].tolist()
-        return (
-            [*map(int, contents.documents_at(np.array([first + row])))]
-            if first + row < stop
-            else []
-        )
+        if first + row >= stop:
+            return []
+        return list(map(int, contents.documents_at(np.array([first + row]))))
 
 
 def corpora_from(

@@ -152,7 +152,9 @@ def _blank_masks(
     judged = found if all(each.has_blank_mask for each in found) else unlisted
     blank = [each.part for each in judged if each.has_blank_mask]
     blank = [part for part in blank if loss_masks.lacks_targets(contents, [numbers[part.path]])]
-    if any(each.part in blank for each in unlisted) or 0 < len(blank) == len(contents.parts):
+    if not set(blank).isdisjoint(each.part for each in unlisted) or 0 < len(blank) == len(
+        contents.parts
+    ):
         masks = [part.loss_path or part.path + loss_masks.SUFFIX for part in blank]
         yield (
             f"the loss mask {some(masks)} starts with nothing but 0. {loss_masks.NO_TARGET}. "

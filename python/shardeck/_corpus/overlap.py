@@ -69,13 +69,19 @@ def marked(contents: Contents, windows: Sequence[_Window]) -> list[Stretch]:
     return [Stretch(mark_of(contents, at), start, stop) for at, start, stop in windows]
 
 
+def first_document(contents: Contents) -> str:
+    part, row = contents.core.origin(0)
+    return f"{mark_of(contents, part)}:{row}"
+
+
 def described_files(contents: Contents) -> dict[str, Any]:
     """What tells a later stage whether its new files are new to the run."""
-    part, row = contents.core.origin(0)
-    some, following = contents.stretches(), _following(contents)
-    lists = (marked(contents, spread(each, _SAVED_FILES)) for each in (some, following))
-    found = dict(zip(("some", "next"), (list(map(list, each)) for each in lists), strict=True))
-    return {"first": f"{mark_of(contents, part)}:{row}"} | found
+
+    def few(windows: Sequence[_Window]) -> list[list[Any]]:
+        return list(map(list, marked(contents, spread(windows, _SAVED_FILES))))
+
+    some, following = few(contents.stretches()), few(_following(contents))
+    return {"first": first_document(contents), "some": some, "next": following}
 
 
 def _following(contents: Contents) -> list[_Window]:

@@ -90,7 +90,7 @@ def _latest_run(items: tuple[tuple[str, Any], ...]) -> SavedRun:
 
 
 def _starts(contents: Contents, run: SavedRun) -> list[Key]:
-    first = overlap.described_files(contents)["first"] if contents.core.tokens else ""
+    first = overlap.first_document(contents) if contents.core.tokens else ""
     likely = (*run.by_fingerprint.get(contents.fingerprint, ()), *run.by_first.get(first, ()))
     # Files may have been converted, and an earlier release's state tells none.
     for keys in (dict.fromkeys(likely), run.keys()):

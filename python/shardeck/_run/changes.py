@@ -62,14 +62,13 @@ def continued(run: SavedRun, name: str, own: list[Part], is_remixed: bool) -> li
 
 def _kept(run: SavedRun, name: str, saved: Part, own: Part, is_remixed: bool) -> Part:
     marks = saved.get("marks", own["marks"])
-    for field in () if is_remixed else own["marks"]:
-        if (theirs := marks.get(field) if isinstance(marks, dict) else marks) != own["marks"][
-            field
-        ]:
+    for field, ours in () if is_remixed else own["marks"].items():
+        theirs = marks.get(field) if isinstance(marks, dict) else marks
+        if theirs != ours:
             raise ValueError(
                 f"{_OTHER_DATA}: the {field} of {label(name)} is {show(theirs)} in it, but here it "
-                f"is {show(own['marks'][field])}, which gives other positions and targets. If you "
-                "mean that, load with remix=True, before any framework loads the checkpoint"
+                f"is {show(ours)}, which gives other positions and targets. If you mean that, "
+                "load with remix=True, before any framework loads the checkpoint"
             )
     kept = dict(own)
     if "excluded" in saved or "excluded" in own:
