@@ -1,11 +1,14 @@
 """The stock Trainer over `Sequences` is right, or is refused."""
 
+import math
+
 import pytest
 import transformers
 from torch.utils.data import DataLoader, Subset, default_collate
 
 from hosts.transformers.documents import leak, sequences, tiny, tokenizer, trained, trainer_of
 from hosts.transformers.test_isolation import alone, assert_as_alone, given, subclass
+from shardeck import DistributedSampler, ScheduledBatchSampler
 
 pytestmark = pytest.mark.slow
 
@@ -71,3 +74,21 @@ def test_a_checkpoint_of_our_trainer(tmp_path):
     with pytest.raises(ValueError, match="shardeck's Trainer saved this checkpoint"):
         resumed(1, STOCK)
     assert [resumed(1, STOCK, ignore_data_skip=True), resumed(2, STOCK)] == [2, 3]
+
+
+def test_a_rest_is_read_once(tmp_path):
+    earlier = ScheduledBatchSampler(DistributedSampler(sequences(tmp_path)), 1, 1, 9)
+    earlier.seek(update=1)
+    rest = sequences(tmp_path, after=earlier.state_dict())
+
+    def steps(options, **settings):
+        settings = {"max_steps": -1, "train_sampling_strategy": "random"} | settings
+        trainer = trainer_of(tiny(), rest, tmp_path, 1, settings=settings, **options)
+        assert math.isfinite(trainer.evaluate(rest)["eval_loss"])
+        return trainer.train().global_step
+
+    assert steps(STOCK, num_train_epochs=1) == steps(STOCK, max_steps=len(rest)) == len(rest)
+    for longer in ({"num_train_epochs": 2}, {"max_steps": len(rest) + 1}):
+        with pytest.raises(ValueError, match="would read the same rest in each"):
+            steps(STOCK, **longer)
+    assert steps({}, num_train_epochs=2) == 2 * len(rest)

@@ -1,5 +1,6 @@
 """A Trainer's loader that `TrainerMixin` did not build, as it reads `Sequences`."""
 
+import math
 import sys
 from types import FrameType
 from typing import Any
@@ -35,16 +36,36 @@ def check_stock_trainer() -> None:
         vars(loader).update(_shardeck_checked=True)  # first, since the search calls this again
         try:
             _check_batches(trainer, loader)
+            if frame.f_code.co_name != "evaluation_loop":
+                _check_rests_are_read_once(trainer, module.Trainer, loader)
         except ValueError:
             vars(loader).update(_shardeck_checked=False)
             raise
 
 
+def _has_stock_order(trainer: Any, stock: type) -> bool:
+    methods = ("get_train_dataloader", "_get_train_sampler")
+    return all(getattr(type(trainer), name) is getattr(stock, name) for name in methods)
+
+
+def _check_rests_are_read_once(trainer: Any, stock: type, loader: Any) -> None:
+    """Its indices have no lap, so they never reach the whole laps that follow a rest."""
+    has_rest = any(each.is_rest for each in sequences_in(loader.dataset))
+    if not (has_rest and _has_stock_order(trainer, stock)):
+        return
+    args = trainer.args
+    epochs = args.num_train_epochs
+    if args.max_steps > 0:
+        epochs = args.max_steps / max(math.ceil(len(loader) / args.gradient_accumulation_steps), 1)
+    if epochs > 1:
+        raise ValueError(
+            f"this run has {epochs:.3g} epochs, and {type(trainer).__name__}'s loader would read "
+            f"the same rest in each, where whole laps should follow it: {_USE_OURS}"
+        )
+
+
 def _check_resume(trainer: Any, stock: type) -> None:
-    if any(
-        getattr(type(trainer), name) is not getattr(stock, name)
-        for name in ("get_train_dataloader", "_get_train_sampler")
-    ):
+    if not _has_stock_order(trainer, stock):
         return
     if trainer.args.ignore_data_skip:  # Later checkpoints are the stock Trainer's own.
         trainer.state.stateful_callbacks.pop("shardeck", None)
