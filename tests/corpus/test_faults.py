@@ -13,7 +13,7 @@ from support import corpora
 from support.corpora import numbered
 
 from shardeck import Corpus, Sequences
-from shardeck._corpus.sequences import NumpySequences
+from shardeck._corpus.cutting import Cutting
 
 DOCUMENTS = numbered([3, 4, 5, 6])
 WRITERS = {
@@ -268,7 +268,7 @@ def mutate(data, rng, reach):
 def read_everything(corpus, rng):
     for part in (corpus, *corpus.split("1,2")):
         if part.num_tokens > 9:
-            tape = NumpySequences(part, 9, rng.randrange(9), rng.random() < 0.8)
+            tape = Cutting(part, 9, rng.randrange(9), rng.random() < 0.8)
             for _ in range(8):
                 index = rng.randrange(len(tape))
                 spans = tape.spans(index, 0)

@@ -14,7 +14,7 @@ from support.corpora import as_lists, numbered
 
 from shardeck import Corpus, Sequences
 from shardeck._base.draws import Draw
-from shardeck._base.lap_readers import tokens_of
+from shardeck._corpus.lap_readers import tokens_of
 
 LENGTH = st.one_of(st.just(0), st.integers(0, 6), st.integers(0, 60))
 LENGTHS = st.one_of(

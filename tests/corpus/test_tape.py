@@ -13,7 +13,7 @@ from support.processes import TESTS
 
 import shardeck
 from shardeck._base.draws import Draw
-from shardeck._corpus.sequences import NumpySequences
+from shardeck._corpus.cutting import Cutting
 
 LENGTH = st.one_of(st.just(0), st.integers(0, 6), st.integers(0, 60))
 LENGTHS = st.one_of(
@@ -57,7 +57,7 @@ def check_lap(corpus, seq_len, seed, lap, shuffle, indexed=True, isolate=True, e
     for index, sequence in enumerate(spans):
         for document, _, _ in sequence:
             holding[document].add(index)
-    tape = NumpySequences(corpus, seq_len, seed, shuffle)
+    tape = Cutting(corpus, seq_len, seed, shuffle)
     for document, indices in enumerate(holding):
         assert [i for run in tape.holding(document, lap) for i in run] == sorted(indices)
 

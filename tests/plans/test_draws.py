@@ -3,18 +3,18 @@
 import pytest
 from support.streams import BATCHINGS, SAMPLERS
 
-from shardeck._run.host import layout_of, reader_of
+from shardeck._implicit.host import dealer_of, layout_of
 
 
 @pytest.mark.parametrize("batching", BATCHINGS)
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_a_plans_draws_are_its_steps_with_their_laps(sampler, batching):
     batches = BATCHINGS[batching](SAMPLERS[sampler](num_replicas=3, rank=1))
-    plan = reader_of(batches).upcoming(layout_of(batches))
+    plan = dealer_of(batches).upcoming(layout_of(batches))
     expected = [
-        list(zip(plan.batch(step), plan.order.laps(plan.positions(step)), strict=True))
+        [plan.batch(step), plan.order.laps(plan.positions(step)).tolist()]
         for step in range(plan.steps)
     ]
     assert expected
     for first in (0, 1, plan.steps):
-        assert list(map(list, plan.draws(first))) == expected[first:]
+        assert [[each.tolist() for each in pair] for pair in plan.draws(first)] == expected[first:]

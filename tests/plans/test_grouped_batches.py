@@ -11,7 +11,7 @@ from support.groups_twin import grouped_batches
 from support.streams import flatten, real_batches
 
 from shardeck import DataLoader, DistributedSampler, GroupedBatchSampler, MixtureSampler, gather
-from shardeck._run.host import layout_of, reader_of
+from shardeck._implicit.host import dealer_of, layout_of
 
 # Batches of 4 make windows of 16,384, so this is two and a bit.
 N = 33_000
@@ -278,7 +278,7 @@ def test_sizes_and_labels_must_cover_the_data():
 def test_each_row_knows_its_position_in_the_order(size):
     """Laps and sample seeds go by it."""
     source, order = batches(3, 2, **size), DistributedSampler(N).indices()
-    plan = reader_of(source).whole_epoch(layout_of(source))
+    plan = dealer_of(source).whole_epoch(layout_of(source))
     for step in range(0, plan.steps, 7):
         ((_, positions),) = plan.positions(step)
         assert order[positions].tolist() == source[step]

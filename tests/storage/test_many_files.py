@@ -24,11 +24,11 @@ import glob, json, os, resource, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
 import numpy as np
 from shardeck._corpus.corpus import Corpus
-from shardeck._corpus.sequences import NumpySequences
+from shardeck._corpus.cutting import Cutting
 
 def sequences(corpus):
     draws = [(index, 1) for index in range(0, 49_000, 1000)]
-    laps = (NumpySequences(corpus, 8, shuffle=shuffle) for shuffle in (True, "cuts"))
+    laps = (Cutting(corpus, 8, shuffle=shuffle) for shuffle in (True, "cuts"))
     return [lap.arrays(draws, "plain")["input_ids"].tolist() for lap in laps]
 
 listed = Corpus(sorted(glob.glob(f"{sys.argv[1]}/*.idx")))  # Links need a list.

@@ -15,8 +15,8 @@ from torch.utils.data import ConcatDataset, Subset
 
 import shardeck
 from shardeck import Corpus, DataLoader, MixtureSampler, Sequences
-from shardeck._base.lap_readers import tokens_of
-from shardeck._run.announcing import BUNCH, announcing, draws_of
+from shardeck._corpus.lap_readers import tokens_of
+from shardeck._run.announcing import BUNCH, announced, draws_of
 
 
 class Held:
@@ -92,7 +92,7 @@ def test_it_doubles_while_batches_are_late(spy, options, expected):
 def test_each_worker_is_told_of_its_own_batches_once(workers, read_ahead):
     fetchers, batches = max(workers, 1), [[step] for step in range(400)]
     coming = [[] for _ in range(fetchers)]
-    for step, batch in enumerate(announcing(iter(batches), workers, read_ahead)):
+    for step, batch in enumerate(announced(iter(batches), workers, read_ahead)):
         assert (batch, batch.is_first) == (batches[step], step < fetchers)
         own = coming[step % fetchers]
         own[:] = own[1:] + batch.later
@@ -108,7 +108,7 @@ def test_a_plans_error_waits_for_its_step():
         yield from ([step] for step in range(3))
         raise ValueError("no batch is full")
 
-    batches = announcing(failing(), 0, None)
+    batches = announced(failing(), 0, None)
     assert list(islice(batches, 3)) == [[0], [1], [2]]
     with pytest.raises(ValueError, match="no batch is full"):
         next(batches)

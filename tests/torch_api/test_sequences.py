@@ -12,7 +12,7 @@ from torch.utils.data import ConcatDataset, DataLoader, default_collate
 import shardeck
 from shardeck import Corpus, Sequences
 from shardeck._base.draws import Draw
-from shardeck._base.lap_readers import bare
+from shardeck._state.descriptions import bare
 
 STYLES = ["plain", "transformers", "megatron"]
 X = -100

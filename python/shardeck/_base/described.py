@@ -9,8 +9,8 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from shardeck._base import codec
 from shardeck._base.checks import show
+from shardeck._base.json_text import to_json
 
 _Self = TypeVar("_Self", bound="Described")
 
@@ -61,7 +61,7 @@ class Described(ABC):
 
     @cached_property
     def json(self) -> str:
-        return codec.to_json(self.describe())
+        return to_json(self.describe())
 
     def replace(self: _Self, **changes: Any) -> _Self:
         changed = copy.copy(self)

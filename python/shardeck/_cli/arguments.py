@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from shardeck import _core
-from shardeck._base.tables import printable
+from shardeck._base import printable
 from shardeck._cli import corpus, numbers
 from shardeck._cli.numbers import whole
 from shardeck._cli.orders import ARRAYS, SOURCE_ARRAYS, flag
-from shardeck._corpus.files import FORMATS
+from shardeck._formats import FORMATS
 
 
 class _Parser(argparse.ArgumentParser):

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from shardeck._base.checks import show
+from shardeck._base import show
 from shardeck._cli import files
 
 

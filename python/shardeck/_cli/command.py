@@ -7,9 +7,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 
-from shardeck._base import checks, codec
-from shardeck._base.codec import Position
-from shardeck._base.topology import Shard
+from shardeck._base import Position, Shard, checks
 from shardeck._cli import corpus, files, messages, plot, questions, text
 from shardeck._cli.arguments import parser
 from shardeck._cli.epochs import EpochRun
@@ -18,8 +16,8 @@ from shardeck._cli.printing import for_people
 from shardeck._cli.run import Answer, Run
 from shardeck._cli.run_corpora import RunCorpus, corpora_from
 from shardeck._cli.updates import UpdateRun
-from shardeck._plans.base import Batching
-from shardeck._plans.scheduled import Scheduled
+from shardeck._plans import Batching, Scheduled
+from shardeck._state import codec
 
 #: The kinds of state whose steps are not counted across epochs.
 _RUNS: dict[str, Callable[..., Run]] = {Scheduled.kind: UpdateRun}

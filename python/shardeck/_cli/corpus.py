@@ -10,12 +10,9 @@ import numpy as np
 
 from shardeck._cli import packings
 from shardeck._cli.progress import Bar
-from shardeck._corpus import loss_masks, manifest
-from shardeck._corpus.contents import Contents
-from shardeck._corpus.files import FORMATS
-from shardeck._corpus.opening import open_files
-from shardeck._corpus.parts import Part, label
-from shardeck._corpus.settings import Settings
+from shardeck._corpus import Contents, manifest, open_files
+from shardeck._files import Settings
+from shardeck._formats import FORMATS, Part, label, loss_masks
 
 SUMMARY = "describe token files, check them, or save their manifest"
 # By ranges, each may cost three requests.

@@ -2,15 +2,13 @@
 
 import itertools
 
-from shardeck._base import checks
-from shardeck._base.codec import Position
+from shardeck._base import Position, checks
 from shardeck._cli.limits import check_listable
 from shardeck._cli.orders import Flags
 from shardeck._cli.run import Answer, Course, Run, Step, ranks_of
 from shardeck._cli.search import Piece
-from shardeck._plans.base import Batching, Plan
-from shardeck._plans.layout import Layout
-from shardeck._run.descriptions import Data
+from shardeck._plans import Batching, Layout, Plan
+from shardeck._state import Data
 
 # About ten minutes' work.
 _MAX_SAMPLES_TO_PACK = 3 * 10**10
@@ -127,7 +125,7 @@ class EpochRun(Run):
                     {"rank": rank, "row": row, "index": i, "padding": row >= real}
                     for row, i in batch
                 ]
-                laps += self.order.laps(plan.positions(step))
+                laps += self.order.laps(plan.positions(step)).tolist()
         return Step(self._when(epoch, step), rows, laps)
 
     def _when(self, epoch: int, step: int) -> Answer:
@@ -147,7 +145,9 @@ class EpochRun(Run):
     def _seen_in(self, epoch: int, index: int, lap: int | None) -> list[Answer]:
         def is_in_lap(step: int, rank: int) -> bool:
             plan = self._plan_of(epoch, rank)
-            rows = zip(plan.batch(step), self.order.laps(plan.positions(step)), strict=True)
+            rows = zip(
+                plan.batch(step), self.order.laps(plan.positions(step)).tolist(), strict=True
+            )
             return any(row == (index, lap) for row in rows)
 
         return [

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from shardeck._run import exclusions
+from shardeck._state import exclusions
 
 UNKNOWN = "unknown"
 

@@ -8,9 +8,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck._base import codec
-from shardeck._base.checks import show
+from shardeck._base import from_json, show
 from shardeck._cli import messages, pickles, sharded
+from shardeck._state import codec
 
 States = dict[str, dict[str, Any]]
 
@@ -97,7 +97,7 @@ def _parse(file: IO[bytes]) -> Any:
     if not data.strip():
         raise ValueError("the file is empty")
     try:
-        return codec.from_json(data, object_pairs_hook=_without_duplicates)
+        return from_json(data, object_pairs_hook=_without_duplicates)
     except UnicodeDecodeError:
         raise ValueError("it is neither text in UTF-8 nor a pickle") from None
 

@@ -7,11 +7,9 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from shardeck._corpus import families, names, urls
-from shardeck._corpus.contents import Contents
-from shardeck._corpus.opening import open_files
-from shardeck._corpus.places import Places
-from shardeck._corpus.settings import Settings
+from shardeck._corpus import Contents, open_files
+from shardeck._files import Places, Settings, families, urls
+from shardeck._formats import names
 
 
 def corpora_under(folder: str, format: str | None, dtypes: Iterable[Any]) -> Iterator[Contents]:

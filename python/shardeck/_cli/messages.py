@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shardeck._base.tables import printable
+from shardeck._base import printable
 
 
 def say(kind: str, message: object) -> None:

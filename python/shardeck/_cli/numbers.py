@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentTypeError
 from decimal import Decimal
 
-from shardeck._base.checks import show
+from shardeck._base import show
 
 _NUMBER = re.compile(r"[+-]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+", re.ASCII)

@@ -4,22 +4,12 @@ import copy
 from argparse import Namespace
 from typing import Any
 
-from shardeck._base import codec
-from shardeck._base.codec import Position
-from shardeck._base.described import kinds_of
+from shardeck._base import Position, kinds_of
 from shardeck._cli import files
 from shardeck._cli.arrays import ArrayFiles
-from shardeck._orders.base import Order
-from shardeck._orders.blocks import Blocks
-from shardeck._orders.mixture import Mixture
-from shardeck._orders.shuffle import Shuffle
-from shardeck._orders.unshuffled import UnshuffledMixture
-from shardeck._orders.weighted import Weighted
-from shardeck._plans.base import Batching
-from shardeck._plans.fixed import Fixed
-from shardeck._plans.groups import GroupedBatches
-from shardeck._plans.tokens import TokenBatches
-from shardeck._run.descriptions import Data, rests_in
+from shardeck._orders import Blocks, Mixture, Order, Shuffle, UnshuffledMixture, Weighted
+from shardeck._plans import Batching, Fixed, GroupedBatches, TokenBatches
+from shardeck._state import Data, codec, rests_in
 
 _PARAMETERS = (
     *("size", "no_shuffle", "seed", "sources", "weights", "epoch_size"),

@@ -7,10 +7,7 @@ import numpy as np
 
 from shardeck import _core
 from shardeck._base import checks
-from shardeck._corpus.contents import Contents
-from shardeck._corpus.corpus import corpus_of
-from shardeck._corpus.packing import MOST, Packing
-from shardeck._corpus.sequences import NumpySequences
+from shardeck._corpus import MOST, Contents, Cutting, Packing, corpus_of
 
 # By ranges, each row costs a few requests in turn.
 _SAMPLED_SPANS, _SAMPLED_BY_RANGES = 100_000, 1000
@@ -28,10 +25,10 @@ def check(contents: Contents, seq_len: int) -> None:
 def compared(contents: Contents, seq_len: int, lengths: Counter[int]) -> dict[str, Any]:
     """`lengths` counts those of all documents, or of a sample."""
     corpus, tokens = corpus_of(contents), contents.core.tokens
-    best_fit = NumpySequences(corpus, seq_len, packing=Packing("best_fit", "split"))
+    best_fit = Cutting(corpus, seq_len, packing=Packing("best_fit", "split"))
     count = _core.Sequences.count_in(tokens, seq_len)
     found = {
-        "none": (count, *(_cut(contents, NumpySequences(corpus, seq_len)) if count else (0, True))),
+        "none": (count, *(_cut(contents, Cutting(corpus, seq_len)) if count else (0, True))),
         "best_fit": (len(best_fit), *_cut(contents, best_fit)),
         "whole": (_whole_rows(contents, seq_len, lengths), 0, lengths.total() == len(corpus)),
     }
@@ -50,7 +47,7 @@ def compared(contents: Contents, seq_len: int, lengths: Counter[int]) -> dict[st
     return {"seq_len": seq_len, "percent_too_long": percent, "packings": table}
 
 
-def _cut(contents: Contents, data: NumpySequences) -> tuple[float, bool]:
+def _cut(contents: Contents, data: Cutting) -> tuple[float, bool]:
     """Of the documents that fit, the share that lap 0 cuts; and whether every row was read."""
     most = _SAMPLED_BY_RANGES if contents.opening.reads_by_ranges else _SAMPLED_SPANS
     count = min(len(data), max(int(most / (1 + len(data.corpus) / len(data))), 1))

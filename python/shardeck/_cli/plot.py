@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck._base.tables import printable
+from shardeck._base import printable
 from shardeck._cli.run import Course, Run
 
 if TYPE_CHECKING:

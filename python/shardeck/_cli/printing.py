@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from shardeck._base.tables import format_cell, format_table, printable
+from shardeck._base import format_cell, format_table, printable
 from shardeck._cli.run import Answer
 
 # A document may hold anything, and these would act on the terminal.

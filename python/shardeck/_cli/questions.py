@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from shardeck._base.checks import integer, show, subscript
+from shardeck._base import integer, show, subscript
 from shardeck._cli.exclusions import UNKNOWN
 from shardeck._cli.limits import check_listable
 from shardeck._cli.run import Answer, Run, Step
 from shardeck._cli.run_corpora import RunCorpus
 from shardeck._cli.search import Piece, pieces
 from shardeck._cli.text import Decode
-from shardeck._corpus import names
-from shardeck._orders.base import Order
+from shardeck._formats import names
+from shardeck._orders import Order
 
 Span: TypeAlias = tuple[int, int, int]
 

@@ -4,12 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from shardeck._base import checks
-from shardeck._base.codec import Position
+from shardeck._base import Position, checks
 from shardeck._cli.search import Piece
-from shardeck._orders.base import Order
-from shardeck._plans.layout import Layout
-from shardeck._run.descriptions import Data, located, number_in
+from shardeck._orders import Order
+from shardeck._plans import Layout
+from shardeck._state import Data, located, number_in
 
 Answer = dict[str, Any]
 

@@ -7,21 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardeck._base.checks import show
+from shardeck._base import show
 from shardeck._cli.exclusions import Excluded
 from shardeck._cli.folders import corpora_under
-from shardeck._corpus import names, splits, urls
-from shardeck._corpus.contents import Contents
-from shardeck._corpus.corpus import contents_of
-from shardeck._corpus.opening import open_files
-from shardeck._corpus.overlap import part_at
-from shardeck._corpus.parts import label
-from shardeck._corpus.places import absolute
-from shardeck._corpus.run_corpora import indices_of, rebuilt
-from shardeck._corpus.sequences import NumpySequences
-from shardeck._corpus.settings import Settings
-from shardeck._orders.base import Order
-from shardeck._run.descriptions import WHOLE, Data, comes_after, counts_of, is_same
+from shardeck._corpus import (
+    Contents,
+    Cutting,
+    contents_of,
+    indices_of,
+    open_files,
+    part_at,
+    rebuilt,
+    splits,
+)
+from shardeck._files import Settings, absolute, urls
+from shardeck._formats import label, names
+from shardeck._orders import Order
+from shardeck._state import WHOLE, Data, comes_after, counts_of, is_same
 
 
 class RunCorpus(NamedTuple):
@@ -30,7 +32,7 @@ class RunCorpus(NamedTuple):
     #: Its source's name, with a number if the source has several.
     name: str
     indices: range
-    sequences: NumpySequences
+    sequences: Cutting
     excluded: Excluded
 
     def origin(self, document: int) -> dict[str, Any]:

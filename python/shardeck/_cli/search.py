@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardeck._cli.limits import check_listable
-from shardeck._orders.base import EpochPositions, Order
+from shardeck._orders import EpochPositions, Order
 
 
 class Piece(NamedTuple):
@@ -25,7 +25,7 @@ class Piece(NamedTuple):
     def draws(self, index: int, lap: int | None) -> list[tuple[int, int]]:
         """The absolute position and the lap of each draw of an index: in any lap, or in that."""
         offsets = self.order.at(self.epoch).positions_of(index).astype(np.int64)
-        laps = self.order.laps([EpochPositions(self.epoch, offsets)])
+        laps = self.order.laps([EpochPositions(self.epoch, offsets)]).tolist()
         start = self.epoch * self.order.size
         return [
             (start + offset, own_lap)

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from shardeck._base.codec import Position
+from shardeck._base import Position
 from shardeck._cli.limits import check_listable
 from shardeck._cli.orders import Flags, flag
 from shardeck._cli.run import Answer, Course, Run, Step, ranks_of
 from shardeck._cli.search import Piece
-from shardeck._orders.base import EpochPositions
-from shardeck._plans.layout import Layout
-from shardeck._plans.scheduled import Scheduled
-from shardeck._run.descriptions import Data
+from shardeck._orders import EpochPositions
+from shardeck._plans import Layout, Scheduled
+from shardeck._state import Data
 
 
 class UpdateRun(Run):
@@ -89,7 +88,7 @@ class UpdateRun(Run):
         for place, positions in self._batches(step, only_rank):
             indices = self._batching.indices(positions).tolist()
             rows += [{**place, "row": row, "index": index} for row, index in enumerate(indices)]
-            laps += self.order.laps(positions)
+            laps += self.order.laps(positions).tolist()
         rows = [row | {"lap": lap} for row, lap in zip(rows, laps, strict=True)]
         facts = {"global_batch_size": stop - start, "samples_before": start}
         return Step(self._when(step) | facts, rows, laps)

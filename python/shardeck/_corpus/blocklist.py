@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck._base import checks
-from shardeck._base.checks import show
-from shardeck._corpus import names, selection, urls
+from shardeck._base import checks, show
+from shardeck._corpus import selection
 from shardeck._corpus.contents import Contents
-from shardeck._corpus.places import absolute
-from shardeck._run import exclusions
+from shardeck._files import absolute, urls
+from shardeck._formats import names
+from shardeck._state import exclusions
 
 _ALL = "all"
 

@@ -1,5 +1,6 @@
 """What a corpus holds: an opening, and what splits and selections have left of it."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -7,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import checks
-from shardeck._corpus.parts import Opening
 from shardeck._corpus.selection import InMemory, Selection, digest_of, origins_of, select
+from shardeck._formats import Opening
 
 #: Where some documents start and stop, and then their tokens.
 Bounds: TypeAlias = tuple[int, int, int, int]
 
+# A mask is refused if so many of its first tokens hold no target.
+_SEARCHED_TOKENS, _TOKENS_AT_ONCE = 1 << 22, 1 << 16
 _NO_MARKER = "pass neither, since these files have an index that marks their documents"
 _ONE_MARKER = (
     "if it stands once between documents, pass it as eos alone. If it stands twice, either would "
@@ -178,3 +181,26 @@ def in_windows(
     is_inside = (rows >= 0) & (rows < sizes[files])
     found: NDArray[np.int64] = (rows + (np.cumsum(sizes) - sizes)[files])[is_inside]
     return found
+
+
+def lacks_targets(contents: Contents, parts: Iterable[int]) -> bool:
+    """Whether the masks of these parts start with nothing but 0. It usually reads little."""
+    left = _SEARCHED_TOKENS
+    for at in parts:
+        end = min(contents.parts[at].tokens, left)
+        for start in range(0, end, _TOKENS_AT_ONCE):
+            if contents.core.read(at, start, min(start + _TOKENS_AT_ONCE, end), True).any():
+                return False
+        left -= end
+    return left < _SEARCHED_TOKENS
+
+
+def masks_of(contents: Contents) -> Iterator[Any]:
+    """Each document's."""
+    for part, start, stop in map(contents.core.locate, range(contents.core.documents)):
+        if not contents.opening.is_in_memory and contents.parts[part].loss_checksum is None:
+            yield np.ones(stop - start, bool)
+        else:
+            values = contents.core.read(part, start, stop, True)
+            # A column's values may be wider than a byte.
+            yield values.reshape(stop - start, -1 if stop > start else 0).any(axis=1)

@@ -8,14 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import checks
-from shardeck._corpus import manifest, selection, splits, urls, writer, written
-from shardeck._corpus.arrow import ArrowColumn
-from shardeck._corpus.contents import Contents
-from shardeck._corpus.loss_masks import NO_TARGET, lacks_targets, masks_of
+from shardeck._corpus import manifest, selection, splits
+from shardeck._corpus.contents import Contents, lacks_targets, masks_of
 from shardeck._corpus.opening import open_files
-from shardeck._corpus.parts import token_type
-from shardeck._corpus.places import absolute
-from shardeck._corpus.settings import Settings
+from shardeck._files import Settings, absolute, urls
+from shardeck._formats import NO_TARGET, ArrowColumn, given_documents, megatron_writer, token_type
 
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -95,12 +92,12 @@ class Corpus:
             )
         if os.path.basename(path) in ("", ".", "..") or path.endswith((".bin", ".idx")):
             raise ValueError(f"prefix must be a file's path without .bin or .idx, got {path!r}")
-        batches = written.batches("documents", documents)
+        batches = given_documents.batches("documents", documents)
         source = contents_of(documents) if isinstance(documents, Corpus) else None
         if loss_masks is None and source and source.opening.has_loss_masks:
             loss_masks = masks_of(source)
-        masks = None if loss_masks is None else written.batches("loss_masks", loss_masks)
-        writer.write(absolute(path), batches, token_type(dtype), masks)
+        masks = None if loss_masks is None else given_documents.batches("loss_masks", loss_masks)
+        megatron_writer.write(absolute(path), batches, token_type(dtype), masks)
         return cls(f"{path}.idx")
 
     def save(self, path: _Path) -> None:

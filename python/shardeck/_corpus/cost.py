@@ -1,8 +1,8 @@
 """What a request for each document costs over a bucket, which charges for each."""
 
 from shardeck._base import checks
-from shardeck._corpus import urls
 from shardeck._corpus.contents import Contents
+from shardeck._files import urls
 
 _DOLLARS_A_REQUEST = 0.0004 / 1000
 _IF_CONCATENATED = (

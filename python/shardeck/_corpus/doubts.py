@@ -3,25 +3,19 @@
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from shardeck._corpus import (
-    foreign,
-    loss_masks,
-    names,
-    neighbours,
-    samples,
-    urls,
-)
-from shardeck._corpus.contents import Contents
-from shardeck._corpus.files import Found
+import numpy as np
+from numpy.typing import NDArray
+
+from shardeck._corpus.contents import Contents, lacks_targets
 from shardeck._corpus.folders import IF_MEANT, doubts_about_names, some
 from shardeck._corpus.overlap import spread
-from shardeck._corpus.parts import Part
 from shardeck._corpus.paths import Listing
-from shardeck._corpus.places import Places
-from shardeck._corpus.threads import map_side_by_side
+from shardeck._files import Places, map_side_by_side, urls
+from shardeck._formats import Found, Part, foreign, loss_masks, names, neighbours, spot_checks
 
 # Each sample costs a few reads, which are slow on a cold or remote disk.
 _SAMPLED_FILES, _SAMPLED_LISTS, _TOKENS_COMPARED = 64, 4, 1 << 19
+_TOKENS_AT_ONCE = 1 << 22
 _IF_TOKENS = 'If it really is bare tokens, name it, and pass format="flat"'
 
 
@@ -108,9 +102,9 @@ def _never_written(
 
     def is_unwritten(each: Found) -> bool:
         part, at = each.part, numbers[each.part.path]
-        if part.tokens < samples.LEAST_ZEROS:
+        if part.tokens < spot_checks.LEAST_ZEROS:
             return False
-        if contents.tokens(at, part.tokens - samples.LEAST_ZEROS, part.tokens).any():
+        if contents.tokens(at, part.tokens - spot_checks.LEAST_ZEROS, part.tokens).any():
             return False
         return each.is_blank or neighbours.list_of_documents(places, part) is not None
 
@@ -138,7 +132,7 @@ def _unlike_their_lists(
                 f"and {path} lists at least {end:,}. {IF_MEANT}"
             )
         rows = rows if is_thorough else rows[rows[:, 1] <= _TOKENS_COMPARED]
-        if contents.eos is not None and (how := neighbours.disagreement(contents, at, rows)):
+        if contents.eos is not None and (how := _disagreement(contents, at, rows)):
             yield (
                 f"eos={contents.eos} does not mark the documents that {path} lists: {how}. Check "
                 f"eos, or divide the tokens by that list and pass them to Corpus.write. {IF_MEANT}"
@@ -151,7 +145,7 @@ def _blank_masks(
     """A list may have such files, but not only those."""
     judged = found if all(each.has_blank_mask for each in found) else unlisted
     blank = [each.part for each in judged if each.has_blank_mask]
-    blank = [part for part in blank if loss_masks.lacks_targets(contents, [numbers[part.path]])]
+    blank = [part for part in blank if lacks_targets(contents, [numbers[part.path]])]
     if not set(blank).isdisjoint(each.part for each in unlisted) or 0 < len(blank) == len(
         contents.parts
     ):
@@ -178,7 +172,7 @@ def _misread(contents: Contents, bare: list[int]) -> Iterator[str]:
         def read(start: int, stop: int) -> bytes:
             return contents.tokens(at, start // width, stop // width).tobytes()
 
-        sign = samples.misreading(samples.sample(read, part.tokens * width, part.dtype))
+        sign = spot_checks.misreading(spot_checks.sample(read, part.tokens * width, part.dtype))
         return sign and (
             f"{part.path} does not look like tokens of dtype {part.dtype}: {sign}. If dtype is "
             'right, pass format="flat"'
@@ -190,11 +184,27 @@ def _misread(contents: Contents, bare: list[int]) -> Iterator[str]:
 
 def _doubled_markers(contents: Contents) -> Iterator[str]:
     part = contents.parts[0]
-    scanned = min(part.tokens, samples.SCANNED_FOR_MARKERS)
+    scanned = min(part.tokens, spot_checks.SCANNED_FOR_MARKERS)
     for name, marker in (("eos", contents.eos), ("bos", contents.bos)):
-        if marker is not None and samples.comes_in_pairs(contents.tokens(0, 0, scanned), marker):
+        if marker is not None and spot_checks.comes_in_pairs(
+            contents.tokens(0, 0, scanned), marker
+        ):
             cure = "" if contents.indexed else ", or give the documents an index with Corpus.write"
             yield (
                 f"{name}={marker} both ends and starts the documents of {part.name}, so it makes "
                 f"a document of one token between every two. Leave out {name}{cure}"
             )
+
+
+def _disagreement(contents: Contents, at: int, rows: NDArray[np.int64]) -> str | None:
+    """How some listed documents differ from what `eos` divides the tokens into."""
+    rows = rows[rows[:, 0] < rows[:, 1]]
+    end = int(rows.max(initial=0))
+    reads = ((first, min(first + _TOKENS_AT_ONCE, end)) for first in range(0, end, _TOKENS_AT_ONCE))
+    found = (read[0] + np.flatnonzero(contents.tokens(at, *read) == contents.eos) for read in reads)
+    markers = np.concatenate([rows[:0, 0], *found])
+    for start, stop in rows[~np.isin(rows[:, 1] - 1, markers)][:1].tolist():
+        return f"the one from token {start:,} to {stop:,} does not end with it"
+    divided = np.count_nonzero(np.diff(np.searchsorted(markers, rows)) > 1)
+    # A page may quote the token, but only chats have it inside most documents.
+    return "most of them also have it inside" if 2 * divided > len(rows) else None

@@ -3,10 +3,9 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from shardeck._corpus import datatrove, families, names
-from shardeck._corpus.parts import Part
 from shardeck._corpus.paths import Listing
-from shardeck._corpus.places import Place, Places
+from shardeck._files import Place, Places, families
+from shardeck._formats import Part, datatrove, names
 
 IF_MEANT = "If you mean it, give Corpus the files as a list"
 _SHOWN = 6

@@ -14,12 +14,11 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from shardeck._base import checks, codec
-from shardeck._corpus import drafts, names, selection, urls
+from shardeck._base import checks, from_json
+from shardeck._corpus import selection
 from shardeck._corpus.contents import Bounds, Contents
-from shardeck._corpus.parts import Part, Parts
-from shardeck._corpus.places import Place, absolute
-from shardeck._corpus.sizes import what_it_is
+from shardeck._files import Place, absolute, drafts, urls
+from shardeck._formats import Part, Parts, names, what_it_is
 
 VERSION = 1
 _MAGIC = b"shardeck manifest "
@@ -167,7 +166,7 @@ def read(place: Place, path: str) -> Manifest:
                 "it does not match its checksum, so it was cut short or edited, if only in its "
                 "line endings"
             )
-        facts = codec.from_json(body)
+        facts = from_json(body)
         if not (_FINGERPRINT.fullmatch(facts["fingerprint"]) and facts["files"]):
             raise ValueError("it lacks its fingerprint or its files")
         folder = path[: len(path) - len(os.path.basename(path))]

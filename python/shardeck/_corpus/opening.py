@@ -3,15 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, cast
 
-from shardeck._corpus import manifest, paths, urls
+from shardeck._corpus import manifest, paths
 from shardeck._corpus.contents import Contents, restored
 from shardeck._corpus.doubts import Given, check_files
-from shardeck._corpus.files import Files, Found, check_format, find
 from shardeck._corpus.manifest import Manifest
-from shardeck._corpus.parts import Part, Parts, check_type, token_type
-from shardeck._corpus.places import Places
-from shardeck._corpus.settings import Settings
-from shardeck._corpus.threads import Progress, map_side_by_side
+from shardeck._files import Places, Progress, Settings, map_side_by_side, urls
+from shardeck._formats import Files, Found, Part, Parts, check_format, check_type, find, token_type
 
 
 def open_files(

@@ -5,9 +5,8 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from shardeck._base.lap_readers import Stretch
 from shardeck._corpus.contents import Contents
-from shardeck._run.descriptions import Part, counts_of, is_same_selection
+from shardeck._state import Part, Stretch, counts_of, is_same_selection
 
 _Item = TypeVar("_Item")
 #: A part's number, and some of its tokens.

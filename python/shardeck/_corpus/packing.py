@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import show
+from shardeck._base import checks, show
 from shardeck._corpus.contents import Contents
 
 Kind: TypeAlias = Literal["best_fit", "whole"]

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardeck._base import checks
-from shardeck._corpus import manifest, names, urls
-from shardeck._corpus.places import Place, Places
-from shardeck._corpus.threads import map_side_by_side
+from shardeck._corpus import manifest
+from shardeck._files import Place, Places, map_side_by_side, urls
+from shardeck._formats import names
 
 
 @dataclass

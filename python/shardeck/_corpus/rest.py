@@ -7,22 +7,24 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import checks, codec
-from shardeck._base.lap_readers import Stretch
+from shardeck._base import checks
 from shardeck._corpus import overlap
 from shardeck._corpus.contents import Contents
-from shardeck._orders.progress import Progress
-from shardeck._run import exclusions
-from shardeck._run.descriptions import (
+from shardeck._state import (
+    Key,
     Part,
+    Progress,
+    SavedRun,
     Stage,
+    Stretch,
+    codec,
     counts_of,
+    exclusions,
     label,
     number_in,
     stages_of_the_lap,
     stretches_in,
 )
-from shardeck._run.stages import Key, SavedRun
 
 #: The core's earlier sequences, their lap, its order, and how many of them it has drawn.
 After: TypeAlias = tuple[_core.Sequences, int, _core.Order, int]

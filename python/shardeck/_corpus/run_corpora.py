@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from shardeck._base.lap_readers import Draws, Tokens
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.corpus import contents_of, corpus_of
+from shardeck._corpus.cutting import Cutting
+from shardeck._corpus.lap_readers import Draws, Tokens
 from shardeck._corpus.overlap import part_at
 from shardeck._corpus.packing import Packing
-from shardeck._corpus.sequences import NumpySequences
-from shardeck._orders.base import Order
-from shardeck._run.descriptions import (
+from shardeck._orders import Order
+from shardeck._state import (
     WHOLE,
     Data,
     counts_of,
@@ -43,11 +43,11 @@ def indices_of(order: Order, source: str, parts: list[dict[str, Any]]) -> list[r
     return found
 
 
-def rebuilt(candidates: Iterable[Contents | None], part: dict[str, Any]) -> NumpySequences | None:
+def rebuilt(candidates: Iterable[Contents | None], part: dict[str, Any]) -> Cutting | None:
     """The sequences that a state describes, over the first of these that is their corpus."""
     for contents in candidates:
         if contents is not None and contents.fingerprint == part.get("fingerprint"):
-            return NumpySequences(
+            return Cutting(
                 corpus_of(contents),
                 *(number_in(part, "seq_len"), part.get("seed", 0), part.get("shuffle", True)),
                 packing=Packing.checked(part.get("packing"), part.get("too_long")),
@@ -61,8 +61,8 @@ def documents_in(
     draws: Draws, order: Order, data: Data, known: Iterable[Tokens]
 ) -> Iterator[DocumentSpan]:
     """`data` describes all of the run's corpora, and `known` are those that it still reads."""
-    own = [each for each in known if isinstance(each, NumpySequences)]
-    opened: dict[str, list[tuple[range, NumpySequences]]] = {}
+    own = [each for each in known if isinstance(each, Cutting)]
+    opened: dict[str, list[tuple[range, Cutting]]] = {}
     sources = order.all_sources
     for index, lap in draws:
         name = sources.source_of(index)[0] if sources else WHOLE
@@ -75,7 +75,7 @@ def documents_in(
                 yield DocumentSpan(source, *span, *each.corpus.origin(span[0]))
 
 
-def _sequences(own: list[NumpySequences], name: str, part: dict[str, Any]) -> NumpySequences:
+def _sequences(own: list[Cutting], name: str, part: dict[str, Any]) -> Cutting:
     for each in (each for each in own if is_same(part, each.description)):
         return each
     starts = (part_at(contents_of(each.corpus), 0, *counts_of(part)) for each in own)

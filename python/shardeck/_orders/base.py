@@ -9,10 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import Indices, show
-from shardeck._base.codec import Position
-from shardeck._base.described import Described, Inputs, kinds_of
+from shardeck._base import Described, Indices, Inputs, Position, checks, kinds_of, show
 from shardeck._orders.rests import Rest
 from shardeck._orders.sources import Sources
 
@@ -93,17 +90,14 @@ class Order(Described):
             latest = self._latest = (epoch, self._build(epoch))
         return latest[1]
 
-    def laps(self, positions: list[EpochPositions]) -> list[int]:
+    def laps(self, positions: list[EpochPositions]) -> Indices:
         """The lap over its source in which the sample at each position is drawn."""
-        laps: list[int] = []
+        laps = []
         for epoch, offsets in positions:
             own = self.at(epoch).laps(offsets.view(np.uint64))
-            if self._held:
-                own = np.where(
-                    self._is_held(epoch, offsets), 0, epoch * self.shuffled if own is None else own
-                )
-            laps += [epoch if self.shuffled else 0] * len(offsets) if own is None else own.tolist()
-        return laps
+            own = np.full(len(offsets), epoch * self.shuffled, np.int64) if own is None else own
+            laps.append(np.where(self._is_held(epoch, offsets), 0, own) if self._held else own)
+        return laps[0] if len(laps) == 1 else np.concatenate(laps)
 
     def _is_held(self, epoch: int, offsets: Indices) -> NDArray[np.bool_]:
         indices = self.at(epoch).take(offsets.view(np.uint64))

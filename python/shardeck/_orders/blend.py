@@ -7,9 +7,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import MAX_SIZE
-from shardeck._base.described import NO_INPUTS, Inputs
+from shardeck._base import MAX_SIZE, NO_INPUTS, Inputs, checks
 from shardeck._orders import schedule
 from shardeck._orders.base import Order, order_from
 from shardeck._orders.history import History, read_description, without_zeros

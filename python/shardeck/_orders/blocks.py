@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.described import Inputs, not_held
+from shardeck._base import Inputs, checks, not_held
 from shardeck._orders.base import Order
 from shardeck._orders.table import Table, own_copy
 

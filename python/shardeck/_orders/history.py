@@ -6,9 +6,7 @@ So it keeps that number, its *id*, whatever a remix does to the list. New source
 
 from typing import Any, NamedTuple
 
-from shardeck._base import checks
-from shardeck._base.checks import show
-from shardeck._base.codec import MAX_ORDER_LENGTH
+from shardeck._base import MAX_ORDER_LENGTH, checks, show
 from shardeck._orders import schedule
 from shardeck._orders.schedule import Schedule
 from shardeck._orders.source_names import label

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from shardeck._base import checks
-from shardeck._base.checks import show
+from shardeck._base import checks, show
 from shardeck._orders.rests import Rest
 from shardeck._orders.source_names import label, match
 

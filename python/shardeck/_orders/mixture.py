@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import MAX_SIZE
-from shardeck._base.codec import Position
+from shardeck._base import MAX_SIZE, Position, checks
 from shardeck._orders.base import EpochPositions, Order, in_epochs
 from shardeck._orders.blend import Blend
 from shardeck._orders.history import History, read_description

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import Indices
+from shardeck._base import Indices, checks
 
 _CHUNK = 4096
 

@@ -3,9 +3,7 @@
 from typing import Any
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import MAX_SIZE
-from shardeck._base.described import Inputs
+from shardeck._base import MAX_SIZE, Inputs, checks
 from shardeck._orders.base import Order, inner_description, order_from
 from shardeck._orders.sources import Sources
 

@@ -8,8 +8,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import show
+from shardeck._base import checks, show
 from shardeck._orders.source_names import label, match
 
 #: (absolute position, a weight for each source), ascending from position 0.

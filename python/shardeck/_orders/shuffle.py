@@ -3,8 +3,7 @@
 from typing import Any
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.described import Inputs
+from shardeck._base import Inputs, checks
 from shardeck._orders.base import Order
 from shardeck._orders.rests import whole_rest
 

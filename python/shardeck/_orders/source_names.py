@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardeck._base.checks import show
+from shardeck._base import show
 
 #: For `match`: every source must be given a value.
 _REQUIRED = object()

@@ -1,20 +1,15 @@
 """A batching turns an order into plans: one rank's batches in a pass. Neither ever changes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import checks, codec
-from shardeck._base.checks import MAX_SIZE, Indices
-from shardeck._base.codec import Position
-from shardeck._base.described import Described, Inputs
-from shardeck._base.lap_readers import Draws
-from shardeck._base.topology import Shard
-from shardeck._orders.base import EpochPositions, Order
+from shardeck._base import MAX_SIZE, Described, Indices, Inputs, Position, Shard, checks
+from shardeck._orders import EpochPositions, Order
 from shardeck._plans.layout import Layout, tail_of
 
 _Self = TypeVar("_Self", bound="Batching")
@@ -82,9 +77,9 @@ class Batching(Described):
     @abstractmethod
     def _plan(self, layout: Layout, start: Position) -> "Plan": ...
 
-    def write(self, position: Position, data_json: str | None) -> dict[str, Any]:
+    def as_saved(self, position: Position) -> Position:
         self._check_unit(position)
-        return codec.write(position, self.json, data_json)
+        return position
 
     @abstractmethod
     def restore(
@@ -164,15 +159,14 @@ class Plan(ABC):
     def arrays(self, first: int = 0) -> Iterator[Indices]:
         return chain.from_iterable(self._chunks(first))
 
-    def draws(self, first: int = 0) -> Iterator[Draws]:
-        """The batches again, with each row as its (index, lap)."""
+    def draws(self, first: int = 0) -> Iterator[tuple[Indices, Indices]]:
+        """The batches again, each with its rows' laps."""
         for chunk in self._chunks(first):
-            yield from self._chunk_draws(first, chunk)
+            yield from zip(chunk, self._laps_of(first, chunk), strict=True)
             first += len(chunk)
 
-    def _chunk_draws(self, step: int, chunk: list[Indices]) -> Iterator[Draws]:
-        for at, batch in enumerate(chunk, step):
-            yield list(zip(batch.tolist(), self.order.laps(self.positions(at)), strict=True))
+    def _laps_of(self, step: int, chunk: list[Indices]) -> Iterable[Indices]:
+        return (self.order.laps(self.positions(at)) for at in range(step, step + len(chunk)))
 
     def _chunks(self, step: int) -> Iterator[list[Indices]]:
         while self.has_step(step):
@@ -224,12 +218,6 @@ def batches_holding(consumed_samples: Any, batch_size: int, handed_out: int, slo
     if consumed % batch_size and consumed != slots:
         raise ValueError(f"consumed_samples must be whole batches of {batch_size}, got {consumed}")
     return -(-consumed // batch_size)
-
-
-def even_draws(chunk: list[Indices], laps: list[int]) -> Iterator[Draws]:
-    """For batches of one size, whose laps were found in one call."""
-    rows = zip(np.concatenate(chunk).tolist(), laps, strict=True)
-    return zip(*[rows] * len(chunk[0]), strict=True)
 
 
 def chunk_len(slot: int, batch_size: int) -> int:

@@ -4,14 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import Indices, show
-from shardeck._base.codec import Position
-from shardeck._base.described import Inputs
-from shardeck._base.lap_readers import Draws
-from shardeck._base.topology import Shard
-from shardeck._orders.base import EpochPositions, Order, order_from
-from shardeck._plans.base import Batching, Plan, Rows, batches_holding, chunk_len, even_draws
+from shardeck._base import Indices, Inputs, Position, Shard, checks, show
+from shardeck._orders import EpochPositions, Order, order_from
+from shardeck._plans.base import Batching, Plan, Rows, batches_holding, chunk_len
 from shardeck._plans.layout import Layout, tail_of
 
 _RUN = 2**15
@@ -127,8 +122,8 @@ class FixedPlan(Plan):
             return [rows]
         return list(rows[: len(rows) - len(rows) % size].reshape(-1, size))
 
-    def _chunk_draws(self, step: int, chunk: list[Indices]) -> Iterator[Draws]:
-        return even_draws(chunk, self.order.laps(self.positions(step, len(chunk))))
+    def _laps_of(self, step: int, chunk: list[Indices]) -> Indices:
+        return self.order.laps(self.positions(step, len(chunk))).reshape(len(chunk), -1)
 
     def positions(self, step: int, steps: int = 1) -> list[EpochPositions]:
         size = self.layout.batch_size

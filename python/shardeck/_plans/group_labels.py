@@ -12,10 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck._base import arrow, checks
-from shardeck._base.checks import Indices, show
-from shardeck._orders.base import Order
-from shardeck._orders.sources import Sources
+from shardeck._base import Indices, arrow, checks, show
+from shardeck._orders import Order, Sources
 from shardeck._plans import per_sample
 
 Label = int | str

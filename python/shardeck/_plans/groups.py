@@ -5,12 +5,8 @@ from types import MappingProxyType
 from typing import Any
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import Indices, show
-from shardeck._base.codec import Position
-from shardeck._base.described import Inputs, not_held
-from shardeck._base.topology import Shard
-from shardeck._orders.base import Order, order_from
+from shardeck._base import Indices, Inputs, Position, Shard, checks, not_held, show
+from shardeck._orders import Order, order_from
 from shardeck._plans import per_sample
 from shardeck._plans.base import Plan
 from shardeck._plans.group_labels import Label, labels_of

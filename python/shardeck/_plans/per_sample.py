@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck import _core
-from shardeck._base.checks import Indices
-from shardeck._orders.base import Order, digest
+from shardeck._base import Indices
+from shardeck._orders import Order, digest
 
 # How many evenly spaced values the saved state fingerprints. All of them would take a pass.
 _DIGEST_SAMPLES = 256

@@ -1,21 +1,15 @@
 """A whole run as one pass, counted in optimizer updates. `rust/core/src/schedule.rs` deals it."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import Indices
-from shardeck._base.codec import Position
-from shardeck._base.described import Inputs
-from shardeck._base.lap_readers import Draws
-from shardeck._base.topology import Shard
-from shardeck._orders.base import EpochPositions, Order, in_epochs, inner_description, order_from
+from shardeck._base import Indices, Inputs, Position, Shard, checks
+from shardeck._orders import EpochPositions, Order, in_epochs, inner_description, order_from
 from shardeck._plans import skips
-from shardeck._plans.base import POSITIONS, Batching, Plan, batches_holding, chunk_len, even_draws
+from shardeck._plans.base import POSITIONS, Batching, Plan, batches_holding, chunk_len
 from shardeck._plans.batch_schedule import BatchSchedule, splice
 from shardeck._plans.layout import Layout
 from shardeck._plans.skips import SkipLog, Skips
@@ -117,11 +111,9 @@ class Scheduled(Batching):
         update = self.schedule.update_at(position.offset)
         return tuple((max(start, update), stop) for start, stop in ranges if stop > update)
 
-    def write(self, position: Position, data_json: str | None) -> dict[str, Any]:
-        self._check_unit(position)
+    def as_saved(self, position: Position) -> Position:
         # A checkpoint holds no half-summed gradients, so it stands for the update's start.
-        start = position.offset - position.into_update
-        return super().write(position._replace(offset=start), data_json)
+        return super().as_saved(position)._replace(offset=position.offset - position.into_update)
 
     def restore(
         self, saved: dict[str, Any], position: Position, remix: bool
@@ -285,10 +277,10 @@ class ScheduledPlan(Plan):
         ]
         return list(self.batching.indices(self.batching.in_epochs(positions)).reshape(-1, rows))
 
-    def _chunk_draws(self, step: int, chunk: list[Indices]) -> Iterator[Draws]:
+    def _laps_of(self, step: int, chunk: list[Indices]) -> Indices:
         deal, slot, rows = self._deal(step)
         positions = self.batching.in_epochs(POSITIONS.dealt(deal, slot, len(chunk) * rows))
-        return even_draws(chunk, self.order.laps(positions))
+        return self.order.laps(positions).reshape(len(chunk), -1)
 
     def real_rows(self, step: int) -> int:
         return self._deal(step)[2]

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
-from shardeck._base import checks
-from shardeck._base.checks import show
+from shardeck._base import checks, show
 
 #: (start, stop) of each range of updates: ascending, not empty, and with gaps between them.
 Skips: TypeAlias = tuple[tuple[int, int], ...]

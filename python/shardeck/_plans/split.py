@@ -3,9 +3,8 @@
 import numpy as np
 
 from shardeck import _core
-from shardeck._base.checks import Indices
-from shardeck._base.codec import Position
-from shardeck._orders.base import EpochPositions
+from shardeck._base import Indices, Position
+from shardeck._orders import EpochPositions
 from shardeck._plans.base import POSITIONS, Plan
 from shardeck._plans.layout import Layout
 from shardeck._plans.windowed import Windowed, WindowedPlan

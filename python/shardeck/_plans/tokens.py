@@ -4,11 +4,8 @@ from types import MappingProxyType
 from typing import Any
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import MAX_SIZE, Indices, show
-from shardeck._base.codec import Position
-from shardeck._base.described import Inputs, not_held
-from shardeck._orders.base import Order, order_from
+from shardeck._base import MAX_SIZE, Indices, Inputs, Position, checks, not_held, show
+from shardeck._orders import Order, order_from
 from shardeck._plans import per_sample
 from shardeck._plans.layout import Layout
 from shardeck._plans.windowed import Windowed

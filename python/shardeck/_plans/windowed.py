@@ -4,10 +4,8 @@ from abc import abstractmethod
 from typing import Any
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import MAX_SIZE, Indices
-from shardeck._base.codec import Bookmark, Position
-from shardeck._orders.base import EpochPositions, Order, inner_description
+from shardeck._base import MAX_SIZE, Bookmark, Indices, Position, checks
+from shardeck._orders import EpochPositions, Order, inner_description
 from shardeck._plans import per_sample
 from shardeck._plans.base import POSITIONS, Batching, Plan
 from shardeck._plans.layout import Layout

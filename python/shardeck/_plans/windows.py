@@ -8,9 +8,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from shardeck import _core
-from shardeck._base.checks import MAX_SIZE, Indices, warn
-from shardeck._base.codec import Bookmark
-from shardeck._orders.base import Order
+from shardeck._base import MAX_SIZE, Bookmark, Indices, warn
+from shardeck._orders import Order
 
 # Packed windows are kept for a loop that lags behind its workers: this many samples, or four.
 _KEPT_SAMPLES = 2**19

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import cycle, islice
 
-from shardeck._base.draws import lap_of
-from shardeck._base.lap_readers import Draws
+from shardeck._base import lap_of
+from shardeck._corpus import Draws
 
 # By default a loader may be this far ahead: at 30 ms a read, enough for 8,000 sequences a second.
 _SEQUENCES, _BATCHES, _BATCHES_A_WORKER = 256, 8, 2
@@ -33,7 +33,7 @@ def draws_of(batch: list[int]) -> Draws:
     return [(int(index), lap_of(index)) for index in batch]
 
 
-def announcing(
+def announced(
     batches: Iterator[list[int]], workers: int, read_ahead: int | None
 ) -> Iterator[list[int]]:
     """The same batches, for workers that take turns, or else for one process."""

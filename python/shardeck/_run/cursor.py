@@ -2,11 +2,10 @@
 
 import copy
 
-from shardeck._base.call_site import Site
-from shardeck._base.codec import Position
-from shardeck._plans.base import Plan
+from shardeck._base import Position
+from shardeck._plans import Plan
 from shardeck._run.epochs import EpochRequest, HostEpochs, LoaderEpochs, SamplerEpochs
-from shardeck._run.passes import Pass
+from shardeck._run.passes import Pass, Site
 
 
 class Cursor:

@@ -1,4 +1,4 @@
-"""The datasets that a stream's indices point into, as far as it has been shown them."""
+"""The datasets that a run's indices point into, as far as it has been shown them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

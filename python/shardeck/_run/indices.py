@@ -5,13 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from shardeck import _core
-from shardeck._base.checks import Indices
-from shardeck._base.draws import Draw
-from shardeck._orders.base import EpochPositions, Order
+from shardeck._base import Draw, Indices
+from shardeck._orders import EpochPositions, Order
 
 
 def with_laps(order: Order, positions: list[EpochPositions], indices: Iterable[int]) -> list[int]:
-    return list(map(Draw, indices, order.laps(positions)))
+    return list(map(Draw, indices, order.laps(positions).tolist()))
 
 
 class SeededBatch(list[int]):

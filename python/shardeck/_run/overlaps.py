@@ -4,10 +4,9 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from itertools import permutations
 from typing import NoReturn, TypeVar
 
-from shardeck._base.lap_readers import Stretch, Tokens
-from shardeck._orders.base import Order
-from shardeck._run.descriptions import Part, comes_after, earlier_stages, first_of
-from shardeck._run.stages import SavedRun
+from shardeck._corpus import Tokens
+from shardeck._orders import Order
+from shardeck._state import Part, SavedRun, Stretch, comes_after, earlier_stages, first_of
 
 _Place = TypeVar("_Place", bound=str | tuple[str, int])
 

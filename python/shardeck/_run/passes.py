@@ -1,14 +1,16 @@
 """One loop over a sampler or loader."""
 
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from shardeck._base.call_site import Site, has_gradients
-from shardeck._base.checks import MAX_SIZE
-from shardeck._base.codec import Position
-from shardeck._plans.base import Plan
+import torch
+
+from shardeck._base import MAX_SIZE, Position
+from shardeck._plans import Plan
 
 _Item = TypeVar("_Item")
+#: The file's name and the line of each caller. It is equal on all ranks that run the same code.
+Site: TypeAlias = tuple[tuple[str, int], ...]
 
 
 class Consumer(NamedTuple):
@@ -50,7 +52,7 @@ class Pass:
         #: Whether its iterator is gone, or can no longer go on.
         self.is_closed = False
         #: Whether it began outside `torch.no_grad`.
-        self.may_train = has_gradients()
+        self.may_train = torch.is_grad_enabled()
         #: Whether it is only an evaluation if it ends under `torch.no_grad`, as it began.
         self.may_evaluate = False
         #: Whether the latest pass that was more than a peek may have been for training.
@@ -91,7 +93,7 @@ class Pass:
 
     def close(self) -> "Pass":
         """Notes that the iterator is gone. Returns the pass that it was a peek in, or itself."""
-        self.may_evaluate &= self.is_closed or not has_gradients()
+        self.may_evaluate &= self.is_closed or not torch.is_grad_enabled()
         outer, self.interrupted, self.is_closed = self.interrupted, None, True
         if outer is None or not outer.is_open or (self.is_spent and not self.is_evaluation):
             return self

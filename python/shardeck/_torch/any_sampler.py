@@ -2,11 +2,8 @@
 
 from typing import Any
 
-from shardeck._base.checks import show
-from shardeck._base.settings import refuse_if_ignored
-from shardeck._hosts.accelerate.plain import note_type_check
-from shardeck._hosts.find import find_host
-from shardeck._run.host import Host, Hosted, layout_of
+from shardeck._base import refuse_if_ignored, show
+from shardeck._implicit import Host, Hosted, find_host, layout_of, note_type_check
 from shardeck._torch.other_ranks import saves_nothing
 
 
@@ -24,16 +21,16 @@ class AnySampler(Hosted):
     __class__ = property(_class, vars(object)["__class__"].__set__)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_reader" in vars(self) and name not in self._settings:
+        if "_dealer" in vars(self) and name not in self._settings:
             refuse_if_ignored(self, name, value)
-        elif "_reader" in vars(self):
+        elif "_dealer" in vars(self):
             if name != "dataset" and value != getattr(self, name):
                 self._refuse_in_mid_pass(name, value)
             self._apply(name, value)
         super().__setattr__(name, value)
 
     def _refuse_in_mid_pass(self, name: str, value: Any) -> None:
-        if any(pass_.is_under_way for pass_ in self._reader.recent):
+        if any(pass_.is_under_way for pass_ in self._dealer.recent):
             raise RuntimeError(
                 f"cannot set {name} to {show(value)} while a pass is under way, since its batches "
                 "are planned: leave the loop and drop its iterator first, or use a "
@@ -43,20 +40,20 @@ class AnySampler(Hosted):
     def _apply(self, name: str, value: Any) -> None: ...
 
     def _host(self) -> Host:
-        return find_host(self._reader)
+        return find_host(self._dealer)
 
     def __len__(self) -> int:
         """A whole epoch, also after a load."""
-        return self._host().length(self._reader)
+        return self._host().length(self._dealer)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch, and so the order, of the next pass."""
-        self._host().set_epoch(self._reader, self._reader.stream.order.check_epoch(epoch))
+        self._host().set_epoch(self._dealer, self._dealer.run.order.check_epoch(epoch))
 
     @property
     def remaining(self) -> int:
         """How many items the next pass yields: fewer than `len()` after a load."""
-        return self._reader.upcoming(layout_of(self)).steps
+        return self._dealer.upcoming(layout_of(self)).steps
 
     def state_dict(self, *, consumed_samples: int | None = None) -> dict[str, Any]:
         """The epoch and global position, to be loaded under any number of ranks.
@@ -66,7 +63,7 @@ class AnySampler(Hosted):
         """
         if saves_nothing(self):
             return {}
-        return self._reader.state_at(self._reader.position(consumed_samples))
+        return self._dealer.state_at(self._dealer.position(consumed_samples))
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Continues a saved pass: in the running loop, or else in the next one.
@@ -74,8 +71,8 @@ class AnySampler(Hosted):
         State of another order is refused. With `remix=True`, a mixture may have other weights and
         sources than were saved.
         """
-        with self._host().loading(self._reader):
-            self._reader.load(state_dict, remix)
+        with self._host().loading(self._dealer):
+            self._dealer.load(state_dict, remix)
 
 
 def refuse_own_iteration(sampler: AnySampler, base: type[AnySampler]) -> None:

@@ -10,16 +10,12 @@ import torch
 from torch.utils.data import ConcatDataset
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import show
-from shardeck._base.draws import Draw
-from shardeck._base.lap_readers import Arrays, Draws, checked_draws
-from shardeck._corpus.sequences import style_of
-from shardeck._hosts.torch_loader import is_measuring_to_shuffle
-from shardeck._run.wrappers import Search
+from shardeck._base import Draw, checks, show
+from shardeck._corpus import Arrays, Draws, checked_draws, style_of
+from shardeck._implicit import is_measuring_to_shuffle
+from shardeck._sources import MIXED, Batch, Search, varlen_batch
 from shardeck._torch.fillers import Filler, can_fill
 from shardeck._torch.routes import IS_STARTED, fetch_started, route_of, start_reads
-from shardeck._torch.varlen import MIXED, Batch, varlen_batch
 
 
 class Concat(ConcatDataset[Any]):
@@ -138,7 +134,7 @@ def refuse_even_shuffle(dataset: Concat) -> None:
         )
 
 
-def concat(datasets: Sequence[Any], source_key: str | None = None) -> Concat:
+def concatenation(datasets: Sequence[Any], source_key: str | None = None) -> Concat:
     is_filled = all(can_fill(part) or not len(part) for part in datasets)
     is_marked = any(isinstance(part, Concat) and part.source_key is not None for part in datasets)
     return (_FilledConcat if is_filled and not is_marked else Concat)(datasets, source_key)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
 
-from shardeck._base.lap_readers import Arrays, Draws, checked_draws
-from shardeck._torch.varlen import Batch
+from shardeck._corpus import Arrays, Draws, checked_draws
+from shardeck._sources import Batch
 
 
 class Filler:

@@ -2,10 +2,9 @@
 
 from typing import Any, Literal, TypeAlias
 
-from shardeck._base.checks import show
-from shardeck._base.topology import Shard
-from shardeck._corpus.corpus import Corpus
-from shardeck._run.host import reader_of
+from shardeck._base import Shard, show
+from shardeck._corpus import Corpus
+from shardeck._implicit import dealer_of
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
 from shardeck._torch.samplers.mixture import MixtureSampler
@@ -54,7 +53,7 @@ def dataset_and_sampler(name: str, given: Any, shard: Shard, seed: int) -> tuple
 
 
 def _check_has_sequences(name: str, sampler: Sampler) -> None:
-    whole, sources = reader_of(sampler).stream.datasets
+    whole, sources = dealer_of(sampler).run.datasets
     for each in sources or [whole]:
         if isinstance(each.dataset, Corpus):
             where = f"{each.name} of {name}" if sources else name
@@ -66,8 +65,8 @@ def _check_has_sequences(name: str, sampler: Sampler) -> None:
 
 def _check_is_at_start(name: str, sampler: Sampler) -> None:
     """Only the framework's checkpoint may say where a run goes on."""
-    reader = reader_of(sampler)
-    if reader.recent or reader.stream.moves or sampler.epoch:
+    dealer = dealer_of(sampler)
+    if dealer.recent or dealer.run.moves or sampler.epoch:
         raise ValueError(
             f"{name} is a sampler that has been read, loaded or set to an epoch, so it may not "
             "start at its first sample: build a new one at each call, and one for each use"

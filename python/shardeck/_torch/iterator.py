@@ -6,9 +6,8 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from shardeck._hosts.torch_loader import consumer_of
-from shardeck._run.host import host_of, reader_of
-from shardeck._run.passes import DIRECT, Pass
+from shardeck._implicit import consumer_of, dealer_of, host_of
+from shardeck._run import DIRECT, Pass
 from shardeck._torch.any_sampler import AnySampler
 from shardeck._torch.other_ranks import check_pass
 
@@ -27,36 +26,36 @@ class _Supply:
     """Supplies the iterator's chunks. It does not point back, so neither waits for the GC."""
 
     def __init__(self, sampler: AnySampler) -> None:
-        self.sampler, self.reader = sampler, reader_of(sampler)
+        self.sampler, self.dealer = sampler, dealer_of(sampler)
         self.pass_: Pass | None = None
         self.moves = 0
         self.was_loaded = self.is_spent = False
 
     def chunks(self) -> Iterator[Iterable[Any]]:
         # Held here, since at exit the module's names are gone before this generator is closed.
-        reader, stream, is_finalizing = self.reader, self.reader.stream, sys.is_finalizing
+        dealer, run, is_finalizing = self.dealer, self.dealer.run, sys.is_finalizing
         try:
             while self.pass_ is None:
-                if self.was_loaded and reader.cursor.upcoming().finished:
+                if self.was_loaded and dealer.cursor.upcoming().finished:
                     # A resuming loader throws this iterator away for a new one, which is empty too.
                     return
-                pass_, chunks = host_of(self.sampler).open(reader)
-                self.pass_, self.moves = pass_, stream.moves
+                pass_, chunks = host_of(self.sampler).open(dealer)
+                self.pass_, self.moves = pass_, run.moves
                 try:
                     if pass_.consumer is DIRECT:  # unless the host knows better
                         pass_.consumer = consumer_of(self.sampler)
                     check_pass(self.sampler, pass_)
                     for chunk in chunks:
-                        stream.return_to(pass_, by_loader=False)
+                        run.return_to(pass_, by_loader=False)
                         yield chunk
-                        if self.pass_ is None or self.moves != stream.moves:
+                        if self.pass_ is None or self.moves != run.moves:
                             break
                     else:
                         pass_.exhausted = True
-                        stream.return_to(pass_, by_loader=False)
+                        run.return_to(pass_, by_loader=False)
                 finally:
                     if not is_finalizing():
-                        stream.close(pass_)
+                        run.close(pass_)
                 if self.pass_ is not None and not pass_.exhausted:
                     if pass_.is_ahead:
                         raise RuntimeError(
@@ -65,7 +64,7 @@ class _Supply:
                             "one, or use shardeck.DataLoader"
                         )
                     self.pass_ = None  # a load or seek came in mid-pass
-                    if reader.cursor.was_moved_to_an_end:
+                    if dealer.cursor.was_moved_to_an_end:
                         return
         except (Exception, KeyboardInterrupt) as error:
             self.is_spent = True
@@ -117,10 +116,10 @@ class PassIterator(itertools.chain[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after what this iterator has yielded."""
-        supply, reader = self._supply, self._supply.reader
-        if supply.pass_ is None or (supply.moves != reader.stream.moves and not supply.is_spent):
-            return reader.state_at(reader.next_start())
-        return reader.state_at(supply.pass_.position_handed_out)
+        supply, dealer = self._supply, self._supply.dealer
+        if supply.pass_ is None or (supply.moves != dealer.run.moves and not supply.is_spent):
+            return dealer.state_at(dealer.next_start())
+        return dealer.state_at(supply.pass_.position_handed_out)
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Loads the state into the sampler, and continues from there."""

@@ -13,16 +13,13 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import torch.distributed as dist
 
-from shardeck._base.call_site import Site
-from shardeck._hosts.distributed_checkpoint import is_saving
-from shardeck._run.host import Hosted, layout_of, reader_of
-from shardeck._run.passes import Pass
-from shardeck._run.stream import Stream
+from shardeck._implicit import Hosted, dealer_of, is_saving, layout_of
+from shardeck._run import Pass, Run, Site
 from shardeck._torch.collectives.reports import data_fields, own_process, report_on
 from shardeck._torch.topology import default_group, topology_of
 
-#: For each line that has read a stream: its key in the store, and the passes that it has begun.
-_LINES: "WeakKeyDictionary[Stream, dict[Site, tuple[str, int]]]" = WeakKeyDictionary()
+#: For each line that has read a run: its key in the store, and the passes that it has begun.
+_LINES: "WeakKeyDictionary[Run, dict[Site, tuple[str, int]]]" = WeakKeyDictionary()
 #: For each size of dataset: the lines from which this process, which has peers, has read one.
 _READING: dict[int, set[Site]] = {}
 #: A forked worker shares its parent's connection, and must leave it alone.
@@ -56,8 +53,8 @@ def check_pass(hosted: Hosted, pass_: Pass) -> None:
     """Raises if a rank that shares this data has begun the same loop in another order or place."""
     if (store := _store()) is None:
         return
-    stream, topology, plan = reader_of(hosted).stream, topology_of(hosted), pass_.plan
-    lines, replicas = _LINES.setdefault(stream, {}), plan.layout.replicas
+    run, topology, plan = dealer_of(hosted).run, topology_of(hosted), pass_.plan
+    lines, replicas = _LINES.setdefault(run, {}), plan.layout.replicas
     if not lines:
         topology.check_has_no_peers(replicas)
     key, passes = lines.get(pass_.site, ("", 0))
@@ -66,23 +63,23 @@ def check_pass(hosted: Hosted, pass_: Pass) -> None:
     first = own = ""
     with suppress(RuntimeError):  # A fake process group has no store, and rank 0 may have left.
         if not passes and topology.has_peers(replicas):
-            _note_reading(store, stream, pass_.site)
+            _note_reading(store, run, pass_.site)
         if is_due and (sharers := topology.sharers(replicas)) is not None:
             if not key:  # Several loaders may go through the same lines in turn.
                 key = _key(sharers, topology.built_at, pass_.site)
                 key = f"{key}/{store.add(f'{key}/rank{own_process()}', 1)}"
                 lines[pass_.site] = key, 0
-            own = json.dumps([own_process(), _fields(stream, pass_)])
+            own = json.dumps([own_process(), _fields(run, pass_)])
             first = store.compare_set(f"{key}/{passes}", "", own).decode()
     if first:
         _check_equal(*json.loads(first), *json.loads(own))
     lines[pass_.site] = key, passes + 1
 
 
-def _fields(stream: Stream, pass_: Pass) -> dict[str, str]:
+def _fields(run: Run, pass_: Pass) -> dict[str, str]:
     plan = pass_.plan
     place = {"the epoch": plan.start.epoch * plan.order.shuffled, "the position": plan.start.offset}
-    return report_on(plan, None, **place, **data_fields(stream)).fields
+    return report_on(plan, None, **place, **data_fields(run)).fields
 
 
 def _check_equal(other: int, theirs: dict[str, str], process: int, ours: dict[str, str]) -> None:
@@ -99,8 +96,8 @@ def _check_equal(other: int, theirs: dict[str, str], process: int, ours: dict[st
         )
 
 
-def _note_reading(store: Any, stream: Stream, site: Site) -> None:
-    sites = _READING.setdefault(size := stream.order.dataset_size, set())
+def _note_reading(store: Any, run: Run, site: Site) -> None:
+    sites = _READING.setdefault(size := run.order.dataset_size, set())
     if site not in sites:
         sites.add(site)
         store.set(_key("reading", size, len(sites)), "")
@@ -111,9 +108,9 @@ def saves_nothing(hosted: Hosted) -> bool:
 
     An idle process may have looked at a batch. Then the reader has read from one line more.
     """
-    reader = reader_of(hosted)
-    if reader.cursor.was_read or not is_saving() or (store := _store()) is None:
+    dealer = dealer_of(hosted)
+    if dealer.cursor.was_read or not is_saving() or (store := _store()) is None:
         return False
-    size = reader.stream.order.dataset_size
+    size = dealer.run.order.dataset_size
     key = _key("reading", size, len(_READING.get(size, ())) + 1)
-    return reader.stream.topology.has_peers(layout_of(hosted).replicas) and bool(store.check([key]))
+    return dealer.run.topology.has_peers(layout_of(hosted).replicas) and bool(store.check([key]))

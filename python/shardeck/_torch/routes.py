@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from torch.utils.data import ConcatDataset, Subset
 
-from shardeck._base.lap_readers import Draws, LapReader, Tokens, tokens_of
-from shardeck._base.reads import Ticket
-from shardeck._run.wrappers import Search
+from shardeck._base import Ticket
+from shardeck._corpus import Draws, LapReader, Tokens, tokens_of
+from shardeck._sources import Search
 
 _Fetched = TypeVar("_Fetched")
 

@@ -6,19 +6,28 @@ from typing import Any, TypeAlias
 import torch
 from torch.utils.data import Dataset
 
-from shardeck._base import checks
-from shardeck._base.draws import lap_of
-from shardeck._base.lap_readers import Arrays, Draws, LapReader, checked_draws
-from shardeck._base.settings import refuse_if_ignored
-from shardeck._corpus.blocklist import excluded
-from shardeck._corpus.corpus import Corpus, contents_of
-from shardeck._corpus.packing import Kind, Packing, TooLong
-from shardeck._corpus.rest import stages_before
-from shardeck._corpus.sequences import STYLES, Isolation, NumpySequences, Shuffle
-from shardeck._hosts.transformers.stock import check_stock_trainer
-from shardeck._run.stages import NEW_LAP
+from shardeck._base import checks, lap_of, refuse_if_ignored
+from shardeck._corpus import (
+    STYLES,
+    Arrays,
+    Corpus,
+    Cutting,
+    Draws,
+    Isolation,
+    Kind,
+    LapReader,
+    Packing,
+    Shuffle,
+    TooLong,
+    checked_draws,
+    contents_of,
+    excluded,
+    stages_before,
+)
+from shardeck._implicit import check_stock_trainer
+from shardeck._sources import Batch, varlen_batch, varlen_item
+from shardeck._state import NEW_LAP
 from shardeck._torch.fillers import Filler
-from shardeck._torch.varlen import Batch, varlen_batch, varlen_item
 
 _Item: TypeAlias = dict[str, torch.Tensor]
 
@@ -53,7 +62,7 @@ class Sequences(Dataset[_Item], LapReader, Filler):
             current lap over this corpus, with any documents appended since. Whole laps follow.
     """
 
-    _numpy: NumpySequences
+    _numpy: Cutting
 
     def __init__(
         self,
@@ -89,7 +98,7 @@ class Sequences(Dataset[_Item], LapReader, Filler):
             )
         )
         options = (seed, shuffle, isolate_documents, documents, varlen, packed)
-        self._numpy = NumpySequences(corpus, seq_len, *options, stages=stages)
+        self._numpy = Cutting(corpus, seq_len, *options, stages=stages)
         self._numpy.report_losses()
         self._numpy.warn_of_cost()
         self._count = len(self._numpy)

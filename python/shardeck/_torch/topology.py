@@ -6,12 +6,8 @@ from typing import Any, cast
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from shardeck._base import checks
-from shardeck._base.call_site import call_site
-from shardeck._base.checks import show
-from shardeck._base.topology import Shard
-from shardeck._hosts.launchers import check_alone
-from shardeck._run.host import Hosted, reader_of
+from shardeck._base import Shard, checks, show
+from shardeck._implicit import Hosted, call_site, check_alone, dealer_of
 from shardeck._torch.held_group import HeldGroup, given_group
 from shardeck._torch.meshes import check_data_parallel, check_no_model_parallelism, with_peers
 
@@ -132,7 +128,7 @@ class Topology:
 
 
 def topology_of(hosted: Hosted) -> Topology:
-    return cast(Topology, reader_of(hosted).stream.topology)
+    return cast(Topology, dealer_of(hosted).run.topology)
 
 
 def process_groups(group: Any) -> list[Any]:

@@ -40,7 +40,7 @@ fn window_of(bounds: Bounds) -> Window {
     Window { documents: bounds.0..bounds.1, tokens: bounds.2..bounds.3 }
 }
 
-/// The columns of `shardeck._corpus.parts.Parts`.
+/// The columns of `shardeck._formats.parts.Parts`.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct Columns {

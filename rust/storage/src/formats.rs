@@ -11,7 +11,7 @@ const MEGATRON_HEADER: u64 = 34;
 /// Far above any file, and low enough that no sum here overflows.
 const MOST: u64 = 1 << 56;
 
-/// `shardeck._corpus.parts.Part`, which explains the fields.
+/// `shardeck._formats.parts.Part`, which explains the fields.
 pub struct Entry<'a> {
     pub path: &'a Path,
     pub format: &'a str,

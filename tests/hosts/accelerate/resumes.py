@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader as TorchLoader
 
 from hosts.accelerate.parts import accelerator_with
 from shardeck import DataLoader, DistributedSampler, Permutation, TokenBatchSampler
-from shardeck._hosts.accelerate import loops
+from shardeck._implicit.accelerate import loops
 from shardeck.integrations.accelerate import prepare
 
 SIZE = 54  # Even, since the dispatcher pads with rows of whichever batch it read first.

@@ -16,10 +16,10 @@ from torch.utils.data import default_collate
 
 from hosts.pretraining.megatron_data import sequences, write
 from hosts.pretraining.megatron_jobs import END, SEQ_LEN
-from shardeck._hosts.megatron.adapter import flags as refused
-from shardeck._hosts.megatron.adapter.masks import Masks
-from shardeck._hosts.megatron.adapter.schedule import schedule_of
 from shardeck.integrations.megatron import DatasetProvider
+from shardeck.integrations.megatron import flags as refused
+from shardeck.integrations.megatron.masks import Masks
+from shardeck.integrations.megatron.schedule import schedule_of
 
 FLAGS = ("reset_position_ids", "eod_mask_loss", "create_attention_mask", "inter_document_masking")
 

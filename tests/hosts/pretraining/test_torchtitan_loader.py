@@ -20,8 +20,8 @@ from torchtitan.models.common.attention.attention import create_varlen_metadata_
 
 import shardeck
 from hosts.pretraining import packed_data
-from shardeck._hosts.torchtitan.adapter import config as settings
 from shardeck.integrations.torchtitan import DataLoader
+from shardeck.integrations.torchtitan import config as settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 

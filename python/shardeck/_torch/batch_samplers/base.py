@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from shardeck._base import checks
-from shardeck._base.checks import show
-from shardeck._orders.base import Order
-from shardeck._plans.base import Batching, Plan
-from shardeck._run.host import host_of, layout_of, reader_of
-from shardeck._run.reader import Reader
+from shardeck._base import checks, show
+from shardeck._implicit import dealer_of, host_of, layout_of
+from shardeck._orders import Order
+from shardeck._plans import Batching, Plan
+from shardeck._run import Dealer
 from shardeck._torch.any_sampler import AnySampler, refuse_own_iteration
 from shardeck._torch.iterator import PassIterator
 from shardeck._torch.other_ranks import saves_nothing
@@ -23,13 +22,13 @@ class _NominalBatchSize:
     def __get__(self, batches: "BaseBatchSampler | None", owner: type) -> Any:
         if batches is None:
             return self
-        if (size := host_of(batches).nominal_batch_size(reader_of(batches))) is None:
+        if (size := host_of(batches).nominal_batch_size(dealer_of(batches))) is None:
             raise AttributeError(f"{owner.__name__!r} object has no attribute 'batch_size'")
         return size
 
 
 class BaseBatchSampler(AnySampler):
-    """A sampler's stream, in batches."""
+    """A sampler's run, in batches."""
 
     sampler: Sampler
     batch_size: Any = _NominalBatchSize()
@@ -37,21 +36,21 @@ class BaseBatchSampler(AnySampler):
 
     def _read(self, sampler: Sampler, batching: Batching) -> None:
         """A subclass's constructor ends with this."""
-        inner = reader_of(sampler)
-        vars(self).update(sampler=sampler, _reader=Reader(inner.stream, batching, inner))
+        inner = dealer_of(sampler)
+        vars(self).update(sampler=sampler, _dealer=Dealer(inner.run, batching, inner))
 
     def _apply(self, name: str, value: Any) -> None:
-        self._reader.batching.over(order_of(value))  # raises if it does not fit
-        self._reader.set_sampler(reader_of(value))  # in place, since loaders share the reader
+        self._dealer.batching.over(order_of(value))  # raises if it does not fit
+        self._dealer.set_sampler(dealer_of(value))  # in place, since loaders share the dealer
 
     def __copy__(self: _Self) -> _Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
-        BaseBatchSampler._read(twin, self.sampler, self._reader.batching)
+        BaseBatchSampler._read(twin, self.sampler, self._dealer.batching)
         return twin
 
     def __iter__(self) -> Iterator[list[int]]:
-        return self._reader.loader_batches or PassIterator.over(self)
+        return self._dealer.loader_batches or PassIterator.over(self)
 
     def __bool__(self) -> bool:
         # Python would ask for the length, which can take a pass over the data.
@@ -62,16 +61,16 @@ class BaseBatchSampler(AnySampler):
         plan, step = self._whole_epoch(), checks.whole("step", step)
         if step < 0 or not plan.has_step(min(step, checks.MAX_SIZE)):
             step = checks.subscript("step", step, plan.steps)
-        return self._reader.batch(plan, step)
+        return self._dealer.batch(plan, step)
 
     def seek(self, step: int) -> None:
         """Moves to a step of the whole epoch: the running loop, or else the next pass."""
         layout, step = layout_of(self), checks.whole("step", step)
         # With pad=False the first rank takes the most steps, and all must accept the same ones.
-        plan = self._reader.whole_epoch(layout._replace(rank=0))
+        plan = self._dealer.whole_epoch(layout._replace(rank=0))
         if step < 0 or (step and not plan.has_step(min(step - 1, checks.MAX_SIZE))):
             raise IndexError(f"step {show(step)} is out of range for {plan.steps} steps")
-        self._reader.seek(plan.position_after(step))
+        self._dealer.seek(plan.position_after(step))
 
     def state_dict(
         self, *, consumed_samples: int | None = None, consumed_batches: int | None = None
@@ -83,15 +82,15 @@ class BaseBatchSampler(AnySampler):
         """
         if saves_nothing(self):
             return {}
-        return self._reader.state_at(self._reader.position(consumed_samples, consumed_batches))
+        return self._dealer.state_at(self._dealer.position(consumed_samples, consumed_batches))
 
     def locate(self, index: int) -> list[tuple[int, int]]:
         """The `(step, rank)` pairs that see a sample in this epoch, as padding too."""
-        size = self._reader.stream.order.dataset_size
+        size = self._dealer.run.order.dataset_size
         return self._whole_epoch().locate(checks.subscript("index", index, size, from_end=False))
 
     def _whole_epoch(self) -> Plan:
-        return self._reader.whole_epoch(layout_of(self))
+        return self._dealer.whole_epoch(layout_of(self))
 
 
 def order_of(sampler: object) -> Order:
@@ -107,4 +106,4 @@ def order_of(sampler: object) -> Order:
             "there, use shardeck.DataLoader, which frameworks leave alone"
         )
     refuse_own_iteration(sampler, Sampler)
-    return reader_of(sampler).stream.order
+    return dealer_of(sampler).run.order

@@ -5,8 +5,7 @@ from typing import Any
 import torch.utils.data
 
 from shardeck._base import checks
-from shardeck._plans.fixed import Fixed
-from shardeck._plans.layout import tail_of
+from shardeck._plans import Fixed, tail_of
 from shardeck._torch.batch_samplers.base import BaseBatchSampler, order_of
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
@@ -52,6 +51,6 @@ class DistributedBatchSampler(BaseBatchSampler, torch.utils.data.BatchSampler):
         if name == "sampler":
             super()._apply(name, value)
         else:
-            reader, is_size = self._reader, name == "batch_size"
+            dealer, is_size = self._dealer, name == "batch_size"
             value = checks.integer(name, value, 1) if is_size else checks.flag(name, value or False)
-            reader.set_batching(reader.batching.replace(**{name: value}))
+            dealer.set_batching(dealer.batching.replace(**{name: value}))

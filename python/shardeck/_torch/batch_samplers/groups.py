@@ -6,8 +6,8 @@ from typing import Any, Literal
 import torch.utils.data
 from numpy.typing import ArrayLike
 
-from shardeck._base.checks import show
-from shardeck._plans.groups import GroupedBatches
+from shardeck._base import show
+from shardeck._plans import GroupedBatches
 from shardeck._torch.batch_samplers.base import BaseBatchSampler, order_of
 from shardeck._torch.samplers.base import Sampler
 

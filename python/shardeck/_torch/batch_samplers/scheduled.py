@@ -5,11 +5,10 @@ from typing import cast
 
 import torch.utils.data
 
-from shardeck._base.checks import show, warn
-from shardeck._corpus.run_corpora import DocumentSpan, documents_in
-from shardeck._plans.batch_schedule import BatchSchedule
-from shardeck._plans.scheduled import Scheduled
-from shardeck._run.indices import with_laps
+from shardeck._base import show, warn
+from shardeck._corpus import DocumentSpan, documents_in
+from shardeck._plans import BatchSchedule, Scheduled
+from shardeck._run import with_laps
 from shardeck._torch.batch_samplers.base import BaseBatchSampler, order_of
 from shardeck._torch.samplers.base import Sampler
 
@@ -53,14 +52,14 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         past are skipped if the run is rolled back to before them. A skip of the update under way
         drops its rest, so zero the gradients.
         """
-        self._reader.skip(updates)
+        self._dealer.skip(updates)
 
     def seek(
         self, step: int | None = None, *, update: int | None = None, samples: int | None = None
     ) -> None:
         """Moves to a step, or else to an update's start as `DataLoader.seek` does."""
         if step is None:
-            self._reader.seek_update(update, samples)
+            self._dealer.seek_update(update, samples)
         elif update is None and samples is None:
             super().seek(step)
         else:
@@ -68,8 +67,8 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
 
     def samples_of(self, update: int) -> list[int]:
         """All ranks' indices in an update, in order. For a skipped one, those left out."""
-        run = cast(Scheduled, self._reader.batching)
-        positions, gives_laps = run.positions_in(update), self._reader.stream.gives_laps
+        run = cast(Scheduled, self._dealer.batching)
+        positions, gives_laps = run.positions_in(update), self._dealer.run.gives_laps
         indices: list[int] = run.indices(positions).tolist()
         return with_laps(run.order, positions, indices) if gives_laps else indices
 
@@ -79,12 +78,14 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         Each is a named tuple of `source`, `document`, `start`, `stop`, `file` and `row`: tokens
         `start` to `stop` of the source's document, which is that row of that file.
         """
-        run, known = cast(Scheduled, self._reader.batching), self._reader.stream.fingerprints
+        run, known = cast(Scheduled, self._dealer.batching), self._dealer.run.data
         if not known:
             raise ValueError(
                 "documents_of needs a run that reads shardeck.Sequences: build the sampler on them"
             )
         run = run.over(run.order.with_past())
         positions = run.positions_in(update)
-        draws = list(zip(run.indices(positions).tolist(), run.order.laps(positions), strict=True))
+        draws = list(
+            zip(run.indices(positions).tolist(), run.order.laps(positions).tolist(), strict=True)
+        )
         return list(documents_in(draws, run.order, known.known, known.tokens))

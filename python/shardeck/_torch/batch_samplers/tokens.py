@@ -5,7 +5,7 @@ from typing import Literal
 import torch.utils.data
 from numpy.typing import ArrayLike
 
-from shardeck._plans.tokens import TokenBatches
+from shardeck._plans import TokenBatches
 from shardeck._torch.batch_samplers.base import BaseBatchSampler, order_of
 from shardeck._torch.samplers.base import Sampler
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from shardeck._base.checks import Indices
+from shardeck._base import Indices
 from shardeck._torch.collectives import columns
 from shardeck._torch.collectives.columns import Column, Header
 from shardeck._torch.collectives.exchange import all_bytes, all_objects

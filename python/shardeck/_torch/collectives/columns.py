@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 
-from shardeck._base.checks import Indices, show
+from shardeck._base import Indices, show
 from shardeck._torch.collectives.pickling import pickled
 
 #: A masked array travels as two columns, and this ends the name of the second.

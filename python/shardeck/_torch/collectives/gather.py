@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from shardeck._base import checks
-from shardeck._base.checks import Indices
-from shardeck._hosts.find import hosted_in
-from shardeck._plans.base import Plan
-from shardeck._run.host import reader_of
-from shardeck._run.passes import last_whole
+from shardeck._base import Indices, checks
+from shardeck._implicit import dealer_of, hosted_in
+from shardeck._plans import Plan
+from shardeck._run import last_whole
 from shardeck._torch.collectives import columns
 from shardeck._torch.collectives.assembly import Party, assemble, joined
 from shardeck._torch.collectives.columns import Column, Header
@@ -55,8 +53,8 @@ def gather(
         indices: The dataset index of each row of `values`, where samples were dropped or
             reordered on the way. A sample that no row names is left out of the result.
     """
-    reader = reader_of(hosted := hosted_in(source))
-    recent = reader.recent or reader.sampler_reader.recent
+    dealer = dealer_of(hosted := hosted_in(source))
+    recent = dealer.recent or dealer.sampler_dealer.recent
     pass_, shares = last_whole(recent), list[Share]()
 
     def report() -> Report:

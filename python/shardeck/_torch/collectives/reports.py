@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import Subset
 
-from shardeck._base import codec
-from shardeck._base.checks import show
-from shardeck._plans.base import Plan
-from shardeck._run.stream import Stream
+from shardeck._base import show, to_json
+from shardeck._plans import Plan
+from shardeck._run import Run
 from shardeck._torch.collectives.exchange import all_objects, name_ranks
 from shardeck._torch.topology import default_group
 
@@ -48,17 +47,17 @@ def report_on(plan: Plan, payload: Any = None, **fields: object) -> Report:
     return Report(shown, layout.replicas, layout.rank, payload)
 
 
-def data_fields(stream: Stream) -> dict[str, object]:
+def data_fields(run: Run) -> dict[str, object]:
     """`random_split` under a seed for each rank gives equally long Subsets of other samples."""
-    dataset = stream.datasets.whole.dataset
+    dataset = run.datasets.whole.dataset
     first = islice(dataset.indices, 8) if isinstance(dataset, Subset) else ()
     rows = " ".join(map(format, first))
-    return {"the data": stream.fingerprints.shared, "the Subset's first indices": rows}
+    return {"the data": run.data.shared, "the Subset's first indices": rows}
 
 
 def _fingerprint(value: object) -> str:
     """Short text that differs whenever the value does."""
-    text = codec.to_json(value)
+    text = to_json(value)
     return (
         text
         if len(text) <= 60

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from shardeck._base import checks
-from shardeck._base.checks import Indices
-from shardeck._run.passes import Pass
+from shardeck._base import Indices, checks
+from shardeck._run import Pass
 from shardeck._torch.collectives import columns
 from shardeck._torch.collectives.columns import Column
 

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from shardeck._hosts.find import hosted_in
-from shardeck._run.host import layout_of, reader_of
+from shardeck._implicit import dealer_of, hosted_in, layout_of
 from shardeck._torch.collectives.reports import Report, agreed_reports, data_fields, report_on
 from shardeck._torch.topology import process_groups
 
@@ -21,11 +20,11 @@ def verify(source: Any, *, group: Any = None) -> None:
 
     def report() -> Report:
         hosted = hosted_in(source)
-        reader = reader_of(hosted)
-        plan, state = reader.upcoming(layout_of(hosted)), reader.state_at(reader.position())
+        dealer = dealer_of(hosted)
+        plan, state = dealer.upcoming(layout_of(hosted)), dealer.state_at(dealer.position())
         fields = {"epoch": state["epoch"], "position": state["position"]}
         fields |= {"the next pass's epoch": plan.start.epoch, "its start": plan.start.offset}
-        fields |= data_fields(reader.stream)
+        fields |= data_fields(dealer.run)
         return report_on(plan, None, **fields, **plan.batching.agreed_on(thorough=True))
 
     agreed_reports("verify", report, process_groups(group))

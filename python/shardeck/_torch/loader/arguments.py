@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import IterableDataset, SequentialSampler
 
-from shardeck._base import checks
-from shardeck._base.checks import show
-from shardeck._run.host import reader_of
+from shardeck._base import checks, show
+from shardeck._implicit import dealer_of
 from shardeck._torch.any_sampler import refuse_own_iteration
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
@@ -84,7 +83,7 @@ def _check_batch_sampler(
     if not isinstance(batches, BaseBatchSampler):
         raise TypeError(f"batch_sampler must be a shardeck batch sampler, got {show(batches)}")
     refuse_own_iteration(batches, BaseBatchSampler)
-    batching = reader_of(batches).batching
+    batching = dealer_of(batches).batching
     # Values that agree are let through, for frameworks that rebuild a loader from its attributes.
     conflicts = {
         f"batch_size={show(batch_size)}": batch_size not in (1, batching.batch_size),
@@ -100,10 +99,10 @@ def _check_fits(sampler: Sampler, dataset: Any, sharding: Sharding) -> None:
     sharding.check_agrees_with(sampler)
     if not hasattr(dataset, "__getitem__") and not hasattr(dataset, "__getitems__"):
         raise TypeError(f"dataset must support indexing, got {show(dataset)}")
-    check_sources(reader_of(sampler).stream, dataset)
+    check_sources(dealer_of(sampler).run, dataset)
     if hasattr(dataset, "__len__"):
         covered, size = (
-            reader_of(sampler).stream.order.dataset_size,
+            dealer_of(sampler).run.order.dataset_size,
             checks.size_of("dataset", dataset),
         )
         if covered != size:

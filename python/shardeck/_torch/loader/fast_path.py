@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import Subset, TensorDataset, default_collate
 
-from shardeck._base.checks import Indices
+from shardeck._base import Indices
 from shardeck._torch.fillers import can_fill
 
 _Take: TypeAlias = Callable[[Indices], Any]

@@ -8,12 +8,10 @@ from typing import Any, cast
 
 from torch.utils.data import DataLoader, default_collate, get_worker_info
 
-from shardeck._base.lap_readers import EXPECTED, Expected
-from shardeck._plans.base import Plan
-from shardeck._run.announcing import AnnouncingBatch
-from shardeck._run.host import reader_of
-from shardeck._run.read_stats import ReadStats
-from shardeck._run.reader import LoaderReader
+from shardeck._corpus import EXPECTED, Expected
+from shardeck._implicit import dealer_of
+from shardeck._plans import Plan
+from shardeck._run import AnnouncingBatch, LoaderDealer, ReadStats
 from shardeck._torch.fillers import can_fill
 from shardeck._torch.loader.fast_path import fast_path_of
 from shardeck._torch.loader.read_ahead import ReadAhead
@@ -31,7 +29,7 @@ def torch_iterator(loader: Any, **settings: Any) -> Any:
         settings.update(dataset=stand_in, collate_fn=_unchanged, worker_init_fn=stand_in.start)
     if loader.num_workers:
         own_start = settings.get("worker_init_fn", loader.worker_init_fn)
-        settings["worker_init_fn"] = partial(_start, reader_of(loader).stream.expected, own_start)
+        settings["worker_init_fn"] = partial(_start, dealer_of(loader).run.expected, own_start)
     twin = copy.copy(loader) if settings else loader
     vars(twin).update(settings)
     return _stock_iterator(twin)
@@ -54,14 +52,17 @@ def fetch_here(loader: Any, batches: Iterator[list[int]], plan: Plan, first: int
         return watched(loader, map(fetch, cast(Iterator[AnnouncingBatch], batches)))
     if whole is not None:
         if can_fill(loader.dataset):
-            return map(loader.dataset._stack, plan.draws(first))  # noqa: SLF001 (as in fast_path_of)
+            return map(
+                loader.dataset._stack,
+                (list(zip(a.tolist(), b.tolist())) for a, b in plan.draws(first)),
+            )  # noqa: SLF001 (as in fast_path_of)
         return map(whole, plan.arrays(first))
     return watched(loader, stock if seeded is None else map(seeded, batches))
 
 
 def watched(loader: Any, batches: Iterator[Any]) -> Iterator[Any]:
     """Tells the `Sequences` that these batches read in this process what the loader expects."""
-    expected = reader_of(loader).stream.expected
+    expected = dealer_of(loader).run.expected
 
     def fetch(_: None) -> Any:
         outer = EXPECTED.set(expected)
@@ -106,7 +107,7 @@ def _collated(dataset: Any, collate_fn: Any, batch: list[int]) -> Any:
 
 
 def _read_stats(loader: Any) -> ReadStats | None:
-    return cast(LoaderReader, reader_of(loader)).read_stats
+    return cast(LoaderDealer, dealer_of(loader)).read_stats
 
 
 class _StandIn:

@@ -8,12 +8,9 @@ from typing import Any, Protocol, TypeAlias, cast
 
 from torch.utils.data import default_collate
 
-from shardeck._base.checks import warn
-from shardeck._base.reads import ReadError
-from shardeck._plans.scheduled import ScheduledPlan
-from shardeck._run.passes import Pass
-from shardeck._run.read_stats import ReadStats
-from shardeck._run.reader import LoaderReader
+from shardeck._base import ReadError, warn
+from shardeck._plans import ScheduledPlan
+from shardeck._run import LoaderDealer, Pass, ReadStats
 from shardeck._torch.loader.rows import rows_in
 
 #: A pass's batches from a step on, given whether that step has been tried before.
@@ -36,10 +33,10 @@ class LoaderIterator(Iterator[Any]):
     def __init__(
         self,
         loader: _Loader,
-        reader: LoaderReader,
+        dealer: LoaderDealer,
         begin: Callable[[], tuple[Pass, Fetch] | None],
     ) -> None:
-        self._loader, self._reader, self._begin = loader, reader, begin
+        self._loader, self._dealer, self._begin = loader, dealer, begin
         self._pass: Pass | None = None
         self._batches: Iterator[Any] = iter(())
         # What makes `_batches` anew, and the step that they began at.
@@ -55,12 +52,12 @@ class LoaderIterator(Iterator[Any]):
     def __next__(self) -> Any:
         with self._lock:
             pass_ = self._pass
-            if pass_ is None or not self._reader.stream.is_at(pass_):
+            if pass_ is None or not self._dealer.run.is_at(pass_):
                 pass_ = self._take_over()
             if pass_.has_failed:
                 self._go_on(pass_)
             try:
-                stats = self._reader.read_stats
+                stats = self._dealer.read_stats
                 batch = next(self._batches) if stats is None else self._timed_next(stats)
             except StopIteration:
                 self._end(pass_)
@@ -107,28 +104,28 @@ class LoaderIterator(Iterator[Any]):
     def _must_follow(self) -> bool:
         """Whether a load or seek has come in the middle of this pass."""
         is_running = self._pass is not None and not self._pass.exhausted
-        return is_running and self._moves != self._reader.stream.moves
+        return is_running and self._moves != self._dealer.run.moves
 
     def _take_over(self) -> Pass:
-        reader = self._reader
+        dealer = self._dealer
         if self._must_follow:
             self._close()
-            self._pass, self._has_ended = None, reader.cursor.was_moved_to_an_end
+            self._pass, self._has_ended = None, dealer.cursor.was_moved_to_an_end
         if (pass_ := self._pass) is None:
             if self._has_ended or (begun := self._begin()) is None:
                 raise StopIteration
             pass_, self._fetch = begun
             self._batches = self._fetch(0, False)
             self._first = 0
-            self._pass, self._moves = pass_, reader.stream.moves
+            self._pass, self._moves = pass_, dealer.run.moves
         elif not pass_.exhausted:
             if not pass_.is_open:
                 raise RuntimeError(
                     "a newer pass over this loader has taken its persistent workers, "
                     "so this one cannot continue"
                 )
-            reader.stream.return_to(pass_, by_loader=True)
-            reader.latest_pass = pass_
+            dealer.run.return_to(pass_, by_loader=True)
+            dealer.latest_pass = pass_
         return pass_
 
     def _end(self, pass_: Pass) -> None:
@@ -141,7 +138,7 @@ class LoaderIterator(Iterator[Any]):
     def _close(self) -> None:
         self._batches = iter(())
         if self._pass is not None:
-            self._reader.close(self._pass)
+            self._dealer.close(self._pass)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing():  # By then, the names that closing needs may be gone.
@@ -149,10 +146,10 @@ class LoaderIterator(Iterator[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that this iterator yielded."""
-        reader = self._reader
+        dealer = self._dealer
         if self._pass is None or self._must_follow:
-            return reader.state_at(reader.next_start(reader.stream.cursor(by_loader=True)))
-        return reader.state_at(self._pass.position)
+            return dealer.state_at(dealer.next_start(dealer.run.cursor(by_loader=True)))
+        return dealer.state_at(self._pass.position)
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Loads the state into the loader, and continues from there."""

@@ -8,15 +8,17 @@ from typing import Any, TypeVar
 import torch.utils.data
 
 from shardeck._base import checks
-from shardeck._hosts.find import find_host
-from shardeck._hosts.lightning.find import unwrap_batches
-from shardeck._plans.base import Plan
-from shardeck._run.announcing import announcing
-from shardeck._run.host import Host, Hosted, layout_of, reader_of
-from shardeck._run.indices import with_seeds
-from shardeck._run.passes import Pass
-from shardeck._run.read_stats import no_reads
-from shardeck._run.reader import LoaderReader
+from shardeck._implicit import (
+    Host,
+    Hosted,
+    call_site,
+    dealer_of,
+    find_host,
+    layout_of,
+    unwrap_batches,
+)
+from shardeck._plans import Plan
+from shardeck._run import LoaderDealer, Pass, announced, no_reads, with_seeds
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.held_group import given_group
 from shardeck._torch.loader.arguments import Sharding, resolve_batches
@@ -53,7 +55,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     """
 
     read_ahead: int | None
-    _reader: LoaderReader
+    _dealer: LoaderDealer
     _given_host: Host | None
 
     def __init__(
@@ -91,10 +93,10 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         self.seed_samples = checks.flag("seed_samples", seed_samples)
         if read_ahead is not None:
             read_ahead = checks.integer("read_ahead", read_ahead)
-        reader = LoaderReader(
-            reader_of(batches), seeds_samples=self.seed_samples, read_ahead=read_ahead
+        dealer = LoaderDealer(
+            dealer_of(batches), seeds_samples=self.seed_samples, read_ahead=read_ahead
         )
-        self._batches, self._reader = batches, reader
+        self._batches, self._dealer = batches, dealer
         super().__init__(
             dataset,
             batch_sampler=batches if given is batch_sampler else batch_sampler,
@@ -112,17 +114,17 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         # Beside a batch sampler torch reports placeholders, and then locks these attributes.
         vars(self).update(
             sampler=batches.sampler,
-            batch_size=reader.batching.batch_size,
-            drop_last=reader.batching.drop_last or batches.sampler.drop_last,
+            batch_size=dealer.batching.batch_size,
+            drop_last=dealer.batching.drop_last or batches.sampler.drop_last,
             shuffle=shuffle,
             read_ahead=read_ahead,
             **Sharding.of(batches.sampler)._asdict(),
         )
-        reader.note_dataset(dataset)
+        dealer.note_dataset(dataset)
         if self.seed_samples:
-            reader.stream.note_seeding()
-        if collate_fn is None and reader.batching.batch_size != 1:
-            check_can_be_stacked(reader.stream, dataset)
+            dealer.run.note_seeding()
+        if collate_fn is None and dealer.batching.batch_size != 1:
+            check_can_be_stacked(dealer.run, dataset)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED and name in vars(self):
@@ -132,7 +134,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     @property
     def sampler(self) -> Sampler:
         """The shardeck sampler underneath."""
-        self._host().note_inspection(self._reader)
+        self._host().note_inspection(self._dealer)
         return self._batches.sampler
 
     @sampler.setter
@@ -159,33 +161,33 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch, also after a load."""
-        return self._host().length(self._reader)
+        return self._host().length(self._dealer)
 
     def __bool__(self) -> bool:
         # Python would ask for the length, which can take a pass over the data.
-        return self._reader.whole_epoch(layout_of(self)).has_step(0)
+        return self._dealer.whole_epoch(layout_of(self)).has_step(0)
 
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
-        return LoaderIterator(self, self._reader, self._begin)
+        return LoaderIterator(self, self._dealer, self._begin)
 
     @property
     def epoch(self) -> int:
         """The epoch of the latest pass; or of the next, after `set_epoch` or a load."""
-        return self._reader.cursor.epoch
+        return self._dealer.cursor.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next pass."""
-        self._reader.set_epoch(self._reader.stream.order.check_epoch(epoch))
+        self._dealer.set_epoch(self._dealer.run.order.check_epoch(epoch))
 
     @property
     def remaining(self) -> int:
         """How many batches the next pass yields."""
-        return self._reader.upcoming(layout_of(self)).steps
+        return self._dealer.upcoming(layout_of(self)).steps
 
     @property
     def batch_num_real(self) -> int:
         """How many rows of the batch just yielded are not padding. They come first; it may be 0."""
-        plan, step = self._reader.latest_step("batch_num_real")
+        plan, step = self._dealer.latest_step("batch_num_real")
         return plan.real_rows(step)
 
     @property
@@ -194,17 +196,17 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
 
         After a dataset's error, it is that of the batch that failed.
         """
-        return self._reader.latest_update("update").number
+        return self._dealer.latest_update("update").number
 
     @property
     def accumulation(self) -> int:
         """How many of this rank's batches that update has. Divide each batch's loss by it."""
-        return self._reader.latest_update("accumulation").accumulation
+        return self._dealer.latest_update("accumulation").accumulation
 
     @property
     def ends_update(self) -> bool:
         """Whether the batch just yielded is the last of its update, so the optimizer steps."""
-        update = self._reader.latest_update("ends_update")
+        update = self._dealer.latest_update("ends_update")
         return update.batch + 1 == update.accumulation
 
     def skip(self, updates: range | int | list[int] | list[range] | None = None) -> None:
@@ -213,11 +215,11 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         In a run of epochs it takes no argument, and leaves out this rank's batch that has just
         failed. Among other ranks, this one must still take the step, as on its previous batch.
         """
-        self._reader.check_not_replaced()
+        self._dealer.check_not_replaced()
         if updates is None:
-            self._reader.skip_failed_batch()
+            self._dealer.skip_failed_batch()
         else:
-            self._reader.skip(updates)
+            self._dealer.skip(updates)
 
     def seek(self, *, update: int | None = None, samples: int | None = None) -> None:
         """Moves a scheduled run to an update's start: the running loop, or else the next pass.
@@ -225,15 +227,15 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         Give the update's number, or the count of all ranks' samples before it. It suits a framework
         that keeps only a counter. Unlike a load, it cannot tell whether the data has changed.
         """
-        self._reader.check_not_replaced()
-        self._reader.seek_update(update, samples)
+        self._dealer.check_not_replaced()
+        self._dealer.seek_update(update, samples)
 
     def peek(self) -> Any:
         """The batch that the loop gets next. It moves nothing, so one rank alone may call it."""
-        plan, step = self._reader.next_step(layout_of(self))
+        plan, step = self._dealer.next_step(layout_of(self))
         if not plan.has_step(step):
             raise IndexError("there is no batch to peek at: the next pass is empty")
-        batch = self._reader.batch(plan, step)
+        batch = self._dealer.batch(plan, step)
         return fetch_one(self, self._seeded(plan, step, batch))
 
     def read_stats(self) -> dict[str, float]:
@@ -242,8 +244,8 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         `seconds_waited` is how long loops have waited for batches. All are totals since the loader
         was built, and all stay 0 if it reads nothing by ranges.
         """
-        self._reader.check_not_replaced()
-        stats = self._reader.read_stats
+        self._dealer.check_not_replaced()
+        stats = self._dealer.read_stats
         return no_reads() if stats is None else stats.totals()
 
     def state_dict(self, *, consumed_batches: int | None = None) -> dict[str, Any]:
@@ -252,37 +254,37 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         Under a wrapper that itself reads ahead, pass `consumed_batches`: how many batches of the
         current pass have been trained on.
         """
-        reader = self._reader
-        reader.check_not_replaced()
+        dealer = self._dealer
+        dealer.check_not_replaced()
         if saves_nothing(self):
             return {}
-        pass_ = reader.cursor.current if consumed_batches is None else None
-        if pass_ and pass_.steps and (untrained := self._host().untrained_steps(reader)):
-            return reader.state_at(pass_.plan.position_after(pass_.steps - untrained))
-        return reader.state_at(reader.position(consumed_batches=consumed_batches))
+        pass_ = dealer.cursor.current if consumed_batches is None else None
+        if pass_ and pass_.steps and (untrained := self._host().untrained_steps(dealer)):
+            return dealer.state_at(pass_.plan.position_after(pass_.steps - untrained))
+        return dealer.state_at(dealer.position(consumed_batches=consumed_batches))
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
         """Continues a saved pass, under any ranks, batch size and workers.
 
         A loop that is running goes on from there; otherwise the next pass does.
         """
-        self._reader.check_not_replaced()
-        with self._host().loading(self._reader):
-            self._reader.load(state_dict, remix)
+        self._dealer.check_not_replaced()
+        with self._host().loading(self._dealer):
+            self._dealer.load(state_dict, remix)
 
     def _host(self) -> Host:
-        return self._given_host or find_host(self._reader)
+        return self._given_host or find_host(self._dealer)
 
     def _begin(self) -> tuple[Pass, Fetch] | None:
-        reader, host = self._reader, self._host()
-        if not host.before_pass(reader):
+        dealer, host = self._dealer, self._host()
+        if not host.before_pass(dealer):
             return None
-        if reader.latest_pass is not None and self.persistent_workers:
-            reader.latest_pass.is_closed = True
+        if dealer.latest_pass is not None and self.persistent_workers:
+            dealer.latest_pass.is_closed = True
         if self.seed_samples:  # which a Trainer may have turned on since the constructor
-            reader.stream.note_seeding()
-        was_loaded = reader.cursor.loaded is not None
-        pass_ = reader.begin(host.layout(reader))
+            dealer.run.note_seeding()
+        was_loaded = dealer.cursor.loaded is not None
+        pass_ = dealer.begin(host.layout(dealer), call_site())
         plan = pass_.plan
         check_pass(self, pass_)
         host.note_pass(plan)
@@ -291,14 +293,14 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         return pass_, partial(self._fetch, plan, had_workers or plan.start.offset > 0)
 
     def _fetch(self, plan: Plan, has_drawn: bool, first: int, is_retry: bool) -> Iterator[Any]:
-        reader = self._reader
-        batches = reader.batches(plan, first)
+        dealer = self._dealer
+        batches = dealer.batches(plan, first)
         if self.seed_samples:
             batches = (self._seeded(plan, step, batch) for step, batch in enumerate(batches, first))
-        if reader.read_stats is not None:
-            batches = announcing(batches, self.num_workers, reader.read_ahead)
+        if dealer.read_stats is not None:
+            batches = announced(batches, self.num_workers, dealer.read_ahead)
         generators = keeping(self.generator) if has_drawn or is_retry else nullcontext()
-        with reader.yielding(batches), generators:
+        with dealer.yielding(batches), generators:
             if self.num_workers or self.pin_memory or self.batch_sampler is not self._batches:
                 stock = super().__iter__()
                 return stock if self.num_workers else watched(self, stock)

@@ -10,10 +10,9 @@ import torch
 from torch.utils.data import get_worker_info
 
 from shardeck import _core
-from shardeck._base.lap_readers import Draws
-from shardeck._base.reads import COUNTED
-from shardeck._run.announcing import BUNCH, AnnouncingBatch, draws_of
-from shardeck._run.read_stats import COUNTS, ReadStats
+from shardeck._base import COUNTED
+from shardeck._corpus import Draws
+from shardeck._run import BUNCH, COUNTS, AnnouncingBatch, ReadStats, draws_of
 from shardeck._torch.routes import Route, Started, fetch_started, route_of, start_reads
 
 # Batches ahead at first, over all workers: few, so that a thousand ranks start with no burst.

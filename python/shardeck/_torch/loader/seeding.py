@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from shardeck._run.indices import SeededBatch
+from shardeck._run import SeededBatch
 
 
 class SeededFetch:

@@ -5,22 +5,22 @@ from typing import Any
 
 from torch.utils.data import ConcatDataset
 
-from shardeck._base.checks import show
-from shardeck._corpus.corpus import Corpus
-from shardeck._run.stream import Stream
+from shardeck._base import show
+from shardeck._corpus import Corpus
+from shardeck._run import Run
 
 _ADVICE = "build the loader on the sampler's concat()"
 
 
-def check_sources(stream: Stream, dataset: Any) -> None:
+def check_sources(run: Run, dataset: Any) -> None:
     """Raises if a `ConcatDataset` has the sources in another order. It may cut them otherwise."""
-    sources = stream.order.sources
+    sources = run.order.sources
     if sources is None or not isinstance(dataset, ConcatDataset):
         return
     firsts: dict[int, set[int]] = {}
     for part, first in _nested_parts(dataset, 0):
         firsts.setdefault(id(part), set()).add(first)
-    for name, part, first, size in stream.datasets.of_sources:
+    for name, part, first, size in run.datasets.of_sources:
         found = firsts.get(id(part), ()) if size else ()
         if found and first not in found:
             raise ValueError(
@@ -40,13 +40,13 @@ def check_sources(stream: Stream, dataset: Any) -> None:
             )
 
 
-def check_can_be_stacked(stream: Stream, dataset: Any) -> None:
+def check_can_be_stacked(run: Run, dataset: Any) -> None:
     """For default collation of several rows, which needs items of one shape."""
-    named = [(each.name, each.dataset) for each in stream.datasets.of_sources]
+    named = [(each.name, each.dataset) for each in run.datasets.of_sources]
     for name, part in (("the dataset", dataset), *named):
         if not (isinstance(part, Corpus) and len(part)):
             continue
-        if stream.gives_laps or part.num_tokens != len(part) * len(part[0]):
+        if run.gives_laps or part.num_tokens != len(part) * len(part[0]):
             raise TypeError(
                 f"{name} is a Corpus, whose items are whole documents of any length, and cannot be "
                 "stacked: pass shardeck.Sequences(corpus, seq_len) in its place, or a collate_fn"

@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from shardeck._base import checks
-from shardeck._orders.blocks import Blocks
+from shardeck._orders import Blocks
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.topology import Topology
 

@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils.data import Dataset
 
 from shardeck._base import checks
-from shardeck._orders.shuffle import Shuffle
+from shardeck._orders import Shuffle
 from shardeck._torch.concat import Concat, refuse_even_shuffle
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.topology import Topology
@@ -47,8 +47,8 @@ class DistributedSampler(Sampler):
     @property
     def shuffle(self) -> bool:
         """Whether the order changes from epoch to epoch."""
-        return self._stream.order.shuffled
+        return self._run.order.shuffled
 
     @shuffle.setter
     def shuffle(self, shuffle: bool) -> None:
-        self._stream.change_order(shuffled=checks.flag("shuffle", shuffle))
+        self._run.change_order(shuffled=checks.flag("shuffle", shuffle))

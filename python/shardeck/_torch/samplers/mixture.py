@@ -8,20 +8,11 @@ import torch.utils.data
 from torch.utils.data import ConcatDataset
 
 from shardeck import _core
-from shardeck._base import checks
-from shardeck._base.checks import MAX_SIZE, show
-from shardeck._base.draws import Draw
-from shardeck._base.tables import format_table
-from shardeck._orders import schedule
-from shardeck._orders.blend import Blend, SourceUse
-from shardeck._orders.mixture import Mixture
-from shardeck._orders.source_names import label, labelled
-from shardeck._orders.unshuffled import UnshuffledMixture
-from shardeck._run.datasets import DatasetRange
-from shardeck._run.overlaps import refuse_shared
-from shardeck._run.stream import Stream
-from shardeck._torch.concat import concat
-from shardeck._torch.samplers.base import Sampler, stream_of
+from shardeck._base import MAX_SIZE, Draw, checks, format_table, show
+from shardeck._orders import Blend, Mixture, SourceUse, UnshuffledMixture, label, labelled, schedule
+from shardeck._run import DatasetRange, Run, refuse_shared
+from shardeck._torch.concat import concatenation
+from shardeck._torch.samplers.base import Sampler, run_of
 from shardeck._torch.topology import Topology
 
 
@@ -60,7 +51,7 @@ class MixtureSampler(Sampler):
         group: Any = None,
     ) -> None:
         given = _unpack(sources)
-        orders = {number: stream.order for number, stream in given.streams.items()}
+        orders = {number: run.order for number, run in given.runs.items()}
         kind = Mixture if checks.flag("shuffle", shuffle) else UnshuffledMixture
         order = kind(
             given.sizes, given.names, weights, epoch_size, seed, orders, max_laps, given.labels
@@ -72,7 +63,7 @@ class MixtureSampler(Sampler):
 
     @property
     def _order(self) -> Blend:
-        return cast(Blend, self._stream.order)
+        return cast(Blend, self._run.order)
 
     @property
     def names(self) -> list[str | int]:
@@ -88,8 +79,8 @@ class MixtureSampler(Sampler):
         A temperature of 1 reads every source equally often, and higher ones favour small sources.
         """
         given = _unpack(sources)
-        for number, stream in given.streams.items():
-            given.sizes[number] = stream.order.size
+        for number, run in given.runs.items():
+            given.sizes[number] = run.order.size
         weights = schedule.from_sizes(given.sizes, temperature)
         return weights if given.names is None else dict(zip(given.names, weights, strict=True))
 
@@ -102,18 +93,18 @@ class MixtureSampler(Sampler):
             raise TypeError(f"source_key must be a string or None, got {show(source_key)}")
         sources = self._order.sources
         pieces: list[list[Any]] = [[] for _ in sources.sizes]
-        for each in self._stream.datasets.of_sources:
+        for each in self._run.datasets.of_sources:
             if each.size:
                 pieces[sources.table.locate(each.first)[0]].append(each.dataset)
-        self._stream.datasets.check_sources_unchanged()
+        self._run.datasets.check_sources_unchanged()
         for number, (own, size) in enumerate(zip(pieces, sources.sizes, strict=True)):
             if sum(map(len, own)) != size:
                 raise TypeError(
                     f"{label(sources.names, number)} has a size but no dataset: pass the dataset "
                     "in its place, or set a sampler's `dataset` before it becomes a source"
                 )
-        datasets = [concat(own) if len(own) > 1 else own[0] if own else () for own in pieces]
-        return concat(datasets, source_key)
+        datasets = [concatenation(own) if len(own) > 1 else own[0] if own else () for own in pieces]
+        return concatenation(datasets, source_key)
 
     def source_of(self, index: int) -> tuple[str | int, int]:
         """An index's source, by name or else by number, and its row there, in the index's lap."""
@@ -126,7 +117,7 @@ class MixtureSampler(Sampler):
 
         Sources that a remix has dropped come last.
         """
-        position = self._reader.position()
+        position = self._dealer.position()
         if position.bookmark is not None:
             raise ValueError(
                 f"consumed() needs a position in samples, but this one counts {position.unit}"
@@ -140,7 +131,7 @@ class MixtureSampler(Sampler):
 
         By default it covers the scheduled run that is built on this sampler, or else one epoch.
         """
-        size, end = self._order.size, self._stream.run_length
+        size, end = self._order.size, self._run.run_length
         if epochs is not None or end is None:
             end = size * checks.integer(
                 "epochs", 1 if epochs is None else epochs, 1, MAX_SIZE // size
@@ -158,14 +149,14 @@ class _Given(NamedTuple):
     #: A container's own labels, such as a Series has. They match weights, but state lacks them.
     labels: list[Any] | None
     #: Of the sources that are samplers, by number.
-    streams: dict[int, Stream]
+    runs: dict[int, Run]
 
     def datasets(self) -> Iterator[DatasetRange]:
         """The datasets that are known, which do not overlap."""
         firsts = _core.SourceTable(self.sizes).starts
         for number, (source, first) in enumerate(zip(self.sources, firsts, strict=False)):
-            if number in self.streams:
-                name, datasets = label(self.names, number), self.streams[number].datasets
+            if number in self.runs:
+                name, datasets = label(self.names, number), self.runs[number].datasets
                 if _is_dataset(datasets.whole.dataset):
                     yield datasets.whole._replace(name=name, first=first)
                     continue
@@ -212,8 +203,8 @@ def _unpack(sources: Any) -> _Given:
         if type(source) is int and 0 <= source <= MAX_SIZE:
             continue
         if isinstance(source, torch.utils.data.Sampler | torch.utils.data.DataLoader):
-            stream = given.streams[number] = stream_of(label(names, number), source)
-            given.sizes[number] = stream.order.dataset_size
+            run = given.runs[number] = run_of(label(names, number), source)
+            given.sizes[number] = run.order.dataset_size
         else:
             given.sizes[number] = checks.size_of(label(names, number), source)
     return given

@@ -1,7 +1,7 @@
 """The sampler for repeated augmentation."""
 
-from shardeck._orders.repeated import Repeated
-from shardeck._torch.samplers.base import Sampler, stream_of
+from shardeck._orders import Repeated
+from shardeck._torch.samplers.base import Sampler, run_of
 
 
 class RepeatedSampler(Sampler):
@@ -17,7 +17,7 @@ class RepeatedSampler(Sampler):
     """
 
     def __init__(self, sampler: Sampler, repeats: int, *, epoch_size: int | None = None) -> None:
-        inner = stream_of("sampler", sampler)
+        inner = run_of("sampler", sampler)
         order = Repeated(inner.order, repeats, epoch_size)
         datasets = sampler.dataset, inner.datasets.of_sources
         super().__init__(order, inner.topology, sampler.drop_last, sampler.pad, *datasets)

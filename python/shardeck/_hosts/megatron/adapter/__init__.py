@@ -1,1 +1,0 @@
-"""The dataset provider for Megatron-LM's `pretrain`."""

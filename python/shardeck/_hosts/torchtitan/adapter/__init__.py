@@ -1,1 +1,0 @@
-"""The loader for torchtitan's `Trainer`, and its parts."""

@@ -1,1 +1,0 @@
-"""`TrainerMixin` and its parts."""

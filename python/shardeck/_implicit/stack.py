@@ -1,0 +1,38 @@
+"""Looking up the call stack."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+from shardeck._run import Site
+
+#: How far up a framework's direct call can be: a few subclasses' overrides may lie between.
+NEAR = 5
+# torch's loaders reach a sampler by other lines in their first pass than in later ones.
+_LIBRARIES = ("shardeck.", "torch.", "torchdata.")
+
+
+def callers(*packages: str, depth: int = sys.maxsize) -> Iterator[FrameType]:
+    """The frames that run code of these packages, innermost first.
+
+    Only the nearest `depth` frames are searched, not counting shardeck's own.
+    """
+    if not any(package in sys.modules for package in packages):
+        return
+    prefixes = tuple(f"{package}." for package in packages)
+    frame = inspect.currentframe()
+    while frame is not None and depth:
+        module = f"{frame.f_globals.get('__name__')}."
+        if module.startswith(prefixes):
+            yield frame
+        frame, depth = frame.f_back, depth - (not module.startswith("shardeck."))
+
+
+def call_site() -> Site:
+    lines, frame = [], inspect.currentframe()
+    while frame is not None:
+        if not str(frame.f_globals.get("__name__")).startswith(_LIBRARIES):
+            lines.append((frame.f_code.co_filename.rpartition("/")[2], frame.f_lineno))
+        frame = frame.f_back
+    return tuple(lines)

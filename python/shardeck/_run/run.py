@@ -1,0 +1,202 @@
+"""The one owner of a run's state."""
+
+import copy
+from typing import Any, Final
+
+from shardeck._base import Position, Shard, Topology, checks
+from shardeck._corpus import Expected
+from shardeck._orders import Order
+from shardeck._plans import Batching, Layout, Plan
+from shardeck._run.cursor import Cursor
+from shardeck._run.data import RunData
+from shardeck._run.datasets import Datasets
+from shardeck._run.epochs import EpochRequest, HostEpochs, LoaderEpochs, SamplerEpochs
+from shardeck._run.passes import Pass, Site
+from shardeck._state import SavedRun
+
+
+class Run:
+    """An order, its ranks and a position, shared by a sampler and all that is built on it.
+
+    There are two cursors: the sampler's, and its loaders'. A load, a seek or `set_epoch` goes to
+    both, and the sampler's follows a loader's pass. But a pass over the sampler alone, such as
+    `list(loader.sampler)` on one rank, must not move the loader.
+    """
+
+    def __init__(
+        self, order: Order, topology: Topology, datasets: Datasets, *, drop_last: bool, pad: bool
+    ) -> None:
+        self.topology: Final = topology
+        self._datasets, self._moves = datasets, 0
+        self._flags = {"drop_last": drop_last, "pad": pad}
+        shown = ((each.dataset, each.first) for each in datasets.of_sources or [datasets.whole])
+        self._data = RunData().adding(order, *shown)
+        self._order = self._data.informed(order)
+        #: The samples in a scheduled run that has been built on it.
+        self.run_length: int | None = None
+        self._cursors = (Cursor(SamplerEpochs()), Cursor(LoaderEpochs()))
+        self._was_loaded = False
+
+    def snapshot(self) -> "Run":
+        twin = copy.copy(self)
+        vars(twin).update(_cursors=tuple(map(Cursor.snapshot, self._cursors)))
+        return twin
+
+    @property
+    def order(self) -> Order:
+        return self._order
+
+    @property
+    def datasets(self) -> Datasets:
+        return self._datasets
+
+    @property
+    def data(self) -> RunData:
+        return self._data
+
+    @property
+    def gives_laps(self) -> bool:
+        """Whether some dataset needs each index's lap."""
+        return bool(self._data)
+
+    @property
+    def expected(self) -> Expected:
+        return self._data.expected(self._order.shuffled)
+
+    @property
+    def moves(self) -> int:
+        """Counts loads and seeks, so that a running loop can tell that it must follow one."""
+        return self._moves
+
+    def cursor(self, *, by_loader: bool = False) -> Cursor:
+        """To ask where a dealer stands. Only the run moves it."""
+        return self._cursors[by_loader]
+
+    def layout(self, batching: Batching, shard: Shard) -> Layout:
+        return batching.layout(shard, **self._flags)
+
+    # Changing what is read
+
+    def set_flag(self, name: str, value: bool) -> None:
+        self._flags = self._flags | {name: value}  # a new dict, since a snapshot shares the old
+
+    def set_dataset(self, dataset: Any) -> None:
+        whole, of_sources = self._datasets
+        self._datasets = Datasets(whole._replace(dataset=dataset), of_sources)
+        self.note_dataset(dataset)
+
+    def note_dataset(self, dataset: Any) -> None:
+        """Takes the fingerprints of a dataset that all the indices point into."""
+        self._data = self._data.adding(self._order, (dataset, 0))
+        self._order = self._data.informed(self._order)
+
+    def accept_repeats(self) -> None:
+        """Lets a loaded run's data start over under a new name."""
+        self._data = self._data.accepting_repeats()
+
+    def note_seeding(self) -> None:
+        self._order = self._order.seeding()
+
+    def follow_seed(self, seed: int) -> None:
+        """Takes a host's seed for the shuffle, unless the run has its own or is under way."""
+        if self._was_loaded or not self._order.shuffled or self._order.is_seeded:
+            return
+        if (seed := checks.seed(seed)) == self._order.seed:
+            return
+        if any(cursor.was_read for cursor in self._cursors):
+            return
+        if self.cursor().start.bookmark is not None:
+            raise ValueError(
+                f"seek was called before the framework's seed {seed} was known, and its batches "
+                "belong to another order: pass the seed to the sampler"
+            )
+        self._order = self._order.following(seed)
+
+    def change_order(self, **changes: Any) -> None:
+        if any(getattr(self._order, name) != value for name, value in changes.items()):
+            own = self.cursor()
+            if not own.finished and (offset := own.start.offset and own.upcoming().offset):
+                raise ValueError(
+                    f"cannot set {changes}: position {offset} belongs to the old order"
+                )
+            if any(cursor.current and cursor.current.is_under_way for cursor in self._cursors):
+                raise RuntimeError(
+                    f"cannot set {changes} while a pass is under way: leave the loop and drop its "
+                    "iterator first"
+                )
+            for cursor in self._cursors:
+                cursor.forget_order()
+        is_seeded = self._order.is_seeded or "seed" in changes
+        self._order = self._order.replace(**changes, is_seeded=is_seeded)
+
+    # Moving the position
+
+    def set_epoch(self, epoch: int, *, on_loader: bool = False) -> None:
+        for cursor in self._cursors:
+            cursor.request = EpochRequest(epoch, on_loader)
+
+    def follow_host(self, owner: int, count: int) -> None:
+        """Notes a host's own count of passes over the sampler."""
+        cursor = self.cursor()
+        if isinstance(cursor.epochs, HostEpochs):
+            cursor.epochs.counter = (owner, count)
+        else:
+            cursor.epochs = HostEpochs(owner, count)
+
+    def load(self, state: object, batching: Batching, remix: bool) -> Batching:
+        """Returns the batching that continues the saved run. A refused load changes nothing."""
+        saved, remix = SavedRun(state), checks.flag("remix", remix)
+        saved.hand_over(self._data.own, may_remix=remix or self._order.is_remix)
+        data = self._data.expecting(saved, remix)
+        # Over one dataset, a remix changes only its settings.
+        remix = remix and not (data and self._order.sources is None)
+        batching = batching.over(self._order.with_seed_of(saved.description))
+        batching, position = batching.restore(saved.description, saved.position, remix)
+        batching = batching.over(data.informed(batching.order))
+        self._order, self._data, self._moves = batching.order, data, self._moves + 1
+        self._was_loaded = True
+        for cursor in self._cursors:
+            cursor.load(position)
+        return batching
+
+    def seek(self, position: Position) -> None:
+        self._moves += 1
+        for cursor in self._cursors:
+            cursor.seek(position)
+
+    # Passes
+
+    def begin(self, plan: Plan, site: Site, by_loader: bool, moves_sampler: bool) -> Pass:
+        self._datasets.check_sources_unchanged()
+        plan.check()
+        cursor = self._cursors[by_loader]
+        loaded, epoch = cursor.resuming, plan.start.epoch
+        is_first = cursor.requested is not None and (not cursor.current or cursor.current.is_peek)
+        if plan.order.renumbered and is_first and loaded and epoch > loaded.epoch + loaded.finished:
+            raise ValueError(
+                f"under this epoch_size the loaded state stands in epoch {loaded.epoch}, so epoch "
+                f"{epoch} would skip data: start the epoch loop at the `epoch` that the sampler "
+                "has after the load"
+            )
+        pass_ = cursor.begin(plan, site)
+        if moves_sampler:
+            self.cursor().catch_up_with(cursor)
+        return pass_
+
+    def is_at(self, pass_: Pass) -> bool:
+        """Whether a loader's pass is the current one of both cursors."""
+        own, loaders = self._cursors
+        return own.current is loaders.current is pass_
+
+    def return_to(self, pass_: Pass, *, by_loader: bool) -> None:
+        """Makes a pass the current one again, after a peek in its middle."""
+        for cursor in self._cursors[: 1 + by_loader]:
+            cursor.return_to(pass_)
+
+    def close(self, pass_: Pass) -> Pass:
+        """Notes that a pass's iterator is gone. Returns the pass it was a peek in, or itself."""
+        resumed = pass_.close()
+        for cursor in self._cursors:
+            if cursor.current is pass_:
+                cursor.return_to(resumed)
+        return resumed

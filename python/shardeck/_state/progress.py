@@ -1,0 +1,119 @@
+"""How far a saved run had come in its lap over one dataset, from its order's description alone."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from shardeck import _core
+from shardeck._base import checks, show
+from shardeck._orders import Mixture, Shuffle, Sources, read_description
+
+_SHARED = (
+    "it was read together with other data, through a concatenation or a wrapper, and so had no "
+    "laps of its own, as a source of a MixtureSampler has"
+)
+
+
+class Progress(NamedTuple):
+    """Its fields are part of the state format."""
+
+    lap: int
+    drawn: int
+    #: None if the lap's order is not shuffled.
+    order_seed: int | None
+    #: The id of a mixture's source, if the mixture shuffles it.
+    source: int | None = None
+
+    @classmethod
+    def read(cls, saved: dict[str, Any]) -> "Progress":
+        def count(name: str) -> int:
+            return checks.integer(f"a stage's {name}", saved.get(name))
+
+        def key(name: str) -> int | None:
+            value = saved.get(name)
+            return (
+                None if value is None else checks.integer(f"a stage's {name}", value, 0, 2**64 - 1)
+            )
+
+        return cls(count("lap"), count("drawn"), key("order_seed"), key("source"))
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.lap or self.drawn)
+
+    @property
+    def dataset_lap(self) -> int:
+        return 0 if self.order_seed is None else self.lap
+
+    def order(self, size: int) -> _core.Order:
+        if self.order_seed is None:
+            return _core.Order.sequential(size)
+        if self.source is None:
+            return _core.Order.permutation(size, self.order_seed, self.lap)
+        return _core.Order.source_lap(size, self.order_seed, self.source, self.lap)
+
+
+class Standing:
+    """Where a described order stands. A mixture's draws are counted once, for all its sources."""
+
+    def __init__(self, saved: dict[str, Any], epoch: int, offset: int) -> None:
+        self._saved, self._epoch, self._offset = saved, epoch, offset
+        self._inner: dict[int, Standing] = {}
+        self._is_mixture = saved.get("kind") == Mixture.kind
+        if self._is_mixture:
+            self._fresh, self._history, self._orders = read_description(saved)
+            self._seed = checks.whole("state's seed", saved.get("seed")) % 2**64
+
+    @cached_property
+    def _draws(self) -> list[int]:
+        size = checks.integer("state's epoch_size", self._saved.get("epoch_size"))
+        position = checks.integer("state's position", self._epoch * size + self._offset)
+        sizes, _, schedule = self._history
+        return _core.Mixture(sizes, schedule, self._seed).draws_before(position)
+
+    @cached_property
+    def _ids_by_name(self) -> dict[str, int]:
+        sources = Sources(self._history.sizes, self._history.names)
+        return {name: source for source, name in enumerate(sources.ranges())}
+
+    @cached_property
+    def _by_number(self) -> tuple[Sources, list[int]]:
+        return Sources(self._fresh.sizes, None), self._history.ids_of(self._fresh)
+
+    def in_source(self, name: str, sizes: list[int], at: int) -> Progress:
+        """For the dataset `at` among those, of these sizes, that make up the source `name`."""
+        rows = range(sum(sizes[:at]), sum(sizes[: at + 1]))
+        if not self._is_mixture:
+            return self._in_rows(rows)
+        source = self._ids_by_name.get(name)
+        if source is None or self._history.sizes[source] != sum(sizes):
+            raise ValueError(_SHARED)
+        return self._in_source(source, rows)
+
+    def _in_rows(self, rows: range) -> Progress:
+        saved = self._saved
+        if self._is_mixture:
+            sources, ids = self._by_number
+            if rows.start >= sum(sources.sizes):
+                raise ValueError(_SHARED)
+            number, first = sources.table.locate(rows.start)
+            return self._in_source(ids[number], range(first, first + rows.stop - rows.start))
+        if (kind := saved.get("kind")) != Shuffle.kind:
+            raise ValueError(
+                f"its order is of the kind {show(kind)}, which has no laps that a state can tell. "
+                "A rest needs a DistributedSampler or a shuffled MixtureSampler, with fixed or "
+                "scheduled batches"
+            )
+        order = Shuffle(saved.get("size", 0), saved.get("shuffle", True), saved.get("seed", 0))
+        if not rows or rows != range(order.size):
+            raise ValueError(_SHARED)
+        laps, drawn = divmod(self._offset, order.size)
+        return Progress(self._epoch + laps, drawn, order.seed_bits if order.shuffled else None)
+
+    def _in_source(self, source: int, rows: range) -> Progress:
+        if source in self._orders:
+            if source not in self._inner:
+                self._inner[source] = Standing(self._orders[source], 0, self._draws[source])
+            return Standing._in_rows(self._inner[source], rows)
+        if not rows or rows != range(self._history.sizes[source]):
+            raise ValueError(_SHARED)
+        return Progress(*divmod(self._draws[source], len(rows)), self._seed, source)

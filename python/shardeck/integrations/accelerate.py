@@ -1,5 +1,0 @@
-"""shardeck under Hugging Face accelerate."""
-
-from shardeck._hosts.accelerate.adapter.helper import prepare
-
-__all__ = ["prepare"]

@@ -1,0 +1,5 @@
+"""shardeck under Megatron-LM."""
+
+from shardeck.integrations.megatron.provider import DatasetProvider
+
+__all__ = ["DatasetProvider"]

@@ -1,0 +1,102 @@
+"""A batch's positions and masks, as Megatron's flags ask for them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from megatron.core.datasets.megatron_dataset import MegatronDataset
+from megatron.core.datasets.utils import Split
+from torch.utils.data import default_collate
+
+from shardeck._sources import Batch, boundaries
+
+_KEYS = ("tokens", "labels", "loss_mask", "position_ids")
+
+
+@dataclass(frozen=True)
+class Masks:
+    """A loader's `collate_fn`. Its fields have the names of Megatron's settings."""
+
+    sequence_length: int
+    eod: int
+    pad: int | None
+    eod_mask_loss: bool
+    reset_position_ids: bool
+    reset_attention_mask: bool
+    create_attention_mask: bool
+    inter_document_masking: bool
+
+    @classmethod
+    def of(cls, config: Any) -> "Masks":
+        has_mask = config.create_attention_mask and not config.inter_document_masking
+        return cls(
+            config.sequence_length,
+            config.tokenizer.eod,
+            _pad_token(config),
+            config.eod_mask_loss,
+            config.reset_position_ids,
+            config.reset_attention_mask and has_mask,
+            has_mask,
+            config.inter_document_masking,
+        )
+
+    def __call__(self, items: list[Any]) -> Batch:
+        batch: Batch = default_collate(items)
+        self._check(batch)
+        tokens, labels = batch["tokens"], batch["labels"]
+        is_end = tokens == self.eod
+        if self.eod_mask_loss:
+            batch["loss_mask"][is_end] = 0
+        if self.inter_document_masking:
+            batch = boundaries(batch["position_ids"], "megatron") | batch
+        else:
+            places = torch.arange(self.sequence_length).repeat(len(tokens), 1)
+            starts = torch.zeros_like(places)  # of the document at each place
+            if self.reset_position_ids or self.reset_attention_mask:
+                starts[:, 1:] = (places[:, 1:] * is_end[:, :-1]).cummax(1).values
+            batch["position_ids"] = places - starts if self.reset_position_ids else places
+            if self.reset_attention_mask:
+                is_before = places[:, None, None, :] < starts[:, None, :, None]
+                batch["attention_mask"] = is_before.logical_or_(self._causal())
+        if self.pad is not None:
+            batch["loss_mask"][labels == self.pad] = 0
+            tokens[tokens == self.pad] = 0
+            labels[labels == self.pad] = 0
+        return batch
+
+    def constant(self, rows: int) -> Batch:
+        """What is the same in every batch. It is large, so workers do not send it."""
+        if self.reset_attention_mask or not self.create_attention_mask:
+            return {}
+        return {"attention_mask": self._causal().repeat(rows, 1, 1, 1)}
+
+    def _causal(self) -> torch.Tensor:
+        """True where a token must not look."""
+        places = torch.arange(self.sequence_length)
+        return places > places[:, None]
+
+    def _check(self, batch: Any) -> None:
+        if not isinstance(batch, dict) or not all(key in batch for key in _KEYS):
+            got = list(batch) if isinstance(batch, dict) else type(batch).__name__
+            raise ValueError(
+                f'Megatron needs items with {_KEYS}, got {got}: give Sequences style="megatron"'
+            )
+        if (shape := list(batch["tokens"].shape[1:])) != [self.sequence_length]:
+            raise ValueError(
+                f"--seq-length is {self.sequence_length}, but an item has the shape {shape}"
+            )
+        if "cu_seqlens" in batch and not self.inter_document_masking:
+            raise ValueError(
+                "the items have cu_seqlens, which Megatron would not use: pass "
+                "--dataloader-inter-document-masking, or leave out varlen=True"
+            )
+
+
+class _NoData(MegatronDataset):  # type: ignore[misc]
+    __len__ = __getitem__ = None
+
+
+def _pad_token(config: Any) -> int | None:
+    """By Megatron's own rule, which ignores one that is also another special token."""
+    pad = _NoData(None, None, None, None, Split.train, config)._pad_token_id  # noqa: SLF001 (the rule is nowhere else)
+    return pad if pad is not None and pad >= 0 else None

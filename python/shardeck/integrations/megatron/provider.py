@@ -1,0 +1,108 @@
+"""What `pretrain` calls to get its data."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from megatron.training import get_run_config
+
+from shardeck._base import checks, show
+from shardeck._implicit import dealer_of
+from shardeck._torch import Shuffle, checked_shuffle
+from shardeck.integrations.megatron import flags
+from shardeck.integrations.megatron.checkpoints import resumed_state
+from shardeck.integrations.megatron.files import SPLITS, TEST, TRAINING, VALIDATION, open_splits
+from shardeck.integrations.megatron.loaders import Evaluation, Training
+from shardeck.integrations.megatron.sources import named
+
+
+class DatasetProvider:
+    """The dataset provider to pass to Megatron's `pretrain`. It follows Megatron's own data flags.
+
+    Its state is saved in Megatron's checkpoints, and a run resumes exactly on any number of ranks.
+
+    Args:
+        data: A function to call in place of the flags' paths, on every rank. It takes the sequence
+            length, and returns the training data, or a tuple of the training, validation and test
+            data. Each is a shardeck sampler, a dataset or None, with `Sequences` in the style
+            "megatron".
+        shuffle: True, or "cuts" to keep the documents in their stored order, as for `Sequences`.
+        remix: Accept other sources or weights than the checkpoint's. Each source goes on where it
+            was.
+        adopt: Go on from a checkpoint although samples may then repeat, as when another loader made
+            it, or when new paths may hold tokens of its sources.
+    """
+
+    is_distributed = True  # Megatron then calls it on every rank.
+
+    def __init__(
+        self,
+        data: Callable[[int], Any] | None = None,
+        *,
+        shuffle: Shuffle = True,
+        remix: bool = False,
+        adopt: bool = False,
+    ) -> None:
+        if data is not None and not callable(data):
+            raise TypeError(
+                f"data must be a function that returns the data, got {show(data)}. Pass "
+                "DatasetProvider() to pretrain, with its brackets"
+            )
+        self._data, self._shuffle = data, checked_shuffle(shuffle)
+        if data is not None and shuffle is not True:
+            raise ValueError(
+                f"shuffle={shuffle!r} would have no effect, because data is a function"
+            )
+        self._remix, self._adopt = checks.flag("remix", remix), checks.flag("adopt", adopt)
+
+    def __call__(self, sample_counts: Any, vp_stage: int | None = None) -> tuple[Any, Any, Any]:
+        run = get_run_config()
+        flags.check(run, has_own_data=self._data is not None)
+        settings = run.validation
+        wanted = set() if settings.skip_train else {TRAINING}
+        if settings.full_validation or settings.eval_iters:
+            wanted |= {VALIDATION, TEST}
+        saved = resumed_state(run, adopt=self._adopt) if TRAINING in wanted else None
+        if self._data is None:
+            naming = partial(named, saved=saved, adopt=self._adopt)
+            given = open_splits(run.data.dataset, wanted, self._shuffle, naming)
+        else:
+            given = _three(self._data(run.data.dataset.sequence_length))
+        train, valid, test = given
+        if TRAINING in wanted and train is None:
+            raise ValueError("there is no training data: give some, or pass --skip-train")
+        if VALIDATION in wanted and valid is None:
+            raise ValueError(
+                f"there is no validation data, but --eval-iters is {settings.eval_iters} and "
+                f"--full-validation is {settings.full_validation}: give some, or --eval-iters 0"
+            )
+        if self._adopt and self._data is None and train is not None:
+            dealer_of(train).run.accept_repeats()
+        training = Training(run, train, saved, self._remix) if TRAINING in wanted else None
+        valid, test = _evaluations(run, valid, test) if VALIDATION in wanted else (None, None)
+        run.data.dataloader.dataloader_type = "external"  # so Megatron uses these as they are
+        return training, valid, test
+
+
+def _three(given: Any) -> tuple[Any, ...]:
+    if not isinstance(given, tuple | list):
+        return given, None, None
+    if len(given) != len(SPLITS):
+        raise ValueError(f"data must return one thing, or three for {SPLITS}, got {show(given)}")
+    return tuple(given)
+
+
+def _evaluations(run: Any, valid: Any, test: Any) -> tuple[Any, Any]:
+    settings = run.validation
+    evaluation = partial(
+        Evaluation, run, iterations=None if settings.full_validation else settings.eval_iters
+    )
+    if not settings.multiple_validation_sets:
+        return evaluation(VALIDATION, valid), None if test is None else evaluation(TEST, test)
+    if test is not None:
+        raise ValueError(
+            "Megatron cannot score test data under --multiple-validation-sets: give none, as with "
+            "--split 99,1,0"
+        )
+    sets = valid if isinstance(valid, list) else [valid]
+    return [evaluation(VALIDATION, each) for each in sets], None

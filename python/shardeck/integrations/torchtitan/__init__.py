@@ -1,0 +1,5 @@
+"""shardeck under torchtitan."""
+
+from shardeck.integrations.torchtitan.loader import DataLoader
+
+__all__ = ["DataLoader"]

@@ -1,0 +1,137 @@
+"""The loader's settings: their checks, and how they appear in logs."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from torchtitan.components.data.loader import BaseDataLoader
+
+from shardeck._base import checks, show
+from shardeck._corpus import Corpus
+from shardeck._files import urls
+from shardeck._torch import Shuffle, checked_shuffle
+
+_FOR_PATHS = ("mmap", "storage_options", "cache")
+_FOR_CORPORA = ("weights", "split", "part", "shuffle")
+_INHERITED = {"max_num_documents", "num_mtp_layers"}
+_HIDDEN = "***"
+
+
+@dataclass(kw_only=True, slots=True, repr=False)
+class Config(BaseDataLoader.Config):  # type: ignore[misc]
+    """What a `DataLoader` reads. It also has torchtitan's `max_num_documents` and `num_mtp_layers`.
+
+    Args:
+        dataset: A `Corpus` or the paths of one, or a dict of those by name. Or a function from the
+            sequence length to a dataset, or to a new shardeck sampler that was built on one.
+        weights: A `MixtureSampler`'s, for a dict of corpora. By default they follow the sizes.
+        split: The shares into which each corpus is cut, such as "99,1".
+        part: Which of those parts is read, counted from 0.
+        seed: Chooses the order of the documents and of the sequences.
+        shuffle: True, or "cuts" to keep the documents in their stored order, as for `Sequences`.
+        mmap: As for `Corpus`.
+        storage_options: As for `Corpus`. Its values are never logged or saved.
+        cache: As for `Corpus`.
+        remix: Accept other corpora or weights than the checkpoint's. Each goes on where it was.
+        adopt: Accept a checkpoint that another loader made, and start shardeck's order there.
+        repeat: If False, end after one epoch. torchtitan's validator sets this itself.
+    """
+
+    # A subclass gets a generated repr, which must leave out the two that may hold credentials.
+    dataset: Any = field(repr=False)
+    weights: Any = None
+    split: str | list[float] | None = None
+    part: int | None = None
+    seed: int = 0
+    shuffle: Shuffle = True
+    mmap: bool | None = None
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    cache: str | os.PathLike[str] | None = None
+    remix: bool = False
+    adopt: bool = False
+    repeat: bool = True
+
+    def __post_init__(self) -> None:
+        # Another torchtitan's new field would be inherited, and then ignored.
+        unknown = {each.name for each in fields(BaseDataLoader.Config)} - _INHERITED
+        self._refuse(tuple(unknown), "shardeck knows only the fields of torchtitan 0.4")
+        if self.max_num_documents is not None:
+            checks.integer("max_num_documents", self.max_num_documents, 1)
+        checks.integer("num_mtp_layers", self.num_mtp_layers)
+        checks.seed(self.seed)
+        for name in ("remix", "adopt", "repeat"):
+            checks.flag(name, getattr(self, name))
+        if callable(self.dataset):
+            self._refuse((*_FOR_CORPORA, *_FOR_PATHS), "dataset is a function")
+        else:
+            self._check_corpora()
+
+    def _check_corpora(self) -> None:
+        if isinstance(self.dataset, Mapping):
+            given = {f"dataset[{show(name)}]": each for name, each in self.dataset.items()}
+        else:
+            given = {"dataset": self.dataset}
+            self._refuse(("weights",), "dataset is one corpus, and not a dict of them")
+        if not given:
+            raise ValueError("dataset is an empty dict")
+        for name, corpus in given.items():
+            if isinstance(corpus, Corpus):
+                self._refuse(_FOR_PATHS, f"{name} is a Corpus, which is already open")
+            else:
+                _check_paths(name, corpus)
+        checked_shuffle(self.shuffle)
+        # With a default part, a validator that lacked its own would score the training data.
+        if (self.split is None) != (self.part is None):
+            raise ValueError(
+                f"split and part must be given together, got split={show(self.split)} and "
+                f"part={show(self.part)}. For example, split='99,1' has the parts 0 and 1"
+            )
+
+    def _refuse(self, names: tuple[str, ...], reason: str) -> None:
+        for each in fields(self):
+            if each.name in names and getattr(self, each.name) is not each.default:
+                value = show(self.to_dict()[each.name])
+                raise ValueError(f"{each.name}={value} would have no effect, because {reason}")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as torchtitan logs and saves them, with no credentials."""
+        options = self.storage_options
+        hidden = dict.fromkeys(options, _HIDDEN) if isinstance(options, Mapping) else _HIDDEN
+        shown = {
+            "dataset": _shown(self.dataset),
+            "storage_options": None if options is None else hidden,
+            "cache": None if self.cache is None else _shown(self.cache),
+        }
+        return dict(BaseDataLoader.Config.to_dict(self), **shown)
+
+    def __repr__(self) -> str:
+        listed = ", ".join(f"{name}={value!r}" for name, value in self.to_dict().items())
+        return f"DataLoader.Config({listed})"
+
+
+def _check_paths(name: str, given: Any) -> None:
+    # An iterator is refused, since the validator opens its corpora again and again.
+    for path in given if isinstance(given, list | tuple) else [given]:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(
+                f"{name} must be a path, a list of paths or a Corpus, got {_shown(given)}. To read "
+                "your own dataset or sampler, make dataset a function that returns it"
+            )
+        urls.checked(os.fsdecode(path))
+
+
+def _shown(given: Any) -> Any:
+    if isinstance(given, str | os.PathLike):
+        try:
+            return urls.checked(os.fsdecode(given))
+        except ValueError:  # A field that is set after construction is logged before it is checked.
+            return _HIDDEN
+    if isinstance(given, Mapping):
+        return {name: _shown(each) for name, each in given.items()}
+    if isinstance(given, list | tuple):
+        return list(map(_shown, given))
+    if isinstance(given, Corpus | int | float | None):
+        return repr(given)
+    # Not its repr: that of a partial function has its arguments, which may be credentials.
+    return f"<{getattr(given, '__qualname__', type(given).__qualname__)}>"

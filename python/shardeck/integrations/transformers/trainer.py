@@ -1,0 +1,251 @@
+"""`TrainerMixin`, and the stock Trainers with it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import transformers
+
+from shardeck._base import checks
+from shardeck._implicit import Model, uses_ulysses
+from shardeck._sources import one_row, sequences_in
+from shardeck._torch import BaseBatchSampler, DataLoader, Sampler
+from shardeck.integrations.accelerate.prepared import PreparedLoader
+from shardeck.integrations.transformers import classes, sft, ulysses, updates, weights, wrappers
+from shardeck.integrations.transformers.callback import PositionCallback
+from shardeck.integrations.transformers.choice import Choice, check_train_sampler
+from shardeck.integrations.transformers.evaluation import EvaluationLoader, RealRows, in_rows
+from shardeck.integrations.transformers.loaders import Loaders
+from shardeck.integrations.transformers.losses import MeanLoss, smoothing_over
+
+if TYPE_CHECKING:
+    _Base = transformers.Trainer
+else:
+    _Base = object
+
+
+class TrainerMixin(_Base):
+    """Gives a `Trainer` subclass shardeck's loaders. List it first among the bases.
+
+    Training resumes by seeking, on any number of processes with the same global batch size.
+    Evaluation and prediction count each row once, in dataset order. A class that makes batches in
+    a way of its own is refused.
+
+    Args:
+        train_sampler: Any shardeck sampler or batch sampler. By default, a `DistributedSampler`.
+            Unless it has a seed of its own, it follows `data_seed`, or else `seed`.
+        seed_samples: As for `shardeck.DataLoader`, in training and evaluation. The other arguments
+            are the Trainer's.
+    """
+
+    # Private names are mangled, since any class may be mixed with this one.
+    #: While evaluating: whether only the loss is wanted.
+    __wants_loss_only: bool | None = None
+    #: While evaluating: whether the model takes each batch as one row.
+    __wants_one_row = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if transformers.Trainer in cls.__mro__[: cls.__mro__.index(TrainerMixin)]:
+            raise TypeError(
+                f"{cls.__name__} has TrainerMixin after the Trainer, where it would do nothing: "
+                "list TrainerMixin first"
+            )
+
+    def __init__(
+        self,
+        *args: Any,
+        train_sampler: Sampler | BaseBatchSampler | None = None,
+        seed_samples: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        classes.check(type(self))
+        if train_sampler is not None:
+            check_train_sampler(train_sampler)
+        self.__seed_samples = checks.flag("seed_samples", seed_samples)
+        self.__train_sampler, self.__callback = train_sampler, PositionCallback()
+        sft.initialize(self, super().__init__, args, kwargs)
+        self.__callback.join(self.callback_handler.callbacks)
+
+    def __loaders(self) -> Loaders:
+        choice = Choice(self.__train_sampler, self.args, classes.owner(type(self), TrainerMixin))
+        return Loaders(self, choice, self.__seed_samples)
+
+    # TRL's preparation of datasets. transformers' Trainer has neither method.
+
+    def _prepare_dataset(self, *args: Any, **kwargs: Any) -> Any:
+        if (kept := sft.prepared(self, args[0] if args else kwargs.get("dataset"))) is not None:
+            return kept
+        return super()._prepare_dataset(*args, **kwargs)  # type: ignore[misc]
+
+    def _reject_skip_prepare_without_labels(self, datasets: Any, *args: Any, **kwargs: Any) -> Any:
+        theirs = {name: each for name, each in datasets.items() if not sft.left_alone(self, each)}
+        return super()._reject_skip_prepare_without_labels(theirs, *args, **kwargs)  # type: ignore[misc]
+
+    # Training
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        dataset: Any = self.train_dataset if train_dataset is None else train_dataset
+        choice = self.__loaders().choice
+        if _is_stock(type(self), "_get_train_sampler"):
+            return choice.sampler(dataset)
+        return choice.in_place_of(super()._get_train_sampler(dataset), dataset)
+
+    def get_train_dataloader(self) -> DataLoader[Any]:
+        """The training loader."""
+        is_ours = classes.definer(type(self), "_get_train_sampler") is TrainerMixin
+        stock, own_sampler = super().get_train_dataloader(), self._get_train_sampler
+        return self.__loaders().training(
+            stock, self._train_batch_size, None if is_ours else own_sampler
+        )
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        """The Trainer's plan. A run that is counted in updates is one epoch."""
+        if (loader := wrappers.loader_inside(dataloader)) is not None:
+            args, dataloader = updates.planned(loader, args, dataloader, self.get_sp_size())
+        return super().set_initial_training_values(args, dataloader)
+
+    def _prepare_for_training(
+        self, max_steps: int, train_dataloader: Any, resume_from_checkpoint: Any
+    ) -> Any:
+        args, name = self.args, type(self).__name__
+        uses_checkpoints = args.save_strategy != "no" or resume_from_checkpoint is not None
+        needs_position = uses_checkpoints and not args.ignore_data_skip
+        loader = wrappers.loader_to_follow(
+            train_dataloader, name, needs_position, self.__train_sampler, self.__seed_samples
+        )
+        self.__check_evaluation_sets()
+        weights.undo_preparation_for_evaluation(self)
+        prepare: Any = super()._prepare_for_training
+        model, batches = prepare(max_steps, train_dataloader, resume_from_checkpoint)
+        if loader is not None and batches is not train_dataloader:
+            if not uses_ulysses(self.accelerator):
+                raise RuntimeError(classes.unexpected(f"it trains on a {type(batches).__name__}"))
+            turns = self.get_sp_size()
+            batches = ulysses.SharedBatches(self.accelerator, model, train_dataloader, turns)
+            self.callback_handler.train_dataloader = batches
+        self.__callback.follow(loader, batches)
+        self.__callback.join(self.callback_handler.callbacks)
+        return model, batches
+
+    def __check_evaluation_sets(self) -> None:
+        """Their loaders' refusals come now, and not in mid-run."""
+        sets = self.eval_dataset if self.args.eval_strategy != "no" else None
+        for name, dataset in sets.items() if isinstance(sets, Mapping) else [(None, sets)]:
+            if sequences_in(dataset):
+                self.get_eval_dataloader(name)
+
+    def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """The Trainer's loss. Label smoothing is over `shift_labels`, if the batch has them."""
+        smoother, inputs = smoothing_over(self, inputs)
+        with _replaced(self, label_smoother=smoother):
+            return super().compute_loss(model, inputs, *args, **kwargs)
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        """The loader itself: it was put in its place when training began."""
+        if isinstance(dataloader, ulysses.SharedBatches):
+            dataloader.resume(num_batches)
+        if isinstance(dataloader, PreparedLoader) or self.__callback.loader is not None:
+            return dataloader
+        return super().get_resumed_dataloader(dataloader, num_batches)
+
+    # Evaluation
+
+    def _get_eval_sampler(self, eval_dataset: Any) -> Any:
+        """None in place of the Trainer's own, which may group rows by length."""
+        if _is_stock(type(self), "_get_eval_sampler"):
+            return None
+        return super()._get_eval_sampler(eval_dataset)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader[Any]:
+        """The evaluation loader."""
+        stock = super().get_eval_dataloader(eval_dataset)
+        # With persistent workers the Trainer hands back the same loader, and so must we.
+        loader = getattr(stock, "__dict__", {}).get("_shardeck_loader")
+        if loader is None:
+            loader = vars(stock)["_shardeck_loader"] = self.__loaders().evaluation(stock)
+        return loader
+
+    def get_test_dataloader(self, test_dataset: Any) -> DataLoader[Any]:
+        """The prediction loader."""
+        return self.__loaders().evaluation(super().get_test_dataloader(test_dataset))
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        """The Trainer's loop, over each row once. The loss is the mean over all targets."""
+        if not isinstance(dataloader, EvaluationLoader):
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        names = ("description", "prediction_loss_only", "ignore_keys", "metric_key_prefix")
+        given = dict(zip(names, args, strict=False)) | kwargs
+        gather = RealRows(dataloader, self.accelerator, self.args, is_sliced=self.get_cp_size() > 1)
+        mean = MeanLoss(self, Model(self), dataloader)
+        self.__wants_loss_only = bool(given.get(names[1]) or self.args.prediction_loss_only)
+        self.__wants_one_row = dataloader.joins_rows
+        try:
+            with (
+                _replaced(self, gather_function=gather, prediction_step=mean.step),
+                _replaced(self, _loss_shifts_labels=mean.shifts_labels),
+                _replaced(self.accelerator, gather_for_metrics=gather.for_metrics),
+                # Averaged across devices, a batch's loss would depend on the other ranks' batches.
+                _replaced(self.args, average_tokens_across_devices=False),
+            ):
+                output = super().evaluation_loop(dataloader, *args, **kwargs)
+        finally:
+            self.__wants_loss_only, self.__wants_one_row = None, False
+        if gather.was_bypassed(output):
+            raise RuntimeError(
+                f"{classes.owner(type(self), TrainerMixin)}'s evaluation_loop would count the rows "
+                "that fill up the last steps twice: gather with accelerator.gather_for_metrics"
+            )
+        mean.report(output.metrics, f"{given.get('metric_key_prefix', 'eval')}_loss")
+        return output
+
+    def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """The Trainer's step. Its results have a row for each sequence, also with `varlen=True`."""
+        if not self.__wants_one_row:
+            return super().prediction_step(model, inputs, *args, **kwargs)
+        results = super().prediction_step(model, one_row(inputs), *args, **kwargs)
+        return in_rows(results, inputs["input_ids"].shape)
+
+    def _get_num_items_in_batch(self, *args: Any, **kwargs: Any) -> Any:
+        count = super()._get_num_items_in_batch(*args, **kwargs)
+        if self.__wants_loss_only is None:
+            return count
+        if self.get_cp_size() > 1 and not self.__wants_loss_only:
+            raise ValueError(
+                "under context parallelism a process predicts only a slice of each sequence: "
+                "set prediction_loss_only=True, or evaluate without it"
+            )
+        if self.get_cp_size() > 1 and count is None:
+            raise ValueError(
+                "under context parallelism the slices' losses can be joined only for a model "
+                "that takes num_items_in_batch: evaluate without it"
+            )
+        # The Trainer divides out all peers, which an unaveraged count never had. Context-parallel
+        # ones stay divided out, so that the mean of their losses is the batch's.
+        return count if count is None else count * self.get_tp_size() * self.get_sp_size()
+
+
+class Trainer(TrainerMixin, transformers.Trainer):
+    """transformers' `Trainer` with `TrainerMixin`."""
+
+
+class Seq2SeqTrainer(TrainerMixin, transformers.Seq2SeqTrainer):
+    """transformers' `Seq2SeqTrainer` with `TrainerMixin`."""
+
+
+def _is_stock(cls: type, method: str) -> bool:
+    """Whether no class between the mixin and transformers' Trainer overrides a method."""
+    return classes.definer(cls, method, after=TrainerMixin) is transformers.Trainer
+
+
+@contextmanager
+def _replaced(owner: object, **values: object) -> Iterator[None]:
+    own = vars(owner)
+    before = {name: own[name] for name in values if name in own}
+    own.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del own[name]
+        own.update(before)
