@@ -45,6 +45,7 @@ nav:
       - packing.md
       - loss-masks.md
       - laps.md
+      - map.md
       - mixtures.md
       - runs.md
       - stages.md

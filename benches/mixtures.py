@@ -141,9 +141,11 @@ def sequences() -> Iterator[Row]:
             loader.set_epoch(0)
             drain(islice(loader, steps))
 
-        times = seconds(*(partial(read, loader) for loader in loaders))
+        times = seconds(*(partial(read, loader) for loader in loaders), repeats=50)
     measure = "Loader over a mixture of 3 `Sequences`, B = 8, L = 4,096"
-    yield Row(measure, *(t / steps * 1e6 for t in times), "µs/batch", "one `Sequences`")
+    yield Row(
+        measure, *(t / steps * 1e6 for t in times), "µs/batch", "one `Sequences`", at_most=1.05
+    )
 
 
 def rows() -> Iterator[Row]:

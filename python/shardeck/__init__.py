@@ -6,22 +6,14 @@ from shardeck._core import __version__, backend
 
 # Names load on first use, because importing torch takes seconds. Type checkers read the stub.
 _HOMES = {"BatchSchedule": "_plans", "Corpus": "_corpus", "Permutation": "_orders"}
-_HOMES |= dict.fromkeys(
+_HOMES |= {"with_lap": "_sources"} | dict.fromkeys(
     (
         *("DistributedSampler", "MixtureSampler", "WeightedSampler", "BlockShuffleSampler"),
-        *("RepeatedSampler", "DistributedBatchSampler", "ScheduledBatchSampler"),
-        *(
-            "TokenBatchSampler",
-            "GroupedBatchSampler",
-            "DataLoader",
-            "Sequences",
-            "gather",
-            "verify",
-        ),
+        *("RepeatedSampler", "DistributedBatchSampler", "ScheduledBatchSampler", "DataLoader"),
+        *("TokenBatchSampler", "GroupedBatchSampler", "Sequences", "gather", "verify"),
     ),
     "_torch",
 )
-_HOMES["with_lap"] = "_base"
 
 __all__ = sorted([*_HOMES, "__version__", "backend"])
 

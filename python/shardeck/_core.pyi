@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias, final
+from typing import Final, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,36 +10,6 @@ _Bounds: TypeAlias = tuple[int, int, int, int]
 _Words: TypeAlias = NDArray[np.uint64]
 _Weights: TypeAlias = NDArray[np.float64]
 
-__all__ = [
-    "MAX_PACKED_LEN",
-    "AliasTable",
-    "Budget",
-    "Corpus",
-    "Deal",
-    "File",
-    "Grouping",
-    "Mixture",
-    "Opened",
-    "Order",
-    "Packer",
-    "ReadCounts",
-    "Schedule",
-    "Sequences",
-    "SourceTable",
-    "Storage",
-    "Ticket",
-    "Timetable",
-    "__version__",
-    "backend",
-    "block_total",
-    "boundaries",
-    "check_race",
-    "digest",
-    "relative_powers",
-    "sample_seeds",
-    "values_at",
-    "whole_rows",
-]
 __version__: str
 
 @final
@@ -69,16 +39,11 @@ class Deal:
     def __new__(
         cls, size: int, start: int, replicas: int, rank: int, batch_size: int, tail: str, cut: str
     ) -> Deal: ...
-    @property
-    def steps(self) -> int: ...
-    @property
-    def slots(self) -> int: ...
-    @property
-    def real_slots(self) -> int: ...
-    @property
-    def padding(self) -> int: ...
-    @property
-    def left_over(self) -> int: ...
+    steps: Final[int]
+    slots: Final[int]
+    real_slots: Final[int]
+    padding: Final[int]
+    left_over: Final[int]
     def real_rows(self, step: int) -> int: ...
     def rows_before_padding(self, step: int) -> int: ...
     def position_after(self, steps: int) -> int: ...
@@ -100,8 +65,7 @@ class Timetable:
         replicas: int,
         batch_size: int | None,
     ) -> Timetable: ...
-    @property
-    def steps(self) -> int: ...
+    steps: Final[int]
     def step(self, step: int) -> tuple[int, int, int]: ...
     def position_after(self, step: int) -> int: ...
     def step_at(self, position: int) -> int: ...
@@ -126,10 +90,15 @@ class Mixture:
 class SourceTable:
     def __new__(cls, sizes: Sequence[int]) -> SourceTable: ...
     def __getnewargs__(self) -> tuple[list[int]]: ...
-    @property
-    def starts(self) -> list[int]: ...
+    starts: Final[list[int]]
     def locate(self, index: int) -> tuple[int, int]: ...
+    def route(self, indices: _Indices, laps: _Indices | None) -> Routed: ...
     def numbers_at(self, indices: _Indices) -> _Indices: ...
+
+@final
+class Routed:
+    def numbers(self) -> _Indices: ...
+    def shares(self) -> list[tuple[int, list[int], _Indices, _Indices]]: ...
 
 @final
 class AliasTable:
@@ -140,8 +109,7 @@ class AliasTable:
 
 @disjoint_base
 class Packer:
-    @property
-    def window_len(self) -> int: ...
+    window_len: Final[int]
     def pack(
         self, indices: _Indices, values: _Indices, seed: int, epoch: int, window: int
     ) -> tuple[_Indices, list[int]]: ...
@@ -172,16 +140,11 @@ class File: ...
 
 @final
 class Opened:
-    @property
-    def file(self) -> File: ...
-    @property
-    def size(self) -> int: ...
-    @property
-    def checksum(self) -> int: ...
-    @property
-    def head(self) -> bytes: ...
-    @property
-    def identity(self) -> tuple[int, int] | None: ...
+    file: Final[File]
+    size: Final[int]
+    checksum: Final[int]
+    head: Final[bytes]
+    identity: Final[tuple[int, int] | None]
     def read(self, start: int, stop: int) -> bytes: ...
 
 @final
@@ -191,10 +154,8 @@ class ReadCounts:
 
 @final
 class Ticket:
-    @property
-    def is_ready(self) -> bool: ...
-    @property
-    def was_used(self) -> bool: ...
+    is_ready: Final[bool]
+    was_used: Final[bool]
 
 @final
 class Corpus:
@@ -203,8 +164,7 @@ class Corpus:
     ) -> Corpus: ...
     @staticmethod
     def in_memory(chunks: Sequence[object]) -> Corpus: ...
-    @property
-    def bounds(self) -> _Bounds: ...
+    bounds: Final[_Bounds]
     def with_bounds(self, bounds: _Bounds) -> Corpus: ...
     def windows(self) -> list[_Bounds]: ...
     def with_windows(self, windows: Sequence[_Bounds]) -> Corpus: ...
@@ -226,10 +186,8 @@ class Corpus:
     def expect_versions(self, versions: Sequence[int], is_same_machine: bool) -> None: ...
     def share_versions(self, places: _Words) -> None: ...
     def expect_random_reads(self) -> None: ...
-    @property
-    def documents(self) -> int: ...
-    @property
-    def tokens(self) -> int: ...
+    documents: Final[int]
+    tokens: Final[int]
     def slice(self, start: int, stop: int) -> Corpus: ...
     def locate(self, document: int) -> tuple[int, int, int]: ...
     def lengths(self, documents: _Words) -> _Indices: ...
@@ -256,20 +214,21 @@ class Sequences:
         after: tuple[Sequences, int, Order, int] | None = None,
         later: tuple[int, int, int | None] | None = None,
     ) -> Sequences: ...
-    @property
-    def count(self) -> int: ...
-    @property
-    def tokens(self) -> int: ...
+    count: Final[int]
+    tokens: Final[int]
     def lengths(self) -> NDArray[np.uint32] | None: ...
     @staticmethod
     def count_in(tokens: int, seq_len: int) -> int: ...
-    def will_need(self, draws: Sequence[tuple[int, int]], counts: ReadCounts | None) -> Ticket: ...
     def spans(self, index: int, lap: int) -> list[tuple[int, int, int]]: ...
     def holding(self, document: int, lap: int) -> list[tuple[int, int]]: ...
+
+@final
+class SequenceList:
+    def __new__(cls, sources: Sequence[Sequences]) -> SequenceList: ...
+    def will_need(self, routed: Routed, counts: ReadCounts | None) -> Ticket: ...
     def fill(
         self,
-        draws: Sequence[tuple[int, int]],
-        slots: Sequence[bool] | None,
+        routed: Routed,
         counts: ReadCounts | None,
         inputs: _Indices,
         targets: _Indices,

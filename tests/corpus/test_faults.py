@@ -13,7 +13,7 @@ from support import corpora
 from support.corpora import numbered
 
 from shardeck import Corpus, Sequences
-from shardeck._corpus.cutting import Cutting
+from shardeck._sources import source_of
 
 DOCUMENTS = numbered([3, 4, 5, 6])
 WRITERS = {
@@ -268,14 +268,13 @@ def mutate(data, rng, reach):
 def read_everything(corpus, rng):
     for part in (corpus, *corpus.split("1,2")):
         if part.num_tokens > 9:
-            tape = Cutting(part, 9, rng.randrange(9), rng.random() < 0.8)
+            data = Sequences(part, 9, seed=rng.randrange(9), shuffle=rng.random() < 0.8)
+            tape = source_of(data)
             for _ in range(8):
                 index = rng.randrange(len(tape))
                 spans = tape.spans(index, 0)
                 tokens = np.concatenate([part[d][start:stop] for d, start, stop in spans])
-                assert tape.arrays([(index, 0)], "plain")["input_ids"].tolist() == [
-                    tokens[:9].tolist()
-                ]
+                assert data[index]["input_ids"].tolist() == tokens[:9].tolist()
                 assert any(index in run for run in tape.holding(spans[0][0], 0))
 
 

@@ -13,8 +13,8 @@ from support import corpora, packing_twin
 from support.corpora import as_lists, numbered
 
 from shardeck import Corpus, Sequences
-from shardeck._base.draws import Draw
-from shardeck._corpus.lap_readers import tokens_of
+from shardeck._sources import source_of
+from shardeck._sources.draws import Draw
 
 LENGTH = st.one_of(st.just(0), st.integers(0, 6), st.integers(0, 60))
 LENGTHS = st.one_of(
@@ -58,7 +58,7 @@ def check_holding(data, rows, lap):
         for document, _, _ in row:
             holding[document].add(index)
     for document, indices in enumerate(holding):
-        assert [i for run in tokens_of(data).holding(document, lap) for i in run] == sorted(indices)
+        assert [i for run in source_of(data).holding(document, lap) for i in run] == sorted(indices)
 
 
 @pytest.mark.filterwarnings("ignore:shardeck. too_long")

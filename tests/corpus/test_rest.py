@@ -14,7 +14,7 @@ from torch.utils.data import ConcatDataset
 
 import shardeck
 from shardeck import Corpus, DistributedSampler, MixtureSampler, ScheduledBatchSampler, Sequences
-from shardeck._base.draws import Draw
+from shardeck._sources.draws import Draw
 
 STAGE = st.fixed_dictionaries(
     {
@@ -132,7 +132,7 @@ def test_it_is_the_twins(tmp_path_factory, stages, indexed, isolate):
             items = [as_lists(data[Draw(at, lap)]) for at in range(len(data))]
             assert items == [tape_twin.item(documents, window, isolate) for window in windows]
             for document in range(0, len(documents), 3):
-                found = [at for held in data._numpy.holding(document, lap) for at in held]
+                found = [at for held in data._shardeck_source.holding(document, lap) for at in held]
                 assert found == [at for at, w in enumerate(windows) if document in dict(w)]
         sampler, keys = sampler_of(data, stage["order"])
         state = state_of(sampler, draws := int(stage["laps"] * len(data)))

@@ -12,8 +12,8 @@ from support.corpora import as_lists, numbered
 from support.processes import TESTS
 
 import shardeck
-from shardeck._base.draws import Draw
 from shardeck._corpus.cutting import Cutting
+from shardeck._sources.draws import Draw
 
 LENGTH = st.one_of(st.just(0), st.integers(0, 6), st.integers(0, 60))
 LENGTHS = st.one_of(

@@ -25,7 +25,8 @@ from shardeck import (
     TokenBatchSampler,
     WeightedSampler,
 )
-from shardeck._base.draws import Draw
+from shardeck._sources import Draws, source_of
+from shardeck._sources.draws import Draw
 
 BIG = 10**9
 
@@ -302,7 +303,7 @@ def test_a_blend_of_sequences_reads_each_sources_own_lap(tmp_path, source_key, l
         items.append((a, b, c)[part][Draw(row, drawn[part] // 9)] | mark)
         drawn[part] += 1
     data = mix.concat(source_key)
-    assert hasattr(data, "_fetch_batch") == (last is Sequences)
+    assert source_of(data).is_pure == (last is Sequences)
     expected = [default_collate(items[at : at + 6]) for at in range(0, 96, 6)]
     torch.testing.assert_close(list(DataLoader(data, 6, sampler=mix)), expected)
 
@@ -313,7 +314,8 @@ def test_sequences_share_a_batch_only_with_their_like(tmp_path, style):
     own, indices = Sequences(corpus, 4, style=style), [20, 3, 15, 4]
     data = MixtureSampler([own, Sequences(corpus, 4, seed=1, style=style)], [1, 1]).concat()
     torch.testing.assert_close(
-        data._fetch_batch(indices), default_collate([data[i] for i in indices])
+        source_of(data).fetch_stacked(Draws.of(indices, len(data))),
+        default_collate([data[i] for i in indices]),
     )
     other_style = "megatron" if style == "plain" else "plain"
     for other in (Sequences(corpus, 5, style=style), Sequences(corpus, 4, style=other_style)):

@@ -68,7 +68,7 @@ class Laps:
         self.tokens, self.held_out = tokens_in(train), tokens_in(valid)
         self.data = Sequences(train, seq_len, seed=seed, style="megatron", after=state)
         self.size, self.lost = (len(self.tokens) - 1) // seq_len, self.lost + seq_len
-        self.left = self.data._numpy.description.get("rest", self.size)
+        self.left = self.data._shardeck_source.description.get("rest", self.size)
 
     def draw(self, targets):
         if not self.left:

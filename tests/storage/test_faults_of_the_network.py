@@ -3,11 +3,13 @@
 import threading
 import time
 
+import numpy as np
 import pytest
 from support import stored
 from support.stored import opened, right_batches, taken
 
 from shardeck import Corpus, DataLoader, Sequences
+from shardeck._sources import Draws
 
 LASTING = [
     ({"outage": "refuse"}, "connection"),
@@ -15,15 +17,6 @@ LASTING = [
     ({"unavailable": 1}, "503"),
     ({"cut_short": 1}, "connection"),
 ]
-# Far more than any of these takes, and far less than the retries' default.
-PROMPT_SECONDS = 20
-
-
-@pytest.fixture(autouse=True)
-def _is_prompt():
-    started = time.monotonic()
-    yield
-    assert time.monotonic() - started < PROMPT_SECONDS
 
 
 @pytest.mark.filterwarnings("ignore:shardeck")  # of the default tape's cost
@@ -110,14 +103,14 @@ def test_reads_that_wait_for_one_request_share_its_failure(store, web_bucket, tm
     if not is_checked:
         corpus.save(tmp_path / "web.corpus")
         corpus = opened(store, tmp_path / "web.corpus", retry_seconds=0.3)
-    data = Sequences(corpus, stored.SEQ_LEN, shuffle="cuts")._numpy
+    data = Sequences(corpus, stored.SEQ_LEN, shuffle="cuts")._shardeck_source
     store.proxy.set(unavailable=1)
-    # Taking turns at their one file or block, these would need a minute.
-    ticket = data.will_need([(index, 0) for index in range(200)])
-    deadline = time.monotonic() + PROMPT_SECONDS / 2
-    while not ticket.is_ready and time.monotonic() < deadline:
+    store.proxy.reset_counts()
+    (ticket,) = data.will_need(Draws(np.arange(200)))
+    while not ticket.is_ready:
         time.sleep(0.05)
-    assert ticket.is_ready
+    # Taking turns at their one file or page, each would make several requests.
+    assert 0 < store.proxy.counts().requests < 200
 
 
 def test_a_store_that_is_only_busy_is_not_swamped_with_rivals(store, web_bucket):

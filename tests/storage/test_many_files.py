@@ -23,13 +23,12 @@ READER = """
 import glob, json, os, resource, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
 import numpy as np
-from shardeck._corpus.corpus import Corpus
-from shardeck._corpus.cutting import Cutting
+from shardeck import Corpus, Sequences
 
 def sequences(corpus):
-    draws = [(index, 1) for index in range(0, 49_000, 1000)]
-    laps = (Cutting(corpus, 8, shuffle=shuffle) for shuffle in (True, "cuts"))
-    return [lap.arrays(draws, "plain")["input_ids"].tolist() for lap in laps]
+    ways = (Sequences(corpus, 8, shuffle=shuffle) for shuffle in (True, "cuts"))
+    batches = (data.__getitems__(range(0, 49_000, 1000)) for data in ways)
+    return [[item["input_ids"].tolist() for item in items] for items in batches]
 
 listed = Corpus(sorted(glob.glob(f"{sys.argv[1]}/*.idx")))  # Links need a list.
 first_tokens = [int(listed[at][0]) for at in range(0, len(listed), 2)]

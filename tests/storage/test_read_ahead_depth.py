@@ -15,8 +15,8 @@ from torch.utils.data import ConcatDataset, Subset
 
 import shardeck
 from shardeck import Corpus, DataLoader, MixtureSampler, Sequences
-from shardeck._corpus.lap_readers import tokens_of
-from shardeck._run.announcing import BUNCH, announced, draws_of
+from shardeck._sources import Draws
+from shardeck._torch.loader.read_ahead import BUNCH, announced
 
 
 class Held:
@@ -39,15 +39,17 @@ class Spy:
         self.path = npy(folder / name, [np.arange(8001) + 10_000 * ord(name)])
         self.data = kind(Corpus(self.path, mmap=False), 4)
         self.is_ready, self.asked, self.held = True, [], weakref.WeakSet()
-        tokens = tokens_of(self.data)
-        will_need = tokens.will_need
+        source = self.data._shardeck_source
+        will_need = source.will_need
 
         def watched(draws):
-            self.held.add(held := Held(will_need(draws), draws, self))
+            laps = np.zeros_like(draws.indices) if draws.laps is None else draws.laps
+            pairs = zip(draws.indices.tolist(), laps.tolist(), strict=True)
+            self.held.add(held := Held(*will_need(draws), pairs, self))
             self.asked += held.draws
-            return held
+            return [held]
 
-        tokens.will_need = watched
+        source.will_need, source.join = watched, lambda sources, table: None
 
     def mapped(self):
         return Sequences(Corpus(self.path), 4)
@@ -90,13 +92,13 @@ def test_it_doubles_while_batches_are_late(spy, options, expected):
 @pytest.mark.parametrize("workers", [0, 1, 3, 9])
 @pytest.mark.parametrize("read_ahead", [0, 2, 7, 100])
 def test_each_worker_is_told_of_its_own_batches_once(workers, read_ahead):
-    fetchers, batches = max(workers, 1), [[step] for step in range(400)]
+    fetchers, batches = max(workers, 1), [Draws(np.array([step])) for step in range(400)]
     coming = [[] for _ in range(fetchers)]
     for step, batch in enumerate(announced(iter(batches), workers, read_ahead)):
-        assert (batch, batch.is_first) == (batches[step], step < fetchers)
+        assert (batch.draws, batch.is_first) == (batches[step], step < fetchers)
         own = coming[step % fetchers]
         own[:] = own[1:] + batch.later
-        allowed = list(map(draws_of, batches[step + fetchers : step + read_ahead + 1 : fetchers]))
+        allowed = batches[step + fetchers : step + read_ahead + 1 : fetchers]
         assert own == allowed[: len(own)]
         assert len(own) >= min(len(allowed), BUNCH)
         assert len(own) > len(allowed) - BUNCH or step < 100
@@ -105,11 +107,11 @@ def test_each_worker_is_told_of_its_own_batches_once(workers, read_ahead):
 
 def test_a_plans_error_waits_for_its_step():
     def failing():
-        yield from ([step] for step in range(3))
+        yield from (Draws(np.array([step])) for step in range(3))
         raise ValueError("no batch is full")
 
     batches = announced(failing(), 0, None)
-    assert list(islice(batches, 3)) == [[0], [1], [2]]
+    assert [batch.draws.as_list() for batch in islice(batches, 3)] == [[0], [1], [2]]
     with pytest.raises(ValueError, match="no batch is full"):
         next(batches)
 

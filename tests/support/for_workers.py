@@ -28,3 +28,8 @@ class NoisyTokens(torch.utils.data.Dataset):
         draws = [torch.randint(2**30, ()).item(), np.random.randint(2**30), random.getrandbits(30)]
         ids = torch.tensor([index, *draws])
         return {"input_ids": ids, "labels": ids}
+
+
+def with_noise(item):
+    noise = torch.rand(()).item(), np.random.rand(), random.random()
+    return item | {"noise": torch.cat([item.get("noise", torch.zeros(0)), torch.tensor(noise)])}

@@ -11,7 +11,8 @@ from torch.utils.data import ConcatDataset, DataLoader, default_collate
 
 import shardeck
 from shardeck import Corpus, Sequences
-from shardeck._base.draws import Draw
+from shardeck._sources import Draws, source_of
+from shardeck._sources.draws import Draw
 from shardeck._state.descriptions import bare
 
 STYLES = ["plain", "transformers", "megatron"]
@@ -131,7 +132,12 @@ def test_a_batch_is_its_items(corpus, style):
     items = [data[index] for index in indices]
     assert as_lists(items[0]) != as_lists(items[1])
     assert list(map(as_lists, data.__getitems__(indices))) == list(map(as_lists, items))
-    torch.testing.assert_close(data._fetch_batch(indices), default_collate(items), rtol=0, atol=0)
+    torch.testing.assert_close(
+        source_of(data).fetch_stacked(Draws.of(indices, len(data))),
+        default_collate(items),
+        rtol=0,
+        atol=0,
+    )
     assert data.spans(Draw(3, 1)) == data.spans(3, lap=1) != data.spans(3)
 
 
@@ -159,7 +165,7 @@ def test_a_pickle_keeps_every_option(corpus):
 
 def test_the_description_follows_the_tokens_and_not_the_files(tmp_path):
     def described(path, **options):
-        return bare(Sequences(Corpus(path), 8, **options)._numpy.describe())
+        return bare(Sequences(Corpus(path), 8, **options)._shardeck_source.describe())
 
     documents = numbered([at % 9 for at in range(100)])
     same = described(corpora.megatron(tmp_path / "a", documents))

@@ -1,10 +1,12 @@
 """Argument checks. Each returns a plain value, or raises an error naming the argument."""
 
+import inspect
 import operator
 import os
 import reprlib
 import sys
 import warnings
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -177,3 +179,18 @@ def native(numbers: NDArray[Any], dtype: type[np.generic]) -> NDArray[Any]:
     if numbers.size > _PIECE and not (numbers.dtype == dtype and numbers.flags.c_contiguous):
         return copied(numbers, dtype)
     return np.require(numbers, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+
+def refuse_if_ignored(owner: object, name: str, value: object) -> None:
+    """For an attribute named as an argument of one of our classes. A subclass may keep its own."""
+    cls: type = type(owner)
+    if cls.__module__.startswith("shardeck.") and name in _arguments_not_kept(cls):
+        raise AttributeError(
+            f"setting {name} to {show(value)} would have no effect: build a new {cls.__name__}"
+        )
+
+
+@cache
+def _arguments_not_kept(cls: type) -> frozenset[str]:
+    names = inspect.signature(cls).parameters
+    return frozenset(name for name in names if not isinstance(getattr(cls, name, None), property))

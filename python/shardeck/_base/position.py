@@ -1,6 +1,6 @@
-"""Where a run stands in its order."""
+"""Where a run stands in its order, and a process among its ranks."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 
 class Bookmark(NamedTuple):
@@ -24,3 +24,21 @@ class Position(NamedTuple):
     unit: str = "samples"
     #: In a scheduled run, how many of those belong to an update that is not over.
     into_update: int = 0
+
+
+class Shard(NamedTuple):
+    replicas: int
+    rank: int
+
+
+class Topology(Protocol):
+    def resolve(self) -> Shard: ...
+
+    def adopt(self, replicas: int, rank: int, *, is_binding: bool) -> None:
+        """Takes the job's data-parallel topology from a host, unless the user chose one."""
+
+    def alone(self) -> Shard:
+        """For one pass under a host that has only this process, unless the user chose."""
+
+    def has_peers(self, replicas: int) -> bool:
+        """Whether several processes share each of so many data-parallel ranks."""

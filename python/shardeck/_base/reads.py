@@ -1,9 +1,4 @@
-"""What a loader and a corpus that is read by ranges tell each other."""
-
-from contextvars import ContextVar
-from typing import Protocol
-
-from shardeck import _core
+"""The errors that Rust raises for storage."""
 
 
 class ReadError(OSError):
@@ -20,19 +15,3 @@ class ReadRefused(ReadError, PermissionError):
 
 class StoreUnreachable(ReadError, ConnectionError):
     pass
-
-
-class Ticket(Protocol):
-    """Keeps reads that were started early, and their bytes. Dropping it cancels them."""
-
-    @property
-    def is_ready(self) -> bool:
-        """Whether all of them have ended."""
-
-    @property
-    def was_used(self) -> bool:
-        """Whether anybody else, such as a fill, has asked for one of its sequences."""
-
-
-#: Where the reads that this thread starts are counted.
-COUNTED: ContextVar[_core.ReadCounts | None] = ContextVar("counted", default=None)

@@ -3,17 +3,7 @@
 from shardeck._corpus.blocklist import excluded
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.corpus import Corpus, contents_of, corpus_of
-from shardeck._corpus.cutting import STYLES, Cutting, Isolation, Shuffle, style_of
-from shardeck._corpus.lap_readers import (
-    EXPECTED,
-    Arrays,
-    Draws,
-    Expected,
-    LapReader,
-    Tokens,
-    checked_draws,
-    tokens_of,
-)
+from shardeck._corpus.cutting import Cutting, Isolation, Shuffle
 from shardeck._corpus.opening import open_files
 from shardeck._corpus.overlap import part_at
 from shardeck._corpus.packing import MOST, Kind, Packing, TooLong

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.corpus import contents_of, corpus_of
 from shardeck._corpus.cutting import Cutting
-from shardeck._corpus.lap_readers import Draws, Tokens
 from shardeck._corpus.overlap import part_at
 from shardeck._corpus.packing import Packing
 from shardeck._orders import Order
@@ -58,7 +57,7 @@ def rebuilt(candidates: Iterable[Contents | None], part: dict[str, Any]) -> Cutt
 
 
 def documents_in(
-    draws: Draws, order: Order, data: Data, known: Iterable[Tokens]
+    draws: Iterable[tuple[int, int]], order: Order, data: Data, known: Iterable[object]
 ) -> Iterator[DocumentSpan]:
     """`data` describes all of the run's corpora, and `known` are those that it still reads."""
     own = [each for each in known if isinstance(each, Cutting)]
@@ -67,8 +66,8 @@ def documents_in(
     for index, lap in draws:
         name = sources.source_of(index)[0] if sources else WHOLE
         if name in data and name not in opened:
-            sequences = (_sequences(own, name, part) for part in data[name])
-            opened[name] = list(zip(indices_of(order, name, data[name]), sequences, strict=True))
+            pairs = zip(indices_of(order, name, data[name]), data[name], strict=True)
+            opened[name] = [(at, _sequences(own, name, p)) for at, p in pairs if "seq_len" in p]
         source = None if sources is None else name if sources.names else int(name)
         for indices, each in opened.get(name, ()):
             for span in each.spans(index - indices.start, lap) if index in indices else ():

@@ -5,11 +5,9 @@ sampler, batch sampler and loader has a `Dealer` of that run, which plans a `Pas
 A `Host` is what a framework changes in all that.
 """
 
-from shardeck._run.announcing import BUNCH, AnnouncingBatch, announced, draws_of
 from shardeck._run.datasets import DatasetRange, Datasets
 from shardeck._run.dealer import Dealer, LoaderDealer
-from shardeck._run.indices import SeededBatch, with_laps, with_seeds
 from shardeck._run.overlaps import refuse_shared, sharing_tokens
 from shardeck._run.passes import DIRECT, Consumer, Pass, Site, last_whole
-from shardeck._run.read_stats import COUNTS, ReadStats, no_reads
+from shardeck._run.read_stats import COUNTS, ReadStats
 from shardeck._run.run import Run

@@ -1,19 +1,30 @@
 """The position of a sampler, or of its loaders."""
 
 import copy
+from typing import NamedTuple
 
 from shardeck._base import Position
 from shardeck._plans import Plan
-from shardeck._run.epochs import EpochRequest, HostEpochs, LoaderEpochs, SamplerEpochs
 from shardeck._run.passes import Pass, Site
+
+
+class EpochRequest(NamedTuple):
+    epoch: int
+    #: Whether it was made of a loader, and not of the sampler inside it.
+    on_loader: bool
 
 
 class Cursor:
     """`set_epoch` only makes a request, which the next pass weighs against a loaded position. That
     is why it does not matter which of the two comes first."""
 
-    def __init__(self, epochs: SamplerEpochs) -> None:
-        self.epochs = epochs
+    def __init__(self, *, is_loaders: bool) -> None:
+        self._is_loaders = is_loaders
+        #: Whether the latest request was ignored, as that of a wrapper that counts anew is.
+        self._wrapper_lags = False
+        #: The `id` of a host that counts passes, and its count: now, and at the latest pass.
+        self.host_count: tuple[int, int] | None = None
+        self._used_count: tuple[int, int] | None = None
         #: Where this epoch was begun, loaded or sought. A loop that goes on does not move it.
         self.start = Position(0)
         self.loaded: Position | None = None
@@ -29,7 +40,7 @@ class Cursor:
 
     def snapshot(self) -> "Cursor":
         twin = copy.copy(self)
-        twin.epochs, twin.current = copy.copy(self.epochs), copy.copy(self.current)
+        twin.current = copy.copy(self.current)
         vars(twin).update(_peeks={site: copy.copy(each) for site, each in self._peeks.items()})
         return twin
 
@@ -62,6 +73,16 @@ class Cursor:
     def _is_behind_load(self, epoch: int) -> bool:
         return self._unspent_load is not None and epoch < self._unspent_load.epoch
 
+    def _next_epoch(self, epoch: int, finished: bool) -> int:
+        """A host's count starts at 0 after a resume, so it is a minimum."""
+        # It does not count a pass that is left at its last batch.
+        if self.host_count is None or self.host_count == self._used_count:
+            return epoch + finished
+        (owner, count), (last_owner, last_count) = self.host_count, self._used_count or (0, 0)
+        # A jump is the user's set_epoch on a wrapper that did not pass it on.
+        jumped = owner == last_owner and count not in (last_count, last_count + 1)
+        return count if jumped else max(epoch + finished, count)
+
     def _unrequested(self, site: Site | None = None) -> Position:
         """Where the next pass starts if nobody asks for an epoch. `site` is its line of code."""
         start, latest = self.start, self.current
@@ -76,7 +97,7 @@ class Cursor:
                 )
         finished = latest is not None and latest.finished and not is_peek
         if finished or not (start.offset or start == self.loaded):
-            start = Position(self.epochs.next_epoch(start.epoch, finished=finished))
+            start = Position(self._next_epoch(start.epoch, finished))
         elif start.finished:
             start = Position(start.epoch + 1)
         if latest is None or start.epoch != self.start.epoch:
@@ -90,18 +111,16 @@ class Cursor:
 
     @property
     def requested(self) -> int | None:
-        """The epoch asked for, unless `epochs` ignores the request."""
+        """The epoch asked for, unless a loader's wrapper asks for one that is past."""
         if self.request is None:
             return None
         epoch = self.request.epoch
         if not epoch and self.current is not None and self.current.plan.is_whole_run:
             return None
-        is_ignored = self.epochs.ignores(
-            self.request,
-            is_behind_load=self._is_behind_load(epoch),
-            is_behind_next=epoch < self._unrequested().epoch,
-        )
-        return None if is_ignored else epoch
+        if self.request.on_loader or not self._is_loaders:
+            return epoch
+        is_behind_next = self._wrapper_lags and epoch < self._unrequested().epoch
+        return None if is_behind_next or self._is_behind_load(epoch) else epoch
 
     def upcoming(self, site: Site | None = None) -> Position:
         """Where the next pass starts."""
@@ -122,7 +141,7 @@ class Cursor:
         """The epoch of the latest pass; or of the next, once something has chosen it."""
         if (epoch := self.requested) is not None:
             return epoch
-        if self.current is not None and not isinstance(self.epochs, HostEpochs):
+        if self.current is not None and self.host_count is None:
             return self.start.epoch
         return self._unrequested().epoch
 
@@ -140,8 +159,7 @@ class Cursor:
 
     def load(self, position: Position) -> None:
         self._move_to(position)
-        self.loaded = position
-        self.epochs.note_load()
+        self.loaded, self._wrapper_lags = position, False
 
     def seek(self, position: Position) -> None:
         self._move_to(position._replace(finished=False))
@@ -151,7 +169,7 @@ class Cursor:
     def forget_order(self) -> None:
         """Forgets the position in an order that is about to change."""
         # A new seed for each pass is a sampler's other way to reshuffle, in one epoch.
-        stays = self.current is not None and not isinstance(self.epochs, LoaderEpochs)
+        stays = self.current is not None and not self._is_loaders
         self._move_to(Position(self.start.epoch if stays else self._unrequested().epoch))
         self.loaded = None
 
@@ -168,7 +186,7 @@ class Cursor:
         is_requested, loaded = self.requested is not None, self._unspent_load
         self._interrupt()
         if self.request is not None:
-            self.epochs.note_request(was_ignored=not is_requested)
+            self._wrapper_lags = not is_requested
         self.loaded = None if plan.start != loaded and (is_requested or self.finished) else loaded
         latest = self.current
         goes_on = latest is not None and not (is_requested or self.finished)
@@ -205,5 +223,4 @@ class Cursor:
         self.start, self.start_token, self.current = position, object(), None
 
     def _drop_request(self) -> None:
-        self.request = None
-        self.epochs.note_start()
+        self.request, self._used_count = None, self.host_count

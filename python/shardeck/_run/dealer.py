@@ -3,18 +3,19 @@
 from array import array
 from collections.abc import Iterator, MutableSequence, Sequence
 from contextlib import contextmanager
+from itertools import starmap
 from typing import Any, cast
 
 import numpy as np
 import torch
 
-from shardeck._base import Draw, Position, Shard, checks
+from shardeck._base import Position, Shard, checks
 from shardeck._plans import Batching, FixedPlan, Layout, Plan, Scheduled, ScheduledPlan, Update
 from shardeck._run.cursor import Cursor
-from shardeck._run.indices import with_laps
 from shardeck._run.passes import Pass, Site, worth_keeping
 from shardeck._run.read_stats import ReadStats
 from shardeck._run.run import Run
+from shardeck._sources import Draws
 from shardeck._state import codec
 
 
@@ -25,21 +26,17 @@ class Dealer:
     #: A loader's argument. A batch sampler has that of a loader which a host has replaced.
     read_ahead: int | None = None
     #: While a loader creates torch's iterator: the batches of the loader's own pass.
-    loader_batches: Iterator[list[int]] | None = None
+    loader_batches: Iterator[Any] | None = None
 
     def __init__(self, run: Run, batching: Batching, sampler: "Dealer | None" = None) -> None:
-        self._run, self._sampler = run, sampler
+        self.run, self._sampler = run, sampler
         self.set_batching(batching)
         self._recent: Sequence[Pass] = ()
 
     @property
-    def run(self) -> Run:
-        return self._run
-
-    @property
     def batching(self) -> Batching:
         """Over the run's order, which a load or a new seed may have replaced."""
-        return self._batching.over(self._run.order)
+        return self._batching.over(self.run.order)
 
     @property
     def scheduled(self) -> Scheduled | None:
@@ -62,15 +59,15 @@ class Dealer:
 
     @property
     def cursor(self) -> Cursor:
-        return self.run.cursor()
+        return self.run.cursors[0]
 
     def set_batching(self, batching: Batching) -> None:
         self._batching = batching
         if isinstance(batching, Scheduled):
-            self._run.run_length = batching.end
+            self.run.run_length = batching.end
 
     def set_sampler(self, sampler: "Dealer") -> None:
-        self._run, self._sampler = sampler.run, sampler
+        self.run, self._sampler = sampler.run, sampler
 
     def remember(self, pass_: Pass) -> None:
         self._recent = [*worth_keeping(self._recent), pass_]
@@ -112,23 +109,28 @@ class Dealer:
     # Making a pass
 
     def begin(self, layout: Layout, site: Site) -> Pass:
-        cursor = self.run.cursor(by_loader=self.in_loader)
+        cursor = self.run.cursors[self.in_loader]
         self._stand_at(start := self.next_start(cursor, site))
         plan, moves_sampler = self._plan(layout, start), self.in_loader and cursor is self.cursor
         self.remember(pass_ := self.run.begin(plan, site, self.in_loader, moves_sampler))
         return pass_
 
-    def batch(self, plan: Plan, step: int) -> list[int]:
-        """A step's indices, with their laps if the dataset needs those."""
-        indices = plan.batch(step)
-        if not self.run.gives_laps:
-            return indices
-        return with_laps(plan.order, plan.positions(step), indices)
+    def draws_at(self, plan: Plan, step: int) -> Draws:
+        laps = plan.order.laps(plan.positions(step)) if self.run.gives_laps else None
+        return Draws(plan.array(step), laps)
 
-    def batches(self, plan: Plan, first: int = 0) -> Iterator[list[int]]:
-        if not self.run.gives_laps:
-            return plan.batches(first)
-        return (list(map(Draw, a.tolist(), b.tolist())) for a, b in plan.draws(first))
+    def draws(self, plan: Plan, first: int = 0) -> Iterator[Draws]:
+        return (
+            starmap(Draws, plan.draws(first))
+            if self.run.gives_laps
+            else map(Draws, plan.arrays(first))
+        )
+
+    def batch(self, plan: Plan, step: int) -> list[int]:
+        return self.draws_at(plan, step).as_list()
+
+    def batches(self, plan: Plan) -> Iterator[list[int]]:
+        return map(Draws.as_list, self.draws(plan))
 
     def chunks(self, pass_: Pass) -> Iterator[Iterator[Any]]:
         """A pass's samples or batches, a few at a time, counted into the pass as they go."""
@@ -142,11 +144,11 @@ class Dealer:
                 yield map(np.ndarray.tolist, pass_.hand_out(plan.chunk(step)))
 
     def _samples(self, plan: FixedPlan, step: int) -> MutableSequence[int]:
-        samples = array("q")
-        samples.frombytes(plan.flat_chunk(step).data.cast("B"))
-        if not self.run.gives_laps:
-            return samples
-        return with_laps(plan.order, plan.positions(step, len(samples)), samples)
+        indices, samples = plan.flat_chunk(step), array("q")
+        if self.run.gives_laps:
+            return Draws(indices, plan.order.laps(plan.positions(step, len(indices)))).as_list()
+        samples.frombytes(indices.data.cast("B"))
+        return samples
 
     # Saving and moving the position
 
@@ -223,7 +225,7 @@ class LoaderDealer(Dealer):
         self.why_replaced: str | None = None
 
     @property
-    def run(self) -> Run:
+    def run(self) -> Run:  # type: ignore[override]
         return self._batches.run
 
     @property
@@ -244,7 +246,7 @@ class LoaderDealer(Dealer):
 
     @property
     def cursor(self) -> Cursor:
-        return self.run.cursor(by_loader=self.why_replaced is None)
+        return self.run.cursors[self.why_replaced is None]
 
     def set_batching(self, batching: Batching) -> None:
         self._batches.set_batching(batching)
@@ -255,7 +257,7 @@ class LoaderDealer(Dealer):
 
     def note_dataset(self, dataset: Any) -> None:
         self.run.note_dataset(dataset)
-        if any(tokens.reads_by_ranges for tokens in self.run.data.tokens):
+        if any(source.reads_by_ranges for source in self.run.data.sources):
             self.read_stats = ReadStats()
 
     def check_not_replaced(self) -> None:
@@ -270,7 +272,7 @@ class LoaderDealer(Dealer):
         return super().whole_epoch(layout)
 
     def begin(self, layout: Layout, site: Site) -> Pass:
-        cursor = self.run.cursor(by_loader=True)
+        cursor = self.run.cursors[True]
         other = None if cursor.current in self.recent else cursor.current
         is_harmless = (
             other is None or other.is_peek or (other.may_train and not torch.is_grad_enabled())
@@ -294,7 +296,7 @@ class LoaderDealer(Dealer):
         pass_.steps, pass_.must_retry = pass_.steps + 1, False
 
     @contextmanager
-    def yielding(self, batches: Iterator[list[int]]) -> Iterator[None]:
+    def yielding(self, batches: Iterator[Any]) -> Iterator[None]:
         """Meanwhile, an iterator of the batch sampler gives these, and begins no pass."""
         self._batches.loader_batches = batches
         try:

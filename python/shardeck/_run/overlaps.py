@@ -1,26 +1,23 @@
-"""A run that reaches the same tokens in two ways."""
+"""A run that reaches the same data in two ways."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from itertools import permutations
 from typing import NoReturn, TypeVar
 
-from shardeck._corpus import Tokens
 from shardeck._orders import Order
-from shardeck._state import Part, SavedRun, Stretch, comes_after, earlier_stages, first_of
+from shardeck._sources import Source
+from shardeck._state import Part, SavedRun, comes_after, earlier_stages, first_of
 
 _Place = TypeVar("_Place", bound=str | tuple[str, int])
 
 
-def sharing_tokens(found: Mapping[_Place, Sequence[Tokens]]) -> Iterator[tuple[_Place, _Place]]:
+def sharing_tokens(found: Mapping[_Place, Sequence[Source]]) -> Iterator[tuple[_Place, _Place]]:
     """Pairs that share tokens. Each place that shares any is in at least one pair."""
     by_file: dict[Hashable, list[tuple[int, int, _Place]]] = {}
-    for place, all_tokens in found.items():
-        for tokens in all_tokens:
-            stages = [tokens.description, *earlier_stages(tokens.description)]
-            copies = (Stretch(stage["fingerprint"], 0, 1) for stage in stages)
-            for file, start, stop in (*copies, *tokens.stretches()):
-                if start < stop:
-                    by_file.setdefault(file, []).append((start, stop, place))
+    for place, sources in found.items():
+        for file, start, stop in (stretch for source in sources for stretch in source.stretches()):
+            if start < stop:
+                by_file.setdefault(file, []).append((start, stop, place))
     for stretches in by_file.values():
         reached, holder = 0, stretches[0][2]
         for start, stop, place in sorted(stretches):
@@ -29,22 +26,22 @@ def sharing_tokens(found: Mapping[_Place, Sequence[Tokens]]) -> Iterator[tuple[_
             reached, holder = max((reached, holder), (stop, place))
 
 
-def check_laps_are_counted(found: Mapping[tuple[str, int], Sequence[Tokens]], order: Order) -> None:
-    """`found` has the tokens at each source's name and first index."""
+def check_laps_are_counted(found: Mapping[tuple[str, int], Sequence[Source]], order: Order) -> None:
+    """`found` has the sources at each source's name and first index."""
     limited = {place for place in found if order.is_limited(place[1])}
     for pair in sharing_tokens(found) if limited else ():
         if not limited.isdisjoint(pair):
             refuse_shared(*sorted(name for name, _ in pair))
 
 
-def check_rests_are_alone(found: Mapping[tuple[str, int], Sequence[Tokens]], order: Order) -> None:
+def check_rests_are_alone(found: Mapping[tuple[str, int], Sequence[Source]], order: Order) -> None:
     """A rest has just what its source would read next, and so has a second one."""
-    parts = [(place, tokens) for place, own in found.items() for tokens in own]
-    parts = [(place, tokens) for place, tokens in parts if order.has_weight(place[1])]
-    by_fingerprint: dict[str, list[tuple[tuple[str, int], Part]]] = {}
-    for place, tokens in parts if any(tokens.is_rest for _, tokens in parts) else ():
-        first, *_ = *earlier_stages(tokens.description), tokens.description
-        by_fingerprint.setdefault(first["fingerprint"], []).append((place, tokens.description))
+    parts = [(at, each.description) for at, own in found.items() for each in own]
+    by_fingerprint: dict[object, list[tuple[tuple[str, int], Part]]] = {}
+    for place, part in parts if any("rest" in part for _, part in parts) else ():
+        if order.has_weight(place[1]):
+            first, *_ = *earlier_stages(part), part
+            by_fingerprint.setdefault(first.get("fingerprint", place), []).append((place, part))
     for related in by_fingerprint.values():
         for (place, part), (other, rest) in permutations(related, 2):
             is_twin = "rest" in rest and rest["after"] == part.get("after")
@@ -64,19 +61,19 @@ def refuse_shared(one: str, other: str) -> NoReturn:
 
 
 def check_is_new(
-    saved: SavedRun, name: str, found: Sequence[Tokens], kept: Collection[str]
+    saved: SavedRun, name: str, found: Sequence[Source], kept: Collection[str]
 ) -> None:
     """For a source that a remix adds, which must not be an old one under a new name."""
-    for tokens in found:
-        own = tokens.description
+    for source in found:
+        own = source.description
         if saved.before(own):
             continue
         # Only a dropped corpus is looked for at a new one's start. A kept one is upweighted.
         starts = (*saved.by_first.get(first_of(own), ()), *saved.by_first.get(None, ()))
-        same = saved.by_fingerprint.get(own["fingerprint"], ())
+        same = saved.by_fingerprint.get(str(own.get("fingerprint")), ())
         for key in (*same, *(key for key in starts if key[0] not in kept)):
-            is_again = saved[key].get("seed") == own["seed"] and saved.has_drawn(key)
-            if is_again and tokens.starts_with(saved[key]):
+            is_again = saved[key].get("seed") == own.get("seed") and saved.has_drawn(key)
+            if is_again and source.starts_with(saved[key]):
                 raise ValueError(
                     f"source {name!r} has the data of the state's {key[0]!r}, but under a new name "
                     "it would start over, and repeat what was read: keep the name, or give its "

@@ -37,7 +37,3 @@ class ReadStats:
     def totals(self) -> dict[str, float]:
         counts = (self._elsewhere() + self.here.totals()).tolist()
         return dict(zip(COUNTS, counts, strict=True), seconds_waited=self.seconds_waited)
-
-
-def no_reads() -> dict[str, float]:
-    return dict.fromkeys(COUNTS, 0) | {"seconds_waited": 0.0}

@@ -1,15 +1,129 @@
-"""Sequences as a source."""
+"""A corpus's sequences as a source: reading their tokens, and writing a batch's tensors."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import torch
+
+from shardeck import _core
+from shardeck._base import checks
 from shardeck._corpus import Cutting
-from shardeck._sources.wrappers import Search
+from shardeck._sources.adapter import source_of
+from shardeck._sources.draws import Draws
+from shardeck._sources.source import Source, Ticket
+from shardeck._sources.varlen import BOUNDARY_KEYS, Batch, varlen_batch, varlen_item
+
+# Each style's keys for the arrays that the core's `fill` takes, in its order: the inputs, the
+# targets, the positions, the unshifted labels and the mask. "" is one that the style lacks.
+_KEYS = {
+    "plain": ("input_ids", "targets", "position_ids"),
+    # A model that is given shift_labels uses them as they are. If a collator drops them, it shifts
+    # the labels itself, and loses only the last target.
+    "transformers": ("input_ids", "shift_labels", "position_ids", "labels"),
+    "megatron": ("tokens", "labels", "position_ids", "", "loss_mask"),
+}
+_TYPES = {
+    style: {key: np.dtype(np.float32 if key == "loss_mask" else np.int64) for key in keys if key}
+    for style, keys in _KEYS.items()
+}
+STYLES = tuple(_KEYS)
+_IGNORED, _ROWS_SEARCHED = -100, 1024
 
 
-class SequenceSource(Cutting):
-    pass
+class _Rows(Source):
+    """Sequences of one length and style, from one corpus or many, written into one batch."""
+
+    is_pure = True
+
+    def __init__(self, parts: list["SequenceSource"], table: _core.SourceTable) -> None:
+        self.seq_len: int = parts[0].seq_len
+        self.style: str = parts[0].style
+        self.varlen: bool = parts[0].varlen
+        self._table, self._list = table, _core.SequenceList([part.core for part in parts])
+        self._waits = [part.reads_by_ranges for part in parts]
+
+    def __len__(self) -> int:
+        return self._table.starts[-1]
+
+    def will_need(self, draws: Draws) -> list[Ticket]:
+        routed = draws.routed(self._table)
+        waits = any(self._waits[number] for number in routed.numbers())
+        return [self._list.will_need(routed, draws.counts)] if waits else []
+
+    def _tensors(self, draws: Draws, *shape: int) -> Batch:
+        arrays = {key: np.empty(shape, dtype) for key, dtype in _TYPES[self.style].items()}
+        arguments: Any = map(arrays.get, _KEYS[self.style])  # by position, which is quicker
+        self._list.fill(draws.routed(self._table), draws.counts, *arguments)
+        return {key: torch.from_numpy(array) for key, array in arrays.items()}
+
+    def fetch(self, draws: Draws) -> list[Any]:
+        if (count := len(draws.indices)) == 1:
+            items = [self._tensors(draws, self.seq_len)]
+        else:
+            batch = self._tensors(draws, count, self.seq_len)
+            rows = zip(*(tensor.unbind() for tensor in batch.values()), strict=True)
+            items = [dict(zip(batch, row, strict=True)) for row in rows]
+        return [varlen_item(item, self.style) for item in items] if self.varlen else items
+
+    def fetch_stacked(self, draws: Draws) -> Batch:
+        batch = self._tensors(draws, len(draws.indices), self.seq_len)
+        return varlen_batch(batch, self.style) if self.varlen else batch
+
+
+class SequenceSource(Cutting, _Rows):
+    def __init__(self, style: str, varlen: bool, *cutting: Any) -> None:
+        self.style, self.varlen = style, checks.flag("varlen", varlen)
+        Cutting.__init__(self, *cutting)
+        _Rows.__init__(self, [self], _core.SourceTable([len(self)]))
+        self.varies_by_lap = bool(self.shuffle or self.is_rest)
+        if self.lost:
+            self._check_has_targets()
+            checks.warn(self.lost)
+
+    def _check_has_targets(self) -> None:
+        count = min(len(self), _ROWS_SEARCHED) * self.has_loss_masks
+        rows = (Draws(row) for row in np.linspace([0], [len(self) - 1], count, dtype=np.int64))
+        targets = (self._tensors(row, self.seq_len) for row in rows)
+        if count and not any(map(_has_target, targets)):
+            raise ValueError(
+                f"{self.lost}. That leaves no target in {count:,} rows, as the loss masks are 0 "
+                'in all that is kept: use a greater seq_len, or too_long="split"'
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With the lengths, so that no other process repeats the pass over them."""
+        return super().__getstate__() | {"core": self.core.lengths(), "_list": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._cut(state["core"])
+        _Rows.__init__(self, [self], self._table)
+
+    def join(self, sources: list[Source], table: _core.SourceTable) -> Source | None:
+        parts = [each for each in sources if isinstance(each, SequenceSource)]
+        for other in parts:
+            if (other.seq_len, other.style) != (self.seq_len, self.style):
+                raise ValueError(
+                    f"sequences of {other.seq_len:,} tokens in the style {other.style!r} cannot "
+                    f"share a batch with ones of {self.seq_len:,} in the style {self.style!r}"
+                )
+        is_alike = len(parts) == len(sources) and all(each.varlen == self.varlen for each in parts)
+        return _Rows(parts, table) if is_alike else None
+
+    def mend(self, item: Any) -> Any:
+        """The boundaries follow the new positions."""
+        if not (self.varlen and isinstance(item, Mapping) and "position_ids" in item):
+            return item
+        return varlen_item({key: item[key] for key in item if key not in BOUNDARY_KEYS}, self.style)
+
+
+def _has_target(item: Batch) -> bool:
+    if "loss_mask" in item:
+        return bool(item["loss_mask"].any())
+    return bool((item["targets" if "targets" in item else "shift_labels"] != _IGNORED).any())
 
 
 def sequences_in(dataset: Any) -> list[SequenceSource]:
-    found = (place.tokens for place in Search().inside(dataset))
-    return [each for each in found if isinstance(each, Cutting)]  # type: ignore[misc]
+    found = (leaf.source for leaf in source_of(dataset).leaves)
+    return [each for each in found if isinstance(each, SequenceSource)]

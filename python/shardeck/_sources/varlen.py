@@ -70,7 +70,10 @@ def varlen_item(item: Batch, style: str) -> Batch:
     item = item | boundaries(positions, style)
     if style == "megatron":  # whose boundaries are stacked like all else
         return item
-    return {key: _Field.of(value, key, style, positions) for key, value in item.items()}
+    for key, value in item.items():
+        if key in BOUNDARY_KEYS or (torch.is_tensor(value) and value.shape == positions.shape):
+            item[key] = _Field.of(value, key, style, positions)
+    return item
 
 
 class _Field(torch.Tensor):

@@ -60,8 +60,8 @@ def continued(run: SavedRun, name: str, own: list[Part], is_remixed: bool) -> li
 
 
 def _kept(run: SavedRun, name: str, saved: Part, own: Part, is_remixed: bool) -> Part:
-    marks = saved.get("marks", own["marks"])
-    for field, ours in () if is_remixed else own["marks"].items():
+    marks = saved.get("marks", own_marks := own.get("marks", {}))
+    for field, ours in () if is_remixed else own_marks.items():
         theirs = marks.get(field) if isinstance(marks, dict) else marks
         if theirs != ours:
             raise ValueError(

@@ -205,7 +205,7 @@ class SavedRun:
                 f"{label(name)} is the rest after this state, which needs a remix{REMIX_HINT}"
             )
         known = [part.get("fingerprint") for part in self.data[name]]
-        if any(part["fingerprint"] in known for part in others):
+        if any(part.get("fingerprint") in known for part in others):
             raise ValueError(
                 f"{label(name)} starts anew, since it holds a rest, so its other corpora would "
                 "repeat what was read: give after=state to each of them"

@@ -1,5 +1,6 @@
 //! Corpora.
 
+mod batches;
 mod files;
 mod memory;
 mod sequences;
@@ -20,9 +21,10 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<File>()?;
     module.add_class::<files::Opened>()?;
     module.add_class::<Storage>()?;
-    module.add_class::<sequences::ReadCounts>()?;
+    module.add_class::<batches::ReadCounts>()?;
     module.add_class::<sequences::Sequences>()?;
-    module.add_class::<sequences::Ticket>()?;
+    module.add_class::<batches::Ticket>()?;
+    module.add_class::<batches::SequenceList>()?;
     module.add("MAX_PACKED_LEN", shardeck_core::corpus::MAX_PACKED_LEN)?;
     module.add_function(wrap_pyfunction!(sequences::whole_rows, module)?)?;
     module.add_function(wrap_pyfunction!(sequences::boundaries, module)?)

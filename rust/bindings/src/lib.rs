@@ -27,7 +27,7 @@ mod _core {
     #[pymodule_export]
     use crate::schedule::{Schedule, Timetable};
     #[pymodule_export]
-    use crate::sources::SourceTable;
+    use crate::sources::{Routed, SourceTable};
     #[pymodule_export]
     use crate::tables::{AliasTable, block_total, check_race, digest};
 
@@ -35,6 +35,8 @@ mod _core {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::runtime::select_backend()?;
         crate::corpus::register(module)?;
-        module.add("__version__", env!("CARGO_PKG_VERSION"))
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        // Nothing imports it with a star, and its stub would have to repeat the list.
+        module.delattr("__all__")
     }
 }

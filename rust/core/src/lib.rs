@@ -55,7 +55,7 @@ pub use powers::relative_powers;
 pub use race::Race;
 pub use repeated::Repeated;
 pub use schedule::{Schedule, Step, Timetable};
-pub use sources::SourceTable;
+pub use sources::{Routed, Share, SourceTable};
 pub use tokens::{Budget, Cost, TooLong};
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ import torch.utils.data
 from shardeck._base import show, warn
 from shardeck._corpus import DocumentSpan, documents_in
 from shardeck._plans import BatchSchedule, Scheduled
-from shardeck._run import with_laps
+from shardeck._sources import Draws
 from shardeck._torch.batch_samplers.base import BaseBatchSampler, order_of
 from shardeck._torch.samplers.base import Sampler
 
@@ -69,8 +69,9 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         """All ranks' indices in an update, in order. For a skipped one, those left out."""
         run = cast(Scheduled, self._dealer.batching)
         positions, gives_laps = run.positions_in(update), self._dealer.run.gives_laps
-        indices: list[int] = run.indices(positions).tolist()
-        return with_laps(run.order, positions, indices) if gives_laps else indices
+        return Draws(
+            run.indices(positions), run.order.laps(positions) if gives_laps else None
+        ).as_list()
 
     def documents_of(self, update: int) -> list[DocumentSpan]:
         """The documents in all ranks' sequences of an update, in order, even in an earlier stage.
@@ -88,4 +89,4 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         draws = list(
             zip(run.indices(positions).tolist(), run.order.laps(positions).tolist(), strict=True)
         )
-        return list(documents_in(draws, run.order, known.known, known.tokens))
+        return list(documents_in(draws, run.order, known.known, known.sources))

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 from torch.utils.data import IterableDataset, SequentialSampler
 
 from shardeck._base import checks, show
+from shardeck._corpus import Corpus
 from shardeck._implicit import dealer_of
+from shardeck._run import Run
 from shardeck._torch.any_sampler import refuse_own_iteration
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
 from shardeck._torch.held_group import given_group
-from shardeck._torch.loader.sources import check_sources
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
 from shardeck._torch.topology import topology_of
@@ -99,15 +100,27 @@ def _check_fits(sampler: Sampler, dataset: Any, sharding: Sharding) -> None:
     sharding.check_agrees_with(sampler)
     if not hasattr(dataset, "__getitem__") and not hasattr(dataset, "__getitems__"):
         raise TypeError(f"dataset must support indexing, got {show(dataset)}")
-    check_sources(dealer_of(sampler).run, dataset)
+    run = dealer_of(sampler).run
+    if run.order.sources is not None:
+        run.datasets.check_in_order(dataset, run.order.sources.sizes)
     if hasattr(dataset, "__len__"):
-        covered, size = (
-            dealer_of(sampler).run.order.dataset_size,
-            checks.size_of("dataset", dataset),
-        )
+        covered, size = run.order.dataset_size, checks.size_of("dataset", dataset)
         if covered != size:
             part = f". To read only those, pass Subset(dataset, range({covered}))"
             raise ValueError(
                 f"the sampler covers {covered} samples, but the dataset has {size}: build both "
                 f"from one dataset{part if covered < size else ''}"
+            )
+
+
+def check_can_be_stacked(run: Run, dataset: Any) -> None:
+    """For default collation of several rows, which needs items of one shape."""
+    named = [(each.name, each.dataset) for each in run.datasets.of_sources]
+    for name, part in (("the dataset", dataset), *named):
+        if not (isinstance(part, Corpus) and len(part)):
+            continue
+        if run.gives_laps or part.num_tokens != len(part) * len(part[0]):
+            raise TypeError(
+                f"{name} is a Corpus, whose items are whole documents of any length, and cannot be "
+                "stacked: pass shardeck.Sequences(corpus, seq_len) in its place, or a collate_fn"
             )

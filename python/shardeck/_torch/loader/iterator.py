@@ -3,25 +3,17 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeAlias, cast
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias, cast
 
 from torch.utils.data import default_collate
 
 from shardeck._base import ReadError, warn
 from shardeck._plans import ScheduledPlan
 from shardeck._run import LoaderDealer, Pass, ReadStats
-from shardeck._torch.loader.rows import rows_in
 
 #: A pass's batches from a step on, given whether that step has been tried before.
 Fetch: TypeAlias = Callable[[int, bool], Iterator[Any]]
-
-
-class _Loader(Protocol):
-    collate_fn: Any
-
-    def __len__(self) -> int: ...
-    def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None: ...
 
 
 class LoaderIterator(Iterator[Any]):
@@ -31,10 +23,7 @@ class LoaderIterator(Iterator[Any]):
     """
 
     def __init__(
-        self,
-        loader: _Loader,
-        dealer: LoaderDealer,
-        begin: Callable[[], tuple[Pass, Fetch] | None],
+        self, loader: Any, dealer: LoaderDealer, begin: Callable[[], tuple[Pass, Fetch] | None]
     ) -> None:
         self._loader, self._dealer, self._begin = loader, dealer, begin
         self._pass: Pass | None = None
@@ -68,7 +57,7 @@ class LoaderIterator(Iterator[Any]):
                 raise
             pass_.steps += 1
             if self._loader.collate_fn is not default_collate:
-                pass_.note_collated(rows_in(batch))
+                pass_.note_collated(_rows_in(batch))
             return batch
 
     def _timed_next(self, stats: ReadStats) -> Any:
@@ -148,7 +137,7 @@ class LoaderIterator(Iterator[Any]):
         """The position after the last batch that this iterator yielded."""
         dealer = self._dealer
         if self._pass is None or self._must_follow:
-            return dealer.state_at(dealer.next_start(dealer.run.cursor(by_loader=True)))
+            return dealer.state_at(dealer.next_start(dealer.run.cursors[True]))
         return dealer.state_at(self._pass.position)
 
     def load_state_dict(self, state_dict: dict[str, Any], *, remix: bool = False) -> None:
@@ -156,3 +145,16 @@ class LoaderIterator(Iterator[Any]):
         self._loader.load_state_dict(state_dict, remix=remix)
         self._close()
         self._pass, self._has_ended = None, False
+
+
+def _rows_in(batch: Any) -> int:
+    """How many it seems to have, by which `gather` notices a dropped sample."""
+    while isinstance(batch, Mapping | tuple | list) and batch:
+        first = next(iter(batch.values() if isinstance(batch, Mapping) else batch))
+        if isinstance(batch, list) and not getattr(first, "ndim", 0):
+            return len(batch)
+        if isinstance(batch, tuple) and isinstance(first, str | int | float):
+            return len(batch)
+        batch = first
+    shape = getattr(batch, "shape", None)
+    return shape[0] if isinstance(shape, tuple) and shape and isinstance(shape[0], int) else 0

@@ -1,8 +1,9 @@
 """torch's DataLoader, sharded, counting what the training loop has really received."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import count
 from typing import Any, TypeVar
 
 import torch.utils.data
@@ -12,20 +13,21 @@ from shardeck._implicit import (
     Host,
     Hosted,
     call_site,
+    check_stock_trainer,
     dealer_of,
     find_host,
     layout_of,
     unwrap_batches,
 )
 from shardeck._plans import Plan
-from shardeck._run import LoaderDealer, Pass, announced, no_reads, with_seeds
+from shardeck._run import LoaderDealer, Pass, ReadStats
+from shardeck._sources import keeping_generators, with_seeds
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.held_group import given_group
-from shardeck._torch.loader.arguments import Sharding, resolve_batches
-from shardeck._torch.loader.fetch import fetch_here, fetch_one, torch_iterator, watched
+from shardeck._torch.loader.arguments import Sharding, check_can_be_stacked, resolve_batches
+from shardeck._torch.loader.fetch import Fetcher, Listed, stock_iterator, torch_iterator
 from shardeck._torch.loader.iterator import Fetch, LoaderIterator
-from shardeck._torch.loader.seeding import keeping
-from shardeck._torch.loader.sources import check_can_be_stacked
+from shardeck._torch.loader.read_ahead import Announced, announced
 from shardeck._torch.other_ranks import check_pass, saves_nothing
 from shardeck._torch.samplers.base import Sampler
 
@@ -122,7 +124,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         )
         dealer.note_dataset(dataset)
         if self.seed_samples:
-            dealer.run.note_seeding()
+            dealer.run.order = dealer.run.order.seeding()
         if collate_fn is None and dealer.batching.batch_size != 1:
             check_can_be_stacked(dealer.run, dataset)
 
@@ -235,8 +237,18 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         plan, step = self._dealer.next_step(layout_of(self))
         if not plan.has_step(step):
             raise IndexError("there is no batch to peek at: the next pass is empty")
-        batch = self._dealer.batch(plan, step)
-        return fetch_one(self, self._seeded(plan, step, batch))
+        draws = self._dealer.draws_at(plan, step)
+        request: Any = with_seeds(plan, step, draws) if self.seed_samples else draws
+        if self._dealer.read_stats is not None:
+            request = Announced(request, later=[], is_first=True)
+        # In a worker if the loop's batches are, since the dataset may rely on `worker_init_fn`.
+        workers = {"num_workers": min(self.num_workers, 1), "persistent_workers": False}
+        with keeping_generators():
+            return next(
+                torch_iterator(
+                    self, self._dealer, batch_sampler=[request], generator=None, **workers
+                )
+            )
 
     def read_stats(self) -> dict[str, float]:
         """The `requests`, `bytes` and `retries` of its reads by ranges, workers' included.
@@ -245,8 +257,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         was built, and all stay 0 if it reads nothing by ranges.
         """
         self._dealer.check_not_replaced()
-        stats = self._dealer.read_stats
-        return no_reads() if stats is None else stats.totals()
+        return (self._dealer.read_stats or ReadStats()).totals()
 
     def state_dict(self, *, consumed_batches: int | None = None) -> dict[str, Any]:
         """The position after the last batch that the loop received, whatever workers prefetched.
@@ -277,12 +288,13 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
 
     def _begin(self) -> tuple[Pass, Fetch] | None:
         dealer, host = self._dealer, self._host()
+        check_stock_trainer()
         if not host.before_pass(dealer):
             return None
         if dealer.latest_pass is not None and self.persistent_workers:
             dealer.latest_pass.is_closed = True
         if self.seed_samples:  # which a Trainer may have turned on since the constructor
-            dealer.run.note_seeding()
+            dealer.run.order = dealer.run.order.seeding()
         was_loaded = dealer.cursor.loaded is not None
         pass_ = dealer.begin(host.layout(dealer), call_site())
         plan = pass_.plan
@@ -293,21 +305,34 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         return pass_, partial(self._fetch, plan, had_workers or plan.start.offset > 0)
 
     def _fetch(self, plan: Plan, has_drawn: bool, first: int, is_retry: bool) -> Iterator[Any]:
-        dealer = self._dealer
-        batches = dealer.batches(plan, first)
+        dealer, is_wrapped = self._dealer, self.batch_sampler is not self._batches
+        requests: Iterator[Any] = (draws := dealer.draws(plan, first))
         if self.seed_samples:
-            batches = (self._seeded(plan, step, batch) for step, batch in enumerate(batches, first))
+            requests = map(partial(with_seeds, plan), count(first), requests)
         if dealer.read_stats is not None:
-            batches = announced(batches, self.num_workers, dealer.read_ahead)
-        generators = keeping(self.generator) if has_drawn or is_retry else nullcontext()
-        with dealer.yielding(batches), generators:
-            if self.num_workers or self.pin_memory or self.batch_sampler is not self._batches:
-                stock = super().__iter__()
-                return stock if self.num_workers else watched(self, stock)
-            return fetch_here(self, batches, plan, first)
-
-    def _seeded(self, plan: Plan, step: int, batch: list[int]) -> list[int]:
-        return with_seeds(plan.order, plan.positions(step), batch) if self.seed_samples else batch
+            requests = announced(requests, self.num_workers, dealer.read_ahead)
+        generators = _keeping(self.generator) if has_drawn or is_retry else nullcontext()
+        with dealer.yielding(map(Listed, requests) if is_wrapped else requests), generators:
+            if self.num_workers or self.pin_memory or is_wrapped:
+                return super().__iter__()
+            # It takes longer over a batch than indexing does. It is made all the same, since the
+            # loop's random numbers depend on the seed that it draws.
+            stock_iterator(self)
+        fetcher = Fetcher(self, dealer, workers=0)
+        if fetcher.stack and dealer.read_stats is None:
+            return map(fetcher.stack, draws)
+        return map(fetcher.__getitems__, requests)  # Unlike a generator, it goes on after an error.
 
     def _get_iterator(self) -> Any:
-        return torch_iterator(self)
+        return torch_iterator(self, self._dealer)
+
+
+@contextmanager
+def _keeping(generator: torch.Generator | None) -> Iterator[None]:
+    """Leaves one of torch's generators, by default the CPU's global one, as it was."""
+    generator = generator or torch.default_generator
+    state = generator.get_state()
+    try:
+        yield
+    finally:
+        generator.set_state(state)

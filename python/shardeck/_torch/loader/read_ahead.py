@@ -1,38 +1,71 @@
 """Fetching a batch while the reads of later ones are under way, here or in a worker."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import islice
-from typing import Any
+from itertools import cycle, islice
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import get_worker_info
 
 from shardeck import _core
-from shardeck._base import COUNTED
-from shardeck._corpus import Draws
-from shardeck._run import BUNCH, COUNTS, AnnouncingBatch, ReadStats, draws_of
-from shardeck._torch.routes import Route, Started, fetch_started, route_of, start_reads
+from shardeck._run import COUNTS, ReadStats
+from shardeck._sources import Draws, Source, Ticket, judge_guesses, start_reads
 
+# By default a loader may be this far ahead: at 30 ms a read, enough for 8,000 sequences a second.
+_SEQUENCES, _BATCHES, _BATCHES_A_WORKER = 256, 8, 2
+# However much the user allows, this bounds the memory, and the planning before the first batch.
+_MOST, _MOST_AT_ONCE = 1024, 16
 # Batches ahead at first, over all workers: few, so that a thousand ranks start with no burst.
 _FIRST_DEPTH = 4
+#: Batches are planned and started so many at a time. After a training step the CPU's caches are
+#: cold and the threads that read are asleep, so four cost little more than one.
+BUNCH = 4
+
+
+class Announced(NamedTuple):
+    draws: Draws
+    #: The fetcher's batches after those that it has been told of.
+    later: list[Draws]
+    #: Whether all that it has been told of is void, because a pass begins.
+    is_first: bool
+
+
+def announced(batches: Iterator[Draws], workers: int, limit: int | None) -> Iterator[Announced]:
+    """The same batches, for workers that take turns, or else for one process."""
+    fetchers, coming, failure = max(workers, 1), deque[Draws](), None
+    told: dict[int, int] = {}  # how many of its coming batches each fetcher knows
+    for fetcher in cycle(range(fetchers)):
+        if failure and not coming:
+            raise failure
+        if (batch := coming.popleft() if coming else next(batches, None)) is None:
+            return
+        usual = max(_SEQUENCES // max(len(batch.indices), 1), _BATCHES, _BATCHES_A_WORKER * workers)
+        most = usual if limit is None else min(limit, _MOST)
+        known, later = max(told.get(fetcher, 0) - 1, 0), []
+        if known < BUNCH or known + BUNCH <= most // fetchers:
+            wanted = min(most - len(coming), _MOST_AT_ONCE * fetchers)
+            try:
+                coming.extend(islice(batches, max(wanted, 0)))
+            except Exception as error:  # A plan's error waits for the step that it belongs to.
+                batches, failure = iter(()), error
+            later = list(islice(coming, (known + 1) * fetchers - 1, most, fetchers))
+        is_first, told[fetcher] = fetcher not in told, known + len(later)
+        yield Announced(batch, later, is_first)
 
 
 class ReadAhead:
-    """Wraps a fetch. It goes one further ahead with each batch, and twice as far if one is late.
+    """It goes one further ahead with each batch, and twice as far if one is late.
 
     Growing only after a wait would make the loop pay for each read that is slower than all before.
     """
 
-    def __init__(
-        self, dataset: Any, fetch: Callable[[Any], Any], stats: ReadStats, workers: int
-    ) -> None:
-        self._dataset, self._fetch = dataset, fetch
+    def __init__(self, stats: ReadStats, workers: int) -> None:
         self._depth = self._first_depth = max(_FIRST_DEPTH // max(workers, 1), 1)
         self._coming: deque[Draws] = deque()
         #: The reads of the first few of those.
-        self._started: deque[Started] = deque()
+        self._started: deque[list[Ticket]] = deque()
         self._table: torch.Tensor | None = None
         if workers:
             table = torch.zeros(workers, len(COUNTS), dtype=torch.int64, device="cpu")
@@ -46,41 +79,39 @@ class ReadAhead:
         """A worker's own."""
         return _core.ReadCounts()
 
-    @cached_property
-    def _route(self) -> Route | None:
-        """Found late, since `worker_init_fn` may change the dataset."""
-        return route_of(self._dataset)
-
-    def __call__(self, batch: AnnouncingBatch) -> Any:
-        outer = COUNTED.set(self._counts)
+    def __call__(self, batch: Announced, source: Source, fetch: Callable[[Draws], Any]) -> Any:
+        draws, tickets = self._advance(batch, source)
         try:
-            return fetch_started(self._advance(batch), self._fetch, batch.batch)
+            fetched = fetch(draws)
+            judge_guesses(tickets)
+            return fetched
         except BaseException:
             self._started.clear()  # The loop may not go on, and the traceback keeps this object.
             raise
         finally:
-            COUNTED.reset(outer)
+            tickets.clear()
             if self._table is not None and (worker := get_worker_info()) is not None:
                 self._table.numpy()[worker.id] = self._counts.totals()
 
-    def _advance(self, batch: AnnouncingBatch) -> Started:
-        """Returns this batch's reads, and starts those of later ones."""
-        coming, started = self._coming, self._started
+    def _advance(self, batch: Announced, source: Source) -> tuple[Draws, list[Ticket]]:
+        """Returns this batch with its reads, and starts those of later ones."""
+        coming, started, draws = self._coming, self._started, batch.draws
         if batch.is_first:
             self._depth = self._first_depth
             coming.clear()
             started.clear()
-        draws = coming.popleft() if coming else draws_of(batch)
+        if coming and ((known := coming.popleft()) is draws or known.is_same(draws)):
+            draws = known  # A worker's earlier copy has been routed.
         coming.extend(batch.later)
+        for each in (draws, *batch.later):
+            each.counts = self._counts
         if started:
             own = started.popleft()
             if self._depth < len(coming):
-                is_ready = all(ticket.is_ready for _, ticket in own)
-                self._depth += 1 if is_ready else self._depth
+                self._depth += 1 if all(ticket.is_ready for ticket in own) else self._depth
         else:
-            own = start_reads(self._route, draws)
+            own = start_reads(source, draws)
         if len(started) < self._depth:
             stop = self._depth if batch.is_first else max(self._depth, len(started) + BUNCH)
-            for later in islice(coming, len(started), stop):
-                started.append(start_reads(self._route, later))
-        return own
+            started.extend([start_reads(source, d) for d in islice(coming, len(started), stop)])
+        return draws, own

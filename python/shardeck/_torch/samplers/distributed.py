@@ -7,7 +7,7 @@ from torch.utils.data import Dataset
 
 from shardeck._base import checks
 from shardeck._orders import Shuffle
-from shardeck._torch.concat import Concat, refuse_even_shuffle
+from shardeck._torch.datasets import refuse_even_shuffle
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.topology import Topology
 
@@ -40,7 +40,7 @@ class DistributedSampler(Sampler):
         group: Any = None,
     ) -> None:
         order = Shuffle(checks.size_of("dataset", dataset), shuffle, seed)
-        if order.shuffled and isinstance(dataset, Concat):
+        if order.shuffled:
             refuse_even_shuffle(dataset)
         super().__init__(order, Topology(num_replicas, rank, group), drop_last, pad, dataset)
 

@@ -8,10 +8,11 @@ import torch.utils.data
 from torch.utils.data import ConcatDataset
 
 from shardeck import _core
-from shardeck._base import MAX_SIZE, Draw, checks, format_table, show
+from shardeck._base import MAX_SIZE, checks, format_table, show
 from shardeck._orders import Blend, Mixture, SourceUse, UnshuffledMixture, label, labelled, schedule
 from shardeck._run import DatasetRange, Run, refuse_shared
-from shardeck._torch.concat import concatenation
+from shardeck._sources import Draw
+from shardeck._torch.datasets import Concat
 from shardeck._torch.samplers.base import Sampler, run_of
 from shardeck._torch.topology import Topology
 
@@ -84,7 +85,7 @@ class MixtureSampler(Sampler):
         weights = schedule.from_sizes(given.sizes, temperature)
         return weights if given.names is None else dict(zip(given.names, weights, strict=True))
 
-    def concat(self, source_key: str | None = None) -> ConcatDataset[Any]:
+    def concat(self, source_key: str | None = None) -> Concat:
         """The sources as the one dataset that this sampler's indices point into.
 
         With a `source_key`, each item, which must be a dict, gets its source's number under it.
@@ -103,8 +104,8 @@ class MixtureSampler(Sampler):
                     f"{label(sources.names, number)} has a size but no dataset: pass the dataset "
                     "in its place, or set a sampler's `dataset` before it becomes a source"
                 )
-        datasets = [concatenation(own) if len(own) > 1 else own[0] if own else () for own in pieces]
-        return concatenation(datasets, source_key)
+        datasets = [Concat(own) if len(own) > 1 else own[0] if own else () for own in pieces]
+        return Concat(datasets, source_key)
 
     def source_of(self, index: int) -> tuple[str | int, int]:
         """An index's source, by name or else by number, and its row there, in the index's lap."""

@@ -9,16 +9,16 @@ from megatron.core import parallel_state
 from megatron.training import get_train_state
 from megatron.training.datasets.data_samplers import _worker_init_fn
 
-from shardeck._base import Draw, Shard
+from shardeck._base import Shard
 from shardeck._implicit import dealer_of
 from shardeck._plans import BatchSchedule
-from shardeck._sources import Batch, sequences_in
+from shardeck._sources import Batch, Draw, sequences_in
 from shardeck._torch import (
+    Concat,
     DataLoader,
     DistributedSampler,
     Sampler,
     ScheduledBatchSampler,
-    concatenation,
     dataset_and_sampler,
 )
 from shardeck.integrations.megatron import checkpoints, documents
@@ -127,7 +127,7 @@ class Evaluation(_Batches):
         if iterations is None:
             rows = len(self._dataset)
             iterations, padding = -(-rows // size), -rows % size
-            padded = concatenation([self._dataset, _padding(self._dataset, self._masks) * padding])
+            padded = Concat([self._dataset, _padding(self._dataset, self._masks) * padding])
             self._dataset, self._sampler = self._dealt(DistributedSampler(padded, shuffle=False))
         self._iterations = iterations
         self._schedule(size, iterations)

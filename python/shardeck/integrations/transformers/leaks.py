@@ -9,7 +9,7 @@ from accelerate.utils import send_to_device
 from torch.distributed.tensor import DTensor
 
 from shardeck._implicit import Model
-from shardeck._torch import keeping_generators
+from shardeck._sources import keeping_generators
 from shardeck.integrations.transformers.collation import Form
 
 # The length of each of the trial's documents. A row has two.

@@ -1,15 +1,13 @@
-//! A corpus's sequences, and the reads that are started ahead of them.
+//! A corpus's sequences: how they are cut, and which tokens each holds.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use numpy::{PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArray1};
-use pyo3::exceptions::PyValueError;
+use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use shardeck_core::corpus::{
-    self as core, Boundaries, Labels, LaterLaps, Marks, Overlong, Packing, Progress, Row, Shuffle,
-    Whole,
+    self as core, Boundaries, LaterLaps, Marks, Overlong, Packing, Progress, Shuffle, Whole,
 };
 use shardeck_storage as storage;
 
@@ -17,41 +15,8 @@ use super::Corpus;
 use crate::order::Order;
 use crate::runtime::{detached, to_python};
 
-type Out<'py, T> = Bound<'py, PyArrayDyn<T>>;
-
 #[pyclass(frozen, module = "shardeck._core")]
-pub struct ReadCounts(Arc<storage::Counts>);
-
-#[pymethods]
-impl ReadCounts {
-    #[new]
-    fn new() -> Self {
-        Self(Arc::default())
-    }
-
-    fn totals(&self) -> (u64, u64, u64) {
-        self.0.totals()
-    }
-}
-
-#[pyclass(frozen, module = "shardeck._core")]
-pub struct Ticket(storage::Ticket);
-
-#[pymethods]
-impl Ticket {
-    #[getter]
-    fn is_ready(&self) -> bool {
-        self.0.is_ready()
-    }
-
-    #[getter]
-    fn was_used(&self) -> bool {
-        self.0.was_used()
-    }
-}
-
-#[pyclass(frozen, module = "shardeck._core")]
-pub struct Sequences(Arc<storage::Sequences>);
+pub struct Sequences(pub(super) Arc<storage::Sequences>);
 
 #[pymethods]
 impl Sequences {
@@ -133,57 +98,6 @@ impl Sequences {
             detached(py, |poll| corpus.settle(poll, |view| core.holding(view, document, lap)))?;
         Ok(found.iter().map(|range| (range.start, range.end)).collect())
     }
-
-    fn will_need(&self, draws: Vec<(u64, u64)>, counts: Option<&ReadCounts>) -> PyResult<Ticket> {
-        let counts = counts.map(|counts| counts.0.clone()).unwrap_or_default();
-        self.0.will_need(&draws, &counts).map(Ticket).map_err(to_python)
-    }
-
-    /// Writes a row of each array for each (index, lap): the rows that `slots` marks, or else all.
-    #[pyo3(signature = (draws, slots, counts, inputs, targets, positions, unshifted=None, mask=None))]
-    #[allow(clippy::too_many_arguments)]
-    fn fill(
-        &self,
-        draws: Vec<(u64, u64)>,
-        slots: Option<Vec<bool>>,
-        counts: Option<&ReadCounts>,
-        inputs: Out<i64>,
-        targets: Out<i64>,
-        positions: Out<i64>,
-        unshifted: Option<Out<i64>>,
-        mask: Option<Out<f32>>,
-    ) -> PyResult<()> {
-        let (py, len) = (inputs.py(), self.0.core.seq_len() as usize);
-        let (mut inputs, mut targets) = (inputs.try_readwrite()?, targets.try_readwrite()?);
-        let mut positions = positions.try_readwrite()?;
-        let mut unshifted = unshifted.map(|array| array.try_readwrite()).transpose()?;
-        let mut mask = mask.map(|array| array.try_readwrite()).transpose()?;
-        let slots = slots.unwrap_or_else(|| vec![true; draws.len()]);
-        if slots.iter().filter(|&&is_own| is_own).count() != draws.len() {
-            return Err(PyValueError::new_err(format!("expected {} slots", draws.len())));
-        }
-        let count = slots.len();
-        let mut labels: Box<dyn Iterator<Item = Labels> + Send> = match (&mut unshifted, &mut mask)
-        {
-            (Some(out), _) => {
-                Box::new(rows(out.as_slice_mut()?, count, len)?.map(Labels::Unshifted))
-            }
-            (_, Some(out)) => Box::new(rows(out.as_slice_mut()?, count, len)?.map(Labels::Mask)),
-            _ => Box::new(std::iter::empty()),
-        };
-        let rows = rows(inputs.as_slice_mut()?, count, len)?
-            .zip(rows(targets.as_slice_mut()?, count, len)?)
-            .zip(rows(positions.as_slice_mut()?, count, len)?)
-            .map(|((inputs, targets), positions)| Row {
-                inputs,
-                targets,
-                positions,
-                labels: labels.next().unwrap_or(Labels::None),
-            })
-            .zip(slots)
-            .filter_map(|(row, is_own)| is_own.then_some(row));
-        detached(py, |poll| self.0.fill(&draws, rows, counts.map(|counts| &counts.0), poll))
-    }
 }
 
 fn overlong(too_long: &str) -> Overlong {
@@ -208,11 +122,4 @@ pub fn boundaries<'py>(
 ) -> PyResult<(Bound<'py, PyArray1<i32>>, i32)> {
     let found = Boundaries::new(positions.as_slice()?, row_len).map_err(to_python)?;
     Ok((PyArray1::from_vec(positions.py(), found.offsets), found.longest))
-}
-
-fn rows<T>(out: &mut [T], count: usize, len: usize) -> PyResult<std::slice::ChunksExactMut<'_, T>> {
-    if Some(out.len()) != count.checked_mul(len) {
-        return Err(PyValueError::new_err(format!("expected {count} rows of {len}")));
-    }
-    Ok(out.chunks_exact_mut(len))
 }

@@ -238,7 +238,7 @@ def test_the_search_gives_up_on_a_list_of_samples(data):
 def test_a_state_that_lists_a_corpus_twice_or_not_at_all_loads(data, tmp_path):
     def with_parts(*datasets):
         state = DistributedSampler(data).state_dict()
-        parts = {"dataset": [dataset._numpy.describe() for dataset in datasets]}
+        parts = {"dataset": [dataset._shardeck_source.describe() for dataset in datasets]}
         return state | {
             "position": 4,
             "order": json.dumps(json.loads(state["order"]) | {"data": parts}),

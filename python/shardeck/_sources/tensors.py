@@ -1,4 +1,4 @@
-"""Datasets whose batch is one indexing call, and equals default collation of their items.
+"""Tensors and arrays in memory, whose batch is one indexing call.
 
 torch's and numpy's types must match exactly, since a subclass may make its items in any way.
 """
@@ -12,16 +12,35 @@ import torch
 from torch.utils.data import Subset, TensorDataset, default_collate
 
 from shardeck._base import Indices
-from shardeck._torch.fillers import can_fill
+from shardeck._sources.adapter import Adapter, source_of
+from shardeck._sources.draws import Draws
+from shardeck._sources.source import Source
 
 _Take: TypeAlias = Callable[[Indices], Any]
 
 
-def fast_path_of(dataset: Any) -> Callable[[Any], Any] | None:
-    if can_fill(dataset):
-        return dataset._fetch_batch  # noqa: SLF001 (a public method would be permanent)
-    take = _taker(dataset)
-    return partial(_take_batch, take) if take and _agrees_with_torch(dataset, take) else None
+class Tensors(Adapter):
+    is_pure = True
+
+    def __init__(self, dataset: Any, take: _Take) -> None:
+        super().__init__(dataset)
+        self._take = take
+
+    def fetch_stacked(self, draws: Draws) -> Any:
+        return self._take(draws.indices)
+
+
+def source_to_stack(dataset: Any) -> Source:
+    """For default collation. It tries the first item both ways, and leaves any doubt to torch."""
+    if (take := _taker(dataset)) is None:
+        return source_of(dataset)
+    try:
+        ours, theirs = take(np.zeros(1, np.int64)), default_collate([dataset[0]])
+        pairs = zip(ours, theirs, strict=True) if type(ours) is list else [(ours, theirs)]
+        alike = all((a.dtype, a.shape, a.device) == (b.dtype, b.shape, b.device) for a, b in pairs)
+    except Exception:
+        return Adapter(dataset)
+    return Tensors(dataset, take) if alike and type(ours) is type(theirs) else Adapter(dataset)
 
 
 def _taker(dataset: Any) -> _Take | None:
@@ -35,21 +54,6 @@ def _taker(dataset: Any) -> _Take | None:
     if kind is Subset and (take := _taker(dataset.dataset)):
         return partial(_take_subset, dataset, take)
     return None
-
-
-def _agrees_with_torch(dataset: Any, take: _Take) -> bool:
-    """Tries the first item both ways. What fails either way is left to torch, and its errors."""
-    try:
-        ours, theirs = take(np.zeros(1, np.int64)), default_collate([dataset[0]])
-        pairs = zip(ours, theirs, strict=True) if type(ours) is list else [(ours, theirs)]
-        alike = all((a.dtype, a.shape, a.device) == (b.dtype, b.shape, b.device) for a, b in pairs)
-    except Exception:
-        return False
-    return alike and type(ours) is type(theirs)
-
-
-def _take_batch(take: _Take, indices: list[int] | Indices) -> Any:
-    return take(np.asarray(indices, np.int64))
 
 
 def _take_tensor(tensor: torch.Tensor, rows: Indices) -> torch.Tensor:

@@ -6,7 +6,7 @@ import pytest
 from support.corpora import numbered
 
 from shardeck import Corpus, DataLoader, MixtureSampler, Sequences
-from shardeck._torch.fillers import can_fill
+from shardeck._sources import source_of
 
 
 def blank(item):
@@ -32,7 +32,7 @@ class Blanking:
     def __getitem__(self, index):
         return blank(super().__getitem__(index))
 
-    def _fill(self):
+    def _source(self):
         """Its own, and nothing to do with ours."""
 
 
@@ -47,7 +47,7 @@ class Inherited(OwnItem):
 @pytest.mark.parametrize("kind", [Named, OwnItem, OwnItems, Mixed, Inherited])
 def test_a_subclass_that_makes_its_own_items_is_never_bypassed(tmp_path, kind):
     data = kind(Corpus.write(tmp_path / "c", numbered([9] * 20), "uint16"), 8)
-    assert can_fill(data) == (kind is Named)
+    assert source_of(data).is_pure == (kind is Named)
     mix = MixtureSampler([data], [1])
     for loader in (DataLoader(data, 4), DataLoader(mix.concat(), 4, sampler=mix)):
         assert next(iter(loader))["input_ids"].any() == (kind is Named)

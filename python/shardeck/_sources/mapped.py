@@ -1,0 +1,39 @@
+"""A source whose items pass through a user's function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from shardeck._base import show
+from shardeck._sources.concatenation import items_of
+from shardeck._sources.draws import Draws
+from shardeck._sources.seeding import seed_generators
+from shardeck._sources.source import Child, Source, Ticket
+
+# Added to a sample's seed for each map, or two maps would draw the same random numbers.
+_SEED_STEP = 0x9E3779B97F4A7C15
+
+
+class Mapped(Source):
+    def __init__(self, inner: Source, fn: Callable[[Any], Any]) -> None:
+        if not callable(fn):
+            raise TypeError(f"fn must be a function from an item to an item, got {show(fn)}")
+        self._inner, self._fn, self.maps = inner, fn, inner.maps + 1
+
+    def __len__(self) -> int:
+        return len(self._inner)
+
+    def children(self) -> Sequence[Child]:
+        return [Child(self._inner)]
+
+    def will_need(self, draws: Draws) -> list[Ticket]:
+        return self._inner.will_need(draws)
+
+    def fetch(self, draws: Draws) -> list[Any]:
+        items, leaves = [], self.leaves
+        for at, item in enumerate(items_of(self._inner, draws, "the dataset")):
+            if draws.seeds is not None:
+                seed_generators((draws.seeds[at] + self.maps * _SEED_STEP) % 2**63)
+            if (mapped := self._fn(item)) is None:
+                raise TypeError(f"fn must return an item, but {show(self._fn)} returned None")
+            items.append(leaves[0].source.mend(mapped) if leaves else mapped)
+        return items
