@@ -2,7 +2,8 @@
 
 import mmap
 import zlib
-from typing import Any, NamedTuple, SupportsIndex
+from contextlib import suppress
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,21 +12,16 @@ from numpy.typing import NDArray
 _SPOT_CHECKS = 256
 
 
-class _Reference(NamedTuple):
-    path: str
-    offset: int
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    checksum: int
-
-
 class _Mapped(np.ndarray[Any, np.dtype[Any]]):
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        reference = _refer_to(self)
-        if reference is None:
-            return np.asarray(self).__reduce_ex__(protocol)
-        return _reopen, tuple(reference)
+        if (root := _root_of(self)) is not None and self.size:
+            offset = root.offset + self.ctypes.data - root.ctypes.data
+            layout = (self.shape, self.dtype, offset, self.strides)
+            reference = (str(root.filename), layout, _checksum(self))
+            with suppress(OSError, ValueError):  # A map outlives its file's removal or replacement.
+                _reopen(*reference)
+                return _reopen, reference
+        return np.asarray(self).__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.view() if is_mapped(self) else np.array(self)
@@ -50,26 +46,11 @@ def _root_of(values: Any) -> "np.memmap[Any, Any] | None":
     return values if values.filename is not None and values.mode != "c" else None
 
 
-def _refer_to(values: NDArray[Any]) -> _Reference | None:
-    root = _root_of(values)
-    if root is None or not values.size:
-        return None
-    offset = root.offset + values.ctypes.data - root.ctypes.data
-    layout = (values.dtype, values.shape, values.strides)
-    reference = _Reference(str(root.filename), offset, *layout, _checksum(values))
+def _reopen(path: str, layout: tuple[Any, ...], checksum: int) -> NDArray[Any]:
+    shape, dtype, offset, strides = layout
     try:
-        _reopen(*reference)
-    except (OSError, ValueError):  # A map outlives its file's removal or replacement.
-        return None
-    return reference
-
-
-def _reopen(*fields: Any) -> NDArray[Any]:
-    path, offset, dtype, shape, strides, checksum = fields
-    try:
-        values: NDArray[Any] = np.ndarray(
-            shape, dtype, np.memmap(path, np.uint8, "r"), offset, strides
-        )
+        file = np.memmap(path, np.uint8, "r")
+        values: NDArray[Any] = np.ndarray(shape, dtype, file, offset, strides)
         if _checksum(values) == checksum:
             return values.view(_Mapped)
     except (TypeError, ValueError):  # it has shrunk
