@@ -2,7 +2,7 @@
 
 from shardeck._base.arrow import row_mapping
 from shardeck._base.checks import MAX_SIZE, Indices, integer, show, subscript, warn
-from shardeck._base.described import NO_INPUTS, Described, Inputs, kinds_of, not_held
+from shardeck._base.described import Described, Inputs, NoInputs, another_order, kinds_of, not_held
 from shardeck._base.draws import Draw, Moved, lap_of, with_lap
 from shardeck._base.json_text import MAX_ORDER_LENGTH, from_json, to_json
 from shardeck._base.position import Bookmark, Position

@@ -3,20 +3,16 @@
 from shardeck._orders.base import (
     EpochPositions,
     Order,
+    Rest,
     digest,
     in_epochs,
     inner_description,
     order_from,
 )
 from shardeck._orders.blend import Blend, SourceUse
-from shardeck._orders.blocks import Blocks
-from shardeck._orders.history import read_description
-from shardeck._orders.mixture import REMIX_HINT, Mixture
+from shardeck._orders.mixture import REMIX_HINT, Mixture, UnshuffledMixture
 from shardeck._orders.permutation import Permutation
+from shardeck._orders.plain import Blocks, Shuffle, Weighted
 from shardeck._orders.repeated import Repeated
-from shardeck._orders.rests import Rest
-from shardeck._orders.shuffle import Shuffle
-from shardeck._orders.source_names import label, labelled
-from shardeck._orders.sources import Sources
-from shardeck._orders.unshuffled import UnshuffledMixture
-from shardeck._orders.weighted import Weighted
+from shardeck._orders.schedule import read_description, splice, without_repeats
+from shardeck._orders.sources import Sources, label, labelled

@@ -1,7 +1,9 @@
 """What every order provides to plans, samplers and saved state."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from fractions import Fraction
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,7 +12,6 @@ from numpy.typing import NDArray
 
 from shardeck import _core
 from shardeck._base import Described, Indices, Inputs, Position, checks, kinds_of, show
-from shardeck._orders.rests import Rest
 from shardeck._orders.sources import Sources
 
 
@@ -30,6 +31,40 @@ def in_epochs(positions: Indices, size: int) -> list[EpochPositions]:
     return [EpochPositions(int(epochs[a]), offsets[a:b]) for a, b in pairwise(bounds)]
 
 
+class Rest(NamedTuple):
+    """A dataset that is the rest of an earlier run's lap, and then the corpus's own shuffled laps.
+
+    An order reads those in sequence. A shuffle would mix the end of one lap with the next.
+    """
+
+    first: int
+    size: int
+    #: The sequences in the rest, which may be none, and those in a lap of the corpus.
+    rows: int
+    lap_rows: int
+    #: The corpus's laps over all stages, once the rest has been read.
+    laps: int
+
+    def is_shuffled(self, lap: int) -> bool:
+        return lap == 0 < self.rows
+
+    def lap_of_source(self, seed: int, source: int, lap: int) -> _core.Order:
+        if self.is_shuffled(lap):
+            return _core.Order.source_lap(self.size, seed, source, lap)
+        return _core.Order.sequential(self.size)
+
+    def laps_after(self, draws: int) -> float:
+        return self.laps + (draws - self.rows) / self.lap_rows
+
+    def draws_within(self, laps: Fraction) -> int:
+        return max(self.rows + math.floor((laps - self.laps) * self.lap_rows), 0)
+
+
+def whole_rest(rests: tuple[Rest, ...], size: int) -> Rest | None:
+    """The one that is all of a dataset of this size, if there is one."""
+    return rests[0] if rests and (rests[0].first, rests[0].size) == (0, size) else None
+
+
 class Order(Described):
     """A family of orders of samples, one for each epoch."""
 
@@ -44,6 +79,13 @@ class Order(Described):
     is_seeded = True
     #: What it has been told of its datasets. Saved state has that in their descriptions.
     rests: tuple[Rest, ...] = ()
+    sources: Sources | None = None
+    #: `sources`, and past the dataset's end those that a remix has dropped.
+    all_sources: Sources | None = None
+    #: The absolute position at which each set of weights starts, and its sources' shares.
+    phases: Sequence[tuple[int, dict[str, float]]] = ()
+    #: Whether it carries on a run whose weights or sources may have been others.
+    is_remix = False
     _held: frozenset[tuple[int, int]] = frozenset()
     _latest: tuple[int, _core.Order] | None = None
 
@@ -51,11 +93,6 @@ class Order(Described):
         self.size = size
         self.dataset_size = dataset_size
         self.seed, self.is_seeded = checks.seed(seed), seed is not checks.DEFAULT_SEED
-
-    @classmethod
-    @abstractmethod
-    def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Order":
-        """The order that `describe` gave `saved` for. A missing field may raise KeyError."""
 
     @property
     def seed_bits(self) -> int:
@@ -67,9 +104,7 @@ class Order(Described):
 
     def with_seed_of(self, saved: Any) -> "Order":
         """With the seed in an order's or a batching's description, unless it has its own."""
-        while isinstance(saved, dict) and "seed" not in saved:
-            saved = saved.get("samples")
-        seed = saved["seed"] if isinstance(saved, dict) else None
+        seed = _innermost(saved).get("seed")
         if self.is_seeded or type(seed) is not int or seed == self.seed:
             return self
         return self.replace(seed=checks.integer("state's seed", seed, -(2**63), 2**64 - 1))
@@ -111,36 +146,20 @@ class Order(Described):
         size = max(self.size, 1)
         return range(positions[0] // size, positions[-1] // size + 1)
 
-    @property
-    def sources(self) -> Sources | None:
-        return None
-
-    @property
-    def all_sources(self) -> Sources | None:
-        """`sources`, and past the dataset's end those that a remix has dropped."""
-        return None
-
-    @property
-    def is_remix(self) -> bool:
-        """Whether it carries on a run whose weights or sources may have been others."""
-        return False
-
     def with_past(self) -> "Order":
         """The same order, in which the sources that a remix has dropped can be read too."""
         return self
 
-    def rearranges(self, saved: Any) -> bool:
-        """Whether a saved order's indices meant other samples, so that arrays will differ."""
-        return False
+    def rearranges(self, saved: dict[str, Any]) -> bool:
+        """Whether a saved run's indices meant other samples, so that arrays will differ."""
+        names, own = _innermost(saved).get("names"), self.sources and self.sources.names
+        return isinstance(names, list) and names != (own or [])[: len(names)]
 
     def sources_new_to(self, saved: dict[str, Any]) -> list[str]:
         """The names that a description, which this order continues, has never had."""
-        return []
-
-    @property
-    def phases(self) -> Sequence[tuple[int, dict[str, float]]]:
-        """The absolute position at which each set of weights starts, and its sources' shares."""
-        return ()
+        saved, own = _innermost(saved), self.sources and self.sources.names
+        known = set(saved.get("history", saved).get("names") or ())
+        return [name for name in own or () if name not in known]
 
     def usage_before(self, end: int) -> Sequence[Any]:
         """For each source, a named tuple of what the positions before an absolute one take."""
@@ -207,6 +226,13 @@ def inner_description(saved: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(inner := saved.get("samples"), dict):
         raise ValueError(f"state's order is damaged: samples is {show(inner)}")
     return inner
+
+
+def _innermost(saved: Any) -> dict[str, Any]:
+    """The description at the bottom of all those, or an empty one if they are damaged."""
+    while isinstance(saved, dict) and "seed" not in saved:
+        saved = saved.get("samples")
+    return saved if isinstance(saved, dict) else {}
 
 
 def digest(numbers: NDArray[Any]) -> str:

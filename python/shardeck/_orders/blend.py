@@ -3,18 +3,15 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from fractions import Fraction
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from shardeck import _core
-from shardeck._base import MAX_SIZE, NO_INPUTS, Inputs, checks
-from shardeck._orders import schedule
-from shardeck._orders.base import Order, order_from
-from shardeck._orders.history import History, read_description, without_zeros
-from shardeck._orders.limits import parse_limits
-from shardeck._orders.rests import Rest, whole_rest
-from shardeck._orders.source_names import label
-from shardeck._orders.sources import Sources
+from shardeck._base import MAX_SIZE, Inputs, NoInputs, checks
+from shardeck._orders.base import Order, Rest, order_from, whole_rest
+from shardeck._orders.schedule import History, mean_shares, parse, read_description, without_zeros
+from shardeck._orders.sources import Sources, label, parse_limits
 
 
 class SourceUse(NamedTuple):
@@ -29,16 +26,6 @@ class Blend(Order):
     """A source has a *number* in the dataset, which a remix may change, and a lasting *id*."""
 
     covers_dataset = False
-    _caches = (
-        "json",
-        "_latest",
-        "_compiled",
-        "_ids",
-        "sources",
-        "all_sources",
-        "_rests_by_id",
-        "_orders_by_id",
-    )
     #: The orders of dropped sources by id, if their part of the past can be read.
     _past_orders: Mapping[int, Order] | None = None
 
@@ -65,25 +52,15 @@ class Blend(Order):
         self.sizes, self.names, self.orders = list(sizes), names, dict(orders or {})
         #: As no load has touched them, for a source that a loaded state does not know.
         self._given_orders = self.orders
-        lap_sizes = self._lap_sizes()
-        self.schedule = schedule.parse(weights, lap_sizes, names or labels)
-        self._limits = parse_limits(max_laps, lap_sizes, names or labels)
+        lap_sizes = [self.orders[n].size if n in self.orders else s for n, s in enumerate(sizes)]
+        self.schedule = parse(weights, lap_sizes, names or labels)
+        self._limits = parse_limits(max_laps, len(sizes), names or labels)
         epoch_size = sum(lap_sizes) if epoch_size is None else epoch_size
         super().__init__(checks.integer("epoch_size", epoch_size, 1), sum(sizes), seed)
         #: What is really followed. After a remix, the saved run's past and then `schedule`.
-        self.history = self._fresh
+        self.history = self._fresh = History(self.sizes, names, self.schedule)
         #: The descriptions of dropped sources' own orders, by id.
         self._dropped: dict[int, Any] = {}
-
-    def _lap_sizes(self) -> list[int]:
-        sizes = list(self.sizes)
-        for number, order in self.orders.items():
-            sizes[number] = order.size
-        return sizes
-
-    @property
-    def _fresh(self) -> History:
-        return History(self.sizes, self.names, self.schedule)
 
     def following(self, seed: int) -> Order:
         if self.is_seeded:
@@ -110,8 +87,7 @@ class Blend(Order):
         if orders := self._dropped | own:
             fields["orders"] = [orders.get(source) for source in range(len(history.sizes))]
         if self._limits:  # for the command, since a load lets it change
-            limits = map(self._limits.get, range(len(self.sizes)))
-            fields["max_laps"] = [limit and limit.laps for limit in limits]
+            fields["max_laps"] = list(map(self._limits.get, range(len(self.sizes))))
         return fields
 
     @classmethod
@@ -129,7 +105,7 @@ class Blend(Order):
         return mixture.replace(history=history, _dropped=dropped, _past_orders=by_id)
 
     def with_past(self) -> Order:
-        past = {source: order_from(order, NO_INPUTS) for source, order in self._dropped.items()}
+        past = {source: order_from(order, NoInputs()) for source, order in self._dropped.items()}
         return self if self.history.names == self.names else self.replace(_past_orders=past)
 
     @contextmanager
@@ -190,13 +166,18 @@ class Blend(Order):
         return _core.Mixture(sizes, followed, self.seed_bits, starts, laps)
 
     def _build(self, epoch: int) -> _core.Order:
-        return self._compiled.epoch(epoch, self.size)
+        return self._compiled.epoch(epoch if self.shuffled else 0, self.size)
+
+    def _stretch(self, start: int, stop: int) -> tuple[int, int]:
+        """The ends of the part of the stream that is read between two absolute positions."""
+        return min(start, MAX_SIZE), min(stop, MAX_SIZE)
 
     def check_epoch(self, epoch: Any) -> int:
         return checks.integer("epoch", epoch, 0, MAX_SIZE // self.size - 1)
 
     def check_reach(self, epoch: int, start: int, stop: int) -> None:
-        first, end = (min(epoch * self.size + at, MAX_SIZE) for at in (start, stop))
+        before = epoch * self.size if self.shuffled else 0  # or else laps are counted in one pass
+        first, end = (min(before + at, MAX_SIZE) for at in (start, stop))
         draws = self._draws_by_id(end) if self._limits else []
         excesses = [
             (self._position_of_draw(self._ids[number], most, end), number)
@@ -210,11 +191,15 @@ class Blend(Order):
                 cure = "that is already past, so raise max_laps, or set this source's to None"
             raise ValueError(
                 f"{label(self.names, number)} would pass its max_laps of "
-                f"{self._limits[number].laps:g} at position {at % self.size:,} of epoch "
+                f"{self._limits[number]:g} at position {at % self.size:,} of epoch "
                 f"{at // self.size:,}, sample {at:,} of the run: {cure}"
             )
         if self.orders:
-            self._check_reach_of_orders(first, end)
+            earlier, draws = map(self._compiled.draws_before, self._stretch(first, end))
+            for number in self.orders:
+                if drawn := draws[source := self._ids[number]]:
+                    with self._blaming(number):
+                        self._orders_by_id[source].check_reach(0, earlier[source], drawn)
 
     def _most_draws(self, number: int) -> int:
         rest = self._rest_that_is(source := self._ids[number])
@@ -223,7 +208,12 @@ class Blend(Order):
                 f"max_laps cannot count the earlier stages of {label(self.names, number)}, since "
                 "the rest lies inside it: limit a source that is just those Sequences"
             )
-        return self._limits[number].draws(rest)
+        laps = Fraction(repr(self._limits[number]))  # through its digits: 0.3 of 10 samples is 3
+        return rest.draws_within(laps) if rest else int(laps * self._lap_size(source))
+
+    def _lap_size(self, source: int) -> int:
+        order = self._orders_by_id.get(source)
+        return self.history.sizes[source] if order is None else order.size
 
     def is_limited(self, index: int) -> bool:
         number, row = self.sources.table.locate(index)
@@ -238,16 +228,10 @@ class Blend(Order):
     def _position_of_draw(self, source: int, draw: int, end: int) -> int:
         return self._compiled.position_of_draw(source, draw, end)
 
-    def _check_reach_of_orders(self, first: int, end: int) -> None:
-        before, draws = map(self._compiled.draws_before, (first, end))
-        for number in self.orders:
-            if drawn := draws[source := self._ids[number]]:
-                with self._blaming(number):
-                    self._orders_by_id[source].check_reach(0, before[source], drawn)
-
     def unreached_phases(self, end: int) -> list[str]:
+        _, end = self._stretch(0, end)
         late = [f"position {start:,}" for start, _ in self.schedule if start and start >= end]
-        draws = self._compiled.draws_before(min(end, MAX_SIZE)) if self.orders else []
+        draws = self._compiled.draws_before(end) if self.orders else []
         for number, order in self.orders.items():
             inner = order.unreached_phases(draws[self._ids[number]])
             late += [f"{phase} of {label(self.names, number)}" for phase in inner]
@@ -256,18 +240,18 @@ class Blend(Order):
     # Its sources
 
     @cached_property
-    def sources(self) -> Sources:
+    def sources(self) -> Sources:  # type: ignore[override]
         return Sources(self.sizes, self.names)
 
     @cached_property
-    def all_sources(self) -> Sources:
+    def all_sources(self) -> Sources:  # type: ignore[override]
         (sizes, names, _), ids = self.history, self._ids
         return Sources([sizes[source] for source in ids], names and [names[at] for at in ids])
 
     def laps_in(self, positions: range, index: int) -> range:
         number, row = self.all_sources.table.locate(index)
-        source, ends = self._ids[number], (positions.start, positions.stop)
-        draws = range(*(self._compiled.draws_before(min(end, MAX_SIZE))[source] for end in ends))
+        source, ends = self._ids[number], self._stretch(positions.start, positions.stop)
+        draws = range(*(self._compiled.draws_before(end)[source] for end in ends))
         if not draws:
             return range(0)
         if (order := self._orders_by_id.get(source)) is not None:
@@ -284,18 +268,15 @@ class Blend(Order):
         return {self.all_sources.name(at): draws[source] for at, source in enumerate(self._ids)}
 
     @property
-    def phases(self) -> list[tuple[int, dict[str, float]]]:
+    def phases(self) -> list[tuple[int, dict[str, float]]]:  # type: ignore[override]
         named = [(self.all_sources.name(at), source) for at, source in enumerate(self._ids)]
-        shares = ((at, schedule.mean_shares([(0, w)], 1)) for at, w in self.history.schedule)
+        shares = ((at, mean_shares([(0, w)], 1)) for at, w in self.history.schedule)
         return [(at, {name: share[source] for name, source in named}) for at, share in shares]
 
     def usage_before(self, end: int) -> list[SourceUse]:
-        shares, orders = schedule.mean_shares(self.history.schedule, end), self._orders_by_id
-        uses = []
+        shares, uses = mean_shares(self.history.schedule, self._stretch(0, end)[1]), []
         for source, (name, drawn) in zip(self._ids, self.draws_before(end).items(), strict=True):
-            size = self.history.sizes[source]
-            lap_size = orders[source].size if source in orders else size
             rest = self._rest_that_is(source)
-            laps = rest.laps_after(drawn) if rest else drawn / max(lap_size, 1)
-            uses.append(SourceUse(name, size, shares[source], drawn, laps))
+            laps = rest.laps_after(drawn) if rest else drawn / max(self._lap_size(source), 1)
+            uses.append(SourceUse(name, self.history.sizes[source], shares[source], drawn, laps))
         return uses

@@ -1,6 +1,5 @@
-"""A blend as one endless stream, which a resume may reweight or cut into other epochs."""
+"""The two kinds of blend, and how each carries on a saved run."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,9 @@ from shardeck import _core
 from shardeck._base import MAX_SIZE, Position, checks
 from shardeck._orders.base import EpochPositions, Order, in_epochs
 from shardeck._orders.blend import Blend
-from shardeck._orders.history import History, read_description
-from shardeck._orders.source_names import label
+from shardeck._orders.plain import Shuffle
+from shardeck._orders.schedule import History, read_description
+from shardeck._orders.sources import label
 
 REMIX_HINT = (
     ". To change weights or sources, give remix=True to the Megatron or torchtitan adapter, or "
@@ -19,7 +19,10 @@ REMIX_HINT = (
 
 
 class Mixture(Blend):
+    """One endless stream, which a resume may reweight or cut into other epochs."""
+
     kind = "mixture"
+    _optional = ("history", "orders", "first_epoch_size", "max_laps")
     #: Whether a load with `remix` made this order.
     _is_remix = False
     #: The epoch size that the run began with, once a resume has changed it.
@@ -66,28 +69,31 @@ class Mixture(Blend):
     def continuing(self, saved: dict[str, Any], epoch: int, position: int, remix: bool) -> Order:
         if epoch == 0 and "epoch_size" in saved:  # then the position is absolute already
             saved = self._with_own_epochs(saved, position)
-        self._check_fields(saved, but=("sizes", "names", "weights", "remixed"))
+        self.check_same(saved, but=("sizes", "names", "weights", "remixed"))
         cut = self.check_epoch(epoch) * self.size + position
         checks.integer("state's position", cut)
         saved_fresh, past, described = read_description(saved)
         history = past
         if self._fresh != saved_fresh and (self._fresh != past or self.names != saved_fresh.names):
             if not (remix or self.is_remix):
-                self._check_fields(saved, but=("remixed",), hint=REMIX_HINT)
+                self.check_same(saved, but=("remixed",), hint=REMIX_HINT)
             self._check_nests_keep_their_size(past)
             history = past.remixed(self._fresh, cut)
             # Frameworks load without `remix`, so a state that this order has remixed loads again.
             if not remix and history != self.history:
-                self._check_fields(saved, but=("remixed",), hint=REMIX_HINT)
+                self.check_same(saved, but=("remixed",), hint=REMIX_HINT)
         ids = history.ids_of(self._fresh)
         if self._past_orders is None:
             history.check_reads_only(ids, cut)
+        orders = self._continuing_orders(past, described, ids, cut, remix)
+        if (first := saved.get("first_epoch_size")) is not None:
+            first = checks.integer("state's first_epoch_size", first, 1)
         changes = {
             "history": history,
-            "orders": self._continuing_orders(past, described, ids, cut, remix),
+            "orders": orders,
             "_dropped": {source: described[source] for source in described.keys() - set(ids)},
             "_is_remix": self._is_remix or remix,
-            "_first_size": None if (first := _first_size(saved)) == self.size else first,
+            "_first_size": None if first == self.size else first,
         }
         is_same = all(getattr(self, name) == value for name, value in changes.items())
         return self if is_same else self.replace(**changes)
@@ -104,24 +110,8 @@ class Mixture(Blend):
                 )
 
     @property
-    def is_remix(self) -> bool:
+    def is_remix(self) -> bool:  # type: ignore[override]
         return self._is_remix or self.history != self._fresh
-
-    def rearranges(self, saved: Any) -> bool:
-        names = saved.get("names") if isinstance(saved, dict) else None
-        return isinstance(names, list) and names != (self.names or [])[: len(names)]
-
-    def sources_new_to(self, saved: dict[str, Any]) -> list[str]:
-        known = set(saved.get("history", saved)["names"] or ())
-        return [name for name in self.names or () if name not in known]
-
-    def _check_fields(self, saved: dict[str, Any], but: Sequence[str], hint: str = "") -> None:
-        optional = ("history", "orders", "first_epoch_size", "max_laps")
-        given = {name: value for name, value in saved.items() if name not in optional}
-        bare = self.replace(
-            history=self._fresh, orders={}, _dropped={}, _first_size=None, _limits={}
-        )
-        bare.check_same(given, but, hint)
 
     def _continuing_orders(
         self, past: History, described: dict[int, Any], ids: list[int], cut: int, remix: bool
@@ -154,6 +144,30 @@ class Mixture(Blend):
         return orders
 
 
-def _first_size(saved: dict[str, Any]) -> int | None:
-    size = saved.get("first_epoch_size")
-    return None if size is None else checks.integer("state's first_epoch_size", size, 1)
+class UnshuffledMixture(Blend):
+    """Every epoch is the stream's first. So it has no history, and nothing to remix."""
+
+    kind = "unshuffled mixture"
+    shuffled = False
+    _optional = ("max_laps",)
+
+    def _own_orders(self) -> dict[int, Order]:
+        in_order = {at: Shuffle(size, False, 0) for at, size in enumerate(self.sizes) if size}
+        return in_order | self.orders
+
+    def _stretch(self, start: int, stop: int) -> tuple[int, int]:
+        return 0, min(stop, self.size)
+
+    def _draws_by_id(self, position: int) -> list[int]:
+        epochs, offset = divmod(position, self.size)
+        whole, part = map(self._compiled.draws_before, (self.size, offset))
+        return [epochs * each + more for each, more in zip(whole, part, strict=True)]
+
+    def _position_of_draw(self, source: int, draw: int, end: int) -> int:
+        epochs, draw = divmod(draw, self._compiled.draws_before(self.size)[source])
+        return epochs * self.size + super()._position_of_draw(source, draw, self.size)
+
+    def continuing(self, saved: dict[str, Any], epoch: int, position: int, remix: bool) -> Order:
+        hint = ". A mixture with shuffle=False starts anew in each pass: leave its state out"
+        self.check_same(saved, hint=hint)
+        return self

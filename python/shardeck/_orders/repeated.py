@@ -5,12 +5,13 @@ from typing import Any
 from shardeck import _core
 from shardeck._base import MAX_SIZE, Inputs, checks
 from shardeck._orders.base import Order, inner_description, order_from
-from shardeck._orders.sources import Sources
 
 _FIXED_EPOCHS = (
     ". A RepeatedSampler's epochs cannot change, and a mixture's default one changes with its "
     "sources: give the mixture the epoch_size that it had"
 )
+# Its copies of the inner order's attributes.
+_SHARED = ("shuffled", "is_seeded", "rests", "sources", "all_sources", "is_remix")
 
 
 class Repeated(Order):
@@ -18,7 +19,6 @@ class Repeated(Order):
     covers_dataset = False
 
     def __init__(self, inner: Order, repeats: int, epoch_size: int | None) -> None:
-        self.inner, self.shuffled = inner, inner.shuffled
         self.repeats = checks.integer("repeats", repeats, 1)
         size = inner.size * self.repeats
         if epoch_size is not None:
@@ -26,7 +26,8 @@ class Repeated(Order):
         elif size > MAX_SIZE:
             raise ValueError(f"{repeats} repeats of {inner.size} samples are over 2**63 - 1")
         super().__init__(size, inner.dataset_size, inner.seed)
-        self.is_seeded, self.rests = inner.is_seeded, inner.rests
+        self.inner = inner
+        vars(self).update({name: getattr(inner, name) for name in _SHARED})
 
     @classmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Repeated":
@@ -41,11 +42,13 @@ class Repeated(Order):
         }
 
     def replace(self, **changes: Any) -> "Repeated":
+        inner = changes.pop("inner", self.inner)
         if seeding := {name: changes[name] for name in ("seed", "is_seeded") if name in changes}:
-            changes["inner"] = changes.get("inner", self.inner).replace(**seeding)
+            inner = inner.replace(**seeding)
         if "rests" in changes:
-            changes["inner"] = self.inner.reading(changes["rests"])
-        return super().replace(**changes)
+            inner = inner.reading(changes["rests"])
+        changes |= {name: getattr(inner, name) for name in _SHARED}
+        return super().replace(inner=inner, **changes)
 
     def following(self, seed: int) -> Order:
         return self if self.is_seeded else self.replace(seed=seed, inner=self.inner.following(seed))
@@ -62,24 +65,6 @@ class Repeated(Order):
     def _begun(self, position: int) -> int:
         """How many of the inner order's positions have a copy before `position`."""
         return -(-position // self.repeats)
-
-    @property
-    def sources(self) -> Sources | None:
-        return self.inner.sources
-
-    @property
-    def all_sources(self) -> Sources | None:
-        return self.inner.all_sources
-
-    @property
-    def is_remix(self) -> bool:
-        return self.inner.is_remix
-
-    def rearranges(self, saved: Any) -> bool:
-        return isinstance(saved, dict) and self.inner.rearranges(saved.get("samples"))
-
-    def sources_new_to(self, saved: dict[str, Any]) -> list[str]:
-        return self.inner.sources_new_to(inner_description(saved))
 
     def laps_in(self, positions: range, index: int) -> range:
         first, stop = self._inner_end(positions.start + 1) - 1, self._inner_end(positions.stop)
