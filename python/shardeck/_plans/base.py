@@ -3,19 +3,49 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from shardeck import _core
 from shardeck._base import MAX_SIZE, Described, Indices, Inputs, Position, Shard, checks
 from shardeck._orders import EpochPositions, Order
-from shardeck._plans.layout import Layout, tail_of
 
 _Self = TypeVar("_Self", bound="Batching")
+Tail: TypeAlias = Literal["pad", "fill", "drop", "uneven", "whole"]
+Cut: TypeAlias = Literal["runs", "turns", "turns_then_runs"]
 
 #: Dealt from this order, a rank's positions come out as they are.
 POSITIONS = _core.Order.sequential(MAX_SIZE)
+
+
+class Layout(NamedTuple):
+    """The shape of a job, as one rank sees it. `rust/core/src/deal.rs` defines tails and cuts."""
+
+    replicas: int
+    rank: int
+    batch_size: int = 1
+    tail: Tail = "pad"
+    cut: Cut = "runs"
+
+    def deal(self, size: int, start: int = 0) -> _core.Deal:
+        return _core.Deal(size, start, *self)
+
+    def with_padding_last(self) -> "Layout":
+        """For a consumer that drops padding by cutting the end off a gathered step."""
+        return self._replace(cut="turns_then_runs") if self.cut == "turns" else self
+
+    def without_padding(self) -> "Layout":
+        return self if self.tail in ("drop", "whole") else self._replace(tail="uneven")
+
+
+def tail_of(*, drop_last: bool, pad: bool, full_batches: bool = False) -> Tail:
+    if not pad and (drop_last or full_batches):
+        other = "drop_last" if drop_last else "full_batches"
+        raise ValueError(f"pad=False gives each sample exactly once, so {other}=True cannot apply")
+    if drop_last:
+        return "drop"
+    return "fill" if full_batches else "pad" if pad else "uneven"
 
 
 class Rows(NamedTuple):
@@ -40,22 +70,14 @@ class Batching(Described):
     batch_size: int | None = None
     #: Whether it drops an incomplete last step, whatever its sampler does.
     drop_last = False
+    #: Whether every epoch has as many steps, whatever its order.
+    has_fixed_length = True
 
     def __init__(self, order: Order) -> None:
         self.order = order
 
-    @classmethod
-    @abstractmethod
-    def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Batching":
-        """The batching that `describe` gave `saved` for. A missing field may raise KeyError."""
-
     def over(self: _Self, order: Order) -> _Self:
         return self if order is self.order else self.replace(order=order)
-
-    @property
-    def has_fixed_length(self) -> bool:
-        """Whether every epoch has as many steps, whatever its order."""
-        return True
 
     def share(self, processes: int, option: str) -> int:
         """One process's rows, when a host's `option` cuts each batch among so many."""
@@ -69,16 +91,11 @@ class Batching(Described):
         """The layout for a sampler with these flags."""
         return Layout(*shard, tail=tail_of(drop_last=drop_last, pad=pad))
 
-    def plan(self, layout: Layout, start: Position) -> "Plan":
-        self.order.check_epoch(start.epoch)
-        self._check_unit(start)
-        return self._plan(layout, start)
-
     @abstractmethod
-    def _plan(self, layout: Layout, start: Position) -> "Plan": ...
+    def plan(self, layout: Layout, start: Position) -> "Plan": ...
 
     def as_saved(self, position: Position) -> Position:
-        self._check_unit(position)
+        self.check_unit(position)
         return position
 
     @abstractmethod
@@ -87,7 +104,7 @@ class Batching(Described):
     ) -> tuple["Batching", Position]:
         """The batching, with its order, and the position with which to continue a saved run."""
 
-    def _check_unit(self, position: Position) -> None:
+    def check_unit(self, position: Position) -> None:
         if position.offset and position.unit != self.unit:
             raise ValueError(
                 f"this sampler's position, {position.offset}, counts {position.unit}: iterate, "
@@ -105,36 +122,30 @@ class Batching(Described):
 class Plan(ABC):
     #: Whether one pass is all of a run, and not an epoch of it.
     is_whole_run = False
+    #: How many batches this rank takes.
+    steps: int
+    #: The rows in all of those, if the batching has a `batch_size`.
+    _slots: int
 
     def __init__(self, batching: Batching, layout: Layout, start: Position) -> None:
+        batching.order.check_epoch(start.epoch)
+        batching.check_unit(start)
         self.batching, self.order = batching, batching.order
         self.layout, self.start = layout, start
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.batching, self.layout, self.start)
 
-    @property
-    def reach(self) -> range:
-        """The absolute positions that the pass may read."""
-        before = self.start.epoch * self.order.size
-        first = 0 if self.start.bookmark else self.start.offset  # or else it counts batches
-        return range(before + first, before + self.order.size)
-
     def check(self) -> None:
         """Raises if the pass, which can always be counted, must not be run."""
-        reach, before = self.reach, self.start.epoch * self.order.size
         layout, size = self.layout, self.order.size
         if layout.tail == "drop" and size and not self.start.offset and not self.has_step(0):
             raise ValueError(
                 f"the epoch is empty: with drop_last=True, {size} samples do not fill one step on "
                 f"{layout.replicas} ranks. Use a smaller batch, or leave out drop_last"
             )
-        self.order.check_reach(self.start.epoch, reach.start - before, reach.stop - before)
-
-    @property
-    @abstractmethod
-    def steps(self) -> int:
-        """How many batches this rank takes."""
+        first = 0 if self.start.bookmark else self.start.offset  # or else it counts batches
+        self.order.check_reach(self.start.epoch, first, size)
 
     def has_step(self, step: int) -> bool:
         """`step < steps`, which a plan may answer without counting further than that."""
@@ -198,10 +209,17 @@ class Plan(ABC):
 
     def steps_for(self, consumed_samples: Any, handed_out: int) -> int:
         """The steps, at most `handed_out`, that hold this many of this rank's samples."""
-        raise TypeError(
-            f"{self.batching.noun} vary in size, so consumed_samples cannot place them: "
-            "take the state from a shardeck.DataLoader, which counts for you"
-        )
+        if self.batching.batch_size is None:
+            raise TypeError(
+                f"{self.batching.noun} vary in size, so consumed_samples cannot place them: "
+                "take the state from a shardeck.DataLoader, which counts for you"
+            )
+        size, slots = self.layout.batch_size, self._slots
+        most = min(handed_out * size, slots)
+        rows = checks.integer("consumed_samples", consumed_samples, 0, most)
+        if rows % size and rows != slots:  # The last batch may be short.
+            raise ValueError(f"consumed_samples must be whole batches of {size}, got {rows}")
+        return -(-rows // size)
 
     @abstractmethod
     def locate(self, index: int) -> list[tuple[int, int]]:
@@ -210,14 +228,6 @@ class Plan(ABC):
     def summary(self) -> dict[str, int]:
         """Facts about a whole epoch's batches, for `shardeck plan`."""
         return {}
-
-
-def batches_holding(consumed_samples: Any, batch_size: int, handed_out: int, slots: int) -> int:
-    """The batches of one size that hold some of a rank's `slots` samples. The last may be short."""
-    consumed = checks.integer("consumed_samples", consumed_samples, 0, min(handed_out, slots))
-    if consumed % batch_size and consumed != slots:
-        raise ValueError(f"consumed_samples must be whole batches of {batch_size}, got {consumed}")
-    return -(-consumed // batch_size)
 
 
 def chunk_len(slot: int, batch_size: int) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 from shardeck import _core
 from shardeck._base import checks, show
+from shardeck._orders import without_repeats
 
 
 class BatchSchedule:
@@ -18,9 +19,7 @@ class BatchSchedule:
     def __init__(self, global_batch_size: "int | Sequence[Sequence[int]] | BatchSchedule") -> None:
         entries = _entries(global_batch_size)
         self._table = _core.Schedule(entries)
-        self._entries = [
-            entry for at, entry in enumerate(entries) if not at or entry[1] != entries[at - 1][1]
-        ]
+        self._entries = without_repeats(entries)
 
     def samples_before(self, update: int) -> int:
         """The samples of all earlier updates, and so this one's position in a mixture."""
@@ -63,18 +62,6 @@ def _entries(given: Any) -> list[tuple[int, int]]:
         name = f"global_batch_size[{at}]"
         if not isinstance(entry, list | tuple) or len(entry) != 2:
             raise ValueError(f"{name} must be (first update, size), got {show(entry)}")
-        update, size = entry
-        entries.append(
-            (checks.integer(f"{name}'s update", update), checks.integer(f"{name}'s size", size, 1))
-        )
+        update = checks.integer(f"{name}'s update", entry[0])
+        entries.append((update, checks.integer(f"{name}'s size", entry[1], 1)))
     return entries
-
-
-def splice(past: BatchSchedule, future: BatchSchedule, cut: int) -> BatchSchedule:
-    """`past` before the update `cut`, and `future` from there on."""
-    if past == future:
-        return future
-    at_cut = [size for first, size in future if first <= cut][-1]
-    before = [(first, size) for first, size in past if first < cut]
-    after = [(first, size) for first, size in future if first > cut]
-    return BatchSchedule([*before, (cut, at_cut), *after])

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardeck import _core
-from shardeck._base import Indices, Inputs, Position, Shard, checks, show
+from shardeck._base import Indices, Inputs, Position, Shard, another_order, checks
 from shardeck._orders import EpochPositions, Order, order_from
-from shardeck._plans.base import Batching, Plan, Rows, batches_holding, chunk_len
-from shardeck._plans.layout import Layout, tail_of
+from shardeck._plans.base import Batching, Layout, Plan, Rows, chunk_len, tail_of
 
 _RUN = 2**15
+_LOAD_HINT = (
+    ". Load it into what saved it: a loader, or the batch sampler or sampler around this one"
+)
 
 
 class Fixed(Batching):
@@ -19,7 +21,7 @@ class Fixed(Batching):
     _padding_last = False
 
     def __init__(
-        self, order: Order, batch_size: int, drop_last: bool = False, full_batches: bool = False
+        self, order: Order, batch_size: int = 1, drop_last: bool = False, full_batches: bool = False
     ) -> None:
         super().__init__(order)
         self.batch_size, self.drop_last, self.full_batches = batch_size, drop_last, full_batches
@@ -58,18 +60,14 @@ class Fixed(Batching):
         layout = Layout(*shard, self.batch_size, tail, "turns" if self.order.by_turns else "runs")
         return layout.with_padding_last() if self._padding_last else layout
 
-    def _plan(self, layout: Layout, start: Position) -> "FixedPlan":
+    def plan(self, layout: Layout, start: Position) -> "FixedPlan":
         return FixedPlan(self, layout, start)
 
     def restore(
         self, saved: dict[str, Any], position: Position, remix: bool
     ) -> tuple["Fixed", Position]:
         if isinstance(saved.get("samples"), dict) and saved.get("kind") != self.order.kind:
-            raise ValueError(
-                f"state belongs to another order: its kind is {show(saved.get('kind'))}, but here "
-                f"it is {self.order.kind!r}. Load it into what saved it: a loader, or the "
-                "batch sampler or sampler around this one"
-            )
+            raise another_order("kind", saved.get("kind"), self.order.kind, _LOAD_HINT)
         order, position = self.order.restore(saved, position, remix)
         return self.over(order), position
 
@@ -78,9 +76,6 @@ class Single(Fixed):
     """A sampler's own batching."""
 
     yields_batches = False
-
-    def __init__(self, order: Order) -> None:
-        super().__init__(order, 1)
 
 
 class WholeBatches(Fixed):
@@ -94,10 +89,7 @@ class FixedPlan(Plan):
     def __init__(self, batching: Fixed, layout: Layout, start: Position) -> None:
         super().__init__(batching, layout, start)
         self.deal = layout.deal(self.order.size, start.offset)
-
-    @property
-    def steps(self) -> int:
-        return self.deal.steps
+        self.steps, self._slots = self.deal.steps, self.deal.slots
 
     def indices(self, first: int, count: int) -> Indices:
         """Up to `count` of this rank's samples, from slot `first` on."""
@@ -107,7 +99,7 @@ class FixedPlan(Plan):
         return self._dealt(_core.Order.sequential(self.order.size), first, count)
 
     def _dealt(self, order: _core.Order, first: int, count: int) -> Indices:
-        return order.dealt(self.deal, first, min(count, self.deal.slots - first))
+        return order.dealt(self.deal, first, min(count, self._slots - first))
 
     def array(self, step: int) -> Indices:
         return self.indices(step * self.layout.batch_size, self.layout.batch_size)
@@ -136,17 +128,13 @@ class FixedPlan(Plan):
         return self.deal.rows_before_padding(max(self.steps - 1, 0))
 
     def row_runs(self) -> Iterator[Rows]:
-        for first in range(0, self.deal.slots, _RUN):
+        for first in range(0, self._slots, _RUN):
             rows, real = self.indices(first, _RUN), max(self.deal.real_slots - first, 0)
             yield Rows(self._offsets(first, _RUN)[:real], rows[:real], rows[real:])
 
     def position_after(self, steps: int) -> Position:
         offset = self.deal.position_after(steps)
         return Position(self.start.epoch, offset, finished=offset == self.order.size)
-
-    def steps_for(self, consumed_samples: Any, handed_out: int) -> int:
-        size = self.layout.batch_size
-        return batches_holding(consumed_samples, size, handed_out * size, self.deal.slots)
 
     def locate(self, index: int) -> list[tuple[int, int]]:
         positions = self.order.at(self.start.epoch).positions_of(index).tolist()

@@ -1,20 +1,19 @@
 """Batches that hold one group each."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
 
-from shardeck import _core
-from shardeck._base import Indices, Inputs, Position, Shard, checks, not_held, show
-from shardeck._orders import Order, order_from
-from shardeck._plans import per_sample
-from shardeck._plans.base import Plan
-from shardeck._plans.group_labels import Label, labels_of
-from shardeck._plans.layout import Layout
-from shardeck._plans.split import SplitPlan
-from shardeck._plans.windowed import Windowed
+import numpy as np
 
-Sizes = int | dict[Label, int]
+from shardeck import _core
+from shardeck._base import Inputs, Position, Shard, checks, not_held, show
+from shardeck._orders import Order, order_from
+from shardeck._plans.base import Layout, Plan
+from shardeck._plans.columns import SourceNumbers, groups_column
+from shardeck._plans.windowed import SplitPlan, Windowed
+
+_Label = int | str
 
 
 class GroupedBatches(Windowed):
@@ -35,26 +34,46 @@ class GroupedBatches(Windowed):
         super().__init__(order, steps_per_epoch)
         #: Whether a batch is a whole step, which the ranks split.
         self.is_global, self.drop_last = is_global, drop_last
-        self.labels = labels_of(groups, order)
-        self.sizes = self._checked(sizes)
-        self._coded_sizes = (
-            self.labels.coded(self._argument, self.sizes)
-            if isinstance(self.sizes, dict)
-            else self.sizes
-        )
-
-    @property
-    def _argument(self) -> str:
-        return "global_batch_size" if self.is_global else "batch_size"
-
-    def _checked(self, sizes: Any) -> Sizes:
-        name = self._argument
+        self._argument = name = "global_batch_size" if is_global else "batch_size"
+        self.column = groups_column(groups, order)
+        self.sizes: int | dict[_Label, int]
+        self._coded_sizes: int | list[tuple[int, int]]
         if not hasattr(sizes, "items"):
-            return checks.integer(name, sizes, 1)
+            self.sizes = self._coded_sizes = checks.integer(name, sizes, 1)
+            return
         if not len(sizes):
             raise ValueError(f"{name} has no groups: {show(sizes)}")
-        keyed = ((self.labels.checked(name, label), size) for label, size in sizes.items())
-        return {key: checks.integer(f"{name}[{key!r}]", size, 1) for key, size in keyed}
+        keyed = ((self._checked_key(label), size) for label, size in sizes.items())
+        self.sizes = {key: checks.integer(f"{name}[{key!r}]", size, 1) for key, size in keyed}
+        self._coded_sizes = self._by_code(self.sizes)
+
+    def _checked_key(self, label: Any) -> _Label:
+        name = f"a key of {self._argument}"
+        if self.column.names is None:
+            number = int(label) if isinstance(label, bool | np.bool_) else label
+            return checks.integer(name, number, -(2**63), 2**64 - 1)
+        if not isinstance(label, str):
+            raise TypeError(f"{name} must be a group's name, got {show(label)}")
+        return str(label)
+
+    def _by_code(self, sizes: dict[_Label, int]) -> list[tuple[int, int]]:
+        """(code, size) pairs, which must leave no group out."""
+        name, column = self._argument, self.column
+        if isinstance(column, SourceNumbers):
+            known: Sequence[_Label] = column.names or range(len(column.sources.sizes))
+            for label in sorted(sizes.keys() - set(known))[:1]:
+                raise ValueError(f"{name} has the key {label!r}, but the sources are {show(known)}")
+            for label in sorted(set(known) - sizes.keys())[:1]:
+                raise ValueError(f"{name} has no size for the source {label!r}")
+        elif column.names is None:  # The packer finds a missing one, so that nothing is read here.
+            return [((int(label) + 2**63) % 2**64 - 2**63, size) for label, size in sizes.items()]
+        else:
+            known, codes = column.names, column.values
+            missing = [code for code, label in enumerate(known) if label not in sizes]
+            # A name can be listed for rows that a selection has left out.
+            for row in np.flatnonzero(np.isin(codes, missing))[:1] if missing else ():
+                raise ValueError(f"groups[{row}] is {known[codes[row]]!r}, which {name} lacks")
+        return [(code, sizes[label]) for code, label in enumerate(known) if label in sizes]
 
     @classmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "GroupedBatches":
@@ -62,14 +81,10 @@ class GroupedBatches(Windowed):
         if groups != "source":
             groups = inputs.need("groups", not_held("the samples' groups"))
         is_global = saved["batch_size"] is None
-        return cls(
-            order_from(saved["samples"], inputs),
-            groups,
-            _read_sizes(saved["global_batch_size" if is_global else "batch_size"]),
-            inputs.get("steps_per_epoch"),
-            is_global=is_global,
-            drop_last=checks.flag("state's drop_last", saved["drop_last"]),
-        )
+        order, steps = order_from(saved["samples"], inputs), inputs.get("steps_per_epoch")
+        sizes = _read_sizes(saved["global_batch_size" if is_global else "batch_size"])
+        drop_last = checks.flag("state's drop_last", saved["drop_last"])
+        return cls(order, groups, sizes, steps, is_global=is_global, drop_last=drop_last)
 
     @classmethod
     def from_inputs(cls, order: Order, inputs: Inputs) -> "GroupedBatches":
@@ -94,39 +109,21 @@ class GroupedBatches(Windowed):
             "global_batch_size": None,
             self._argument: sizes if isinstance(sizes, int) else sorted(map(list, sizes.items())),
             "drop_last": self.drop_last,
-            **self.labels.describe(),
+            **self.column.describe(),
             "samples": self.order.describe(),
         }
 
-    def _check_same_packing(self, saved: dict[str, Any], is_remixed: bool) -> None:
-        own = self
-        if is_remixed:
-            own = own.replace(labels=self.labels.before_remix(saved.get("groups")))
-            theirs, ours = _read_sizes(saved.get(self._argument)), self.sizes
-            # Groups may come and go, but the largest size sets the windows' length.
-            if isinstance(theirs, dict) and isinstance(ours, dict):
-                kept = theirs | {label: size for label, size in ours.items() if label in theirs}
-                if max(kept.values(), default=0) == max(ours.values()):
-                    own = own.replace(sizes=kept)
-        moved = is_remixed and self.order.rearranges(saved.get("samples"))
-        moved = moved and "source" not in (saved.get("groups"), self.labels.describe()["groups"])
-        own.check_same(saved, but=("samples", *(("groups", "groups_digest") if moved else ())))
+    def _as_in(self, saved: dict[str, Any], is_remixed: bool) -> Windowed:
+        theirs = _read_sizes(saved.get(self._argument)) if is_remixed else None
+        # In a remix groups may come and go, but the largest size sets the windows' length.
+        if isinstance(theirs, dict) and isinstance(ours := self.sizes, dict):
+            kept = theirs | {label: size for label, size in ours.items() if label in theirs}
+            if max(kept.values(), default=0) == max(ours.values()):
+                return self.replace(sizes=kept)
+        return self
 
-    def agreed_on(self, *, thorough: bool) -> dict[str, object]:
-        fields = super().agreed_on(thorough=thorough)
-        if thorough:
-            fields["the digest of groups"] = self.labels.thorough_digest()
-        return fields
-
-    @property
-    def packer(self) -> _core.Packer:
+    def _packer(self) -> _core.Packer:
         return _core.Grouping(self._coded_sizes, self.order.shuffled, self.drop_last)
-
-    def values(self, indices: Indices) -> Indices:
-        return self.labels.codes_at(indices)
-
-    def digest(self, indices: Indices) -> int:
-        return per_sample.fingerprint(self.labels.meaning(self.values(indices)))
 
     def layout(self, shard: Shard, *, drop_last: bool, pad: bool) -> Layout:
         if drop_last and not self.drop_last:
@@ -136,17 +133,15 @@ class GroupedBatches(Windowed):
             )
         return super().layout(shard, drop_last=self.drop_last, pad=pad)
 
-    def _plan(self, layout: Layout, start: Position) -> Plan:
+    def plan(self, layout: Layout, start: Position) -> Plan:
         if not self.is_global:
-            return super()._plan(layout, start)
+            return super().plan(layout, start)
         if layout.tail == "uneven" and layout.replicas > 1:
             raise ValueError(
                 "global_batch_size needs padding, or a short step could leave a rank with no "
                 "samples: with pad=False, or to predict, pass batch_size instead"
             )
-        sizes: Mapping[Any, int] = (
-            self.sizes if isinstance(self.sizes, dict) else {None: self.sizes}
-        )
+        sizes: dict[Any, int] = self.sizes if isinstance(self.sizes, dict) else {None: self.sizes}
         for label, size in sizes.items():
             if size % layout.replicas:
                 name = "global_batch_size" + ("" if label is None else f"[{label!r}]")
@@ -161,7 +156,7 @@ class GroupedBatches(Windowed):
             )
         if inputs.get("full_batches") or inputs.get("strided"):
             raise ValueError(f"--full-batches and --strided do not apply to {self.noun}")
-        self._check_steps(layout._replace(replicas=1) if self.is_global else layout, saved)
+        super().check_job(layout._replace(replicas=1) if self.is_global else layout, saved, inputs)
 
 
 def _read_sizes(saved: Any) -> Any:

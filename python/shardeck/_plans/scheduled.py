@@ -7,11 +7,10 @@ import numpy as np
 
 from shardeck import _core
 from shardeck._base import Indices, Inputs, Position, Shard, checks
-from shardeck._orders import EpochPositions, Order, in_epochs, inner_description, order_from
+from shardeck._orders import EpochPositions, Order, in_epochs, inner_description, order_from, splice
 from shardeck._plans import skips
-from shardeck._plans.base import POSITIONS, Batching, Plan, batches_holding, chunk_len
-from shardeck._plans.batch_schedule import BatchSchedule, splice
-from shardeck._plans.layout import Layout
+from shardeck._plans.base import POSITIONS, Batching, Layout, Plan, chunk_len
+from shardeck._plans.batch_schedule import BatchSchedule
 from shardeck._plans.skips import SkipLog, Skips
 
 
@@ -29,7 +28,6 @@ class Scheduled(Batching):
     kind = "scheduled"
     noun = "scheduled batches"
     unit = "scheduled samples"
-    _caches = ("json", "_timetables")
 
     def __init__(
         self, order: Order, batch_size: int | None, global_batch_size: Any, num_updates: int
@@ -85,7 +83,7 @@ class Scheduled(Batching):
         cut = "turns" if self.order.by_turns else "runs"
         return Layout(*shard, self.batch_size or 1, cut=cut)  # type: ignore[arg-type]
 
-    def _plan(self, layout: Layout, start: Position) -> "ScheduledPlan":
+    def plan(self, layout: Layout, start: Position) -> "ScheduledPlan":
         return ScheduledPlan(self, layout, start._replace(epoch=0))
 
     def start_for(self, position: Position, requested: int | None) -> Position:
@@ -132,9 +130,11 @@ class Scheduled(Batching):
                 f"state's epoch {position.epoch} and position {offset} are not the start of an "
                 "update of its schedule"
             )
+        order = self.order.continuing(inner, 0, offset, remix)
+        followed = past if is_given else BatchSchedule(splice([*past], [*self.given], update))
         restored = self.replace(
-            order=self.order.continuing(inner, 0, offset, remix),
-            schedule=splice(past, self.given, update),
+            order=order,
+            schedule=followed,
             num_updates=max(self._given_updates, update),
             _made=SkipLog(made),
             _wanted=self._wanted.adding(made),
@@ -163,9 +163,6 @@ class Scheduled(Batching):
                     f"{start:,}: give global_batch_size its past entries too, as in "
                     f"{checks.show(list(restored.schedule))}"
                 )
-
-    def in_epochs(self, positions: Indices) -> list[EpochPositions]:
-        return in_epochs(positions, self.order.size)
 
     def check_update(self, update: Any) -> int:
         if not 0 <= (number := checks.whole("update", update)) < self.num_updates:
@@ -200,21 +197,11 @@ class Scheduled(Batching):
         """Where all ranks' samples of an update stand."""
         update = self.check_update(update)
         start, stop = map(self.schedule.samples_before, (update, update + 1))
-        return self.in_epochs(POSITIONS.slice(start, 1, stop - start))
+        return in_epochs(POSITIONS.slice(start, 1, stop - start), self.order.size)
 
     def indices(self, positions: list[EpochPositions]) -> Indices:
         taken = [self.order.at(epoch).take(offsets.view(np.uint64)) for epoch, offsets in positions]
         return np.concatenate(taken)
-
-    def positions_of(self, index: int) -> list[int]:
-        """Every position of the run that holds a sample, those of skipped updates too."""
-        order, end = self.order.in_few_epochs(self.end), self.end
-        found = (
-            epoch * order.size + position
-            for epoch in range(-(-end // order.size))
-            for position in order.at(epoch).positions_of(index).tolist()
-        )
-        return [position for position in found if position < end]
 
     def is_skipped(self, update: int) -> bool:
         return any(start <= update < stop for start, stop in self.skips)
@@ -228,19 +215,12 @@ class ScheduledPlan(Plan):
         super().__init__(batching, layout, start)
         self._table = batching.timetable(layout.replicas)
         self._first = self._table.step_at(start.offset)
-        self._steps = self._table.steps - self._first
-
-    @property
-    def reach(self) -> range:
-        return range(self.start.offset, self.batching.end)
+        self.steps = self._table.steps - self._first
+        self._slots = self.steps * layout.batch_size
 
     def check(self) -> None:
         self._table.check_from(self._first)
-        super().check()
-
-    @property
-    def steps(self) -> int:
-        return self._steps
+        self.order.check_reach(0, self.start.offset, self.batching.end)
 
     def update_of(self, step: int) -> Update:
         return Update(*self._table.step(self._first + step))
@@ -251,7 +231,7 @@ class ScheduledPlan(Plan):
         firsts = (first for first, _ in schedule if first < self.batching.num_updates)
         steps = {self._table.step_at(schedule.samples_before(first)) for first in firsts}
         ahead = {max(step - self._first, 0) for step in steps}
-        return [self.update_of(step) for step in sorted(ahead) if step < self._steps]
+        return [self.update_of(step) for step in sorted(ahead) if step < self.steps]
 
     def _deal(self, step: int) -> tuple[_core.Deal, int, int]:
         """A deal that holds a step, the step's first slot there, and its rows."""
@@ -260,33 +240,30 @@ class ScheduledPlan(Plan):
         return deal, inner * rows, rows
 
     def positions(self, step: int) -> list[EpochPositions]:
-        return self.batching.in_epochs(POSITIONS.dealt(*self._deal(step)))
+        return in_epochs(POSITIONS.dealt(*self._deal(step)), self.order.size)
 
     def array(self, step: int) -> Indices:
         return self.batching.indices(self.positions(step))
 
     def chunk(self, step: int) -> list[Indices]:
         deal, slot, rows = self._deal(step)
-        positions = POSITIONS.dealt(
-            deal, slot, min(chunk_len(step * rows, rows), deal.slots - slot)
-        )
+        size, count = self.order.size, min(chunk_len(step * rows, rows), deal.slots - slot)
+        positions = POSITIONS.dealt(deal, slot, count)
         # Not into later epochs than the first batch needs: an epoch's order can be slow to build.
-        end = (int(positions[rows - 1]) // self.order.size + 1) * self.order.size
-        positions = positions[
-            : np.searchsorted(positions, min(end, checks.MAX_SIZE)) // rows * rows
-        ]
-        return list(self.batching.indices(self.batching.in_epochs(positions)).reshape(-1, rows))
+        end = min((int(positions[rows - 1]) // size + 1) * size, checks.MAX_SIZE)
+        positions = positions[: np.searchsorted(positions, end) // rows * rows]
+        return list(self.batching.indices(in_epochs(positions, size)).reshape(-1, rows))
 
     def _laps_of(self, step: int, chunk: list[Indices]) -> Indices:
         deal, slot, rows = self._deal(step)
-        positions = self.batching.in_epochs(POSITIONS.dealt(deal, slot, len(chunk) * rows))
+        positions = in_epochs(POSITIONS.dealt(deal, slot, len(chunk) * rows), self.order.size)
         return self.order.laps(positions).reshape(len(chunk), -1)
 
     def real_rows(self, step: int) -> int:
         return self._deal(step)[2]
 
     def position_after(self, steps: int) -> Position:
-        if steps >= self._steps:
+        if steps >= self.steps:
             position = self.batching.end
         elif not steps:
             return self.start
@@ -294,18 +271,16 @@ class ScheduledPlan(Plan):
             position = self._table.position_after(self._first + steps - 1)
         schedule, unit = self.batching.schedule, self.batching.unit
         into_update = position - schedule.samples_before(schedule.update_at(position))
-        return Position(0, position, steps >= self._steps, unit=unit, into_update=into_update)
-
-    def steps_for(self, consumed_samples: Any, handed_out: int) -> int:
-        if (size := self.batching.batch_size) is None:
-            return super().steps_for(consumed_samples, handed_out)
-        return batches_holding(consumed_samples, size, handed_out * size, self._steps * size)
+        return Position(0, position, steps >= self.steps, unit=unit, into_update=into_update)
 
     def locate(self, index: int) -> list[tuple[int, int]]:
-        batching, seen = self.batching, set()
-        for position in batching.positions_of(index):
-            if not batching.is_skipped(batching.schedule.update_at(position)):
-                step = self._table.step_at(position)
-                deal, _ = self._table.deal(step, 0, self.layout.cut)
-                seen.add((step, deal.locate(position)[0][1]))
+        run, seen = self.batching, set()
+        order, end = self.order.in_few_epochs(run.end), run.end
+        for epoch in range(-(-end // order.size)):
+            for offset in order.at(epoch).positions_of(index).tolist():
+                position = epoch * order.size + offset
+                if position < end and not run.is_skipped(run.schedule.update_at(position)):
+                    step = self._table.step_at(position)
+                    deal, _ = self._table.deal(step, 0, self.layout.cut)
+                    seen.add((step, deal.locate(position)[0][1]))
         return sorted(seen)

@@ -4,10 +4,19 @@ from types import MappingProxyType
 from typing import Any
 
 from shardeck import _core
-from shardeck._base import MAX_SIZE, Indices, Inputs, Position, checks, not_held, show
+from shardeck._base import (
+    MAX_SIZE,
+    Indices,
+    Inputs,
+    Position,
+    another_order,
+    checks,
+    not_held,
+    show,
+)
 from shardeck._orders import Order, order_from
-from shardeck._plans import per_sample
-from shardeck._plans.layout import Layout
+from shardeck._plans.base import Layout
+from shardeck._plans.columns import Column
 from shardeck._plans.windowed import Windowed
 
 _SECONDS = (
@@ -16,6 +25,14 @@ _SECONDS = (
 )
 # A description has these only if they differ, so that older states stay as they were.
 _DEFAULTS = MappingProxyType({"max_rows": None, "too_long": "raise"})
+
+
+class _Lengths(Column):
+    def at(self, indices: Indices) -> Indices:
+        lengths = super().at(indices)
+        if self.values.dtype.kind == "u" and self.values.itemsize == 8:
+            lengths[lengths < 0] = MAX_SIZE  # so that a huge one is not reported as negative
+        return lengths
 
 
 class TokenBatches(Windowed):
@@ -33,8 +50,8 @@ class TokenBatches(Windowed):
         max_rows: int | None = None,
         too_long: str = "raise",
     ) -> None:
-        self.lengths = checks.vector("lengths", lengths, integers=True, hint=_SECONDS)
-        per_sample.check_count("lengths", self.lengths, order)
+        lengths = checks.vector("lengths", lengths, integers=True, hint=_SECONDS)
+        self.column = _Lengths("lengths", lengths, order)
         self.max_tokens = checks.integer("max_tokens", max_tokens, 1)
         self.max_rows = None if max_rows is None else checks.integer("max_rows", max_rows, 1)
         if cost not in ("padded", "sum"):
@@ -65,31 +82,20 @@ class TokenBatches(Windowed):
             "max_tokens": self.max_tokens,
             "cost": self.cost,
             **{name: value for name, value in options.items() if value != _DEFAULTS[name]},
-            "lengths": len(self.lengths),
-            "lengths_digest": per_sample.spaced_digest(self.lengths),
+            **self.column.describe(),
             "samples": self.order.describe(),
         }
 
-    def _check_same_packing(self, saved: dict[str, Any], is_remixed: bool) -> None:
-        theirs, counted = {**_DEFAULTS, **saved}, saved.get("lengths")
+    def _as_in(self, saved: dict[str, Any], is_remixed: bool) -> Windowed:
+        theirs = _DEFAULTS | saved
         if saved.get("kind") == self.kind and theirs["max_rows"] != self.max_rows:
-            raise ValueError(
-                f"state belongs to another order: its max_rows is {show(theirs['max_rows'])}, "
-                f"but here it is {self.max_rows}"
-            )
-        # Sources appended by a remix bring more lengths.
-        lengths = self.lengths[:counted] if is_remixed and type(counted) is int else self.lengths
+            raise another_order("max_rows", theirs["max_rows"], self.max_rows)
         # `too_long` may change, since it moves no batch of a run that has not raised.
-        own = self.replace(lengths=lengths, too_long=theirs["too_long"])
-        moved = is_remixed and self.order.rearranges(saved.get("samples"))
-        own.check_same(saved, but=("samples", *(("lengths", "lengths_digest") if moved else ())))
+        return self.replace(too_long=theirs["too_long"])
 
     def agreed_on(self, *, thorough: bool) -> dict[str, object]:
-        fields = super().agreed_on(thorough=thorough)
-        fields |= {"max_rows": self.max_rows, "too_long": self.too_long}
-        if thorough:
-            fields["the digest of lengths"] = per_sample.thorough_digest(self.lengths)
-        return fields
+        options = {"max_rows": self.max_rows, "too_long": self.too_long}
+        return super().agreed_on(thorough=thorough) | options
 
     def check_job(self, layout: Layout, saved: Position | None, inputs: Inputs) -> None:
         has_size = inputs.get("batch_size") is not None
@@ -97,15 +103,8 @@ class TokenBatches(Windowed):
             raise ValueError(
                 f"--batch-size, --full-batches and --strided do not apply to {self.noun}"
             )
-        self._check_steps(layout, saved)
+        super().check_job(layout, saved, inputs)
 
-    @property
-    def packer(self) -> _core.Packer:
+    def _packer(self) -> _core.Packer:
         padded, alone = self.cost == "padded", self.too_long == "alone"
         return _core.Budget(self.max_tokens, padded, self.max_rows, alone)
-
-    def values(self, indices: Indices) -> Indices:
-        lengths = per_sample.values_at(self.lengths, indices)
-        if self.lengths.dtype.kind == "u" and self.lengths.itemsize == 8:
-            lengths[lengths < 0] = MAX_SIZE  # so that a huge one is not reported as negative
-        return lengths

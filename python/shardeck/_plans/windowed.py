@@ -3,18 +3,20 @@
 from abc import abstractmethod
 from typing import Any
 
+import numpy as np
+
 from shardeck import _core
-from shardeck._base import MAX_SIZE, Bookmark, Indices, Position, checks
+from shardeck._base import MAX_SIZE, Bookmark, Indices, Inputs, Position, checks
 from shardeck._orders import EpochPositions, Order, inner_description
-from shardeck._plans import per_sample
-from shardeck._plans.base import POSITIONS, Batching, Plan
-from shardeck._plans.layout import Layout
-from shardeck._plans.windows import PackedWindows, Packing, Windows
+from shardeck._plans.base import POSITIONS, Batching, Layout, Plan
+from shardeck._plans.columns import Column
+from shardeck._plans.windows import PackedWindows, Windows
 
 
-class Windowed(Batching, Packing):
+class Windowed(Batching):
     """Its positions count batches. A subclass packs, and describes its order as "samples"."""
 
+    column: Column
     #: The latest epoch's windows, numbered from its start and from the latest bookmark.
     _latest: tuple[Windows, Windows] | None = None
 
@@ -24,7 +26,14 @@ class Windowed(Batching, Packing):
             steps_per_epoch = checks.integer("steps_per_epoch", steps_per_epoch, 1)
             if order.size == 0:
                 raise ValueError(f"steps_per_epoch is {steps_per_epoch}, but there are no samples")
-        self.steps_per_epoch = steps_per_epoch
+        self.steps_per_epoch, self.has_fixed_length = steps_per_epoch, steps_per_epoch is not None
+
+    @abstractmethod
+    def _packer(self) -> _core.Packer: ...
+
+    @abstractmethod
+    def _as_in(self, saved: dict[str, Any], is_remixed: bool) -> "Windowed":
+        """With the saved run's value for each setting that a load may change."""
 
     def check_padding(self, pad: bool) -> None:
         if self.steps_per_epoch is not None and not pad:
@@ -33,20 +42,19 @@ class Windowed(Batching, Packing):
                 f"steps_per_epoch={self.steps_per_epoch} cannot apply"
             )
 
-    @property
-    def has_fixed_length(self) -> bool:
-        return self.steps_per_epoch is not None
-
     def agreed_on(self, *, thorough: bool) -> dict[str, object]:
-        return {"steps_per_epoch": self.steps_per_epoch}
+        fields: dict[str, object] = {"steps_per_epoch": self.steps_per_epoch}
+        if thorough:
+            fields[f"the digest of {self.column.name}"] = self.column.thorough_digest()
+        return fields
 
-    def _plan(self, layout: Layout, start: Position) -> Plan:
+    def plan(self, layout: Layout, start: Position) -> Plan:
         return WindowedPlan(self, layout, start)
 
     def windows(self, position: Position) -> Windows:
         if self._latest is None or self._latest[0].packed.epoch != position.epoch:
-            # Over a copy, which has no cache: a cycle would keep the windows until a collection.
-            whole = Windows(PackedWindows(self.replace(), position.epoch))
+            packing = self._packer(), self.column, self.drop_last
+            whole = Windows(PackedWindows(self.order, position.epoch, *packing))
             self._latest = (whole, whole)
         whole, resumed = self._latest
         if position.bookmark is None:
@@ -57,12 +65,14 @@ class Windowed(Batching, Packing):
             self._latest = (whole, resumed)
         return resumed
 
-    def digest(self, indices: Indices) -> int:
-        return per_sample.fingerprint(self.values(indices))
-
-    @abstractmethod
     def _check_same_packing(self, saved: dict[str, Any], is_remixed: bool) -> None:
-        """Raises if a field of `saved` other than "samples" differs."""
+        own, but = self._as_in(saved, is_remixed), ["samples"]
+        if is_remixed:
+            count, fields = saved.get(self.column.name), self.column.describe()
+            own = own.replace(column=self.column.before_remix(count))
+            if self.order.rearranges(saved) and "source" not in (count, fields[self.column.name]):
+                but += fields
+        own.check_same(saved, but)
 
     def restore(
         self, saved: dict[str, Any], position: Position, remix: bool
@@ -71,7 +81,7 @@ class Windowed(Batching, Packing):
         self._check_same_packing(saved, remix or self.order.is_remix)
         inner = inner_description(saved)
         size, bookmark = self.order.size, position.bookmark or Bookmark(0, 0, 0, 0)
-        window_len, offset = self.packer.window_len, position.offset
+        window_len, offset = self._packer().window_len, position.offset
         if not bookmark.window <= bookmark.first_batch <= bookmark.window * window_len <= size:
             raise ValueError(f"state's bookmark {list(bookmark)} does not fit this order")
         checks.integer("state's position", offset, 0, bookmark.end or size)
@@ -86,14 +96,13 @@ class Windowed(Batching, Packing):
         if windows.packed.digest(bookmark.window) != bookmark.digest:
             raise ValueError(
                 "state belongs to another order: its bookmark does not match these "
-                + " and ".join(self.arrays)
+                f"{self.column.name}"
             )
         end = bookmark.end or windows.count(offset + 1)
         checks.integer("state's position", offset, 0, end)
         return restored, position._replace(finished=offset == end, unit=self.unit)
 
-    def _check_steps(self, layout: Layout, saved: Position | None) -> None:
-        """Raises unless `--steps-per-epoch` fits a layout of whole batches."""
+    def check_job(self, layout: Layout, saved: Position | None, inputs: Inputs) -> None:
         steps = self.steps_per_epoch
         if layout.tail == "uneven" and steps is not None:
             raise ValueError("--no-pad gives each sample once, so --steps-per-epoch cannot apply")
@@ -116,6 +125,8 @@ class WindowedPlan(Plan):
     def __init__(self, batching: Windowed, layout: Layout, start: Position) -> None:
         super().__init__(batching, layout, start)
         self.windows = batching.windows(start)
+        #: The layout by which whole batches are dealt.
+        self._dealing = layout
         # A resumed epoch keeps its saved end, whatever the new number of ranks.
         saved_end = start.bookmark.end if start.bookmark else 0
         self._end = saved_end or (batching.steps_per_epoch or 0) * layout.replicas
@@ -124,11 +135,11 @@ class WindowedPlan(Plan):
 
     def _size(self, steps: int) -> int:
         """The epoch's batches, or a lower bound that is as good for the first `steps` steps."""
-        horizon = self.start.offset + steps * self.layout.replicas + 1
+        horizon = self.start.offset + steps * self._dealing.replicas + 1
         return self._end or self.windows.count(min(horizon, MAX_SIZE))
 
     def _deal(self, steps: int) -> _core.Deal:
-        return self.layout.deal(self._size(steps), self.start.offset)
+        return self._dealing.deal(self._size(steps), self.start.offset)
 
     def _number(self, step: int) -> tuple[int, bool]:
         """The number of this rank's batch at a step, and whether it is not a repeat."""
@@ -140,7 +151,7 @@ class WindowedPlan(Plan):
         return position % batches, position < batches and deal.real_rows(step) > 0
 
     @property
-    def steps(self) -> int:
+    def steps(self) -> int:  # type: ignore[override]
         return self._deal(MAX_SIZE).steps
 
     def has_step(self, step: int) -> bool:
@@ -154,22 +165,23 @@ class WindowedPlan(Plan):
         window, steps = self.windows.holding(number), 1
         if is_real:  # Later steps that end inside this window need no more counting.
             end = min(window.end, self._end or MAX_SIZE)
-            inside = self.layout._replace(tail="drop").deal(end, self.start.offset)
+            inside = self._dealing._replace(tail="drop").deal(end, self.start.offset)
             steps = max(inside.steps - step, 1)
-        return window.batches(number, steps, self.layout.replicas)
+        return window.batches(number, steps, self._dealing.replicas)
 
     def positions(self, step: int) -> list[EpochPositions]:
-        return [EpochPositions(self.start.epoch, self.windows.positions(self._number(step)[0]))]
+        offsets = self.windows.batch(self._number(step)[0], as_positions=True)
+        return [EpochPositions(self.start.epoch, offsets)]
 
     def real_rows(self, step: int) -> int:
         number, is_real = self._number(step)
         return len(self.windows.batch(number)) if is_real else 0
 
     def rows_before_padding(self) -> int:
-        size, replicas = self._size(MAX_SIZE), self.layout.replicas
+        size, replicas = self._size(MAX_SIZE), self._dealing.replicas
         last_step = self.start.offset + (self.steps - 1) * replicas
         real = range(last_step, self.windows.count(size))
-        if not self.steps or self.layout.tail != "pad" or len(real) >= replicas:
+        if not self.steps or self._dealing.tail != "pad" or len(real) >= replicas:
             return 0
         return sum(len(self.windows.batch(number)) for number in real)
 
@@ -190,7 +202,52 @@ class WindowedPlan(Plan):
         return sorted({seen for position in positions for seen in deal.locate(position)})
 
     def summary(self) -> dict[str, int]:
-        batches, layout = self.windows.count(), self.layout
+        batches, layout = self.windows.count(), self._dealing
         surplus = 0 if layout.tail == "uneven" else self.steps * layout.replicas - batches
         repeated, dropped = max(surplus, 0), max(-surplus, 0)
         return {"batches": batches, "repeated_batches": repeated, "dropped_batches": dropped}
+
+
+class SplitPlan(WindowedPlan):
+    """Each step is one batch, cut into a run for each rank, and padded with its own first rows."""
+
+    def __init__(self, batching: Windowed, layout: Layout, start: Position) -> None:
+        super().__init__(batching, Layout(1, 0), start)
+        self.layout = layout
+
+    def _width(self, size: int) -> int:
+        return -(-size // self.layout.replicas)
+
+    def _share(self, step: Indices) -> Indices:
+        width, rank = self._width(len(step)), self.layout.rank
+        if width * self.layout.replicas == len(step):
+            return step[rank * width : (rank + 1) * width]
+        return step[POSITIONS.dealt(self._split(len(step)), 0, width)]
+
+    def _split(self, size: int) -> _core.Deal:
+        return Layout(self.layout.replicas, self.layout.rank, self._width(size)).deal(size)
+
+    def array(self, step: int) -> Indices:
+        return self._share(super().array(step))
+
+    def chunk(self, step: int) -> list[Indices]:
+        return list(map(self._share, super().chunk(step)))
+
+    def positions(self, step: int) -> list[EpochPositions]:
+        return [EpochPositions(epoch, self._share(at)) for epoch, at in super().positions(step)]
+
+    def real_rows(self, step: int) -> int:
+        size = super().real_rows(step)
+        return size and self._split(size).real_rows(0)
+
+    def rows_before_padding(self) -> int:
+        size = super().real_rows(self.steps - 1) if self.steps else 0
+        return size if size % self.layout.replicas else 0
+
+    def locate(self, index: int) -> list[tuple[int, int]]:
+        seen = set()
+        for step, _ in super().locate(index):
+            whole = super().array(step)
+            for row in np.flatnonzero(whole == index).tolist():
+                seen |= {(step, rank) for _, rank in self._split(len(whole)).locate(row)}
+        return sorted(seen)

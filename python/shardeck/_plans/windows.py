@@ -3,13 +3,14 @@
 import bisect
 import time
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from shardeck import _core
 from shardeck._base import MAX_SIZE, Bookmark, Indices, warn
 from shardeck._orders import Order
+from shardeck._plans.columns import Column
 
 # Packed windows are kept for a loop that lags behind its workers: this many samples, or four.
 _KEPT_SAMPLES = 2**19
@@ -17,21 +18,6 @@ _KEPT_SAMPLES = 2**19
 _PATIENCE = 0.5
 # With fewer samples left than this, a slow count is only a busy machine.
 _LONG_COUNT = 2**22
-
-
-class Packing(Protocol):
-    order: Order
-    #: Whether short batches are left out, so that a window can have none.
-    drop_last: bool
-
-    @property
-    def packer(self) -> _core.Packer: ...
-
-    def values(self, indices: Indices) -> Indices:
-        """What the packer needs to know of each of these samples."""
-
-    def digest(self, indices: Indices) -> int:
-        """A 63-bit fingerprint of all that decides how these samples are packed."""
 
 
 class Window(NamedTuple):
@@ -55,10 +41,11 @@ class Window(NamedTuple):
 class PackedWindows:
     """What each of an epoch's windows holds. No window is counted twice."""
 
-    def __init__(self, packing: Packing, epoch: int) -> None:
-        self.packing, self.order, self.epoch = packing, packing.order, epoch
-        self._packer = packing.packer
-        self.window_len = self._packer.window_len
+    def __init__(
+        self, order: Order, epoch: int, packer: _core.Packer, column: Column, drop_last: bool
+    ) -> None:
+        self.order, self.epoch, self.window_len = order, epoch, packer.window_len
+        self._packer, self._column, self._drop_last = packer, column, drop_last
         self.total = -(-self.order.size // self.window_len)
         self._counts: dict[int, int] = {}
         self._packed: dict[tuple[int, bool], tuple[Indices, list[int]]] = {}
@@ -70,7 +57,7 @@ class PackedWindows:
             self.pack(window)
         elif window not in self._counts:
             indices = self._indices(window)
-            self._note_count(window, self._packer.count(indices, self.packing.values(indices)))
+            self._note_count(window, self._packer.count(indices, self._column.at(indices)))
         return self._counts[window]
 
     def pack(self, window: int, *, as_positions: bool = False) -> tuple[Indices, list[int]]:
@@ -80,7 +67,7 @@ class PackedWindows:
             if as_positions:
                 rows = np.arange(len(indices), dtype=np.int64) + window * self.window_len
             key = (self.order.seed_bits, self.epoch if self.order.shuffled else 0, window)
-            rows, bounds = self._packer.pack(rows, self.packing.values(indices), *key)
+            rows, bounds = self._packer.pack(rows, self._column.at(indices), *key)
             self._note_count(window, len(bounds) - 1)
             if len(self._packed) >= max(_KEPT_SAMPLES // self.window_len, 4):
                 del self._packed[next(iter(self._packed))]
@@ -89,11 +76,12 @@ class PackedWindows:
 
     def digest(self, window: int) -> int:
         if window not in self._digests:
-            self._digests = {window: self.packing.digest(self._indices(window))}
+            values = self._column.at(self._indices(window))
+            self._digests = {window: self._column.fingerprint(values)}
         return self._digests[window]
 
     def may_be_empty(self, window: int) -> bool:
-        return self.packing.drop_last and window == self.total - 1
+        return self._drop_last and window == self.total - 1
 
     def _note_count(self, window: int, count: int) -> None:
         if not count and not self.may_be_empty(window):
@@ -135,12 +123,8 @@ class Windows:
         first, window = self.start_of(batch)
         return Window(first, *self.packed.pack(window, as_positions=as_positions))
 
-    def batch(self, number: int) -> Indices:
-        return self.holding(number).batches(number)[0]
-
-    def positions(self, number: int) -> Indices:
-        """Where a batch's samples stand in the order."""
-        return self.holding(number, as_positions=True).batches(number)[0]
+    def batch(self, number: int, *, as_positions: bool = False) -> Indices:
+        return self.holding(number, as_positions=as_positions).batches(number)[0]
 
     def batches_with(self, index: int) -> Iterator[int]:
         """The number of each batch that holds a sample."""
