@@ -10,7 +10,7 @@ from shardeck._base.checks import (
     subscript,
     warn,
 )
-from shardeck._base.described import NO_INPUTS, Described, Inputs, kinds_of, not_held
+from shardeck._base.described import Described, Inputs, NoInputs, another_order, kinds_of, not_held
 from shardeck._base.json_text import MAX_ORDER_LENGTH, from_json, to_json
 from shardeck._base.position import Bookmark, Position, Shard, Topology
 from shardeck._base.reads import FileMissing, ReadError, ReadRefused
