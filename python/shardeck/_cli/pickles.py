@@ -2,11 +2,10 @@
 
 import io
 import pickle
+import pickletools
 import zipfile
 from collections.abc import Callable
 from typing import IO, Any, ClassVar
-
-from shardeck._cli import opcodes
 
 MAX_BYTES = 2**28
 # What any file may unpack or copy, and how many times its own size a larger one may.
@@ -124,7 +123,24 @@ def _load_archive(file: IO[bytes], size: int) -> Any:
 
 def _unpickle(data: bytes) -> Any:
     try:
-        return _PlainDataUnpickler(data[: opcodes.end_of(data)]).load()
+        return _PlainDataUnpickler(data[: _checked_end(data)]).load()
     except (EOFError, pickle.UnpicklingError) as error:
         is_short = isinstance(error, EOFError) or "truncated" in str(error)
         raise ValueError(_CUT_SHORT if is_short else f"it is damaged ({error})") from None
+
+
+def _checked_end(data: bytes) -> int:
+    """Walks the pickle before it is loaded, since the loader allocates whatever sizes it claims."""
+    file, size = io.BytesIO(data), len(data)
+    try:
+        for opcode, argument, _ in pickletools.genops(file):
+            # Objects are numbered as they come, and each takes a byte at least.
+            if opcode.name in ("PUT", "LONG_BINPUT") and (argument or 0) > file.tell():
+                raise pickle.UnpicklingError(
+                    f"it numbers an object {argument:,} after only {file.tell():,} bytes"
+                )
+            if opcode.name == "FRAME" and file.tell() + (argument or 0) > size:
+                raise EOFError
+    except ValueError as error:  # an argument that claims too much is read to the end
+        raise EOFError if file.tell() == size else pickle.UnpicklingError(error) from None
+    return file.tell()
