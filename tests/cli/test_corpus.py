@@ -133,3 +133,17 @@ def test_it_refuses_what_cannot_be_packed(tmp_path):
     )
     path = corpora.megatron(tmp_path / "b", [[1]])
     assert "--seq-len must be between 1 and" in refusal(f"corpus {path} --seq-len 0")
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_bar_is_redrawn_only_on_a_terminal(tmp_path, capsys, monkeypatch, is_terminal):
+    for number in range(50):
+        corpora.megatron(tmp_path / str(number), numbered([5]))
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    _, _, err = run(capsys, tmp_path, "--check")
+    first, last = f"checking [{'.' * 40}]   0%", f"checking [{'#' * 40}] 100%"
+    if is_terminal:
+        assert (err.startswith(f"\r{first}\r"), err.endswith(f"\r{last}\n")) == (True, True)
+        assert err.count("\n") == 1
+    else:
+        assert err == f"{first}\n{last}\n"

@@ -2,11 +2,14 @@
 
 import copy
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
-from shardeck._base import Position, kinds_of
-from shardeck._cli import files
-from shardeck._cli.arrays import ArrayFiles
+import numpy as np
+from numpy.typing import NDArray
+
+from shardeck._base import Position, kinds_of, show
+from shardeck._cli.states import read_state
 from shardeck._orders import Blocks, Mixture, Order, Shuffle, UnshuffledMixture, Weighted
 from shardeck._plans import Batching, Fixed, GroupedBatches, TokenBatches
 from shardeck._state import Data, codec, rests_in
@@ -14,7 +17,7 @@ from shardeck._state import Data, codec, rests_in
 _PARAMETERS = (
     *("size", "no_shuffle", "seed", "sources", "weights", "epoch_size"),
     *("no_replacement", "open_blocks", "lanes", "max_tokens", "cost", "max_rows", "too_long"),
-    *("group_by_source", "global_batch_size"),
+    *("group_by_source", "global_batch_size", "steps_per_epoch", "key"),
 )
 _BATCHINGS = kinds_of(Batching)  # type: ignore[type-abstract]
 _ORDERS = kinds_of(Order)  # type: ignore[type-abstract]
@@ -26,27 +29,76 @@ ARRAYS = SOURCE_ARRAYS | {
 }
 
 
+class _ArrayFiles:
+    """One flag's .npy files: `NAME=FILE` for a mixture's source, and `FILE` for all else."""
+
+    def __init__(self, flag: str, given: list[str]) -> None:
+        self._flag = flag
+        # A path may hold "=" too, as in seed=3/blocks.npy.
+        plain = [text for text in given if "=" not in text or Path(text).exists()]
+        self._default = plain[-1:]
+        self._named = [text for text in given if text not in plain]
+        self._unused = {*self._default, *self._named}
+        self._askers: list[str | None] = []  # None is the whole run
+
+    def given_for(self, source: str | None) -> str | None:
+        own = [text for text in self._named if source is not None and text.startswith(f"{source}=")]
+        return next(reversed(own or self._default), None)
+
+    def read(self, source: str | None, why: str) -> NDArray[Any]:
+        self._askers.append(source)
+        if source is None and self._named and not self._default:
+            raise ValueError(
+                f"{self._flag} {self._named[-1]}: No such file, and NAME=FILE is only for a "
+                "sampler that is a source of a mixture"
+            )
+        if (text := self.given_for(source)) is None:
+            where, how = (f"in source {source!r}: ", f" {source}=FILE") if source else ("", "")
+            others = f", where you passed {show(self._named)}" if self._named else ""
+            raise ValueError(f"{where}{why}: pass {self._flag}{how}{others}")
+        self._unused.discard(text)
+        text = text.removeprefix(f"{source}=") if text in self._named else text
+        path = Path(text).expanduser()  # A shell leaves a ~ that follows "=" as it is.
+        given = f"{self._flag} {path}"
+        try:
+            return np.lib.format.open_memmap(path, mode="r")
+        except OSError as error:
+            raise ValueError(f"{given}: {error.strerror}") from None
+        except (ValueError, EOFError) as error:
+            raise ValueError(f"{given} is not an array from numpy.save: {error}") from None
+
+    def check_all_used(self, why: str) -> None:
+        if not self._unused:
+            return
+        if not self._askers:
+            raise ValueError(f"{self._flag} does not apply: {why}")
+        sources = [source for source in dict.fromkeys(self._askers) if source is not None]
+        raise ValueError(
+            f"{self._flag} {min(self._unused)} is not used: give one file for "
+            + (f"each of the sources {show(sources)}, as NAME=FILE" if sources else "the whole run")
+        )
+
+
 class Flags:
     """Hands out flags and remembers which, so that one given in vain is reported."""
 
     def __init__(self, args: Namespace) -> None:
         self._values = vars(args)
-        names = (*_PARAMETERS, "steps_per_epoch", "key")
-        self._unused = {name for name in names if self._values[name] is not None}
-        self._arrays = {name: ArrayFiles(flag(name), self.get(name, [])) for name in ARRAYS}
+        self._unused = {name for name in _PARAMETERS if self._values[name] is not None}
+        self._arrays = {name: _ArrayFiles(flag(name), self.get(name, [])) for name in ARRAYS}
         #: The source that these flags are for, as `outer/inner` in a nest.
         self.source: str | None = None
 
     def get(self, name: str, default: Any = None) -> Any:
         self._unused.discard(name)
-        return default if self._values[name] is None else self._values[name]
+        return default if self._values.get(name) is None else self._values[name]
 
     def need(self, name: str, why: str) -> Any:
         if name in ARRAYS:
             return self._arrays[name].read(self.source, why)
-        if self.get(name) is None:
+        if (value := self.get(name)) is None:
             raise ValueError(f"{why}: pass {flag(name)}")
-        return self.get(name)
+        return value
 
     def of_source(self, name: str) -> "Flags":
         own = copy.copy(self)  # it shares the record of what was used
@@ -73,7 +125,7 @@ def batching_from(flags: Flags) -> tuple[Batching, Position | None, Data]:
         batching = _from_flags(flags)
         flags.check_all_used(f"the other flags describe a {batching.describe()['kind']} order")
         return batching, None, {}
-    position, saved = codec.read(files.read_state(path, flags.get("key")))
+    position, saved = codec.read(read_state(path, flags.get("key")))
     data = codec.pop_data(saved)
     try:
         kind = saved["kind"]

@@ -1,10 +1,10 @@
 """The plain data in a pickle or a `torch.save` file, read without torch and without its code."""
 
 import io
-import pickle
 import pickletools
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pickle import Unpickler, UnpicklingError
 from typing import IO, Any, ClassVar
 
 MAX_BYTES = 2**28
@@ -52,7 +52,7 @@ class Inert(dict[Any, Any]):
         self.parts.append(item)
 
 
-class _PlainDataUnpickler(pickle.Unpickler):
+class _PlainDataUnpickler(Unpickler):
     def __init__(self, data: bytes) -> None:
         super().__init__(io.BytesIO(data))
         # A few bytes can ask for a copy of any earlier object, so copies are counted.
@@ -62,7 +62,7 @@ class _PlainDataUnpickler(pickle.Unpickler):
     def _copying(self, items: int) -> None:
         self._copies_left -= items
         if self._copies_left < 0:
-            raise pickle.UnpicklingError("it copies far more than it holds")
+            raise UnpicklingError("it copies far more than it holds")
 
     def _bytes(self, text: str, encoding: object) -> bytes:
         self._copying(len(text))
@@ -124,23 +124,22 @@ def _load_archive(file: IO[bytes], size: int) -> Any:
 def _unpickle(data: bytes) -> Any:
     try:
         return _PlainDataUnpickler(data[: _checked_end(data)]).load()
-    except (EOFError, pickle.UnpicklingError) as error:
+    except (EOFError, UnpicklingError) as error:
         is_short = isinstance(error, EOFError) or "truncated" in str(error)
         raise ValueError(_CUT_SHORT if is_short else f"it is damaged ({error})") from None
 
 
 def _checked_end(data: bytes) -> int:
     """Walks the pickle before it is loaded, since the loader allocates whatever sizes it claims."""
-    file, size = io.BytesIO(data), len(data)
+    file = io.BytesIO(data)
+    instructions: Iterator[tuple[pickletools.OpcodeInfo, Any, Any]] = pickletools.genops(file)
     try:
-        for opcode, argument, _ in pickletools.genops(file):
+        for opcode, value, at in instructions:
             # Objects are numbered as they come, and each takes a byte at least.
-            if opcode.name in ("PUT", "LONG_BINPUT") and (argument or 0) > file.tell():
-                raise pickle.UnpicklingError(
-                    f"it numbers an object {argument:,} after only {file.tell():,} bytes"
-                )
-            if opcode.name == "FRAME" and file.tell() + (argument or 0) > size:
+            if opcode.name in ("PUT", "LONG_BINPUT") and value > at + 1:
+                raise UnpicklingError(f"it numbers an object {value:,} after only {at + 1:,} bytes")
+            if opcode.name == "FRAME" and file.tell() + value > len(data):
                 raise EOFError
     except ValueError as error:  # an argument that claims too much is read to the end
-        raise EOFError if file.tell() == size else pickle.UnpicklingError(error) from None
+        raise EOFError if file.tell() == len(data) else UnpicklingError(str(error)[:200]) from None
     return file.tell()

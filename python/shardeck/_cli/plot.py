@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import printable
-from shardeck._cli.run import Course, Run
+from shardeck._cli.timelines import Course, Timeline
+from shardeck._orders import Order
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _POINTS = 1000
 # One for each of matplotlib's colours. Beyond that, the smallest sources are drawn as one.
@@ -19,7 +20,7 @@ _MOST_SOURCES = 10
 _Lines = dict[str, NDArray[np.float64]]
 
 
-def draw(run: Run, epochs: int | None, path: Path) -> None:
+def draw(run: Timeline, path: Path) -> None:
     try:
         from matplotlib.figure import Figure
     except ImportError:
@@ -27,35 +28,19 @@ def draw(run: Run, epochs: int | None, path: Path) -> None:
     figure = Figure(layout="constrained")
     if (suffix := path.suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"--plot {path} must end in a picture's type, such as .png, .svg or .pdf")
-    sources = run.order.sources
+    sources = len(run.order.sources.sizes) if run.order.sources else 1
     # A point costs a pass over the sources.
-    course = run.course(
-        epochs, max(min(_POINTS, 10**6 // len(sources.sizes if sources else [0])), 10)
-    )
-    shares, laps = lines_of(run, course)
-    count = 1 + bool(shares) + bool(course.batch_sizes)
-    figure.set_size_inches(9, 1 + 2.2 * count)
-    panels = list(figure.subplots(count, sharex=True, squeeze=False)[:, 0])
-    remaining = iter(panels)
-    if shares:
-        _draw_shares(next(remaining), course, shares)
-    _draw_laps(next(remaining), course, laps)
-    if course.batch_sizes:
-        _draw_batch_sizes(next(remaining), course)
-    for panel in panels:
-        _mark(panel, course)
-    panels[-1].set_xlabel(course.axis)
-    handles, labels = panels[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside right upper", frameon=False)
+    course = run.course(max(min(_POINTS, 10**6 // sources), 10))
+    _draw_panels(figure, course, *_lines(run.order, course))
     figure.savefig(path, format=suffix, dpi=120)
 
 
-def lines_of(run: Run, course: Course) -> tuple[_Lines, _Lines]:
+def _lines(order: Order, course: Course) -> tuple[_Lines, _Lines]:
     """By source: its intended share between two points, and its laps at each."""
     positions = np.array(course.positions, np.float64)
-    usages = [run.order.usage_before(position) for position in course.positions[1:]]
+    usages = [order.usage_before(position) for position in course.positions[1:]]
     if not usages or not usages[0]:
-        return {}, {"dataset": positions / max(run.order.dataset_size, 1)}
+        return {}, {"dataset": positions / max(order.dataset_size, 1)}
     names = ["source " * use.source.isdigit() + printable(use.source) for use in usages[0]]
     start = [0.0] * len(names)
     weights = np.array([start, *([use.weight for use in usage] for usage in usages)]).T
@@ -71,31 +56,31 @@ def lines_of(run: Run, course: Course) -> tuple[_Lines, _Lines]:
     )
 
 
-def _draw_shares(panel: "Axes", course: Course, shares: _Lines) -> None:
-    heights = [100 * np.append(share, share[-1]) for share in shares.values()]
-    panel.stackplot(course.times, heights, labels=list(map(_literal, shares)), step="post")
-    panel.set(ylabel="share of samples (%)", ylim=(0, 100))
-
-
-def _draw_laps(panel: "Axes", course: Course, laps: _Lines) -> None:
+def _draw_panels(figure: "Figure", course: Course, shares: _Lines, laps: _Lines) -> None:
+    count = 1 + bool(shares) + bool(course.batch_sizes)
+    figure.set_size_inches(9, 1 + 2.2 * count)
+    panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
+    top, middle, bottom = panels[0], panels[1 if shares else 0], panels[-1]
+    if shares:
+        heights = [100 * np.append(share, share[-1]) for share in shares.values()]
+        top.stackplot(course.times, heights, labels=list(map(_literal, shares)), step="post")
+        top.set(ylabel="share of samples (%)", ylim=(0, 100))
     for name, line in laps.items():
-        panel.plot(course.times, line, label=_literal(name))
-    panel.set(ylabel="laps", ylim=(0, None))
-
-
-def _draw_batch_sizes(panel: "Axes", course: Course) -> None:
-    times, sizes = zip(*course.batch_sizes, strict=True)
-    panel.step([*times, course.times[-1]], [*sizes, sizes[-1]], where="post", color="black")
-    panel.set(ylabel="global batch size", ylim=(0, 1.1 * max(sizes)))
-
-
-def _mark(panel: "Axes", course: Course) -> None:
-    for at, (start, stop) in enumerate(course.skipped):
-        panel.axvspan(start, stop, color="black", alpha=0.25, label=None if at else "skipped")
-    if course.saved is not None:
-        panel.axvline(course.saved, color="black", linestyle=":", label="saved state")
-    panel.set_xlim(0, course.times[-1] or 1)
-    panel.spines[["top", "right"]].set_visible(False)
+        middle.plot(course.times, line, label=_literal(name))
+    middle.set(ylabel="laps", ylim=(0, None))
+    if course.batch_sizes:
+        times, sizes = zip(*course.batch_sizes, strict=True)
+        bottom.step([*times, course.times[-1]], [*sizes, sizes[-1]], where="post", color="black")
+        bottom.set(ylabel="global batch size", ylim=(0, 1.1 * max(sizes)))
+    for panel in panels:
+        for at, (start, stop) in enumerate(course.skipped):
+            panel.axvspan(start, stop, color="black", alpha=0.25, label=None if at else "skipped")
+        if course.saved is not None:
+            panel.axvline(course.saved, color="black", linestyle=":", label="saved state")
+        panel.set_xlim(0, course.times[-1] or 1)
+        panel.spines[["top", "right"]].set_visible(False)
+    bottom.set_xlabel(course.axis)
+    figure.legend(*top.get_legend_handles_labels(), loc="outside right upper", frameon=False)
 
 
 def _literal(name: str) -> str:

@@ -1,85 +1,94 @@
-"""The command's answers, as data."""
+"""The command's answers about a run, as data."""
 
+from argparse import Namespace
 from collections.abc import Iterator
-from typing import TypeAlias
 
 from shardeck._base import integer, show, subscript
-from shardeck._cli.exclusions import UNKNOWN
-from shardeck._cli.limits import check_listable
-from shardeck._cli.run import Answer, Run, Step
-from shardeck._cli.run_corpora import RunCorpus
-from shardeck._cli.search import Piece, pieces
-from shardeck._cli.text import Decode
+from shardeck._cli import plot
+from shardeck._cli.orders import Flags, batching_from
+from shardeck._cli.output import Answer, decoder
+from shardeck._cli.run_corpora import UNKNOWN, RunCorpus, corpora_from
+from shardeck._cli.states import read_state
+from shardeck._cli.timelines import Piece, Step, Timeline, check_listable, pieces, timeline_of
 from shardeck._formats import names
 from shardeck._orders import Order
-
-Span: TypeAlias = tuple[int, int, int]
+from shardeck._state import Data, codec, located, number_in
 
 # A file with no document index is one document, of any length.
 _MOST_TOKENS_SHOWN = 10**5
 
 
-def steps(
-    run: Run,
-    wanted: int | range,
-    epoch: int | None,
-    rank: int | None,
-    corpora: list[RunCorpus],
-    decode: Decode | None,
-) -> Answer:
-    """The samples in a step or in several; and with `corpora`, the documents in those."""
-    if isinstance(wanted, int):
-        facts, rows, laps = run.step(wanted, epoch, rank)
-    else:
-        facts, rows, laps = _several(run, wanted, epoch, rank)
+def answer(args: Namespace) -> Answer:
+    if args.command == "state":
+        codec.read(state := read_state(args.path, args.key))
+        return state
+    batching, saved, data = batching_from(flags := Flags(args))
+    questions = {"plan": _plan, "step": _step, "sample": _sample, "document": _document}
+    return questions[args.command](timeline_of(batching, saved, flags), data, args)
+
+
+def _plan(run: Timeline, data: Data, args: Namespace) -> Answer:
+    answer = run.plan()
+    positions, _ = run.extent()
+    if sources := _usage(run.order, positions.stop, data):
+        answer["sources"] = sources
+    if args.plot is not None:
+        plot.draw(run, args.plot)
+    return answer
+
+
+def _usage(order: Order, end: int, data: Data) -> list[Answer]:
+    """What the run takes from each source before an absolute position."""
+    rows = [use._asdict() for use in order.usage_before(end)]
+    lengths: dict[str, set[int]] = {}
+    for name, part, _ in located(order, data):
+        lengths.setdefault(name, set()).add(number_in(part, "seq_len"))
+    if all(len(lengths.get(row["source"], ())) == 1 for row in rows):
+        tokens = [row["draws"] * min(lengths[row["source"]]) for row in rows]
+        total, has_one_length = max(sum(tokens), 1), len(set().union(*lengths.values())) == 1
+        for row, own in zip(rows, tokens, strict=True):
+            row |= {"tokens": own, "share_of_tokens": own / total}
+            if not has_one_length:  # A mean of such weights is no share of anything.
+                del row["weight"]
+    return rows
+
+
+def _step(run: Timeline, data: Data, args: Namespace) -> Answer:
+    """The samples in a step or in several; and if a flag asks, the documents in those."""
+    has_documents = any((args.documents, args.corpus, args.corpora, args.tokenizer))
+    corpora, missing = corpora_from(args, run.order, data) if has_documents else ([], {})
+    decode = None if args.tokenizer is None else decoder(args.tokenizer)
+    is_one = isinstance(args.step, int)
+    facts, rows, laps = run.step(args.step) if is_one else _several(run, args.step)
     rows = [row | _source_facts(run.order, row["index"]) for row in rows]
     if not corpora:
         return facts | {"samples": rows}
-    is_marked = any(data.excluded for data in corpora)
-    documents = [
-        document
-        for row, lap in zip(rows, laps, strict=True)
-        for document in _documents_in(
-            row, lap, corpora, decode, run.position_of(facts | row) if is_marked else None
-        )
-    ]
-    unread = sum(not any(row["index"] in data.indices for data in corpora) for row in rows)
-    facts |= {"samples_with_no_corpus": unread} if unread else {}
-    return facts | {"samples": rows, "documents": documents}
+    is_marked = any(each.has_exclusions for each in corpora)
+    documents: list[Answer] = []
+    for row, lap in zip(rows, laps, strict=True):
+        position = run.position_of(facts | row) if is_marked else None
+        place = {key: row[key] for key in ("update", "step", "rank", "batch", "row") if key in row}
+        for each in (each for each in corpora if row["index"] in each.indices):
+            documents += [place | span for span in each.spans(row["index"], lap, position, decode)]
+    if unread := sum(not any(row["index"] in each.indices for each in corpora) for row in rows):
+        facts["samples_with_no_corpus"] = unread
+    return facts | {"samples": rows, "documents": documents} | missing
 
 
-def _several(run: Run, wanted: range, epoch: int | None, rank: int | None) -> Step:
+def _several(run: Timeline, wanted: range) -> Step:
     # The last one first, so that a range that goes too far is refused at once.
-    last = run.step(wanted[-1], epoch, rank)
+    last = run.step(wanted[-1])
     check_listable((wanted.stop - wanted.start) * max(len(last.rows), 1), "rows in that range")
-    found = [*(run.step(step, epoch, rank) for step in wanted[:-1]), last]
+    found = [*map(run.step, wanted[:-1]), last]
     ends = {f"first_{run.unit}": found[0].when[run.unit], f"last_{run.unit}": last.when[run.unit]}
     rows = [{key: s.when[key] for key in run.in_rows} | row for s in found for row in s.rows]
-    return Step(ends, rows, [lap for step in found for lap in step.laps])
+    return Step(ends, rows, [lap for each in found for lap in each.laps])
 
 
-def _documents_in(
-    row: Answer, lap: int, corpora: list[RunCorpus], decode: Decode | None, position: int | None
-) -> Iterator[Answer]:
-    """With the step's `position`, each says whether it was excluded then."""
-    place = {key: row[key] for key in ("update", "step", "rank", "batch", "row") if key in row}
-    for data in (data for data in corpora if row["index"] in data.indices):
-        for number, start, stop in data.sequences.spans(row["index"] - data.indices.start, lap):
-            found = {"corpus": data.name, "document": number, "start": start, "stop": stop}
-            if position is not None:
-                found["excluded"] = data.excluded.at(number, position)
-            text = {"text": decode(data.sequences.corpus[number][start:stop])} if decode else {}
-            yield place | found | data.origin(number) | text
-
-
-def sample(
-    run: Run, given: tuple[str | None, int], epoch: int | None, epochs: int | None
-) -> Answer:
-    index = _index_of(run.order, *given)
-    searched, facts = run.to_search(epoch, epochs)
-    seen = [
-        at for piece in pieces(run.order, searched, index) for at in run.sightings(piece, index)
-    ]
+def _sample(run: Timeline, data: Data, args: Namespace) -> Answer:
+    index = _index_of(run.order, *args.index)
+    searched, facts = run.extent()
+    seen = [at for part in pieces(run.order, searched, index) for at in run.sightings(part, index)]
     return {"index": index, **_source_facts(run.order, index), **facts, "seen": seen}
 
 
@@ -99,79 +108,66 @@ def _source_facts(order: Order, index: int) -> Answer:
     return {"source": found[0], "source_index": found[1]} if found else {}
 
 
-def document(
-    run: Run,
-    given: tuple[str | None, int],
-    epoch: int | None,
-    epochs: int | None,
-    corpora: list[RunCorpus],
-    decode: Decode | None,
-) -> Answer:
+def _document(run: Timeline, data: Data, args: Namespace) -> Answer:
     """When each span of a document is read, through any corpus that holds its row of its file."""
-    data, number = _document_named(*given, corpora)
-    searched, facts = run.to_search(epoch, epochs)
-    origin = data.sequences.corpus.origin(number)
+    corpora, missing = corpora_from(args, run.order, data)
+    decode = None if args.tokenizer is None else decoder(args.tokenizer)
+    named, number = _document_named(corpora, *args.document)
+    searched, facts = run.extent()
+    origin = named.sequences.corpus.origin(number)
     holders = [(each, own) for each in corpora for own in each.documents_from(*origin)]
+    verdicts = [each.is_excluded(own, None) for each, own in holders if each.has_exclusions]
     seen = [
         ({"corpus": each.name, "document": own} if len(holders) > 1 else {})
         | found
-        | (_exclusion(run, each, own, found) if any(each.excluded for each, _ in holders) else {})
+        | (_exclusion(run, each, own, found) if verdicts else {})
         for each, own in holders
         for piece in pieces(run.order, searched, each.indices.start)
         for found in _spans_read(run, piece, each, own)
     ]
-    tokens = data.sequences.corpus[number]
-    about = {"corpus": data.name, "document": number, **data.origin(number)}
+    tokens = named.sequences.corpus[number]
+    about = {"corpus": named.name, "document": number, **named.origin(number)}
     answer = about | {"tokens": len(tokens), **facts}
-    if (packing := data.sequences.packing) and len(tokens) > data.sequences.seq_len:
-        answer |= {"seq_len": data.sequences.seq_len, "too_long": packing.too_long}
-    if verdicts := [each.excluded.at(own, None) for each, own in holders if each.excluded]:
+    if (packing := named.sequences.packing) and len(tokens) > named.sequences.seq_len:
+        answer |= {"seq_len": named.sequences.seq_len, "too_long": packing.too_long}
+    if verdicts:
         answer["excluded"] = True in verdicts or (UNKNOWN in verdicts and UNKNOWN)
     answer["seen"] = sorted(seen, key=lambda row: (row[run.unit], row["lap"], row["start"]))
     if decode is not None:
         is_cut = len(tokens) > _MOST_TOKENS_SHOWN
         answer["text"] = decode(tokens[:_MOST_TOKENS_SHOWN]) + " [...]" * is_cut
-    return answer
+    return answer | missing
 
 
-def _document_named(
-    name: str | None, number: int, corpora: list[RunCorpus]
-) -> tuple[RunCorpus, int]:
+def _document_named(corpora: list[RunCorpus], name: str | None, row: int) -> tuple[RunCorpus, int]:
     named = [data for data in corpora if name in (None, data.name)]
     if name and not named and names.has_known_suffix(name):
-        row = integer("the row", number)
-        for data, document in ((d, own) for d in corpora for own in d.documents_from(name, row)):
-            return data, document
+        row = integer("the row", row)
+        for data in corpora:
+            if documents := data.documents_from(name, row):
+                return data, documents[0]
         raise ValueError(f"row {row:,} of {name} is in none of the run's corpora that were found")
     if len(named) != 1:
         known = show([data.name for data in corpora])
         raise ValueError(
             f"name the document as CORPUS:NUMBER, where --corpus has given {known}, or as FILE:ROW"
         )
-    corpus = named[0].sequences.corpus
-    return named[0], subscript("document", number, len(corpus), from_end=False)
+    return named[0], subscript("document", row, len(named[0].sequences.corpus), from_end=False)
 
 
-def _exclusion(run: Run, data: RunCorpus, number: int, when: Answer) -> Answer:
-    excluded = data.excluded.at(number, run.position_of(when))
+def _exclusion(run: Timeline, data: RunCorpus, number: int, when: Answer) -> Answer:
+    excluded = data.is_excluded(number, run.position_of(when))
     if "status" not in when:
         return {"excluded": excluded}
     is_past = when["status"] == "trained" and excluded
     return {"status": "read" if excluded == UNKNOWN else "excluded"} if is_past else {}
 
 
-def _spans_read(run: Run, piece: Piece, data: RunCorpus, number: int) -> Iterator[Answer]:
-    start = data.indices.start
-    for lap in piece.laps(start):
+def _spans_read(run: Timeline, piece: Piece, data: RunCorpus, number: int) -> Iterator[Answer]:
+    for lap in piece.laps(data.indices.start):
         for sequence in (at for held in data.sequences.holding(number, lap) for at in held):
-            for when in run.sightings(piece, start + sequence, lap):
-                for own, *span in _without_a_last_join(data.sequences.spans(sequence, lap), data):
+            index = data.indices.start + sequence
+            for when in run.sightings(piece, index, lap):
+                for own, start, stop in data.trained_spans(sequence, lap):
                     if own == number:
-                        place = {"lap": lap, "index": start + sequence}
-                        yield when | place | {"start": span[0], "stop": span[1]}
-
-
-def _without_a_last_join(spans: list[Span], data: RunCorpus) -> list[Span]:
-    """A rest's sequence may end in the next piece's first token, which it does not train on."""
-    _, start, stop = spans[-1]
-    return spans[:-1] if data.sequences.is_rest and start and stop == start + 1 else spans
+                        yield when | {"lap": lap, "index": index, "start": start, "stop": stop}

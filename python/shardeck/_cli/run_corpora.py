@@ -1,15 +1,18 @@
 """The corpora of `--corpus` and `--corpora`, matched to those that a state has fingerprints of."""
 
+import glob
 import os
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from shardeck._base import show
-from shardeck._cli.exclusions import Excluded
-from shardeck._cli.folders import corpora_under
+from shardeck._cli.output import Answer, Decode, short_path
 from shardeck._corpus import (
     Contents,
     Cutting,
@@ -20,42 +23,66 @@ from shardeck._corpus import (
     rebuilt,
     splits,
 )
-from shardeck._files import Settings, absolute, urls
-from shardeck._formats import label, names
+from shardeck._files import Places, Settings, absolute, families, urls
+from shardeck._formats import names
 from shardeck._orders import Order
-from shardeck._state import WHOLE, Data, comes_after, counts_of, is_same
+from shardeck._state import WHOLE, Data, Part, comes_after, counts_of, exclusions, is_same
+
+UNKNOWN = "unknown"
+_Found = dict[str, "RunCorpus"]
 
 
-class RunCorpus(NamedTuple):
-    """One `Sequences` of the run."""
+class RunCorpus:
+    """One `Sequences` of the run. Its name is its source's, with a number if that has several."""
 
-    #: Its source's name, with a number if the source has several.
-    name: str
-    indices: range
-    sequences: Cutting
-    excluded: Excluded
+    def __init__(self, name: str, indices: range, sequences: Cutting, excluded: Any) -> None:
+        self.name, self.indices, self.sequences = name, indices, sequences
+        self._contents = contents_of(sequences.corpus)
+        # None for a state from an earlier release, which only counts them.
+        self._exclusions = [] if excluded is None else exclusions.additions(excluded)
+        self.has_exclusions = self._exclusions != []
 
-    def origin(self, document: int) -> dict[str, Any]:
-        contents = contents_of(self.sequences.corpus)
-        part, row = contents.core.origin(document)
-        path = label(contents.parts[part].name).removeprefix(os.path.join(os.getcwd(), ""))
-        return {"file": path, "row_in_file": row}
+    def origin(self, document: int) -> Answer:
+        part, row = self._contents.core.origin(document)
+        return {"file": short_path(self._contents.parts[part].name), "row_in_file": row}
 
     def documents_from(self, file: str, row: int) -> list[int]:
         """Its numbers for a row of a file, which may be named by its tokens or by its index."""
-        contents = contents_of(self.sequences.corpus)
+        contents = self._contents
         path = names.token_file(file if urls.is_url(file) else absolute(file))
         if path not in contents.parts.paths:
             return []
         first, stop = contents.opening.firsts[contents.parts.paths.index(path) :][:2].tolist()
-        if first + row >= stop:
-            return []
-        return list(map(int, contents.documents_at(np.array([first + row]))))
+        return contents.documents_at(np.array([first + row])).tolist() if first + row < stop else []
+
+    def is_excluded(self, document: int, position: int | None) -> bool | str:
+        """At an absolute position, or else when the state was saved."""
+        if self._exclusions is None:
+            return UNKNOWN
+        for since, documents in self._exclusions:
+            at = np.searchsorted(documents, np.uint64(document))
+            if at < len(documents) and documents[at] == document:
+                return position is None or (UNKNOWN if since is None else since <= position)
+        return False
+
+    def spans(self, index: int, lap: int, at: int | None, decode: Decode | None) -> list[Answer]:
+        """Those of one of its samples. Given a position, each says if it was excluded then."""
+        found = []
+        for number, start, stop in self.sequences.spans(index - self.indices.start, lap):
+            span = {"corpus": self.name, "document": number, "start": start, "stop": stop}
+            marks = {} if at is None else {"excluded": self.is_excluded(number, at)}
+            text = {"text": decode(self.sequences.corpus[number][start:stop])} if decode else {}
+            found.append(span | marks | self.origin(number) | text)
+        return found
+
+    def trained_spans(self, sequence: int, lap: int) -> list[tuple[int, int, int]]:
+        """A rest's sequence may end in the next piece's first token, which it does not train on."""
+        spans = self.sequences.spans(sequence, lap)
+        _, start, stop = spans[-1]
+        return spans[:-1] if self.sequences.is_rest and start and stop == start + 1 else spans
 
 
-def corpora_from(
-    args: Namespace, order: Order, data: Data
-) -> tuple[list[RunCorpus], dict[str, str]]:
+def corpora_from(args: Namespace, order: Order, data: Data) -> tuple[list[RunCorpus], Answer]:
     """With what an answer must say of those that were not found."""
     if not data:
         raise ValueError(
@@ -69,79 +96,27 @@ def corpora_from(
         )
     dtypes = dict(_named(given, data) for given in args.dtype or ())
     for given in (given for given in dtypes.values() if "=" in given):
-        raise ValueError(
-            f"--dtype {given} names no source: those with corpora are {show(list(data))}"
-        )
-    found = {each.name: each for each in _given(args, dtypes, order, data)}
+        known = show(list(data))
+        raise ValueError(f"--dtype {given} names no source: those with corpora are {known}")
+    found = _given(args, dtypes, order, data)
     _add_earlier_stages(found, order, data)
-    if args.corpora:
-        opened = (corpora_under(each, args.format, dtypes.values()) for each in args.corpora)
-        _search((contents for own in opened for contents in own), found, order, data)
-    is_partial = args.corpora or args.command == "document"  # A step counts what it lacks.
-    return list(found.values()), _not_found(args.corpora, found, data) if is_partial else {}
-
-
-def _given(
-    args: Namespace, dtypes: dict[str | None, str], order: Order, data: Data
-) -> Iterator[RunCorpus]:
-    paths: dict[str | None, list[str]] = {}
-    for given in args.corpus or ():
-        name, path = _named(given, data)
-        paths.setdefault(name, []).append(path)
-    for name, own in paths.items():
-        options = {"format": args.format, "dtype": dtypes.get(name, dtypes.get(None))}
-        wanted = data if name is None else {name: data[name]}
-        corpora = [_open(path, options, data) for path in own]
-        found = [list(_matches(contents, wanted, order)) for contents in corpora]
-        if not any(found) and len(own) > 1:  # the files of one corpus, in its order
-            corpora = [_open(own, options, data)]
-            found = [list(_matches(corpora[0], wanted, order))]
-        for path, contents, matches in zip(own, corpora, found, strict=False):
-            if not matches:
-                raise ValueError(_mismatch(f"{name}={path}" if name else path, contents, wanted))
-            yield from matches
-
-
-def _search(
-    opened: Iterable[Contents], found: dict[str, RunCorpus], order: Order, data: Data
-) -> None:
-    for contents in opened:
-        if new := {each.name: each for each in _matches(contents, data, order, but=found)}:
+    opened = (_corpora_under(each, args.format, dtypes.values()) for each in args.corpora or ())
+    for contents in chain.from_iterable(opened):
+        if new := _matches(contents, data, order, but=found):
             found |= new
             _add_earlier_stages(found, order, data)
         if not _missing(found, data):
-            return
-
-
-def _add_earlier_stages(found: dict[str, RunCorpus], order: Order, data: Data) -> None:
-    """Their corpus is the start of their rest's."""
-    for rest in [each.sequences for each in found.values() if each.sequences.stages]:
-        described = rest.description
-        wanted = {
-            n: parts for n, parts in data.items() if any(comes_after(described, p) for p in parts)
-        }
-        earlier = _matches(contents_of(rest.corpus), wanted, order, but=found)
-        found |= {each.name: each for each in earlier}
-
-
-def _names(source: str, parts: list[dict[str, Any]]) -> list[str]:
-    return [source] if len(parts) == 1 else [f"{source}/{at}" for at in range(len(parts))]
-
-
-def _missing(found: dict[str, RunCorpus], data: Data) -> list[str]:
-    return [name for each in data.items() for name in _names(*each) if name not in found]
-
-
-def _not_found(folders: list[str], found: dict[str, RunCorpus], data: Data) -> dict[str, str]:
+            break
+    missing = _missing(found, data)
     if not found:
         raise ValueError(
-            f"--corpora {' '.join(folders)} has no corpus with the fingerprint of "
-            f"{show(_missing(found, data))}. A selection, or a split by file that has since gained "
+            f"--corpora {' '.join(args.corpora)} has no corpus with the fingerprint of "
+            f"{show(missing)}. A selection, or a split by file that has since gained "
             "files, is found only by its manifest: save it there. Bare tokens need --dtype, and "
             "--corpus names other files"
         )
-    missing = _missing(found, data)
-    return {"corpora_not_found": ", ".join(missing)} if missing else {}
+    is_told = missing and (args.corpora or args.command == "document")  # A step counts its gaps.
+    return list(found.values()), {"corpora_not_found": ", ".join(missing)} if is_told else {}
 
 
 def _named(given: str, data: Data) -> tuple[str | None, str]:
@@ -149,29 +124,62 @@ def _named(given: str, data: Data) -> tuple[str | None, str]:
     return (name, value) if equals and name in data else (None, given)
 
 
-def _open(path: Any, options: dict[str, Any], data: Data) -> Contents:
-    try:
-        # Its fingerprint will tell whether these are the run's files.
-        return open_files(
-            path, **options, eos=None, bos=None, settings=Settings(), has_doubts=False
-        )
+def _given(args: Namespace, dtypes: dict[str | None, str], order: Order, data: Data) -> _Found:
+    paths: dict[str | None, list[str]] = {}
+    for name, path in (_named(given, data) for given in args.corpus or ()):
+        paths.setdefault(name, []).append(path)
+    found: _Found = {}
+    for name, own in paths.items():
+        dtype = dtypes.get(name, dtypes.get(None))
+        wanted = data if name is None else {name: data[name]}
+        corpora = [_open(path, args.format, dtype, data) for path in own]
+        matched = [_matches(contents, wanted, order) for contents in corpora]
+        if not any(matched) and len(own) > 1:  # the files of one corpus, in its order
+            corpora = [_open(own, args.format, dtype, data)]
+            matched = [_matches(corpora[0], wanted, order)]
+        for path, contents, matches in zip(own, corpora, matched, strict=False):
+            if not matches:
+                raise ValueError(_mismatch(f"{name}={path}" if name else path, contents, wanted))
+            found |= matches
+    return found
+
+
+def _open(path: Any, format: str | None, dtype: str | None, data: Data) -> Contents:
+    try:  # Its fingerprint will tell whether these are the run's files.
+        return open_files(path, format, dtype, None, None, Settings(), has_doubts=False)
     except FileNotFoundError as error:
         hint = f". The sources with corpora are {show(list(data))}" if "=" in path else ""
         raise ValueError(f"--corpus {path}: {error}{hint}") from None
 
 
-def _matches(
-    contents: Contents, wanted: Data, order: Order, but: Iterable[str] = ()
-) -> Iterator[RunCorpus]:
+def _add_earlier_stages(found: _Found, order: Order, data: Data) -> None:
+    """Their corpus is the start of their rest's."""
+    for rest in [each.sequences for each in found.values() if each.sequences.stages]:
+        is_earlier = partial(comes_after, rest.description)
+        wanted = {name: parts for name, parts in data.items() if any(map(is_earlier, parts))}
+        found |= _matches(contents_of(rest.corpus), wanted, order, but=found)
+
+
+def _names(source: str, parts: list[Part]) -> list[str]:
+    return [source] if len(parts) == 1 else [f"{source}/{at}" for at in range(len(parts))]
+
+
+def _missing(found: _Found, data: Data) -> list[str]:
+    return [name for each in data.items() for name in _names(*each) if name not in found]
+
+
+def _matches(contents: Contents, wanted: Data, order: Order, but: Iterable[str] = ()) -> _Found:
+    found = {}
     for source, parts in wanted.items():
         for at, (name, part) in enumerate(zip(_names(source, parts), parts, strict=True)):
             sequences = None if name in but else rebuilt(_candidates(contents, part), part)
             if sequences is not None and is_same(part, sequences.description):
                 indices = indices_of(order, source, parts)[at]
-                yield RunCorpus(name, indices, sequences, Excluded(part.get("excluded")))
+                found[name] = RunCorpus(name, indices, sequences, part.get("excluded"))
+    return found
 
 
-def _candidates(contents: Contents, part: dict[str, Any]) -> Iterator[Contents | None]:
+def _candidates(contents: Contents, part: Part) -> Iterator[Contents | None]:
     """The corpus, or its first and last splits of either kind, where they have the saved counts."""
     documents, tokens = counts_of(part)
     size = documents if contents.indexed else tokens
@@ -184,17 +192,45 @@ def _candidates(contents: Contents, part: dict[str, Any]) -> Iterator[Contents |
 
 
 def _mismatch(given: str, contents: Contents, wanted: Data) -> str:
-    own = (contents.core.documents, contents.core.tokens)
-    name, part = next((name, part) for name, parts in wanted.items() for part in parts)
-    saved = counts_of(part)
+    refusal = f"--corpus {given} is not a corpus of this run"
     for source, parts in wanted.items():
         if any(any(_candidates(contents, each)) for each in parts):
-            return (
-                f"--corpus {given} is not a corpus of this run: it or its split has the right "
-                f"size, but {source} had other tokens or loss masks"
-            )
+            other = f"{source} had other tokens or loss masks"
+            return f"{refusal}: it or its split has the right size, but {other}"
+    name, part = next((name, part) for name, parts in wanted.items() for part in parts)
     counts = "{:,} documents and {:,} tokens".format
-    return (
-        f"--corpus {given} is not a corpus of this run, nor is its first or last split: it has "
-        f"{counts(*own)}, and {name} had {counts(*saved)}"
-    )
+    own, saved = counts(contents.core.documents, contents.core.tokens), counts(*counts_of(part))
+    return f"{refusal}, nor is its first or last split: it has {own}, and {name} had {saved}"
+
+
+def _corpora_under(given: str, format: str | None, dtypes: Iterable[Any]) -> Iterator[Contents]:
+    """Every likely way to open its files. Manifests open at once, so they come first."""
+    folder = os.path.expanduser(urls.checked(given))
+    settings = Settings().for_url(folder) if urls.is_url(folder) else Settings()
+    place = Places(settings.storage()).of(folder)
+    if not place.is_folder(folder):
+        raise ValueError(f"--corpora {given} is not a folder. For one corpus, use --corpus")
+    folder = place.absolute(folder).removesuffix("/")
+    paths = names.in_order(place.glob(f"{glob.escape(folder)}/**"))
+    wanted = names.wanted_suffixes(format)
+    others = names.without_caches(names.without_manifests(paths))
+    files = [path for path in others if format == "flat" or path.endswith(tuple(wanted))]
+    manifests = [[path] for path in paths if path.endswith(names.MANIFEST)]
+    for group in dict.fromkeys(map(tuple, chain(manifests, _groups(files), zip(files)))):
+        for dtype in dict.fromkeys([None, *dtypes]):
+            # Most groups are no corpus, and a folder may hold anything.
+            with suppress(ValueError, FileNotFoundError):
+                yield open_files(group, format, dtype, None, None, Settings(), has_doubts=False)
+                break
+
+
+def _groups(files: list[str]) -> Iterator[list[str]]:
+    """The files under each folder, from the deepest up: all together, and by their names."""
+    below: dict[str, list[str]] = {}
+    top = os.path.dirname(os.path.commonprefix(files))  # noqa: RUF071 (URLs too)
+    for file in files:
+        folder = file
+        while len(folder := os.path.dirname(folder)) > len(top):
+            below.setdefault(folder, []).append(file)
+    for group in (*(below[folder] for folder in sorted(below, key=len, reverse=True)), files):
+        yield from filter(None, (group, *families.families(group)))

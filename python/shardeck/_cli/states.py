@@ -1,15 +1,14 @@
-"""Finding a saved state in a file or a checkpoint's folder, and loading arrays."""
+"""Finding a saved state in a file or a checkpoint's folder."""
 
 import io
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from shardeck._base import from_json, show
-from shardeck._cli import messages, pickles, sharded
+from shardeck._cli import pickles
+from shardeck._cli.output import say
 from shardeck._state import codec
 
 States = dict[str, dict[str, Any]]
@@ -45,13 +44,13 @@ def _states_under(root: Path) -> States:
     for _ in range(_DEPTH):
         entries = [entry for folder in folders for entry in _entries(folder)]
         # All parts of a distributed checkpoint give the same, so one stands for its folder.
-        parts = {entry.parent: entry for entry in entries if sharded.is_part(entry)}
+        parts = {entry.parent: entry for entry in entries if _is_sharded(entry)}
         files = [entry for entry in entries if entry.suffix in _SUFFIXES and entry.is_file()]
         for owner, path in (parts | {file: file for file in files}).items():
             try:
                 found = _states_at(path)
             except ValueError as error:  # most files have nothing to do with the state
-                messages.say("skipped", error)
+                say("skipped", error)
                 continue
             for at, state in found.items():
                 states["/".join([*owner.relative_to(root).parts, at]).strip("/")] = state
@@ -65,15 +64,15 @@ def _entries(folder: Path) -> list[Path]:
     try:
         return sorted(folder.iterdir())
     except OSError as error:
-        messages.say("skipped", f"{folder}: {error.strerror}")
+        say("skipped", f"{folder}: {error.strerror}")
         return []
 
 
 def _states_at(path: Path) -> States:
-    is_sharded = sharded.is_part(path) and path.exists()
+    is_sharded = _is_sharded(path) and path.exists()
     try:
         if is_sharded:
-            return _states_in(sharded.load(path.parent))
+            return _states_in(_load_sharded(path.parent))
         with path.open("rb") as file:
             return _states_in(_parse(file if file.seekable() else io.BytesIO(file.read())))
     except OSError as error:
@@ -123,9 +122,8 @@ def _states_in(contents: Any) -> States:
         path = f"{parent}/{key[:_LONGEST_PATH] if isinstance(key, str) else show(key)}"
         # Three keys are enough, so that a damaged state is found and its fault named.
         if isinstance(item, dict) and sum(key in item for key in codec.KEYS) >= 3:
-            if len(item) > _MOST_KEYS:
-                continue
-            found[path.lstrip("/")] = dict(item)
+            if len(item) <= _MOST_KEYS:
+                found[path.lstrip("/")] = dict(item)
         elif len(path) <= _LONGEST_PATH:
             pending += [(path, *pair) for pair in _children(item) if isinstance(pair[1], _HOLDERS)]
     return found
@@ -143,11 +141,52 @@ def _children(item: Iterable[Any]) -> Iterator[tuple[object, Any]]:
         yield from enumerate(item)
 
 
-def read_array(flag: str, path: Path) -> NDArray[Any]:
-    try:
-        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
-    except OSError as error:
-        raise ValueError(f"{flag} {path}: {error.strerror}") from None
-    except (ValueError, EOFError) as error:
-        raise ValueError(f"{flag} {path} is not an array from numpy.save: {error}") from None
-    return array
+def _is_sharded(path: Path) -> bool:
+    return path.name.endswith((".metadata", ".distcp"))
+
+
+def _load_sharded(folder: Path) -> dict[Any, Any]:
+    """`torch.distributed.checkpoint` saves each value under a flat name. This nests them again."""
+    # Without collectives, each rank writes an index of its own.
+    indexes = sorted(folder.glob("*.metadata"))
+    if not indexes:
+        raise ValueError("its .metadata is missing, as when a distributed save is interrupted")
+    contents: dict[Any, Any] = {}
+    for path in indexes:
+        with path.open("rb") as file:
+            index = pickles.load(file)
+        read = Counter[Path]()
+        nesting = index.get("planner_data") or {}
+        for entry, place in index["storage_data"].items():
+            name = entry["fqn"]
+            if "chunks" in index["state_dict_metadata"][name]:  # a tensor
+                continue
+            *parents, key = nesting.get(name, [name])
+            owner = contents
+            for parent in parents:
+                owner = owner.setdefault(parent, {})
+            owner[key] = _value_at(folder, place, read)
+    return contents
+
+
+def _value_at(folder: Path, place: dict[str, Any], read: Counter[Path]) -> Any:
+    """`read` counts the bytes taken from each file."""
+    if transforms := place.get("transform_descriptors"):
+        raise ValueError(
+            f"it was saved through {', '.join(transforms)}: load it with torch, and save the "
+            "loader's state as JSON"
+        )
+    if place["length"] > pickles.MAX_BYTES:
+        return None
+    path = (folder / place["relative_path"]).resolve()
+    offset, length, size = place["offset"], place["length"], path.stat().st_size
+    if offset + length > size:
+        raise ValueError(f"{place['relative_path']} ends too soon, as when a copy is interrupted")
+    read[path] += length
+    if length < 0 or read[path] > size:
+        raise ValueError(f"its .metadata is damaged: values overlap in {place['relative_path']}")
+    with path.open("rb") as file:
+        file.seek(offset)
+        data = file.read(length)
+    # A planner may store bytes of its own making.
+    return pickles.load(io.BytesIO(data)) if pickles.is_one(data) else None
