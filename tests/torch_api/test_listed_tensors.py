@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from shardeck import DistributedSampler, gather
-from shardeck._torch.collectives.pickling import nearest
+from shardeck._torch.collectives.columns import nearest
 
 
 @pytest.mark.parametrize(

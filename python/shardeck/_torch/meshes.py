@@ -42,66 +42,61 @@ class _Dimension(NamedTuple):
         is_mixed = self.says(_DATA_WORDS | _EITHER_WORDS)
         return len(self.ranks) > 1 and self.says(_MODEL_WORDS) and not is_mixed
 
-    @property
-    def is_data_parallel(self) -> bool:
-        return self.says(_DATA_WORDS) and not self.says(_MODEL_WORDS)
-
 
 def check_data_parallel(group: Any) -> None:
     """Refuses a mesh or process group that holds model-parallel peers, or too few ranks."""
     if type(group) is DeviceMesh:
-        _check_mesh(group)
+        root, own = _root_of(group), list(_dimensions(group))
+        _check_ranks(frozenset(group.mesh.flatten().tolist()), root, own)
+        in_root = list(_dimensions(root))
+        _refuse(d for d in own if d in in_root and len(d.ranks) > 1 and d.says(_MODEL_WORDS))
     elif isinstance(group, DeviceMesh):  # Another library's may have no ranks to show.
-        for name, size in zip(group.mesh_dim_names or (), group.shape, strict=False):
-            own = _Dimension(name, frozenset(range(size)))
-            _refuse(_peers_in(own.ranks, [own]))
-    elif group in live_process_groups():  # and was not built by hand
-        _check_process_group(group)
-
-
-def _check_mesh(mesh: DeviceMesh) -> None:
-    own, roots = list(_dimensions(mesh)), list(_dimensions(_root_of(mesh)))
-    _check_ranks(frozenset(mesh.mesh.flatten().tolist()), _root_of(mesh), own)
-    _refuse(
-        next((d for d in own if d in roots and len(d.ranks) > 1 and d.says(_MODEL_WORDS)), None)
-    )
+        sizes = zip(group.mesh_dim_names or (), group.shape, strict=False)
+        own = [_Dimension(name, frozenset(range(size))) for name, size in sizes]
+        _refuse(d for d in own if d.is_model_parallel)
+    elif group in live_groups():  # and was not built by hand
+        whole, is_job = _dimension_of(group), group is dist.group.WORLD
+        _refuse(_crossing(whole.ranks, [whole]))
+        meshes = [mesh for mesh in _live_meshes() if is_job or group in mesh.get_all_groups()]
+        for root in {id(root): root for root in map(_root_of, meshes)}.values():
+            _check_ranks(whole.ranks, root, [])
+        if whole.says(_MODEL_WORDS) and not meshes:  # as Megatron's DATA_PARALLEL_GROUP_WITH_CP
+            _refuse(_crossing(whole.ranks, map(_dimension_of, live_groups())))
 
 
 def _check_ranks(ranks: frozenset[int], root: DeviceMesh, own: list[_Dimension]) -> None:
     roots = list(_dimensions(root))
     # Other views of one root, such as torchtitan's, describe the same job.
     views = [d for view in _live_meshes() if _root_of(view) is root for d in _dimensions(view)]
-    _refuse(_peers_in(ranks, own + roots + views))
-    for left_out in (d for d in roots if not d.ranks <= ranks):
-        is_sharded = left_out.says(_SHARD_WORDS) and not left_out.says(_MODEL_WORDS)
-        if left_out.is_data_parallel or (is_sharded and not _peers_in(left_out.ranks, views)):
+    _refuse(_crossing(ranks, own + roots + views))
+    for left_out in (d for d in roots if not d.ranks <= ranks and not d.says(_MODEL_WORDS)):
+        shards_data = left_out.says(_SHARD_WORDS) and not _crossing(left_out.ranks, views)
+        if shards_data or left_out.says(_DATA_WORDS):
             raise ValueError(
                 f"group leaves out the data-parallel dimension {left_out.name!r}, so the ranks "
                 f"along it would read the same data: include it. {_INSIST}"
             )
 
 
-def _check_process_group(group: Any) -> None:
-    own = _dimension_of(group)
-    _refuse(_peers_in(own.ranks, [own]))
-    is_whole_job = group is dist.group.WORLD
-    meshes = [mesh for mesh in _live_meshes() if is_whole_job or group in mesh.get_all_groups()]
-    for root in {id(root): root for root in map(_root_of, meshes)}.values():
-        _check_ranks(own.ranks, root, [])
-    if own.says(_MODEL_WORDS) and not meshes:  # such as Megatron's DATA_PARALLEL_GROUP_WITH_CP
-        _refuse(_peers_in(own.ranks, map(_dimension_of, live_process_groups())))
+def _crossing(ranks: frozenset[int], dimensions: Iterable[_Dimension]) -> list[_Dimension]:
+    """The model-parallel dimensions that run through several of these ranks."""
+    return [d for d in dimensions if d.is_model_parallel and len(d.ranks & ranks) > 1]
+
+
+def _refuse(included: Iterable[_Dimension]) -> None:
+    for dimension in included:
+        raise ValueError(
+            f"group includes the model-parallel dimension {dimension.name!r}, whose ranks need "
+            "equal batches: slice the mesh to its data-parallel dimensions, as in mesh['dp']. "
+            + _INSIST
+        )
 
 
 def check_no_model_parallelism(*, is_hosted: bool) -> None:
     """For a sampler that has no `group`, and so would give every process other batches."""
-
-    def found() -> _Dimension | None:
-        dimensions = (d for d in _all_dimensions() if not (is_hosted and d.says(_ULYSSES_WORDS)))
-        return next((d for d in dimensions if d.is_model_parallel), None)
-
-    if found():
+    if _model_parallel_in_job(is_hosted):
         gc.collect()  # It may be left from an earlier model.
-        if dimension := found():
+        for dimension in _model_parallel_in_job(is_hosted):
             raise ValueError(
                 f"this job has the model-parallel dimension {dimension.name!r}, whose ranks need "
                 "equal batches: pass the data-parallel ranks as group, such as mesh['dp'] or "
@@ -110,45 +105,30 @@ def check_no_model_parallelism(*, is_hosted: bool) -> None:
             )
 
 
-def _all_dimensions() -> Iterator[_Dimension]:
-    """Those of meshes, of Megatron's groups, and of DeepSpeed's pipelines."""
-    yield from (dimension for mesh in _live_meshes() for dimension in _dimensions(mesh))
-    yield from (_dimension_of(each) for each in live_process_groups() if each.group_desc.isupper())
+def _model_parallel_in_job(is_hosted: bool) -> list[_Dimension]:
+    """Among the dimensions of meshes, of Megatron's groups, and of DeepSpeed's pipelines."""
+    found = [dimension for mesh in _live_meshes() for dimension in _dimensions(mesh)]
+    found += [_dimension_of(each) for each in live_groups() if each.group_desc.isupper()]
     if deepspeed := sys.modules.get("deepspeed.runtime.pipe.topology"):
-        for grid in _instances(deepspeed.PipelineParallelGrid):
-            yield _Dimension("pipeline", frozenset(grid.pp_group))
+        grids = _instances(deepspeed.PipelineParallelGrid)
+        found += [_Dimension("pipeline", frozenset(grid.pp_group)) for grid in grids]
+    return [d for d in found if d.is_model_parallel and not (is_hosted and d.says(_ULYSSES_WORDS))]
 
 
 def with_peers(group: Any) -> list[int] | None:
     """The ranks of a group and their model-parallel peers, as far as they are known."""
     if type(group) is not DeviceMesh:
-        return dist.get_process_group_ranks(group) if group in live_process_groups() else None
+        return dist.get_process_group_ranks(group) if group in live_groups() else None
     root, ranks = _root_of(group), set(group.mesh.flatten().tolist())
     axes = [at for at, d in enumerate(_dimensions(root)) if d.is_model_parallel]
-    rows = root.mesh.movedim(axes, list(range(len(axes)))).reshape(
-        math.prod(root.shape[at] for at in axes), -1
-    )
-    return sorted(
-        rank for peers in rows.T.tolist() if not ranks.isdisjoint(peers) for rank in peers
-    )
+    size = math.prod(root.shape[at] for at in axes)
+    models = root.mesh.movedim(axes, list(range(len(axes)))).reshape(size, -1).T.tolist()
+    return sorted(rank for peers in models if not ranks.isdisjoint(peers) for rank in peers)
 
 
-def live_process_groups() -> Iterable[Any]:
+def live_groups() -> Iterable[Any]:
     """Those that torch.distributed has made, and has not yet destroyed."""
     return dist.distributed_c10d._world.pg_map  # noqa: SLF001 (no public list of them)
-
-
-def _peers_in(ranks: frozenset[int], dimensions: Iterable[_Dimension]) -> _Dimension | None:
-    return next((d for d in dimensions if d.is_model_parallel and len(d.ranks & ranks) > 1), None)
-
-
-def _refuse(dimension: _Dimension | None) -> None:
-    if dimension is not None:
-        raise ValueError(
-            f"group includes the model-parallel dimension {dimension.name!r}, whose ranks need "
-            "equal batches: slice the mesh to its data-parallel dimensions, as in mesh['dp']. "
-            + _INSIST
-        )
 
 
 def _dimension_of(group: Any) -> _Dimension:

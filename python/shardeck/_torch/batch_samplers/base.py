@@ -8,9 +8,8 @@ from shardeck._implicit import dealer_of, host_of, layout_of
 from shardeck._orders import Order
 from shardeck._plans import Batching, Plan
 from shardeck._run import Dealer
-from shardeck._torch.any_sampler import AnySampler, refuse_own_iteration
-from shardeck._torch.iterator import PassIterator
-from shardeck._torch.other_ranks import saves_nothing
+from shardeck._torch.any_sampler import AnySampler, PassIterator, refuse_own_iteration
+from shardeck._torch.collectives.agreement import saves_nothing
 from shardeck._torch.samplers.base import Sampler
 
 _Self = TypeVar("_Self", bound="BaseBatchSampler")

@@ -8,12 +8,11 @@ from shardeck._base import checks, show
 from shardeck._implicit import dealer_of
 from shardeck._torch.any_sampler import refuse_own_iteration
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
-from shardeck._torch.batch_samplers.fixed import DistributedBatchSampler
-from shardeck._torch.held_group import given_group
+from shardeck._torch.batch_samplers.by_epoch import DistributedBatchSampler
 from shardeck._torch.loader.sources import check_sources
 from shardeck._torch.samplers.base import Sampler
 from shardeck._torch.samplers.distributed import DistributedSampler
-from shardeck._torch.topology import topology_of
+from shardeck._torch.topology import given_group, topology_of
 
 
 class Sharding(NamedTuple):

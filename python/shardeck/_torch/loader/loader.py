@@ -20,14 +20,14 @@ from shardeck._implicit import (
 from shardeck._plans import Plan
 from shardeck._run import LoaderDealer, Pass, announced, no_reads, with_seeds
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
-from shardeck._torch.held_group import given_group
+from shardeck._torch.collectives.agreement import check_pass, saves_nothing
 from shardeck._torch.loader.arguments import Sharding, resolve_batches
 from shardeck._torch.loader.fetch import fetch_here, fetch_one, torch_iterator, watched
 from shardeck._torch.loader.iterator import Fetch, LoaderIterator
 from shardeck._torch.loader.seeding import keeping
 from shardeck._torch.loader.sources import check_can_be_stacked
-from shardeck._torch.other_ranks import check_pass, saves_nothing
 from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.topology import given_group
 
 _Sample = TypeVar("_Sample", covariant=True)
 _FIXED = ("shuffle", "seed_samples", "read_ahead", *Sharding._fields)

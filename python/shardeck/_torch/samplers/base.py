@@ -10,8 +10,7 @@ from shardeck._implicit import dealer_of, layout_of
 from shardeck._orders import Order
 from shardeck._plans import FixedPlan, Single, tail_of
 from shardeck._run import DatasetRange, Datasets, Dealer, Run
-from shardeck._torch.any_sampler import AnySampler
-from shardeck._torch.iterator import PassIterator
+from shardeck._torch.any_sampler import AnySampler, PassIterator
 
 _Self = TypeVar("_Self", bound="Sampler")
 
