@@ -23,13 +23,18 @@ from shardeck._plans import Plan
 from shardeck._run import LoaderDealer, Pass, ReadStats
 from shardeck._sources import keeping_generators, with_seeds
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
-from shardeck._torch.held_group import given_group
+from shardeck._torch.collectives.agreement import check_pass, saves_nothing
 from shardeck._torch.loader.arguments import Sharding, check_can_be_stacked, resolve_batches
-from shardeck._torch.loader.fetch import Fetcher, Listed, stock_iterator, torch_iterator
+from shardeck._torch.loader.fetch import (
+    Fetcher,
+    Listed,
+    stock_iterator,
+    torch_iterator,
+)
 from shardeck._torch.loader.iterator import Fetch, LoaderIterator
 from shardeck._torch.loader.read_ahead import Announced, announced
-from shardeck._torch.other_ranks import check_pass, saves_nothing
 from shardeck._torch.samplers.base import Sampler
+from shardeck._torch.topology import given_group
 
 _Sample = TypeVar("_Sample", covariant=True)
 _FIXED = ("shuffle", "seed_samples", "read_ahead", *Sharding._fields)
