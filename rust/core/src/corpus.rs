@@ -37,14 +37,13 @@ use std::sync::Arc;
 
 pub use best_fit::MAX_PACKED_LEN;
 pub use boundaries::Boundaries;
-pub use choice::Choice;
+pub use choice::{Choice, Marks};
 pub use integers::{IntegerType, Integers, prefetch};
-pub use part::Part;
+pub use part::{Part, Window};
 pub use rest::Progress;
-pub use row::{Labels, Marks, Row};
+pub use row::{Labels, Row};
 pub use selection::SelectionRow;
 pub use sequences::{Packing, Sequences};
-pub use splits::Window;
 pub use supply::{ByteRange, FileId, Missing, Supply};
 pub use tape::{Shuffle, Span};
 pub use whole::{Overlong, Whole};

@@ -5,7 +5,7 @@
 
 use crate::error::{MAX_LEN, check_bound, check_range, reserve};
 use crate::fill::write_progression;
-use crate::{Error, Positions, Result};
+use crate::{Error, Order, Poll, Positions, Result, fill, index_at};
 
 /// What becomes of the last step when too few positions are left to fill it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -266,6 +266,29 @@ impl Positions for Slots {
 
     fn write(&self, first: u64, out: &mut [u64]) {
         self.deal.write(self.first + first, out);
+    }
+}
+
+/// [`fill`], for a rank's slots from `first` on.
+///
+/// Padding wraps to the epoch's start, where a source may since have been dropped. The epoch's last
+/// sample then pads instead.
+pub fn fill_dealt(
+    order: &dyn Order,
+    deal: &Deal,
+    first: u64,
+    out: &mut [u64],
+    threads: usize,
+    poll: Poll,
+) -> Result<()> {
+    let (slots, real) = (deal.slots_from(first), deal.real_slots().saturating_sub(first));
+    match fill(order, &slots, out, threads, poll) {
+        Err(Error::Dropped(_)) if real < out.len() as u64 => {
+            let (real, padding) = out.split_at_mut(real as usize);
+            padding.fill(index_at(order, order.size() - 1)?);
+            fill(order, &slots, real, threads, poll)
+        }
+        outcome => outcome,
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::error::{MAX_LEN, check_bound, check_range, reserve};
-use crate::{Deal, Error, Poll, Result, fill, index_at};
+use crate::{Error, Poll, Result};
 
 /// One epoch's global order: a pure function from position to dataset index.
 pub trait Order: Send + Sync {
@@ -57,29 +57,6 @@ impl Order for Sequential {
 
     fn positions_of(&self, index: u64, _: Poll) -> Result<Vec<u64>> {
         Ok(Vec::from_iter((index < self.0).then_some(index)))
-    }
-}
-
-/// [`fill`], for a rank's slots from `first` on.
-///
-/// Padding wraps to the epoch's start, where a source may since have been dropped. The epoch's last
-/// sample then pads instead.
-pub fn fill_dealt(
-    order: &dyn Order,
-    deal: &Deal,
-    first: u64,
-    out: &mut [u64],
-    threads: usize,
-    poll: Poll,
-) -> Result<()> {
-    let (slots, real) = (deal.slots_from(first), deal.real_slots().saturating_sub(first));
-    match fill(order, &slots, out, threads, poll) {
-        Err(Error::Dropped(_)) if real < out.len() as u64 => {
-            let (real, padding) = out.split_at_mut(real as usize);
-            padding.fill(index_at(order, order.size() - 1)?);
-            fill(order, &slots, real, threads, poll)
-        }
-        outcome => outcome,
     }
 }
 

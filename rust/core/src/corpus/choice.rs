@@ -5,8 +5,27 @@
 use std::ops::Range;
 
 use super::supply::{ByteRange, Supply, together};
-use super::{Corpus, Integers, Marks, Span};
+use super::{Corpus, Integers, Span};
 use crate::Result;
+
+/// What decides positions and ignored targets. None of it moves a token.
+#[derive(Default)]
+pub struct Marks {
+    /// Positions restart at each document.
+    pub isolate_documents: bool,
+    /// Even so, a document's first token is the target of the token before it.
+    pub keep_first_targets: bool,
+    /// A token that ends a document.
+    pub eos: Option<i64>,
+    /// A token that starts one.
+    pub bos: Option<i64>,
+    /// A token that is a target even where it starts a document, so that a model learns to stop.
+    pub stop: Option<i64>,
+    /// Documents whose tokens are not targets, in ascending order.
+    pub excluded: Vec<u64>,
+    /// The token that fills up a packed row.
+    pub pad: i64,
+}
 
 /// Consecutive tokens of a part.
 pub(super) struct Run {

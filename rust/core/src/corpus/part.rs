@@ -3,10 +3,17 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::Integers;
 use super::search::last_at_most;
 use super::supply::Supply;
-use super::{Integers, Window};
 use crate::{Error, Result};
+
+/// What is taken of a part, in the part's own numbers.
+#[derive(Clone, Debug)]
+pub struct Window {
+    pub documents: Range<u64>,
+    pub tokens: Range<u64>,
+}
 
 /// Tokens cut into *pieces*. A document is one piece, or with `groups` any number of them.
 pub struct Part {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::supply::{Supply, together};
-use super::{Corpus, Sequences, Span};
+use super::{Corpus, Span};
 use crate::error::check_range;
 use crate::{Order, Result};
 
@@ -20,8 +20,23 @@ pub struct Progress {
     pub drawn: u64,
 }
 
-pub(super) struct Rest {
-    earlier: Arc<Sequences>,
+/// What a rest asks of the sequences that it is left from, which may themselves be a rest.
+pub(super) trait Earlier {
+    fn corpus(&self) -> &Corpus;
+
+    fn count(&self) -> u64;
+
+    fn seq_len(&self) -> u64;
+
+    /// The spans of some places among the tokens that a lap is cut from.
+    fn read(&self, supply: &impl Supply, lap: u64, places: Range<u64>) -> Result<Vec<Span>>;
+
+    /// The places among those tokens that hold any of a document.
+    fn places_of(&self, supply: &impl Supply, lap: u64, document: u64) -> Result<Vec<Range<u64>>>;
+}
+
+pub(super) struct Rest<E> {
+    earlier: Arc<E>,
     progress: Progress,
     /// The documents that follow the earlier corpus's.
     pub added: Corpus,
@@ -29,9 +44,9 @@ pub(super) struct Rest {
     first_added: (u64, u64),
 }
 
-impl Rest {
+impl<E: Earlier> Rest<E> {
     /// `earlier` are over the start of `corpus`. It reads nothing.
-    pub fn new(corpus: &Corpus, earlier: Arc<Sequences>, progress: Progress) -> Result<Self> {
+    pub fn new(corpus: &Corpus, earlier: Arc<E>, progress: Progress) -> Result<Self> {
         let count = earlier.count();
         check_range("the size of a lap's order", progress.order.size(), count, count)?;
         check_range("the number of drawn sequences", progress.drawn, 0, count)?;

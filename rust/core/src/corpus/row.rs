@@ -3,30 +3,11 @@
 use std::ops::Range;
 
 use super::IntegerType;
-use super::choice::{Choice, Run};
+use super::choice::{Choice, Marks, Run};
 use crate::backend::{Backend, Kernel, Lanes};
 
 /// The target that torch's cross-entropy skips.
 const IGNORED: i64 = -100;
-
-/// What decides positions and ignored targets. None of it moves a token.
-#[derive(Default)]
-pub struct Marks {
-    /// Positions restart at each document.
-    pub isolate_documents: bool,
-    /// Even so, a document's first token is the target of the token before it.
-    pub keep_first_targets: bool,
-    /// A token that ends a document.
-    pub eos: Option<i64>,
-    /// A token that starts one.
-    pub bos: Option<i64>,
-    /// A token that is a target even where it starts a document, so that a model learns to stop.
-    pub stop: Option<i64>,
-    /// Documents whose tokens are not targets, in ascending order.
-    pub excluded: Vec<u64>,
-    /// The token that fills up a packed row.
-    pub pad: i64,
-}
 
 /// One sequence's arrays, each as long as the sequence.
 pub struct Row<'a> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::best_fit::BestFit;
-use super::rest::{Progress, Rest, join};
+use super::rest::{Earlier, Progress, Rest, join};
 use super::supply::Supply;
 use super::tape::{Shuffle, Tape};
 use super::whole_laps::{LaterLaps, WholeLaps};
@@ -30,7 +30,8 @@ pub struct Sequences {
     seq_len: u64,
     shuffle: Shuffle,
     rows: Rows,
-    whole_laps: Option<WholeLaps>,
+    /// With the whole corpus's sequences, which they draw.
+    whole_laps: Option<(WholeLaps, Box<Sequences>)>,
     marks: Marks,
     /// An even lap's and an odd one's, since a batch can straddle two.
     tapes: [Mutex<Option<LapTape>>; 2],
@@ -38,7 +39,7 @@ pub struct Sequences {
 
 enum Rows {
     Concatenated,
-    Rest(Rest),
+    Rest(Rest<Sequences>),
     BestFit(BestFit),
     Whole(Whole),
 }
@@ -66,8 +67,14 @@ impl Sequences {
                 let rest = Rest::new(&corpus, earlier, progress)?;
                 if let Some(later) = later {
                     let rows = Self::count_in(rest.unread() + rest.added.tokens(), seq_len);
-                    whole_laps =
-                        Some(WholeLaps::new(corpus.clone(), seq_len, shuffle, later, rows)?);
+                    let all = Self::new(
+                        corpus.clone(),
+                        seq_len,
+                        shuffle,
+                        Packing::None,
+                        Marks::default(),
+                    )?;
+                    whole_laps = Some((WholeLaps::new(all.count(), later, rows), Box::new(all)));
                 }
                 Rows::Rest(rest)
             }
@@ -87,7 +94,7 @@ impl Sequences {
     }
 
     pub fn count(&self) -> u64 {
-        if let Some(laps) = &self.whole_laps {
+        if let Some((laps, _)) = &self.whole_laps {
             return laps.size();
         }
         match &self.rows {
@@ -106,10 +113,6 @@ impl Sequences {
     /// The documents that lie on its own tapes.
     fn taped(&self) -> &Corpus {
         if let Rows::Rest(rest) = &self.rows { &rest.added } else { &self.corpus }
-    }
-
-    pub(super) fn corpus(&self) -> &Corpus {
-        &self.corpus
     }
 
     pub fn seq_len(&self) -> u64 {
@@ -146,52 +149,12 @@ impl Sequences {
         }
     }
 
-    /// The spans of some places among the tokens that a lap is cut from.
-    pub(super) fn read(
-        &self,
-        supply: &impl Supply,
-        lap: u64,
-        Range { start, end }: Range<u64>,
-    ) -> Result<Vec<Span>> {
-        let Rows::Rest(rest) = &self.rows else {
-            return self.tape(supply, lap)?.read(supply, start, end - start);
-        };
-        let (unread, mut spans) = (rest.unread(), Vec::new());
-        if start < unread {
-            spans = rest.read(supply, start..end.min(unread))?;
-        }
-        if end > unread {
-            let first = start.max(unread);
-            let added = self.tape(supply, lap)?.read(supply, first - unread, end - first)?;
-            join(&mut spans, added.into_iter().map(|span| rest.in_corpus(span)));
-        }
-        Ok(spans)
-    }
-
-    /// The places among those tokens that hold any of a document.
-    pub(super) fn places_of(
-        &self,
-        supply: &impl Supply,
-        lap: u64,
-        document: u64,
-    ) -> Result<Vec<Range<u64>>> {
-        let Rows::Rest(rest) = &self.rows else {
-            return self.tape(supply, lap)?.places_of(supply, document);
-        };
-        let (unread, mut found) = (rest.unread(), rest.places_of(supply, document)?);
-        if let Some(added) = rest.among_added(document) {
-            let places = self.tape(supply, lap)?.places_of(supply, added)?;
-            found.extend(places.into_iter().map(|own| unread + own.start..unread + own.end));
-        }
-        Ok(found)
-    }
-
     /// The sequences that a draw is cut from, and its index and lap there.
     fn line_of(&self, index: u64, lap: u64) -> Result<(&Self, u64, u64)> {
-        if let Some(laps) = &self.whole_laps
+        if let Some((laps, all)) = &self.whole_laps
             && let Some((index, lap)) = laps.draw(index, lap)?
         {
-            return Ok((&laps.sequences, index, lap));
+            return Ok((all, index, lap));
         }
         Ok((self, index, lap))
     }
@@ -235,8 +198,8 @@ impl Sequences {
         lap: u64,
     ) -> Result<Vec<Range<u64>>> {
         self.corpus.locate(supply, document)?;
-        if let Some(laps) = &self.whole_laps
-            && let Some(ranges) = laps.holding(supply, document, lap)?
+        if let Some((laps, all)) = &self.whole_laps
+            && let Some(ranges) = laps.holding(lap, |lap| all.holding(supply, document, lap))?
         {
             return Ok(joined(ranges));
         }
@@ -257,6 +220,53 @@ impl Sequences {
             }
         }
         Ok(joined(ranges))
+    }
+}
+
+impl Earlier for Sequences {
+    fn corpus(&self) -> &Corpus {
+        &self.corpus
+    }
+
+    fn count(&self) -> u64 {
+        Sequences::count(self)
+    }
+
+    fn seq_len(&self) -> u64 {
+        self.seq_len
+    }
+
+    fn read(
+        &self,
+        supply: &impl Supply,
+        lap: u64,
+        Range { start, end }: Range<u64>,
+    ) -> Result<Vec<Span>> {
+        let Rows::Rest(rest) = &self.rows else {
+            return self.tape(supply, lap)?.read(supply, start, end - start);
+        };
+        let (unread, mut spans) = (rest.unread(), Vec::new());
+        if start < unread {
+            spans = rest.read(supply, start..end.min(unread))?;
+        }
+        if end > unread {
+            let first = start.max(unread);
+            let added = self.tape(supply, lap)?.read(supply, first - unread, end - first)?;
+            join(&mut spans, added.into_iter().map(|span| rest.in_corpus(span)));
+        }
+        Ok(spans)
+    }
+
+    fn places_of(&self, supply: &impl Supply, lap: u64, document: u64) -> Result<Vec<Range<u64>>> {
+        let Rows::Rest(rest) = &self.rows else {
+            return self.tape(supply, lap)?.places_of(supply, document);
+        };
+        let (unread, mut found) = (rest.unread(), rest.places_of(supply, document)?);
+        if let Some(added) = rest.among_added(document) {
+            let places = self.tape(supply, lap)?.places_of(supply, added)?;
+            found.extend(places.into_iter().map(|own| unread + own.start..unread + own.end));
+        }
+        Ok(found)
     }
 }
 

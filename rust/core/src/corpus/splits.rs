@@ -4,16 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::supply::{Supply, together};
-use super::{Corpus, PartTable};
+use super::{Corpus, PartTable, Window};
 use crate::error::check_range;
 use crate::{Error, Result};
-
-/// What is taken of a part, in the part's own numbers.
-#[derive(Clone, Debug)]
-pub struct Window {
-    pub documents: Range<u64>,
-    pub tokens: Range<u64>,
-}
 
 impl Corpus {
     /// Its documents and its tokens, among those of all the parts or of all its selection.

@@ -5,8 +5,6 @@
 
 use std::ops::Range;
 
-use super::supply::Supply;
-use super::{Corpus, Marks, Packing, Sequences, Shuffle};
 use crate::{Permutation, Result, ShuffledLaps};
 
 /// The orders in which a source would have gone on.
@@ -20,26 +18,20 @@ pub struct LaterLaps {
 }
 
 pub(super) struct WholeLaps {
-    pub sequences: Box<Sequences>,
+    /// How many sequences the whole corpus has.
+    count: u64,
     later: LaterLaps,
     rest_rows: u64,
 }
 
 impl WholeLaps {
-    pub fn new(
-        corpus: Corpus,
-        seq_len: u64,
-        shuffle: Shuffle,
-        later: LaterLaps,
-        rest_rows: u64,
-    ) -> Result<Self> {
-        let sequences = Sequences::new(corpus, seq_len, shuffle, Packing::None, Marks::default())?;
-        Ok(Self { sequences: Box::new(sequences), later, rest_rows })
+    pub fn new(count: u64, later: LaterLaps, rest_rows: u64) -> Self {
+        Self { count, later, rest_rows }
     }
 
     /// The dataset's size. It is a whole lap's if the rest is empty.
     pub fn size(&self) -> u64 {
-        if self.rest_rows > 0 { self.rest_rows } else { self.sequences.count() }
+        if self.rest_rows > 0 { self.rest_rows } else { self.count }
     }
 
     /// Where a lap of the dataset starts in the stream, unless it is the rest.
@@ -49,7 +41,7 @@ impl WholeLaps {
 
     /// The corpus's lap that holds a position of the stream, its order, and the position in it.
     fn lap_at(&self, position: u128) -> Result<(u64, Permutation, u64)> {
-        let (count, LaterLaps { first, seed, source }) = (self.sequences.count(), self.later);
+        let (count, LaterLaps { first, seed, source }) = (self.count, self.later);
         let lap = first.wrapping_add((position / u128::from(count)) as u64);
         let order = match source {
             Some(source) => ShuffledLaps::new(count, seed, source).permutation(lap),
@@ -65,20 +57,20 @@ impl WholeLaps {
         Ok(Some((order.at(position), lap)))
     }
 
-    /// As [`Sequences::holding`], but in no order, and `None` for the rest's own lap.
+    /// The draws of a lap that stand for the sequences which `in_lap` gives for each of the whole
+    /// corpus's laps. They are in no order, and `None` for the rest's own lap.
     pub fn holding(
         &self,
-        supply: &impl Supply,
-        document: u64,
         lap: u64,
+        in_lap: impl Fn(u64) -> Result<Vec<Range<u64>>>,
     ) -> Result<Option<Vec<Range<u64>>>> {
         let Some(start) = self.start_of(lap) else { return Ok(None) };
         let (mut found, mut done) = (Vec::new(), 0);
         while done < self.size() {
             let (lap, order, first) = self.lap_at(start + u128::from(done))?;
-            let len = (self.sequences.count() - first).min(self.size() - done);
+            let len = (self.count - first).min(self.size() - done);
             let inverse = order.inverse();
-            for sequence in self.sequences.holding(supply, document, lap)?.into_iter().flatten() {
+            for sequence in in_lap(lap)?.into_iter().flatten() {
                 let within = inverse.at(sequence).checked_sub(first).filter(|&at| at < len);
                 found.extend(within.map(|at| done + at..done + at + 1));
             }
