@@ -1,32 +1,25 @@
 //! The bytes of token files, from maps, mounts and buckets.
 //!
-//! The core says which bytes it needs, and this crate gets them. A [`Storage`] holds one corpus's
-//! settings, and opens its [`File`]s. A [`Corpus`] joins those to the core's, and [`Sequences`]
-//! fills rows from it: at once from local files, or through reads that may be started ahead.
+//! The core says which bytes it needs, and this crate gets them. It has two layers:
+//!
+//! - `io` reads byte ranges, and knows no format. A [`Storage`] holds one dataset's settings, and
+//!   opens its [`File`]s.
+//! - `tokens` gives them a meaning. A [`Corpus`] joins the files to the core's, and [`Sequences`]
+//!   fills rows from it: at once from local files, or through reads that may be started ahead.
 
-mod blocks;
-mod bucket;
-mod corpus;
-mod disk;
 mod error;
-mod file;
-mod formats;
-mod job;
-mod opened;
-mod process;
-mod selection;
-mod sequences;
-mod storage;
-mod view;
+mod io;
+mod tokens;
 
 pub use bytes::Bytes;
-pub use corpus::{Array, Chunk, Corpus};
 pub use error::{Error, Fault, Result};
-pub use file::{Content, File};
-pub use formats::Entry;
-pub use job::Ticket;
-pub use opened::Opened;
-pub use selection::Table;
-pub use sequences::Sequences;
-pub use storage::{Access, Counts, Storage};
-pub use view::View;
+pub use io::counts::Counts;
+pub use io::file::File;
+pub use io::maps::Content;
+pub use io::opened::Opened;
+pub use io::storage::{Access, Storage};
+pub use tokens::corpus::{Array, Chunk, Corpus};
+pub use tokens::formats::Entry;
+pub use tokens::selection::Table;
+pub use tokens::sequences::{Sequences, Ticket};
+pub use tokens::view::View;

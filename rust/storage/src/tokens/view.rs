@@ -14,19 +14,21 @@ use rustc_hash::FxHashMap;
 use shardeck_core as core;
 use shardeck_core::corpus::{FileId, Missing, Supply};
 
-use crate::blocks::BLOCK;
-use crate::process::process;
-use crate::storage::clipped;
-use crate::{Access, Counts, Error, File, Result};
+use crate::error::{Error, Result};
+use crate::io::answer::clipped;
+use crate::io::counts::Counts;
+use crate::io::file::File;
+use crate::io::pages::{PAGE, PAGES};
+use crate::io::storage::Access;
 
-/// Work keeps the lines that it has used, so that it ends even if the cache drops their blocks.
+/// Work keeps the lines that it has used, so that it ends even if the cache drops their pages.
 const LINE: u64 = 512;
-const BLOCKS_AT_ONCE: usize = 256;
+const PAGES_AT_ONCE: usize = 256;
 
 #[derive(Default)]
 struct State {
     lines: FxHashMap<(FileId, u64), Bytes>,
-    /// The lines that were missed, by their file and block.
+    /// The lines that were missed, by their file and page.
     wanted: BTreeMap<(FileId, u64), BTreeSet<u64>>,
     failure: Option<Error>,
 }
@@ -58,14 +60,14 @@ impl<'a> View<'a> {
                 outcome => return Ok(outcome?),
             }
             let (files, state) = (self.files, self.state.get_mut());
-            let fetch = |((file, block), lines): ((FileId, u64), BTreeSet<u64>)| async move {
-                let bytes = process().blocks.fetch(&files[file as usize], block, counts).await?;
+            let fetch = |((file, page), lines): ((FileId, u64), BTreeSet<u64>)| async move {
+                let bytes = PAGES.get().fetch(&files[file as usize], page, counts).await?;
                 let copies =
                     lines.into_iter().map(move |line| ((file, line), line_of(&bytes, line)));
                 Ok::<_, Error>(copies)
             };
             let wanted = std::mem::take(&mut state.wanted);
-            let mut fetched = stream::iter(wanted).map(fetch).buffer_unordered(BLOCKS_AT_ONCE);
+            let mut fetched = stream::iter(wanted).map(fetch).buffer_unordered(PAGES_AT_ONCE);
             while let Some(lines) = fetched.try_next().await? {
                 state.lines.extend(lines);
             }
@@ -73,9 +75,9 @@ impl<'a> View<'a> {
     }
 }
 
-/// A copy, which does not keep the block alive.
-fn line_of(block: &[u8], line: u64) -> Bytes {
-    let rest = &block[(line * LINE % BLOCK) as usize..];
+/// A copy, which does not keep the page alive.
+fn line_of(page: &[u8], line: u64) -> Bytes {
+    let rest = &page[(line * LINE % PAGE) as usize..];
     Bytes::copy_from_slice(&rest[..rest.len().min(LINE as usize)])
 }
 
@@ -86,13 +88,13 @@ impl State {
             Entry::Vacant(vacant) => vacant,
         };
         if file.storage.access == Access::Ranges {
-            let block = line * LINE / BLOCK;
-            if !self.wanted.contains_key(&(id, block))
-                && let Some(bytes) = process().blocks.at_hand(file, block)
+            let page = line * LINE / PAGE;
+            if !self.wanted.contains_key(&(id, page))
+                && let Some(bytes) = PAGES.get().at_hand(file, page)
             {
                 return Some(vacant.insert(line_of(&bytes, line)));
             }
-            self.wanted.entry((id, block)).or_default().insert(line);
+            self.wanted.entry((id, page)).or_default().insert(line);
         } else if self.failure.is_none() {
             match file.read_here(clipped(&(line * LINE..(line + 1) * LINE), file.size)) {
                 Ok(bytes) => return Some(vacant.insert(bytes)),

@@ -1,4 +1,4 @@
-//! A file that a corpus expects, and the checks that it is still that file.
+//! A file that a dataset expects, and the checks that it is still that file.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,13 +7,19 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use bytes::Bytes;
 use futures_util::future::join;
 use once_cell::race::OnceBox;
+use quick_cache::sync::Cache;
 
-use crate::bucket::{Patience, Url};
-use crate::disk::{Handle, Map};
-use crate::error::Location;
-use crate::process::{new_id, process, shared};
-use crate::storage::{Answer, room_for};
-use crate::{Access, Counts, Error, Fault, Result, Storage};
+use super::answer::{Answer, room_for};
+use super::bucket;
+use super::bucket::retry::Patience;
+use super::bucket::url::Url;
+use super::counts::Counts;
+use super::disk::{DISKS, Handle};
+use super::maps::{Content, Map};
+use super::process::{PerProcess, new_id};
+use super::shared::shared;
+use super::storage::{Access, Storage};
+use crate::error::{Error, Fault, Location, Result};
 
 /// A file's checksum is the CRC-32 of so many bytes at its start. Manifests hold it.
 pub(crate) const HEAD: u64 = 4096;
@@ -22,11 +28,8 @@ const LONGEST_READ: u64 = 4 << 20;
 
 const REPLACED: &str = "it has been written or replaced";
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Content {
-    Tokens,
-    Index,
-}
+/// The files whose first use is being checked, so that many reads share one check.
+static CHECKS: PerProcess<Cache<u64, Result<()>>> = PerProcess::new(|| Cache::new(4096));
 
 struct Held {
     bytes: Bytes,
@@ -122,7 +125,7 @@ impl File {
 
     /// After a failure, so that the right file is found once it is restored.
     fn close(&self) {
-        process().open_files.0.remove(&self.id);
+        DISKS.get().open_files.remove(&self.id);
     }
 
     fn changed(&self, how: &str) -> Error {
@@ -146,11 +149,11 @@ impl File {
         Ok(())
     }
 
-    pub(crate) fn map(&self, handle: &Handle) -> Result<()> {
+    pub(super) fn map(&self, handle: &Handle) -> Result<()> {
         let map = match self.storage.access {
             Access::Ranges => None,
-            Access::MapsWithinBudget => handle.map_within_budget(self.content),
-            Access::Maps => Some(handle.map().map_err(|error| Error::Read {
+            Access::MapsWithinBudget => Map::within_budget(handle, self.content),
+            Access::Maps => Some(Map::new(handle).map_err(|error| Error::Read {
                 fault: Fault::Other(error.raw_os_error()),
                 cause: format!("cannot map the file ({}): leave out mmap=True", error.kind()),
                 location: self.location.clone(),
@@ -167,7 +170,7 @@ impl File {
     }
 
     /// For a local file that is not read by ranges.
-    pub(crate) fn check_sample(&self, handle: &Handle) -> Result<()> {
+    pub(super) fn check_sample(&self, handle: &Handle) -> Result<()> {
         let sample = handle.sample()?;
         if self.version().is_some_and(|version| version != sample) {
             return Err(self.changed(REPLACED));
@@ -183,11 +186,11 @@ impl File {
         if let Some(bytes) = self.held() {
             return Ok(bytes.slice(places));
         }
-        let pool = &process().open_files.0;
+        let pool = &DISKS.get().open_files;
         let handle = pool.get(&self.id).map_or_else(|| self.reopen(), Ok)?;
         // A document may be a whole file, and larger than memory. This map ends with its bytes.
         if range.end - range.start > LONGEST_READ
-            && let Ok(map) = handle.map()
+            && let Ok(map) = Map::new(&handle)
         {
             self.check_size(map.as_ref().len() as u64)?;
             return Ok(Bytes::from_owner(map).slice(places));
@@ -204,7 +207,7 @@ impl File {
         }
         self.map(&handle)?;
         if self.held().is_none() {
-            process().open_files.0.insert(self.id, handle.clone());
+            DISKS.get().open_files.insert(self.id, handle.clone());
         }
         Ok(handle)
     }
@@ -216,7 +219,7 @@ impl File {
                 let head = self.ask(0..HEAD, counts).await?;
                 self.check_head(&head).map(|()| self.set_version(head.version))
             };
-            shared(&process().checks, self.id, check).await?;
+            shared(CHECKS.get(), self.id, check).await?;
         }
         Ok(self.kept_version().load(Ordering::Relaxed))
     }
@@ -244,13 +247,14 @@ impl File {
     async fn ask(self: &Arc<Self>, range: Range<u64>, counts: &Counts) -> Result<Answer> {
         if Url::is_one(&self.location) {
             let url = Url::parse(&self.location)?;
-            return url.read(&self.storage.settings, range, Patience::InRun, counts).await;
+            return bucket::read(&url, &self.storage.settings, range, Patience::InRun, counts)
+                .await;
         }
-        let (process, file) = (process(), self.clone());
-        let turn = process.disk_reads.acquire().await;
+        let (disks, file) = (DISKS.get(), self.clone());
+        let turn = disks.turns.acquire().await;
         counts.add_request(false);
-        let read = process.runtime()?.spawn_blocking(move || {
-            let (_turn, pool) = (turn, &process.open_files.0);
+        let read = disks.threads.runtime()?.spawn_blocking(move || {
+            let (_turn, pool) = (turn, &disks.open_files);
             let open = || Handle::open(&file.location).map(Arc::new);
             // After a mount's outage, a handle may be stale for good.
             let answer = pool.get_or_insert_with(&file.id, open)?.answer(&range);

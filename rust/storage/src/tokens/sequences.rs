@@ -7,13 +7,34 @@ use futures_util::future::try_join_all;
 use shardeck_core::Poll;
 use shardeck_core::corpus::{self as core, ByteRange, Choice, Row};
 
-use crate::job::{Fetched, Job};
-use crate::process::{new_id, process};
-use crate::view::View;
-use crate::{Corpus, Counts, Result, Ticket};
+use super::corpus::Corpus;
+use super::view::View;
+use crate::error::Result;
+use crate::io::counts::Counts;
+use crate::io::job::{Job, Jobs};
+use crate::io::process::{PerProcess, new_id};
+use crate::io::threads::THREADS;
 
 /// An index and a lap.
 type Draw = (u64, u64);
+/// A choice, and the bytes of its ranges.
+type Fetched = (Choice, Vec<Bytes>);
+
+static JOBS: PerProcess<Jobs<Fetched>> = PerProcess::new(Jobs::new);
+
+/// Keeps reads that were started early, and their bytes. Dropping it cancels them.
+pub struct Ticket(Vec<Arc<Job<Fetched>>>);
+
+impl Ticket {
+    pub fn is_ready(&self) -> bool {
+        self.0.iter().all(|job| job.is_ready())
+    }
+
+    /// Whether anybody else has asked for one of its sequences.
+    pub fn was_used(&self) -> bool {
+        self.0.iter().any(|job| job.was_used())
+    }
+}
 
 /// Bytes of a local file.
 enum Local<'a> {
@@ -46,7 +67,7 @@ impl Sequences {
     /// Starts these sequences' reads, if the corpus is read by ranges.
     pub fn will_need(self: &Arc<Self>, draws: &[Draw], counts: &Arc<Counts>) -> Result<Ticket> {
         let start = |&(index, lap): &Draw| {
-            Job::find_or_start((self.id, index, lap), || {
+            JOBS.get().find_or_start((self.id, index, lap), || {
                 self.clone().fetch(index, lap, counts.clone())
             })
         };
@@ -74,7 +95,7 @@ impl Sequences {
         if self.corpus.by_ranges {
             let ticket = self.will_need(draws, &counts.cloned().unwrap_or_default())?;
             let all = try_join_all(ticket.0.iter().map(|job| job.fetched()));
-            for ((choice, bytes), row) in process().wait(poll, all)?.into_iter().zip(rows) {
+            for ((choice, bytes), row) in THREADS.get().wait(poll, all)?.into_iter().zip(rows) {
                 row.write(choice, bytes, self.core.marks());
             }
             return Ok(());

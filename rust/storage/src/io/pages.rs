@@ -1,7 +1,7 @@
-//! Indexes in blocks: the latest in memory, and all of them in the cache's folder, if there is one.
+//! Indexes in pages: the latest in memory, and all of them in the cache's folder, if there is one.
 //!
-//! The folder has a sparse file for each version of an index. Each block lies at its own place,
-//! behind a checksum, so processes need no lock, and a hole or a damaged block is only a miss.
+//! The folder has a sparse file for each version of an index. Each page lies at its own place,
+//! behind a checksum, so processes need no lock, and a hole or a damaged page is only a miss.
 
 use std::fs;
 use std::ops::Range;
@@ -14,72 +14,78 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
-use crate::process::shared;
-use crate::storage::{UNKNOWN_VERSION, clipped};
-use crate::{Content, Counts, File, Result};
+use super::answer::{UNKNOWN_VERSION, clipped};
+use super::counts::Counts;
+use super::file::File;
+use super::maps::Content;
+use super::process::PerProcess;
+use super::shared::shared;
+use crate::error::Result;
 
 /// 4,096 offsets: a first guess at a document's place often misses by fewer than that.
-pub(crate) const BLOCK: u64 = 32 << 10;
+pub(crate) const PAGE: u64 = 32 << 10;
 const MOST_IN_MEMORY: u64 = 256 << 20;
 const CHECKSUM: usize = 8;
 
-/// A file's number, and the block's.
+pub(crate) static PAGES: PerProcess<Pages> = PerProcess::new(Pages::new);
+
+/// A file's number, and the page's.
 type Key = (u64, u64);
 
 #[derive(Clone)]
 struct ByBytes;
 
 impl Weighter<Key, Result<Bytes>> for ByBytes {
-    fn weight(&self, _: &Key, block: &Result<Bytes>) -> u64 {
-        block.as_ref().map_or(0, Bytes::len) as u64 + 128
+    fn weight(&self, _: &Key, page: &Result<Bytes>) -> u64 {
+        page.as_ref().map_or(0, Bytes::len) as u64 + 128
     }
 }
 
-pub(crate) struct Blocks(Cache<Key, Result<Bytes>, ByBytes>);
+pub(crate) struct Pages(Cache<Key, Result<Bytes>, ByBytes>);
 
-impl Blocks {
-    pub fn new() -> Self {
-        Self(Cache::with_weighter((MOST_IN_MEMORY / BLOCK) as usize, MOST_IN_MEMORY, ByBytes))
+impl Pages {
+    fn new() -> Self {
+        Self(Cache::with_weighter((MOST_IN_MEMORY / PAGE) as usize, MOST_IN_MEMORY, ByBytes))
     }
 
-    /// For a file of at most one block.
+    /// For a file of at most one page.
     pub fn keep_whole(&self, file: &File, bytes: Bytes) {
         self.0.insert((file.id, 0), Ok(bytes));
     }
 
-    /// A block that needs no request.
-    pub fn at_hand(&self, file: &File, block: u64) -> Option<Bytes> {
-        self.0.get(&(file.id, block)).and_then(Result::ok).or_else(|| {
-            let bytes = Slot::of(file, block)?.load()?;
-            self.0.insert((file.id, block), Ok(bytes.clone()));
+    /// A page that needs no request.
+    pub fn at_hand(&self, file: &File, page: u64) -> Option<Bytes> {
+        self.0.get(&(file.id, page)).and_then(Result::ok).or_else(|| {
+            let bytes = Slot::of(file, page)?.load()?;
+            self.0.insert((file.id, page), Ok(bytes.clone()));
             Some(bytes)
         })
     }
 
-    pub async fn fetch(&self, file: &Arc<File>, block: u64, counts: &Counts) -> Result<Bytes> {
+    pub async fn fetch(&self, file: &Arc<File>, page: u64, counts: &Counts) -> Result<Bytes> {
         let read = async {
             if file.storage.cache.is_some() {
                 // A slot's name depends on the file's version.
                 file.check_first_use(counts).await?;
             }
-            let slot = Slot::of(file, block);
+            let slot = Slot::of(file, page);
             if let Some(bytes) = slot.as_ref().and_then(Slot::load) {
                 return Ok(bytes);
             }
-            let bytes = file.read(range_of(file, block), counts).await?;
+            let bytes = file.read(range_of(file, page), counts).await?;
             // A cache that is full or gone costs only time.
             let _ = slot.map(|slot| slot.store(&bytes));
             Ok(bytes)
         };
-        shared(&self.0, (file.id, block), read).await
+        shared(&self.0, (file.id, page), read).await
     }
 }
 
-fn range_of(file: &File, block: u64) -> Range<u64> {
-    clipped(&(block * BLOCK..(block + 1) * BLOCK), file.size)
+fn range_of(file: &File, page: u64) -> Range<u64> {
+    clipped(&(page * PAGE..(page + 1) * PAGE), file.size)
 }
 
-/// A block's place in the cache's folder.
+/// A page's place in the cache's folder.
 struct Slot {
     path: PathBuf,
     offset: u64,
@@ -88,18 +94,18 @@ struct Slot {
 }
 
 impl Slot {
-    fn of(file: &File, block: u64) -> Option<Self> {
+    fn of(file: &File, page: u64) -> Option<Self> {
         let folder = file.storage.cache.as_ref().filter(|_| file.content == Content::Index)?;
         let version = file.version().filter(|&version| version != UNKNOWN_VERSION)?;
         let facts = [file.size, file.checksum.into(), version].map(u64::to_le_bytes);
         let name = file.location.as_os_str().as_encoded_bytes();
-        let (key, range) =
-            (xxh3_128(&[facts.as_flattened(), name].concat()), range_of(file, block));
+        let (key, range) = (xxh3_128(&[facts.as_flattened(), name].concat()), range_of(file, page));
         Some(Self {
+            // Caches that exist have this suffix.
             path: folder.join(format!("{key:032x}.blocks")),
-            offset: block * (BLOCK + CHECKSUM as u64),
+            offset: page * (PAGE + CHECKSUM as u64),
             len: (range.end - range.start) as usize,
-            seed: key as u64 ^ block,
+            seed: key as u64 ^ page,
         })
     }
 

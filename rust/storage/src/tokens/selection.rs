@@ -6,7 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use shardeck_core::corpus::{FileId, IntegerType, Integers};
 
-use crate::{Content, Corpus, Error, File, Result};
+use super::corpus::Corpus;
+use crate::error::{Error, Result};
+use crate::io::file::File;
+use crate::io::maps::Content;
 
 /// Where a selection's rows are.
 pub enum Table<'a> {

@@ -1,4 +1,4 @@
-//! A corpus's `storage_options`, and the environment as it was when the corpus was opened.
+//! A dataset's `storage_options`, and the environment as it was when the dataset was opened.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::{Error, Result};
+use super::url::is_for_a_host;
+use crate::error::{Error, Result};
 
 const RETRY_SECONDS: &str = "retry_seconds";
 const DEFAULT_RETRY: Duration = Duration::from_secs(60);
@@ -122,10 +123,6 @@ fn checked<'a>(name: &str, value: &'a str) -> Result<&'a str> {
         return Ok(value);
     };
     Err(Error::invalid(format!("{name} {fault}")))
-}
-
-pub(super) fn is_for_a_host(letter: char) -> bool {
-    letter.is_ascii_alphanumeric() || "._-".contains(letter)
 }
 
 fn is_for_a_store(name: &str) -> bool {

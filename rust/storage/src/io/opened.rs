@@ -6,13 +6,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use shardeck_core::Poll;
 
-use crate::bucket::{Patience, Url};
-use crate::disk::Handle;
-use crate::error::Location;
-use crate::file::HEAD;
-use crate::process::process;
-use crate::storage::{Answer, clipped};
-use crate::{Access, Content, Counts, File, Result, Storage};
+use super::answer::{Answer, clipped};
+use super::bucket;
+use super::bucket::retry::Patience;
+use super::bucket::url::Url;
+use super::counts::Counts;
+use super::disk::Handle;
+use super::file::{File, HEAD};
+use super::maps::Content;
+use super::pages::PAGES;
+use super::storage::{Access, Storage};
+use super::threads::THREADS;
+use crate::error::{Location, Result};
 
 pub struct Opened {
     pub file: Arc<File>,
@@ -33,8 +38,8 @@ impl Opened {
         let range = 0..ahead.max(HEAD);
         let (handle, Answer { bytes: start, size, version }) = if Url::is_one(&location) {
             let (url, counts) = (Url::parse(&location)?, Counts::default());
-            let read = url.read(&storage.settings, range, Patience::OnOpening, &counts);
-            (None, process().wait(poll, read)?)
+            let read = bucket::read(&url, &storage.settings, range, Patience::OnOpening, &counts);
+            (None, THREADS.get().wait(poll, read)?)
         } else {
             let handle = Handle::open(&location)?;
             let answer = handle.answer(&range)?;
@@ -48,7 +53,7 @@ impl Opened {
         }
         handle.iter().try_for_each(|handle| file.map(handle))?;
         if storage.access == Access::Ranges && content == Content::Index && size <= HEAD {
-            process().blocks.keep_whole(&file, start.clone());
+            PAGES.get().keep_whole(&file, start.clone());
         }
         Ok(Self { file: Arc::new(file), start, handle })
     }
@@ -65,7 +70,7 @@ impl Opened {
         }
         match &self.handle {
             Some(handle) => handle.read(range),
-            None => process().wait(poll, self.file.read(range, &Counts::default())),
+            None => THREADS.get().wait(poll, self.file.read(range, &Counts::default())),
         }
     }
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use object_store::client::HttpError;
 
-use super::{Service, Settings, Url};
-use crate::{Error, Fault};
+use super::settings::Settings;
+use super::url::{Service, Url};
+use crate::error::{Error, Fault};
 
 pub(super) const NO_KEYS: &str = "No keys were given, and no AWS profile is read: set \
     AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or skip_signature for a public bucket";

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use shardeck_core::corpus::{FileId, IntegerType, Integers, Part};
 
-use crate::{Content, Error, Result};
+use crate::error::{Error, Result};
+use crate::io::maps::Content;
 
 const MEGATRON_HEADER: u64 = 34;
 /// Far above any file, and low enough that no sum here overflows.

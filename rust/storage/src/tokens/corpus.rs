@@ -11,10 +11,15 @@ use bytes::Bytes;
 use shardeck_core::Poll;
 use shardeck_core::corpus::{self as core, ByteRange, FileId, IntegerType, Integers, Part};
 
-use crate::bucket::Url;
-use crate::process::process;
-use crate::view::View;
-use crate::{Access, Content, Counts, Entry, Error, File, Result, Storage};
+use super::formats::Entry;
+use super::view::View;
+use crate::error::{Error, Result};
+use crate::io::bucket::url::Url;
+use crate::io::counts::Counts;
+use crate::io::file::File;
+use crate::io::maps::Content;
+use crate::io::storage::{Access, Storage};
+use crate::io::threads::THREADS;
 
 /// An array in memory.
 pub type Array = (Bytes, IntegerType);
@@ -115,7 +120,7 @@ impl Corpus {
         if !self.by_ranges {
             return view.run(work);
         }
-        process().wait(poll, view.settle(&Counts::default(), work))
+        THREADS.get().wait(poll, view.settle(&Counts::default(), work))
     }
 
     /// The bytes of some of a part's tokens, or of their loss mask. A map is not copied.
@@ -136,10 +141,10 @@ impl Corpus {
         if !self.by_ranges {
             return file.read_here(bytes);
         }
-        process().wait(poll, file.read(bytes, &Counts::default()))
+        THREADS.get().wait(poll, file.read(bytes, &Counts::default()))
     }
 
-    /// Indexes are left alone: they are small, and every page of them is soon needed.
+    /// Indexes are left alone: they are small, and all of them is soon needed.
     pub fn expect_random_reads(&self) {
         let tokens = self.files.iter().filter(|file| file.content == Content::Tokens);
         tokens.for_each(|file| file.expect_random_reads());

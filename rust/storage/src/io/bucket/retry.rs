@@ -9,10 +9,10 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Settings;
 use super::failure::Failure;
-use crate::Counts;
-use crate::process::process;
+use super::settings::Settings;
+use crate::io::counts::Counts;
+use crate::io::process::PerProcess;
 
 /// Each needs a connection, and so one of the 1,024 descriptors that a process often has.
 const READS_AT_ONCE: usize = 256;
@@ -37,7 +37,9 @@ pub(crate) enum Patience {
     InRun,
 }
 
-pub(super) struct Traffic {
+static TRAFFIC: PerProcess<Traffic> = PerProcess::new(Traffic::new);
+
+struct Traffic {
     turns: Semaphore,
     rivals: Semaphore,
     credit: AtomicU64,
@@ -46,7 +48,7 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    pub fn new() -> Self {
+    fn new() -> Self {
         let (turns, rivals) = (Semaphore::new(READS_AT_ONCE), Semaphore::new(RIVALS_AT_ONCE));
         Self { turns, rivals, credit: MOST_CREDIT.into(), usual: AtomicU64::new(100_000) }
     }
@@ -81,7 +83,7 @@ pub(super) async fn persist<T, Attempt: Future<Output = Result<T, Failure>>>(
     counts: &Counts,
     attempt: impl Fn() -> Attempt,
 ) -> Result<T, Failure> {
-    let traffic = &process().clients.traffic;
+    let traffic = TRAFFIC.get();
     let (mut began, mut failed, mut pause, mut is_retry) = (None, None, FIRST_PAUSE, false);
     loop {
         let turn = traffic.turns.acquire().await;

@@ -11,30 +11,23 @@ use object_store::http::HttpBuilder;
 use object_store::{ClientConfigKey, ClientOptions, ObjectStore, RetryConfig};
 
 use super::failure::{NO_KEYS, innermost};
-use super::retry::Traffic;
-use super::{Service, Settings, Url};
-use crate::process::{lock, process};
-use crate::{Error, Fault, Result};
+use super::settings::Settings;
+use super::url::{Service, Url};
+use crate::error::{Error, Fault, Result};
+use crate::io::process::{PerProcess, lock};
 
 type Store = Arc<dyn ObjectStore>;
 
-pub(crate) struct Clients {
+pub(super) static CLIENTS: PerProcess<Clients> = PerProcess::new(Clients::default);
+
+#[derive(Default)]
+pub(super) struct Clients {
     stores: Mutex<HashMap<(u128, String, usize), Store>>,
     connections: Mutex<HashMap<String, HttpClient>>,
-    pub(super) traffic: Traffic,
 }
 
 impl Clients {
-    pub fn new() -> Self {
-        Self { stores: Mutex::default(), connections: Mutex::default(), traffic: Traffic::new() }
-    }
-
-    pub(super) fn store(
-        &self,
-        url: &Url,
-        settings: &Settings,
-        max_retries: usize,
-    ) -> Result<Store> {
+    pub fn store(&self, url: &Url, settings: &Settings, max_retries: usize) -> Result<Store> {
         let (mut stores, key) =
             (lock(&self.stores), (settings.digest, url.root.to_owned(), max_retries));
         if let Some(store) = stores.get(&key) {
@@ -57,7 +50,7 @@ struct SharedConnections;
 
 impl HttpConnector for SharedConnections {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        let (mut known, key) = (lock(&process().clients.connections), format!("{options:?}"));
+        let (mut known, key) = (lock(&CLIENTS.get().connections), format!("{options:?}"));
         if let Some(client) = known.get(&key) {
             return Ok(client.clone());
         }

@@ -1,0 +1,15 @@
+//! Byte ranges from maps, disks and buckets, with retries and caches. Nothing here knows a format.
+
+pub(crate) mod answer;
+pub(crate) mod bucket;
+pub(crate) mod counts;
+mod disk;
+pub(crate) mod file;
+pub(crate) mod job;
+pub(crate) mod maps;
+pub(crate) mod opened;
+pub(crate) mod pages;
+pub(crate) mod process;
+mod shared;
+pub(crate) mod storage;
+pub(crate) mod threads;

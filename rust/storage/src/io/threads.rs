@@ -1,0 +1,50 @@
+//! The threads on which reads run, and how a caller waits for them.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use shardeck_core::Poll;
+use tokio::runtime::{Builder, Runtime};
+
+use super::process::PerProcess;
+use crate::error::{Error, Result};
+
+const COUNT: usize = 2;
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+pub(crate) static THREADS: PerProcess<Threads> =
+    PerProcess::new(|| Threads { runtime: LazyLock::new(start) });
+
+/// Another value of the same process may keep a reference to it, to spare a system call.
+pub(crate) struct Threads {
+    runtime: LazyLock<std::io::Result<Runtime>>,
+}
+
+fn start() -> std::io::Result<Runtime> {
+    Builder::new_multi_thread().worker_threads(COUNT).thread_name("shardeck").enable_all().build()
+}
+
+impl Threads {
+    /// False in a forked child.
+    pub fn are_ours(&self) -> bool {
+        std::ptr::eq(self, THREADS.get())
+    }
+
+    pub fn runtime(&self) -> Result<&Runtime> {
+        let refusal =
+            |error| Error::invalid(format!("cannot start the threads that read: {error}"));
+        self.runtime.as_ref().map_err(refusal)
+    }
+
+    /// Runs `work` on this thread. An error from `poll` cancels it.
+    pub fn wait<T>(&self, poll: Poll, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let (runtime, mut work) = (self.runtime()?, std::pin::pin!(work));
+        loop {
+            // `poll` runs signal handlers, which may themselves read, so it is outside `block_on`.
+            match runtime.block_on(async { tokio::time::timeout(POLL_INTERVAL, &mut work).await }) {
+                Ok(outcome) => return outcome,
+                Err(_) => poll()?,
+            }
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Token files: where each format keeps its arrays, and the rows that are read from them.
+
+pub(crate) mod corpus;
+pub(crate) mod formats;
+pub(crate) mod selection;
+pub(crate) mod sequences;
+pub(crate) mod view;
