@@ -11,6 +11,8 @@ unexport MAKEFLAGS MFLAGS
 # What has been installed into this environment.
 DONE := build/installed/$(subst /,-,$(abspath $(VENV)))
 OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1/p' pyproject.toml)
+# These tests compute little, and to optimise the HTTP client would take minutes.
+STORAGE_TESTS := cargo test --quiet --package shardeck-storage --profile dev --config profile.dev.debug=false
 
 .PHONY: demo quick test hosts compare lint docs bench dist setup compile
 
@@ -25,6 +27,7 @@ quick: $(DONE)/shardeck $(DONE)/test
 # One worker runs all of a file, since its tests share launches.
 test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate build/minio
 	cargo test --quiet --package shardeck-core
+	$(STORAGE_TESTS)
 	$(PY) -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 hosts: $(DONE)/shardeck $(DONE)/test $(DONE)/hosts build/hosts build/minio build/pretraining
@@ -74,6 +77,7 @@ setup: $(DONE)/build
 compile: $(DONE)/build
 	$(PY) -m maturin build --release --interpreter $(PY)
 	cargo test --quiet --package shardeck-core --no-run
+	$(STORAGE_TESTS) --no-run
 
 # torch is several gigabytes, so one that is already installed is shared.
 $(PY):

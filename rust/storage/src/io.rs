@@ -12,4 +12,6 @@ pub(crate) mod pages;
 pub(crate) mod process;
 mod shared;
 pub(crate) mod storage;
+#[cfg(test)]
+mod tests;
 pub(crate) mod threads;

@@ -9,6 +9,8 @@
 
 mod error;
 mod io;
+#[cfg(test)]
+mod testing;
 mod tokens;
 
 pub use bytes::Bytes;

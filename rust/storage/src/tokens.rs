@@ -4,4 +4,6 @@ pub(crate) mod corpus;
 pub(crate) mod formats;
 pub(crate) mod selection;
 pub(crate) mod sequences;
+#[cfg(test)]
+mod tests;
 pub(crate) mod view;

@@ -94,3 +94,48 @@ impl<T> Drop for Job<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::sync::oneshot;
+
+    use super::*;
+    use crate::testing::{assert_fails, wait};
+
+    const KEY: Key = (0, 0, 0);
+
+    fn jobs() -> &'static Jobs<u32> {
+        Box::leak(Box::new(Jobs::new()))
+    }
+
+    #[test]
+    fn the_last_holder_cancels_a_job_and_frees_its_key() {
+        let (jobs, (sender, receiver)) = (jobs(), oneshot::channel::<()>());
+        let endless = async move {
+            let _dropped_with_the_work = sender;
+            std::future::pending().await
+        };
+        let first = jobs.find_or_start(KEY, || endless).unwrap();
+        let second = jobs.find_or_start(KEY, || async { Ok(0) }).unwrap();
+        assert!(Arc::ptr_eq(&first, &second) && !first.is_ready());
+        drop(first);
+        assert_eq!(lock(&jobs.held).len(), 1);
+        drop(second);
+        assert!(lock(&jobs.held).is_empty());
+        let ended =
+            wait(async { Ok(tokio::time::timeout(Duration::from_secs(60), receiver).await) });
+        assert!(ended.unwrap().is_ok(), "the work still runs");
+    }
+
+    #[test]
+    fn a_job_that_panicked_is_an_error_and_is_started_again() {
+        let jobs = jobs();
+        let failed = jobs.find_or_start(KEY, || async { panic!("on purpose") }).unwrap();
+        assert_fails(wait(failed.fetched()), "a bug in shardeck");
+        let again = jobs.find_or_start(KEY, || async { Ok(7) }).unwrap();
+        drop(failed);
+        assert_eq!((*wait(again.fetched()).unwrap(), lock(&jobs.held).len()), (7, 1));
+    }
+}

@@ -46,3 +46,16 @@ pub(crate) fn new_id() -> u64 {
 pub(crate) fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_gets_its_own_value_while_its_parent_holds_the_lock() {
+        static VALUE: PerProcess<Mutex<u32>> = PerProcess::new(Mutex::default);
+        *lock(VALUE.of_process(1)) = 7;
+        let parents = lock(VALUE.of_process(1));
+        assert_eq!((*parents, *VALUE.of_process(2).try_lock().unwrap()), (7, 0));
+    }
+}

@@ -19,3 +19,33 @@ pub(super) async fn shared<Key: Copy + Eq + Hash, Value: Clone>(
         cache.get_or_insert_async(&key, async { Ok::<_, Infallible>(work.await) }).await;
     outcome.inspect_err(|_| drop(cache.remove_if(&key, Result::is_err)))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use futures_util::future::join;
+
+    use super::*;
+    use crate::error::Error;
+    use crate::testing::wait;
+
+    #[test]
+    fn one_try_is_shared_and_only_a_success_is_kept() {
+        let (cache, tries) = (Cache::new(8), Cell::new(0));
+        let ask = |outcome: Result<u32>| {
+            shared(&cache, 0, async {
+                tries.set(tries.get() + 1);
+                tokio::task::yield_now().await;
+                outcome
+            })
+        };
+        let both = |first, second| {
+            let (first, second) = wait(async { Ok(join(ask(first), ask(second)).await) }).unwrap();
+            (first.ok(), second.ok(), tries.get())
+        };
+        assert_eq!(both(Err(Error::invalid("an outage".into())), Ok(1)), (None, None, 1));
+        assert_eq!(both(Ok(2), Ok(3)), (Some(2), Some(2), 2));
+        assert_eq!(both(Ok(4), Ok(5)), (Some(2), Some(2), 2));
+    }
+}

@@ -48,3 +48,15 @@ impl Threads {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::assert_fails;
+
+    #[test]
+    fn a_failed_poll_ends_the_wait() {
+        let poll = &mut || Err(shardeck_core::Error::Interrupted);
+        assert_fails(THREADS.get().wait(poll, std::future::pending::<Result<()>>()), "interrupted");
+    }
+}

@@ -103,3 +103,101 @@ impl Entry<'_> {
         if fits { Ok(()) } else { Err(Error::invalid(cause())) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+    use crate::testing::assert_fails;
+
+    /// 100 tokens of two bytes, in four pieces.
+    fn entry(path: &'static str, format: &'static str, header: u64, index: u64) -> Entry<'static> {
+        Entry {
+            path: Path::new(path),
+            format,
+            dtype: "uint16",
+            tokens: 100,
+            documents: Some(4),
+            pieces: 4,
+            file: (header + 200, 0),
+            index: (index, 0),
+            loss_checksum: None,
+            loss_path: None,
+            loss_header: 0,
+        }
+    }
+
+    /// The part, and its files' names and sizes.
+    fn laid_out(entry: Entry) -> Result<(Part, Vec<String>)> {
+        let mut files = Vec::new();
+        let part = entry.part(|path, _, (size, _)| {
+            files.push(format!("{} {size}", path.display()));
+            (files.len() - 1) as FileId
+        })?;
+        Ok((part, files))
+    }
+
+    fn place(array: impl Into<Option<Integers>>) -> Option<(FileId, Range<u64>)> {
+        array.into().map(|array| (array.file, array.range().bytes))
+    }
+
+    #[test]
+    fn tokens_without_an_index_follow_their_header() {
+        for (format, header) in [("flat", 0), ("npy", 128), ("llm.c", 1024)] {
+            let (part, files) = laid_out(entry("a", format, header, 0)).unwrap();
+            assert_eq!(
+                (place(part.tokens), place(part.ends)),
+                (Some((0, header..header + 200)), None)
+            );
+            assert_eq!((part.pieces, files.len()), (4, 1));
+        }
+    }
+
+    #[test]
+    fn datatrove_has_an_index_of_ends() {
+        let (part, files) = laid_out(entry("a.ds", "datatrove", 0, 32)).unwrap();
+        assert_eq!(files, ["a.ds 200", "a.ds.index 32"]);
+        assert_eq!((place(part.ends), part.shift), (Some((1, 0..32)), 0));
+    }
+
+    #[test]
+    fn megatron_has_lengths_offsets_in_bytes_and_groups() {
+        let grouped = Entry { documents: Some(2), ..entry("a.bin", "megatron", 0, 106) };
+        let (part, files) = laid_out(grouped).unwrap();
+        assert_eq!(files, ["a.bin 200", "a.idx 106"]);
+        let places = [part.lengths, part.ends, part.groups].map(place);
+        assert_eq!((places, part.shift), ([34..50, 58..82, 82..106].map(|at| Some((1, at))), 1));
+
+        let (part, files) = laid_out(entry("a.tokens", "megatron", 0, 90)).unwrap();
+        assert_eq!((&*files[1], place(part.groups)), ("a.tokens.idx 90", None));
+    }
+
+    #[test]
+    fn a_loss_mask_lies_beside_the_tokens_unless_it_is_named() {
+        let masked = || Entry { loss_checksum: Some(0), ..entry("a", "flat", 0, 0) };
+        let (part, files) = laid_out(masked()).unwrap();
+        assert_eq!((&*files[1], place(part.loss)), ("a.loss 100", Some((1, 0..100))));
+        let named = Entry { loss_path: Some(Path::new("mask")), loss_header: 8, ..masked() };
+        let (part, files) = laid_out(named).unwrap();
+        assert_eq!((&*files[1], place(part.loss)), ("mask 108", Some((1, 8..108))));
+    }
+
+    #[test]
+    fn counts_that_do_not_fit_are_refused() {
+        let flat = || entry("a", "flat", 0, 0);
+        for entry in [
+            Entry { tokens: 101, ..flat() },
+            Entry { tokens: u64::MAX, ..flat() },
+            Entry { pieces: 3, ..flat() },
+            Entry { loss_header: u64::MAX, ..flat() },
+            entry("a", "datatrove", 0, 24),
+            entry("a", "megatron", 0, 81),
+            Entry { documents: Some(2), ..entry("a", "megatron", 0, 105) },
+        ] {
+            assert_fails(laid_out(entry), "the counts of a do not fit its size");
+        }
+        assert_fails(laid_out(entry("a", "tar", 0, 0)), "the format \"tar\" is unknown");
+        assert_fails(laid_out(Entry { dtype: "float32", ..flat() }), "is not an integer type");
+    }
+}

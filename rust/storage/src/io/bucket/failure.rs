@@ -116,3 +116,62 @@ impl Failure {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use object_store::client::HttpErrorKind;
+
+    use super::*;
+    use crate::testing::options;
+
+    fn failure(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Failure {
+        object_store::Error::Generic { store: "test", source: cause.into() }.into()
+    }
+
+    #[test]
+    fn a_status_decides_the_fault_and_whether_to_ask_again() {
+        let other = Fault::Other(None);
+        for (status, code, may_pass, fault, words) in [
+            (404, "NoSuchKey", false, Fault::Missing, "the file is missing"),
+            (404, "NoSuchBucket", false, Fault::Missing, "the bucket does not exist"),
+            (403, "AccessDenied", false, Fault::Refused, "access is denied"),
+            (400, "ExpiredToken", false, Fault::Refused, "access is denied"),
+            (301, "PermanentRedirect", false, other, "in another region"),
+            (416, "InvalidRange", false, other, "ignores the Range header"),
+            (501, "NotImplemented", false, other, "(HTTP 501 NotImplemented)"),
+            (400, "RequestTimeout", true, other, "(HTTP 400 RequestTimeout)"),
+            (429, "TooMany", true, other, "(HTTP 429 TooMany)"),
+            (503, "SlowDown", true, other, "(HTTP 503 SlowDown)"),
+        ] {
+            let failure =
+                failure(format!("status code: {status}: <Code>{code}</Code><Key>hush</Key>"));
+            let (found, cause) = failure.described();
+            assert_eq!((failure.may_pass(), found), (may_pass, fault), "{cause}");
+            assert!(cause.contains(words) && !cause.contains("hush"), "{cause}");
+        }
+    }
+
+    #[test]
+    fn a_broken_connection_may_pass_and_its_url_is_not_shown() {
+        let cause = std::io::Error::other("reset for url (http://b/a?signature=hush)");
+        let failure = failure(HttpError::new(HttpErrorKind::Request, cause));
+        assert!(failure.may_pass());
+        assert_eq!(
+            failure.described(),
+            (Fault::Unreachable, "the connection failed (reset)".into())
+        );
+    }
+
+    #[test]
+    fn an_explanation_hides_secrets_and_says_if_keys_are_missing() {
+        let location = std::path::Path::new("s3://b/a").into();
+        let explained = |pairs| {
+            let settings = Settings::new(options(pairs), false).unwrap();
+            failure("hush is wrong")
+                .explained(&Url::parse(&location).unwrap(), &settings)
+                .to_string()
+        };
+        assert_eq!(explained(&[("access_key_id", "hush")]), "the request failed (*** is wrong)");
+        assert!(explained(&[]).ends_with(NO_KEYS));
+    }
+}

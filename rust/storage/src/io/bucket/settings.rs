@@ -132,3 +132,61 @@ fn is_for_a_store(name: &str) -> bool {
 fn lower_name((name, value): (String, String)) -> (String, String) {
     (name.to_ascii_lowercase(), value)
 }
+
+#[cfg(test)]
+mod tests {
+    use object_store::aws::AmazonS3ConfigKey as S3Key;
+
+    use super::*;
+    use crate::testing::{assert_fails, options};
+
+    /// Without the environment.
+    fn settings(pairs: &[(&str, &str)]) -> Result<Settings> {
+        Settings::new(options(pairs), false)
+    }
+
+    #[test]
+    fn secrets_are_hidden() {
+        let pairs = [("Secret_Access_Key", "hush"), ("sas_token", "quiet"), ("region", "north")];
+        let shown = settings(&pairs).unwrap().without_secrets("hush, quiet, north, hush");
+        assert_eq!(shown, "***, ***, north, ***");
+    }
+
+    #[test]
+    fn the_time_for_retries_is_checked() {
+        assert_eq!(settings(&[]).unwrap().retry, DEFAULT_RETRY);
+        assert_eq!(settings(&[("RETRY_SECONDS", "1.5")]).unwrap().retry.as_millis(), 1500);
+        for value in ["-1", "nan", "inf", "604801", "soon"] {
+            assert_fails(settings(&[(RETRY_SECONDS, value)]), "must be from 0 to 604800");
+        }
+    }
+
+    #[test]
+    fn a_bad_option_is_refused_and_its_value_is_not_shown() {
+        for (name, value, words) in [
+            ("endpont", "hush", "which s3://b does not take"),
+            ("secret_access_key", "hush\n", "has a line break in it"),
+            ("endpoint", "hush:9000", "must be a URL"),
+            ("region", "hush/1", "may have only letters"),
+        ] {
+            let settings = settings(&[(name, value)]).unwrap();
+            let message = settings.options::<S3Key>("s3://b", "").unwrap_err().to_string();
+            assert!(message.contains(words) && !message.contains("hush"), "{message}");
+        }
+    }
+
+    #[test]
+    fn only_a_whole_way_to_sign_counts_as_credentials() {
+        let has = |pairs: &[_]| settings(pairs).unwrap().has_s3_credentials();
+        assert!(has(&[("aws_access_key_id", "a")]) && has(&[("skip_signature", "True")]));
+        assert!(has(&[("role_arn", "a"), ("web_identity_token_file", "b")]));
+        assert!(!has(&[]) && !has(&[("role_arn", "a")]) && !has(&[("skip_signature", "false")]));
+    }
+
+    #[test]
+    fn settings_share_a_client_only_if_their_options_are_equal() {
+        let digest = |pairs: &[_]| settings(pairs).unwrap().digest;
+        assert_eq!(digest(&[("region", "a")]), digest(&[("REGION", "a"), (RETRY_SECONDS, "1")]));
+        assert_ne!(digest(&[("region", "a")]), digest(&[("region", "b")]));
+    }
+}

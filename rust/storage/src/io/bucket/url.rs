@@ -63,3 +63,43 @@ impl<'a> Url<'a> {
 pub(super) fn is_for_a_host(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || "._-".contains(letter)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::assert_fails;
+
+    fn location(text: &str) -> Location {
+        std::path::Path::new(text).into()
+    }
+
+    #[test]
+    fn a_url_has_a_service_a_root_and_a_key() {
+        for (text, service, root, key) in [
+            ("s3://my.bucket/a/b%20c", Service::S3, "s3://my.bucket", "a/b%20c"),
+            ("gs://b", Service::Google, "gs://b", ""),
+            ("az://b/folder/", Service::Azure, "az://b", "folder"),
+            ("http://127.0.0.1:80/a/b%20c", Service::Http, "http://127.0.0.1:80", "a/b c"),
+            ("https://[::1]/a", Service::Http, "https://[::1]", "a"),
+        ] {
+            let location = location(text);
+            let url = Url::parse(&location).unwrap();
+            assert!(Url::is_one(&location) && url.service == service, "{text}");
+            assert_eq!((url.root, url.key.as_ref()), (root, key));
+        }
+    }
+
+    #[test]
+    fn a_malformed_url_is_refused() {
+        for text in ["/data/a", "ftp://b/a", "s3:/b/a"] {
+            assert!(!Url::is_one(&location(text)));
+            assert_fails(Url::parse(&location(text)), "its scheme is unknown");
+        }
+        for text in ["s3:///a", "s3://b:1/a", "http://user@b/a"] {
+            assert_fails(Url::parse(&location(text)), "the name of one bucket or host");
+        }
+        for text in ["s3://b/a//c", "s3://b/../c", "gs://b/a\n"] {
+            assert_fails(Url::parse(&location(text)), "it has //, a folder . or ..");
+        }
+    }
+}
