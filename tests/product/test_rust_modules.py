@@ -6,13 +6,6 @@ import re
 import pytest
 from support.processes import TESTS
 
-# Submodules that may use what their parent defines, though the parent uses them.
-ALLOWED = {
-    "core": {"backend::x86": "backend", "corpus::selection": "corpus"},
-    "storage": {},
-    "bindings": {"corpus::sequences": "corpus"},
-}
-
 NOT_CODE = re.compile(r"""//[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'""", re.DOTALL)
 USE = re.compile(r"\b(pub(?:\([^)]*\))? )?use ([^;]+);")
 INLINE_MODULE = re.compile(r"(#\[cfg\(test\)\]\s*)?\bmod (\w+) \{")
@@ -83,11 +76,10 @@ def imports_in(source):
         yield from ((module, other) for path in paths if (other := definer(module, path)) != module)
 
 
-def circle_in(source, allowed=()):
+def circle_in(source):
     files, folders = graphlib.TopologicalSorter(), graphlib.TopologicalSorter()
     for user, used in sorted(set(imports_in(source))):
-        if ("::".join(user), "::".join(used)) not in allowed:
-            files.add("::".join(user), "::".join(used))
+        files.add("::".join(user), "::".join(used))
         # Where their paths part, one file or folder uses its sibling.
         parting = [at + 1 for at, (a, b) in enumerate(zip(user, used, strict=False)) if a != b]
         if parting:
@@ -100,11 +92,11 @@ def circle_in(source, allowed=()):
     return []
 
 
-@pytest.mark.parametrize("crate", ALLOWED)
+@pytest.mark.parametrize("crate", ["core", "storage", "bindings"])
 def test_no_modules_import_each_other(crate):
     source = TESTS.parent / "rust" / crate / "src"
     assert any(imports_in(source))
-    assert not " uses ".join(circle_in(source, ALLOWED[crate].items()))
+    assert not " uses ".join(circle_in(source))
 
 
 @pytest.mark.parametrize(

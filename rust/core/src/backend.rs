@@ -12,16 +12,8 @@ mod partition;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub(crate) use lanes::{Lanes, Plain};
+pub(crate) use lanes::{Kernel, Lanes, Plain};
 pub(crate) use partition::Marked;
-
-/// Work whose inner loops vectorise.
-pub(crate) trait Kernel {
-    /// `N` is how many vectors to keep in flight, to hide the latency of a chain of multiplies.
-    ///
-    /// Implementations must be `#[inline(always)]` to inherit the caller's target features.
-    fn run<const N: usize, L: Lanes>(self, lanes: L);
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Isa {

@@ -22,6 +22,7 @@ mod rest;
 mod row;
 mod search;
 mod selection;
+mod selection_table;
 mod sequences;
 mod slots;
 mod splits;
@@ -51,7 +52,7 @@ pub use whole_laps::LaterLaps;
 
 use self::part_table::PartTable;
 use self::search::last_at_most;
-use self::selection::Selection;
+use self::selection_table::Selection;
 use self::supply::together;
 use crate::error::check_bound;
 use crate::{Error, Result};

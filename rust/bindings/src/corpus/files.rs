@@ -30,7 +30,7 @@ impl Storage {
     }
 
     fn open(&self, py: Python, path: PathBuf, is_index: bool, ahead: u64) -> PyResult<Opened> {
-        let content = if is_index { Content::Index } else { Content::Tokens };
+        let content = if is_index { Content::Index } else { Content::Data };
         detached(py, |poll| storage::Opened::new(&self.0, path.into(), content, ahead, poll))
             .map(Opened)
     }

@@ -11,7 +11,7 @@ use shardeck_core::corpus::{
 };
 use shardeck_storage as storage;
 
-use super::Corpus;
+use super::documents::Corpus;
 use crate::order::Order;
 use crate::runtime::{detached, to_python};
 

@@ -44,6 +44,14 @@ macro_rules! binary {
 #[cfg(target_arch = "x86_64")]
 pub(super) use binary;
 
+/// Work whose inner loops vectorise.
+pub(crate) trait Kernel {
+    /// `N` is how many vectors to keep in flight, to hide the latency of a chain of multiplies.
+    ///
+    /// Implementations must be `#[inline(always)]` to inherit the caller's target features.
+    fn run<const N: usize, L: Lanes>(self, lanes: L);
+}
+
 impl Lanes for Plain {
     type Vector = u32;
     const WIDTH: usize = 1;

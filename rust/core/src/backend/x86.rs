@@ -5,8 +5,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 
-use super::lanes::binary;
-use super::{Kernel, Lanes};
+use super::lanes::{Kernel, Lanes, binary};
 
 /// Within each 128 bits, copies the odd lanes over the even ones.
 const ODD_TO_EVEN: i32 = 0b11_11_01_01;

@@ -1,8 +1,8 @@
-//! A selection: chosen documents of some parts, in a table that leads back to them.
+//! Selecting documents, and finding where each came from.
 
 use std::mem::replace;
-use std::sync::Arc;
 
+use super::selection_table::Selection;
 use super::supply::{Supply, together};
 use super::{Corpus, Integers, Part};
 use crate::error::{MAX_LEN, check_bound, check_range};
@@ -15,47 +15,6 @@ pub type SelectionRow = [u64; 2];
 const BLOCK: usize = 2048;
 /// It is quicker to read the lengths of so many documents in a row than to jump over them.
 const MOST_PASSED_OVER: u64 = 32;
-
-#[derive(Clone)]
-pub(super) struct Selection {
-    /// For errors.
-    name: Arc<str>,
-    /// The rows, end to end.
-    words: Integers,
-    pub tokens: u64,
-}
-
-impl Selection {
-    pub fn documents(&self) -> u64 {
-        self.words.len / 2
-    }
-
-    /// The tokens before a document other than the first.
-    #[inline(always)]
-    pub fn start(&self, supply: &impl Supply, document: u64) -> Result<u64> {
-        Ok(self.words.get(supply, 2 * document - 1)? as u64)
-    }
-
-    #[inline(always)]
-    pub fn prefetch(&self, supply: &impl Supply, document: u64) {
-        self.words.prefetch(supply, (2 * document).wrapping_sub(1));
-    }
-
-    /// A document's number among the parts' `count` documents.
-    #[inline(always)]
-    pub fn number(&self, supply: &impl Supply, document: u64, count: u64) -> Result<u64> {
-        let number = self.words.get(supply, 2 * document)? as u64;
-        if number < count { Ok(number) } else { Err(self.damaged(document)) }
-    }
-
-    #[cold]
-    pub fn damaged(&self, document: u64) -> Error {
-        Error::Invalid(format!(
-            "{} is damaged, or its files have changed: its document {document} does not fit them",
-            self.name
-        ))
-    }
-}
 
 impl Corpus {
     /// The selection of these parts' documents whose [`SelectionRow`]s are `words`.

@@ -89,7 +89,7 @@ impl File {
     }
 
     pub(crate) fn in_memory(storage: &Arc<Storage>, name: Location, bytes: Bytes) -> Self {
-        let file = Self::expected(storage, name, Content::Tokens, (bytes.len() as u64, 0));
+        let file = Self::expected(storage, name, Content::Data, (bytes.len() as u64, 0));
         let _ = file.held.set(Box::new(Held { bytes, map: None }));
         file
     }

@@ -9,14 +9,14 @@ use super::disk::Handle;
 
 /// A page table takes 1/512 of what it maps, so these two keep all of them under 48 MiB.
 const MOST_MAPPED_OF_INDEXES: u64 = 16 << 30;
-const MOST_MAPPED_OF_TOKENS: u64 = 8 << 30;
+const MOST_MAPPED_OF_DATA: u64 = 8 << 30;
 /// Of each of the two kinds. Linux allows a process 65,530 in all.
 const MOST_MAPS: u64 = 1 << 14;
 
 /// Each kind has a budget of its own, and only an index is kept in the cache's folder.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Content {
-    Tokens,
+    Data,
     Index,
 }
 
@@ -60,10 +60,10 @@ struct Charge {
 impl Charge {
     fn new(content: Content, bytes: u64) -> Option<Self> {
         static FOR_INDEXES: AtomicU64 = AtomicU64::new(MOST_MAPPED_OF_INDEXES);
-        static FOR_TOKENS: AtomicU64 = AtomicU64::new(MOST_MAPPED_OF_TOKENS);
+        static FOR_DATA: AtomicU64 = AtomicU64::new(MOST_MAPPED_OF_DATA);
         let (account, budget) = match content {
             Content::Index => (&FOR_INDEXES, MOST_MAPPED_OF_INDEXES),
-            Content::Tokens => (&FOR_TOKENS, MOST_MAPPED_OF_TOKENS),
+            Content::Data => (&FOR_DATA, MOST_MAPPED_OF_DATA),
         };
         let bytes = bytes.max(budget / MOST_MAPS);
         let order = Ordering::Relaxed;

@@ -31,7 +31,7 @@ fn opened(site: &Site, way: Way, storage: &Arc<Storage>, content: Content) -> Re
 /// As if from a manifest that was saved when the file had these bytes.
 fn expected(site: &Site, way: Way, bytes: &[u8]) -> Arc<File> {
     let location = site.location(way, NAME);
-    Arc::new(File::expected(&site.storage(way), location, Content::Tokens, facts_of(bytes)))
+    Arc::new(File::expected(&site.storage(way), location, Content::Data, facts_of(bytes)))
 }
 
 fn read(file: &Arc<File>, range: Range<u64>) -> Result<Bytes> {
@@ -62,7 +62,7 @@ fn opening_gives_the_facts_and_clips_reads() {
     for len in [0, 100, 10_000] {
         let (site, bytes) = site_with(len);
         for way in EVERY_WAY {
-            let opened = opened(&site, way, &site.storage(way), Content::Tokens).unwrap();
+            let opened = opened(&site, way, &site.storage(way), Content::Data).unwrap();
             assert_eq!((opened.file.size, opened.file.checksum), facts_of(&bytes));
             assert_eq!(opened.head(), &bytes[..bytes.len().min(4096)]);
             let rest = opened.read(len / 2..len + 50, &mut || Ok(())).unwrap();
@@ -128,7 +128,7 @@ fn a_file_that_is_truncated_while_open_is_refused() {
 fn a_folder_is_not_a_file() {
     let site = Site::new();
     fs::create_dir(site.path(NAME)).unwrap();
-    assert_fails(opened(&site, MAPS, &site.storage(MAPS), Content::Tokens), "not a regular file");
+    assert_fails(opened(&site, MAPS, &site.storage(MAPS), Content::Data), "not a regular file");
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn the_cache_folder_serves_sound_pages_only() {
 fn the_cache_folder_keeps_only_indexes() {
     let ((site, _), way) = (site_with(PAGE), BY_RANGES[0]);
     let storage = site.storage_with(way, &[], Some(site.path("cache")));
-    let file = opened(&site, way, &storage, Content::Tokens).unwrap().file;
+    let file = opened(&site, way, &storage, Content::Data).unwrap().file;
     wait(PAGES.get().fetch(&file, 0, &Counts::default())).unwrap();
     assert!(!site.path("cache").exists());
 }
@@ -169,7 +169,7 @@ fn the_cache_folder_keeps_only_indexes() {
 #[test]
 fn a_busy_store_is_asked_again() {
     let (site, bytes) = site_with(100);
-    let file = opened(&site, Way::Http, &site.storage(Way::Http), Content::Tokens).unwrap().file;
+    let file = opened(&site, Way::Http, &site.storage(Way::Http), Content::Data).unwrap().file;
     let counts = Counts::default();
     site.refuse([503, 503]);
     assert_eq!(wait(file.read(10..30, &counts)).unwrap(), bytes[10..30]);
@@ -190,7 +190,7 @@ fn retries_end_and_a_refusal_has_none() {
         let storage = site.storage_with(Way::Http, &[("retry_seconds", seconds)], None);
         // Enough for a request and its rivals. Retries would get past them, to the file.
         site.refuse([status; 3]);
-        let outcome = opened(&site, Way::Http, &storage, Content::Tokens).map(drop);
+        let outcome = opened(&site, Way::Http, &storage, Content::Data).map(drop);
         assert_eq!(fault_of(outcome.clone()), Some(fault));
         assert_fails(outcome, words);
     }

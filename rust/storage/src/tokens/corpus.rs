@@ -146,7 +146,7 @@ impl Corpus {
 
     /// Indexes are left alone: they are small, and all of them is soon needed.
     pub fn expect_random_reads(&self) {
-        let tokens = self.files.iter().filter(|file| file.content == Content::Tokens);
+        let tokens = self.files.iter().filter(|file| file.content == Content::Data);
         tokens.for_each(|file| file.expect_random_reads());
     }
 }

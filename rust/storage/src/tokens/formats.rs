@@ -37,7 +37,7 @@ impl Entry<'_> {
         self.check(self.loss_header < MOST)?;
         part.loss = self.loss_checksum.map(|checksum| {
             let path = self.loss_path.map_or_else(|| self.beside(".loss"), Path::to_owned);
-            let file = add(&path, Content::Tokens, (self.loss_header + self.tokens, checksum));
+            let file = add(&path, Content::Data, (self.loss_header + self.tokens, checksum));
             Integers { file, offset: self.loss_header, len: self.tokens, kind: IntegerType::U8 }
         });
         Ok(part)
@@ -53,7 +53,7 @@ impl Entry<'_> {
         self.check(self.tokens * kind.width() <= self.file.0)?;
         let offset = self.file.0 - self.tokens * kind.width();
         let tokens = Integers {
-            file: add(self.path, Content::Tokens, self.file),
+            file: add(self.path, Content::Data, self.file),
             offset,
             len: self.tokens,
             kind,
