@@ -11,7 +11,7 @@ from support import corpora
 from support.corpora import as_lists
 
 from shardeck import Corpus
-from shardeck._formats.names import in_order
+from shardeck._files import in_order
 
 
 @pytest.fixture(autouse=True)

@@ -57,7 +57,8 @@ def at_system_calls(job, act):
     def profile(frame, event, function):
         owner = getattr(function, "__self__", None)
         module = getattr(owner, "__name__", type(owner).__module__)
-        is_own = frame.f_code.co_filename.endswith(("writer.py", "drafts.py", "manifest.py"))
+        own = ("writer.py", "drafts.py", "manifest.py", "manifests.py")
+        is_own = frame.f_code.co_filename.endswith(own)
         if event in ("c_call", "c_return") and is_own and module in ("posix", "io", "_io"):
             act()
 

@@ -9,7 +9,7 @@ from support.corpora import as_lists, numbered
 
 from shardeck import Corpus, DataLoader, Sequences
 from shardeck._corpus.opening import open_files
-from shardeck._files.settings import Settings
+from shardeck._files import Settings
 
 ODD = ["a b", "100%", "a%20b", "a+b", "a#b", "a&b=c", "é", "語", "A", "a~b"]
 PREFIXES = [

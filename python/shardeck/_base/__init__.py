@@ -1,6 +1,5 @@
 """What every layer uses: argument checks, the state format and plain data."""
 
-from shardeck._base.arrow import row_mapping
 from shardeck._base.checks import MAX_SIZE, Indices, integer, show, subscript, warn
 from shardeck._base.described import NO_INPUTS, Described, Inputs, kinds_of, not_held
 from shardeck._base.draws import Draw, Moved, lap_of, with_lap

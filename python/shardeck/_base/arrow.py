@@ -21,12 +21,13 @@ class Column(NamedTuple):
 
     @property
     def holds_text(self) -> bool:
-        stored = getattr(self.stored.type, "value_type", None) if self._is_encoded else None
-        return str(stored or self.stored.type) in ("string", "large_string", "string_view")
+        return str(self._type) in ("string", "large_string", "string_view")
 
     @property
-    def _is_encoded(self) -> bool:
-        return bool(sys.modules["pyarrow"].types.is_dictionary(self.stored.type))
+    def _type(self) -> Any:
+        """That of its values, if it is dictionary-encoded."""
+        kind = self.stored.type
+        return kind.value_type if sys.modules["pyarrow"].types.is_dictionary(kind) else kind
 
     def numbers(self) -> NDArray[Any]:
         """A column in one chunk, with no rows picked from it, is not copied."""
@@ -46,7 +47,7 @@ class Column(NamedTuple):
         return self._picked(encoded.indices), encoded.dictionary.to_pylist()
 
     def _decoded(self) -> Any:
-        return self.stored.cast(self.stored.type.value_type) if self._is_encoded else self.stored
+        return self.stored if self._type == self.stored.type else self.stored.cast(self._type)
 
     def _picked(self, stored: Any) -> NDArray[Any]:
         if stored.null_count:
@@ -59,40 +60,43 @@ class Column(NamedTuple):
         return numbers if self.rows is None else numbers[self.rows]
 
 
+def unwrapped(values: Any) -> tuple[Any, Any]:
+    """The ChunkedArray or the table that stores `values`, and their Dataset. Either may be None."""
+    pyarrow, datasets = sys.modules.get("pyarrow"), sys.modules.get("datasets.arrow_dataset")
+    if pyarrow and isinstance(values, pyarrow.Array):
+        return pyarrow.chunked_array([values]), None
+    if pyarrow and isinstance(values, pyarrow.ChunkedArray | pyarrow.Table | pyarrow.RecordBatch):
+        return values, None
+    path: list[str] = []
+    while datasets and hasattr(datasets, "Column") and isinstance(values, datasets.Column):
+        path.insert(0, values.column_name)
+        values = values.source
+    if not (datasets and isinstance(values, datasets.Dataset)):
+        return None, None
+    table = values.data.table
+    for depth in range(1, len(path)):
+        table = table.select([".".join(path[:depth])]).flatten()
+    return table.column(".".join(path)) if path else table, values
+
+
 def column(name: str, values: Any) -> Column | None:
     """`values` as an Arrow column, if it is one or a `datasets` column can be read as one."""
-    pyarrow = sys.modules.get("pyarrow")
-    if pyarrow is None:
+    stored, dataset = unwrapped(values)
+    if not hasattr(stored, "chunks"):
         return None
-    if isinstance(values, pyarrow.Array):
-        return Column(name, pyarrow.chunked_array([values]))
-    if isinstance(values, pyarrow.ChunkedArray):
-        return Column(name, values)
-    lazy = getattr(sys.modules.get("datasets.arrow_dataset"), "Column", ())
-    path = []
-    while isinstance(values, lazy):
-        path.append(values.column_name)
-        values = values.source
-    return _of_dataset(name, values, path[::-1]) if path else None
-
-
-def row_mapping(dataset: Any) -> Any:
-    """The table of stored rows that a shuffled or selected Dataset has, or None."""
-    return dataset._indices  # noqa: SLF001 (the public ways go through Python, a row at a time)
-
-
-def _of_dataset(name: str, dataset: Any, path: list[str]) -> Column | None:
+    if dataset is None:
+        return Column(name, stored)
     style = dataset.format
     # A transform, or a format with options, may hand out other values than are stored.
-    is_as_stored = style["type"] in (None, "numpy", "torch") and not style["format_kwargs"]
-    if not is_as_stored:
+    if style["type"] not in (None, "numpy", "torch") or style["format_kwargs"]:
         return None
     try:
-        mapping = row_mapping(dataset)
-    except AttributeError:  # an IterableDataset, or a `datasets` that keeps it elsewhere
+        return Column(name, stored, rows_of(dataset), style["type"] == "torch")
+    except AttributeError:  # a `datasets` that keeps its rows elsewhere
         return None
-    table = dataset.data.table.select(path[:1])
-    for _ in path[1:]:
-        table = table.flatten()
-    rows = None if mapping is None else np.asarray(mapping.column(0)).view(np.int64)
-    return Column(name, table.column(".".join(path)), rows, style["type"] == "torch")
+
+
+def rows_of(dataset: Any) -> NDArray[np.int64] | None:
+    """The stored rows that a Dataset has, if it is shuffled or selected from."""
+    mapping = dataset._indices  # noqa: SLF001 (the public ways go through Python, a row at a time)
+    return None if mapping is None else np.asarray(mapping.column(0)).view(np.int64)

@@ -22,10 +22,15 @@ def excluded(contents: Contents, exclude: Any) -> exclusions.Documents:
     """In ascending order. A document that a selection repeats goes with all its copies."""
     if isinstance(exclude, Mapping):
         documents = contents.documents_at(_origins(contents, exclude))
+    elif isinstance(exclude, str | bytes) or not isinstance(exclude, Iterable):
+        raise TypeError(
+            f"exclude must be a list of documents, a mask, or a dict of each file's rows, got "
+            f"{show(exclude)}"
+        )
     else:
-        documents = _numbers(contents, exclude)
+        documents = _rows(contents, "exclude", exclude, contents.core.documents, "the corpus")
         if len(documents) and contents.selection and contents.selection.has_repeats:
-            origins = selection.all_origins(contents.core)[documents]
+            origins = np.concatenate(list(selection.origins_of(contents.core)))[documents]
             documents = contents.documents_at(_ascending(origins))
     checks.integer("the number of excluded documents", len(documents), 0, exclusions.MOST)
     return documents.astype(np.uint64)
@@ -37,96 +42,71 @@ def _ascending(numbers: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([numbers[:1], numbers[1:][numbers[1:] != numbers[:-1]]])
 
 
-def _numbers(contents: Contents, exclude: Any) -> NDArray[Any]:
-    if isinstance(exclude, str | bytes) or not isinstance(exclude, Iterable):
-        raise TypeError(
-            f"exclude must be a list of documents, a mask, or a dict of each file's rows, got "
-            f"{show(exclude)}"
-        )
-    count = contents.core.documents
-    listed = exclude if hasattr(exclude, "__array__") else list(exclude)
-    chosen = selection.checked("exclude", listed, count)
-    documents = np.flatnonzero(chosen) if chosen.dtype == bool else _ascending(chosen)
-    _check_rows(contents, "exclude", documents, count, "the corpus")
-    return documents
-
-
-def _check_rows(contents: Contents, name: str, rows: NDArray[Any], count: int, where: str) -> None:
+def _rows(contents: Contents, name: str, given: Any, count: int, where: str) -> NDArray[Any]:
+    """Ascending numbers, from a mask or a list of some of so many documents."""
+    is_listed = isinstance(given, Iterable) and not hasattr(given, "__array__")
+    chosen = selection.checked(name, list(given) if is_listed else given, count)
+    rows = np.flatnonzero(chosen) if chosen.dtype == bool else _ascending(chosen)
     if len(rows) and not contents.indexed and (contents.eos, contents.bos) != (None, None):
         raise ValueError(
             f"{name} is {show(rows[:9].tolist())}, but {contents} has no document index, so its "
             "documents have no numbers: give them an index with Corpus.write. To leave out a "
             f'whole file, pass exclude={{path: "{_ALL}"}}'
         )
-    for row in (rows.min(), rows.max()) if len(rows) else ():
+    for row in (rows[0], rows[-1]) if len(rows) else ():
         if not 0 <= row < count:
             raise ValueError(f"{name} has document {row}, but {where} has {count:,}")
+    return rows
 
 
 def _origins(contents: Contents, exclude: Mapping[Any, Any]) -> NDArray[np.int64]:
-    files, found = _Files(contents), [np.empty(0, np.int64)]
-    for file, given in exclude.items():
-        if not isinstance(file, str | os.PathLike):
-            raise TypeError(f"exclude's keys must be paths, as origin gives, got {show(file)}")
-        if (held := files.documents_of(os.fsdecode(file))) is None:
+    """The excluded documents' numbers among those of all the files."""
+    opening, found = contents.opening, [np.empty(0, np.int64)]
+    by_name: dict[str, dict[str, int]] = {}
+    for number, path in enumerate(contents.parts.paths):
+        by_name.setdefault(os.path.basename(path), {})[path] = number
+    for key, given in exclude.items():
+        file = urls.typed("exclude's keys", key, "paths, as origin gives")
+        if opening.is_in_memory and file == str(opening):
+            first, stop = 0, int(opening.firsts[-1])
+        elif not opening.is_in_memory and (at := _number_of(file, by_name)) is not None:
+            first, stop = opening.firsts[at : at + 2].tolist()
+        else:
             continue
         if isinstance(given, str) and given == _ALL:
-            rows = np.arange(len(held))
+            found.append(np.arange(first, stop))
         else:
-            name = f"exclude[{file!r}]"
-            is_listed = isinstance(given, Iterable) and not hasattr(given, "__array__")
-            chosen = selection.checked(name, list(given) if is_listed else given, len(held))
-            rows = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
-            _check_rows(contents, name, rows, len(held), "that file")
-        found.append(held.start + rows.astype(np.int64))
+            rows = _rows(contents, f"exclude[{key!r}]", given, stop - first, "that file")
+            found.append(first + rows.astype(np.int64))
     return _ascending(np.concatenate(found))
 
 
-class _Files:
-    """A corpus's files, under the names that a blocklist may have for them."""
-
-    def __init__(self, contents: Contents) -> None:
-        self._opening, self._paths = contents.opening, contents.parts.paths
-        self._numbers = {path: at for at, path in enumerate(self._paths)}
-        self._by_name: dict[str, list[int]] = {}
-        for at, path in enumerate(self._paths):
-            self._by_name.setdefault(os.path.basename(path), []).append(at)
-
-    def documents_of(self, file: str) -> range | None:
-        """Their numbers among all the files' documents, unless the corpus lacks the file."""
-        firsts = self._opening.firsts
-        if self._opening.is_in_memory:
-            return range(firsts[-1]) if file == str(self._opening) else None
-        at = self._number_of(file)
-        return None if at is None else range(firsts[at], firsts[at + 1])
-
-    def _number_of(self, file: str) -> int | None:
-        file = urls.checked(os.path.expanduser(file))
-        path = names.token_file(file if urls.is_url(file) else absolute(file))
-        spellings = (path, f"{path}.bin")  # The second is for a Megatron prefix.
-        for path in (path for path in spellings if path in self._numbers):
-            return self._numbers[path]
-        for path in spellings:
-            for at in self._by_name.get(os.path.basename(path), ()):
-                if _is_same_file(file, path, self._paths[at]):
-                    return at
-        is_glob = "*" in file and not os.path.exists(file)
-        is_folder = file.endswith("/") or (
-            os.path.isdir(file) and not os.path.exists(f"{file}.idx")
-        )
-        if is_glob or is_folder or file.endswith(names.MANIFEST):
-            raise ValueError(f"exclude's keys must be token files, as origin gives, got {file!r}")
-        return None
+def _number_of(file: str, by_name: dict[str, dict[str, int]]) -> int | None:
+    """Its place among the corpus's files, under any name that a blocklist may have for it."""
+    tokens = names.token_file(absolute(file))
+    # The second spelling is for a Megatron prefix.
+    alike = {path: by_name.get(os.path.basename(path), {}) for path in (tokens, f"{tokens}.bin")}
+    for path, numbers in alike.items():
+        if path in numbers:
+            return numbers[path]
+    for path, numbers in alike.items():
+        for own, number in numbers.items():
+            if _is_same_file(file, path, own):
+                return number
+    is_glob = "*" in file and not os.path.exists(file)
+    is_folder = file.endswith("/") or (os.path.isdir(file) and not os.path.exists(f"{file}.idx"))
+    if is_glob or is_folder or file.endswith(names.MANIFEST):
+        raise ValueError(f"exclude's keys must be token files, as origin gives, got {file!r}")
+    return None
 
 
 def _is_same_file(given: str, path: str, own: str) -> bool:
     """Passing over a file that has only moved would train on its documents."""
-    if os.path.exists(path) and os.path.exists(own):
+    exists = os.path.exists(path)
+    if exists and os.path.exists(own):
         return os.path.samefile(path, own)
     is_alike = PurePath(given).parent.name in ("", PurePath(own).parent.name)
-    is_elsewhere = urls.is_url(path) != urls.is_url(own) or not (
-        urls.is_url(path) or os.path.exists(path)
-    )
+    is_elsewhere = not urls.is_url(own) if urls.is_url(path) else urls.is_url(own) or not exists
     if is_alike and is_elsewhere:
         raise ValueError(
             f"exclude names {given}, which is not a file of this corpus, but may be an earlier "

@@ -1,6 +1,6 @@
 """What a corpus holds: an opening, and what splits and selections have left of it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -8,41 +8,43 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import checks
-from shardeck._corpus.selection import InMemory, Selection, digest_of, origins_of, select
+from shardeck._corpus.selection import Selection, digest_of, origins_of, select
 from shardeck._formats import Opening
 
 #: Where some documents start and stop, and then their tokens.
 Bounds: TypeAlias = tuple[int, int, int, int]
+#: The bounds, the fingerprint, the extents, the selection and its digest.
+View: TypeAlias = tuple[Bounds, str, list[Bounds] | None, Selection | None, str | None]
 
 # A mask is refused if so many of its first tokens hold no target.
 _SEARCHED_TOKENS, _TOKENS_AT_ONCE = 1 << 22, 1 << 16
-_NO_MARKER = "pass neither, since these files have an index that marks their documents"
 _ONE_MARKER = (
     "if it stands once between documents, pass it as eos alone. If it stands twice, either would "
     "make a document of one token: pass neither, or give the documents an index with Corpus.write"
 )
+_NO_MARKER = "pass neither, since these files have an index that marks their documents"
 
 
 class Contents:
-    """The parts are narrowed to their windows, then selected from, and then cut to the bounds."""
+    """The parts are narrowed to their extents, then selected from, and then cut to the bounds."""
 
-    windows: list[Bounds] | None = None
+    #: What a split has left of each file. Rust and a manifest call them windows.
+    extents: list[Bounds] | None = None
     selection: Selection | None = None
 
     def __init__(self, opening: Opening, eos: Any = None, bos: Any = None) -> None:
         self.opening, self.parts, self.core = opening, opening.parts, opening.core
         self.indexed, self.dtype = opening.indexed, opening.dtype
-        self._uncut = self.core.bounds
+        #: The bounds before a plain split.
+        self.uncut = self.core.bounds
         #: Its selection's digest, once that is known. All the splits of a selection share it.
         self._digests: list[str | None] = []
-        self.eos, self.bos = self._marker("eos", eos), self._marker("bos", bos)
+        highest = min(np.iinfo(self.dtype).max, checks.MAX_SIZE)
+        self.eos = None if eos is None else checks.integer("eos", eos, 0, highest)
+        self.bos = None if bos is None else checks.integer("bos", bos, 0, highest)
         if self.eos is not None and self.eos == self.bos:
             cure = _NO_MARKER if self.indexed else _ONE_MARKER
             raise ValueError(f"eos and bos are both {self.eos}: {cure}")
-
-    def _marker(self, name: str, token: Any) -> int | None:
-        highest = min(np.iinfo(self.dtype).max, checks.MAX_SIZE)
-        return None if token is None else checks.integer(name, token, 0, highest)
 
     def __str__(self) -> str:
         selected = "a selection from " * bool(self.selection)
@@ -50,12 +52,7 @@ class Contents:
 
     @property
     def is_split(self) -> bool:
-        return self.core.bounds != self._uncut or bool(self.windows and not self.selection)
-
-    @property
-    def ends_early(self) -> bool:
-        """Whether a split of the whole has cut off its end."""
-        return self.core.bounds[3] < self._uncut[3]
+        return self.core.bounds != self.uncut or bool(self.extents and not self.selection)
 
     @property
     def units(self) -> int:
@@ -71,16 +68,12 @@ class Contents:
     def slice(self, start: int, stop: int) -> "Contents":
         return self._with(core=self.core.slice(start, stop))
 
-    def viewing(self, windows: list[Bounds] | None, selection: Selection | None) -> "Contents":
+    def viewing(self, extents: list[Bounds] | None, selection: Selection | None) -> "Contents":
         """Another view of the same opening. It reads nothing."""
-        core = self.opening.core if windows is None else self.opening.core.with_windows(windows)
+        core = self.opening.core if extents is None else self.opening.core.with_windows(extents)
         core = core if selection is None else selection.over(core)
-        view = {"windows": windows, "selection": selection, "_uncut": core.bounds}
+        view = {"extents": extents, "selection": selection, "uncut": core.bounds}
         return self._with(core=core, _digests=[], **view)
-
-    def narrowed(self, ranges: list[tuple[int, int]]) -> "Contents":
-        """A range of each file's units."""
-        return self.viewing(self.core.narrowed(ranges), None)
 
     def select(self, documents: Any) -> "Contents":
         if not self.indexed:
@@ -88,21 +81,15 @@ class Contents:
                 f"select needs a document index, and there is none in {self}: open only the files "
                 "that you want, or give the documents an index with Corpus.write"
             )
-        # The windows keep what a split has held out, which the table alone would forget.
-        is_cut = not self.selection and self.core.bounds != self._uncut
+        # The extents keep what a split has held out, which the table alone would forget.
+        is_cut = not self.selection and self.core.bounds != self.uncut
         whole = self.viewing(self.core.windows(), None) if is_cut else self
-        return whole.viewing(whole.windows, select(whole.core, documents))
-
-    def table(self) -> InMemory:
-        """The rows of a selection's own documents, without those that a split has cut off."""
-        if isinstance(self.selection, InMemory) and self.core.bounds == self._uncut:
-            return self.selection
-        return select(self.core, np.ones(self.core.documents, bool))
+        return whole.viewing(whole.extents, select(whole.core, documents))
 
     def stretches(self) -> list[tuple[int, int, int]]:
         """Each part that it has tokens of, and which. A selection gives what it chooses from."""
-        windows = enumerate(self.core.windows())
-        return [(at, start, stop) for at, (_, _, start, stop) in windows if start < stop]
+        extents = enumerate(self.core.windows())
+        return [(at, start, stop) for at, (_, _, start, stop) in extents if start < stop]
 
     def origin(self, document: int) -> tuple[str, int]:
         part, row = self.core.origin(document)
@@ -119,8 +106,20 @@ class Contents:
                 found.append(first + np.flatnonzero(nearest == own))
                 first += len(own)
             return np.concatenate(found)
+        return self.numbering()(origins)
+
+    def numbering(self) -> Callable[[NDArray[np.int64]], NDArray[np.int64]]:
+        """It keeps those of the files' documents that lie in its extents, and renumbers them."""
+        firsts = self.opening.firsts
         starts, stops = np.array(self.core.windows(), np.int64).T[:2]
-        return in_windows(origins, self.opening.firsts, starts, stops)
+        sizes = stops - starts
+
+        def numbers(origins: NDArray[np.int64]) -> Any:
+            files = np.searchsorted(firsts, origins, "right") - 1
+            rows = origins - (firsts[:-1] + starts)[files]
+            return (rows + (np.cumsum(sizes) - sizes)[files])[(rows >= 0) & (rows < sizes[files])]
+
+        return numbers
 
     def document(self, number: int) -> NDArray[Any]:
         return self.tokens(*self.core.locate(number)).astype(self.dtype, copy=False)
@@ -137,50 +136,28 @@ class Contents:
     def digest(self) -> str | None:
         """What tells its selection from any other. An earlier release's manifest has none."""
         if self.selection and not self._digests:
-            self._digests.append(digest_of(self.core.with_bounds(self._uncut)))
+            self._digests.append(digest_of(self.core.with_bounds(self.uncut)))
         return self._digests[0] if self.selection else None
 
-    def own_digest(self) -> str:
-        return digest_of(self.core)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        view = self.core.bounds, self.fingerprint, self.windows, self.selection, self.digest
-        return restored, (self.opening, self.eos, self.bos, *view)
+        view = self.core.bounds, self.fingerprint, self.extents, self.selection, self.digest
+        return restored, (self.opening, self.eos, self.bos, view)
 
 
-def restored(
-    opening: Opening,
-    eos: Any,
-    bos: Any,
-    bounds: Bounds,
-    fingerprint: str,
-    windows: list[Bounds] | None = None,
-    selection: Selection | None = None,
-    digest: str | None = None,
-) -> Contents:
+def restored(opening: Opening, eos: Any, bos: Any, view: View) -> Contents:
     """From a pickle or a manifest. Files are not read: each is checked at its first use."""
+    bounds, fingerprint, extents, selection, digest = view
     contents = Contents(opening, eos, bos)
     changed = ValueError(f"the corpus in {opening} has changed since it was first opened")
     try:
-        contents = contents.viewing(windows, selection)
+        contents = contents.viewing(extents, selection)
         contents.core = contents.core.with_bounds(bounds)
-    except ValueError:
-        raise changed from None
+    except ValueError as error:
+        raise (changed if opening.is_in_memory else error) from None
     if opening.is_in_memory and contents.fingerprint != fingerprint:
         raise changed
     vars(contents).update(fingerprint=fingerprint, _digests=[digest])
     return contents
-
-
-def in_windows(
-    origins: NDArray[np.int64], firsts: NDArray[np.int64], starts: NDArray[Any], stops: NDArray[Any]
-) -> NDArray[np.int64]:
-    """Those of the files' documents that lie in a range of their file, counted through those."""
-    files = np.searchsorted(firsts, origins, "right") - 1
-    rows, sizes = origins - (firsts[:-1] + starts)[files], stops - starts
-    is_inside = (rows >= 0) & (rows < sizes[files])
-    found: NDArray[np.int64] = (rows + (np.cumsum(sizes) - sizes)[files])[is_inside]
-    return found
 
 
 def lacks_targets(contents: Contents, parts: Iterable[int]) -> bool:
@@ -193,14 +170,3 @@ def lacks_targets(contents: Contents, parts: Iterable[int]) -> bool:
                 return False
         left -= end
     return left < _SEARCHED_TOKENS
-
-
-def masks_of(contents: Contents) -> Iterator[Any]:
-    """Each document's."""
-    for part, start, stop in map(contents.core.locate, range(contents.core.documents)):
-        if not contents.opening.is_in_memory and contents.parts[part].loss_checksum is None:
-            yield np.ones(stop - start, bool)
-        else:
-            values = contents.core.read(part, start, stop, True)
-            # A column's values may be wider than a byte.
-            yield values.reshape(stop - start, -1 if stop > start else 0).any(axis=1)

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from shardeck._base import checks
 from shardeck._corpus import manifest, selection, splits
-from shardeck._corpus.contents import Contents, lacks_targets, masks_of
+from shardeck._corpus.contents import Contents, lacks_targets
 from shardeck._corpus.opening import open_files
 from shardeck._files import Settings, absolute, urls
-from shardeck._formats import NO_TARGET, ArrowColumn, given_documents, megatron_writer, token_type
+from shardeck._formats import NO_TARGET, ArrowColumn, megatron_writer
 
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -82,9 +82,7 @@ class Corpus:
         They go into `prefix.bin.loss`. Either argument may be an Arrow list column, or yield such
         columns. A `Corpus` brings its own masks. The files take their names when all are whole.
         """
-        if not isinstance(prefix, str | os.PathLike):
-            raise TypeError(f"prefix must be a path, got {checks.show(prefix)}")
-        path = os.path.expanduser(urls.checked(os.fsdecode(prefix)))
+        path = urls.typed("prefix", prefix, "a path")
         if urls.looks_like_url(path):
             raise ValueError(
                 f"prefix must be on a mounted file system, got {path!r}: write to a local folder, "
@@ -92,12 +90,10 @@ class Corpus:
             )
         if os.path.basename(path) in ("", ".", "..") or path.endswith((".bin", ".idx")):
             raise ValueError(f"prefix must be a file's path without .bin or .idx, got {path!r}")
-        batches = given_documents.batches("documents", documents)
         source = contents_of(documents) if isinstance(documents, Corpus) else None
         if loss_masks is None and source and source.opening.has_loss_masks:
-            loss_masks = masks_of(source)
-        masks = None if loss_masks is None else given_documents.batches("loss_masks", loss_masks)
-        megatron_writer.write(absolute(path), batches, token_type(dtype), masks)
+            loss_masks = _masks_of(source)
+        megatron_writer.write(absolute(path), documents, dtype, loss_masks)
         return cls(f"{path}.idx")
 
     def save(self, path: _Path) -> None:
@@ -161,3 +157,14 @@ def contents_of(corpus: Any) -> Contents:
     if not isinstance(corpus, Corpus):
         raise TypeError(f"corpus must be a shardeck.Corpus, got {checks.show(corpus)}")
     return corpus._contents  # noqa: SLF001 (the one door to its internals)
+
+
+def _masks_of(contents: Contents) -> Iterator[Any]:
+    """Each document's."""
+    for part, start, stop in map(contents.core.locate, range(contents.core.documents)):
+        if not contents.opening.is_in_memory and contents.parts[part].loss_checksum is None:
+            yield np.ones(stop - start, bool)
+        else:
+            values = contents.core.read(part, start, stop, True)
+            # A column's values may be wider than a byte.
+            yield values.reshape(stop - start, -1 if stop > start else 0).any(axis=1)

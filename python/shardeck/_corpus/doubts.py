@@ -1,76 +1,144 @@
 """Where opened files may not be the tokens that the user meant. Each doubt is a refusal."""
 
-from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._corpus.contents import Contents, lacks_targets
-from shardeck._corpus.folders import IF_MEANT, doubts_about_names, some
 from shardeck._corpus.overlap import spread
-from shardeck._corpus.paths import Listing
-from shardeck._files import Places, map_side_by_side, urls
-from shardeck._formats import Found, Part, foreign, loss_masks, names, neighbours, spot_checks
+from shardeck._files import Listing, Place, Places, families, side_by_side
+from shardeck._formats import Found, Part, datatrove, dolma, foreign, loss_masks, names
 
 # Each sample costs a few reads, which are slow on a cold or remote disk.
 _SAMPLED_FILES, _SAMPLED_LISTS, _TOKENS_COMPARED = 64, 4, 1 << 19
-_TOKENS_AT_ONCE = 1 << 22
+_TOKENS_AT_ONCE, _SCANNED_FOR_MARKERS = 1 << 22, 1 << 14
+# So many zeros in a row are no text.
+_LEAST_ZEROS = 1024
+_SHOWN = 6
+_IF_MEANT = "If you mean it, give Corpus the files as a list"
 _IF_TOKENS = 'If it really is bare tokens, name it, and pass format="flat"'
 
 
-class Given(NamedTuple):
-    listings: list[Listing]
-    format: str | None
-    is_list: bool
-
-
-def check_files(
-    places: Places, given: Given, found: list[Found], contents: Contents, is_thorough: bool
+def check(
+    places: Places,
+    listings: list[Listing],
+    is_list: bool,
+    format: str | None,
+    found: list[Found],
+    contents: Contents,
+    is_thorough: bool,
 ) -> None:
     """A manifest's files are not among those `found`. They were checked when it was saved."""
-    for doubt in _doubts(places, given, found, contents, is_thorough):
-        raise ValueError(doubt)
-
-
-def _doubts(
-    places: Places, given: Given, found: list[Found], contents: Contents, is_thorough: bool
-) -> Iterator[str]:
     parts = {each.part.path: each.part for each in found}
-    named = {names.token_file(each.paths[0]) for each in given.listings if each.selector is None}
-    unlisted = [each for each in found if not (given.is_list and each.part.path in named)]
-    yield from doubts_about_names(places, given.listings, parts, given.format)
-    yield from _reached_twice(found, {each.part.path for each in unlisted})
-    yield from _tokenizers(unlisted)
+    named = {names.token_file(each.paths[0]) for each in listings if each.selector is None}
+    unlisted = [each for each in found if not (is_list and each.part.path in named)]
+    _check_names(places, listings, parts, format)
+    _check_links(found, {each.part.path for each in unlisted})
+    kinds = {each.tokenizer: each.part.path for each in reversed(unlisted) if each.tokenizer}
+    if len(kinds) > 1:
+        listed = sorted(f"{path} ({name})" for name, path in kinds.items())
+        raise ValueError(
+            f"these files were made by different tokenizers: {_some(listed)}. {_IF_MEANT}"
+        )
     if not (found or is_thorough):
         return
     numbers = {path: at for at, path in enumerate(contents.parts.paths)}
     # Only a file that was named may be insisted on: a glob takes any file for flat.
-    judged = [each for each in found if given.format != "flat" or each.part.path not in named]
-    yield from _foreign(judged)
-    yield from _never_written(places, contents, judged, numbers)
-    if given.format != "flat":
+    judged = [each for each in found if format != "flat" or each.part.path not in named]
+    for kind in filter(None, (each.seems for each in judged)):
+        files = [each.part.path for each in judged if each.seems == kind]
+        raise ValueError(f"{_some(files)} is not a token file: it is {kind}. {_IF_TOKENS}")
+    _check_were_written(places, contents, judged, numbers)
+    if format != "flat":
         paths = numbers if is_thorough else parts
         bare = [numbers[path] for path in paths if contents.parts[numbers[path]].format == "flat"]
-        yield from _misread(contents, bare if is_thorough else spread(bare, _SAMPLED_FILES))
+        _check_type(contents, bare if is_thorough else spread(bare, _SAMPLED_FILES))
     if contents.parts.paths[0] in parts:
-        yield from _doubled_markers(contents)
-    yield from _unlike_their_lists(
-        places, contents, [numbers[each.part.path] for each in unlisted], is_thorough
-    )
-    yield from loss_masks.doubts_about_pairs(list(parts.values()))
-    yield from _blank_masks(contents, found, unlisted, numbers)
-    yield from _unnamed_masks(places, [each.part for each in unlisted])
+        _check_markers(contents)
+    bare = [] if contents.indexed else [numbers[each.part.path] for each in unlisted]
+    for at in bare if is_thorough else spread(bare, _SAMPLED_LISTS):
+        _check_against_list(places, contents, at, is_thorough)
+    loss_masks.check_pairs(list(parts.values()))
+    _check_have_targets(contents, found, unlisted, numbers)
+    loss_masks.check_none_is_unnamed(places, [each.part for each in unlisted])
 
 
-def _tokenizers(found: list[Found]) -> Iterator[str]:
-    kinds = {each.tokenizer: each.part.path for each in reversed(found) if each.tokenizer}
+def _check_names(
+    places: Places, listings: list[Listing], parts: dict[str, Part], format: str | None
+) -> None:
+    for ambiguity in filter(None, (listing.ambiguity for listing in listings)):
+        raise ValueError(ambiguity)
+    # In a list too, which `sorted(glob(...))` makes unawares.
+    held, others = families.by_role([path for path, part in parts.items() if part.tokens])
+    if held and others:
+        raise ValueError(
+            f"{_some(held)} may be held out from training, but would be one corpus with "
+            f"{_some(others)}: open each on its own. If you mean it, save each as a manifest, and "
+            "open a list of those"
+        )
+    for listing in listings:
+        if listing.selector is not None:
+            _check_left_out(listing, listing.selector, format)
+            _check_family(places.of(listing.pattern), listing, parts)
+
+
+def _check_left_out(listing: Listing, selector: str, format: str | None) -> None:
+    taken, missed = set(listing.paths), names.near_misses(listing.neighbours, selector, format)
+    if missed := [path for path in missed if path not in taken]:
+        raise ValueError(
+            f"{listing.pattern} leaves out what may be token files that are unfinished, packed or "
+            f"misnamed: {_some(missed)}. Finish, unpack, rename or remove them. {_IF_MEANT}"
+        )
+    if halves := names.halves(listing.neighbours, selector):
+        raise ValueError(
+            f"{listing.pattern} leaves out files whose tokens or index are missing: "
+            f"{_some(halves)}. Restore what is missing, or remove them. {_IF_MEANT}"
+        )
+
+
+def _check_family(place: Place, listing: Listing, parts: dict[str, Part]) -> None:
+    own = {file: parts[file] for file in map(names.token_file, listing.paths) if file in parts}
+    filled = [file for file, part in own.items() if part.tokens]
+    if len(groups := families.families(filled)) > 1:
+        globs = [families.glob_of(group, filled) for group in groups[:_SHOWN]]
+        raise ValueError(
+            f"{listing.pattern} joins files whose names differ in more than their numbers, and so "
+            "may hold a validation set, a mask or a second copy. Open one of "
+            f"{_some(globs, len(groups))}. {_IF_MEANT}"
+        )
+    kinds = {(own[file].format, own[file].dtype): file for file in reversed(filled)}
     if len(kinds) > 1:
-        listed = sorted(f"{path} ({name})" for name, path in kinds.items())
-        yield f"these files were made by different tokenizers: {some(listed)}. {IF_MEANT}"
+        found = sorted(f"{file} ({format}, {dtype})" for (format, dtype), file in kinds.items())
+        raise ValueError(
+            f"{listing.pattern} joins files of several formats or token types, which may come from "
+            f"different tokenizers: {_some(found)}. Keep each kind in its own folder. {_IF_MEANT}"
+        )
+    lost = [file + loss_masks.SUFFIX for file in filled if own[file].loss_checksum is None]
+    if 0 < len(lost) < len(filled):
+        raise ValueError(
+            f"{listing.pattern} has loss masks for only some of its files, so all of the others' "
+            f"tokens are targets: it lacks {_some(lost)}. Restore what is missing. {_IF_MEANT}"
+        )
+    empty = [file for file, part in own.items() if not part.tokens]
+    if gaps := list(families.gaps(filled, listing.neighbours, empty)):
+        lacked = _some([path for path, _ in gaps], sum(missing for _, missing in gaps))
+        raise ValueError(
+            f"{listing.pattern} has a gap in its files' numbers: it lacks {lacked}. Restore what "
+            f"is missing. {_IF_MEANT}"
+        )
+    for total, merged in names.totals(listing.neighbours).items():
+        if not all(file in own for file in merged):  # a glob chose some
+            continue
+        stated, count = datatrove.stated_count(place, total), sum(own[f].tokens for f in merged)
+        if stated not in (None, count):
+            raise ValueError(
+                f"{total} counts {stated:,} tokens, but its files have {count:,}. Restore those "
+                f"that are missing, or remove those of an earlier merge. {_IF_MEANT}"
+            )
 
 
-def _reached_twice(found: list[Found], unlisted: set[str]) -> Iterator[str]:
+def _check_links(found: list[Found], unlisted: set[str]) -> None:
     first: dict[Hashable, str] = {}
     pairs = []
     for part, _, identity, *_ in found:
@@ -78,122 +146,84 @@ def _reached_twice(found: list[Found], unlisted: set[str]) -> Iterator[str]:
         if known != part.path and identity and part.tokens and unlisted & {known, part.path}:
             pairs.append(f"{part.path} is {known}")
     if pairs:
-        yield (
-            f"links lead to the same file, whose tokens would be read twice a lap: {some(pairs)}. "
-            f"Name each file once. {IF_MEANT}"
+        raise ValueError(
+            f"links lead to the same file, whose tokens would be read twice a lap: {_some(pairs)}. "
+            f"Name each file once. {_IF_MEANT}"
         )
 
 
-def _foreign(found: list[Found]) -> Iterator[str]:
-    kinds: dict[foreign.Foreign, list[str]] = {}
-    for each in found:
-        if each.seems:
-            kinds.setdefault(each.seems, []).append(each.part.path)
-    for kind, files in kinds.items():
-        yield f"{some(files)} is not a token file: it is {kind}. {_IF_TOKENS}"
-
-
-def _never_written(
+def _check_were_written(
     places: Places, contents: Contents, found: list[Found], numbers: dict[str, int]
-) -> Iterator[str]:
+) -> None:
     """Dolma gives a file its full size first, and cuts it to its tokens when it is done."""
     bare = [each for each in found if each.part.format == "flat" and each.part.size]
     sampled = {each.part.path for each in spread(bare, _SAMPLED_FILES)}
 
     def is_unwritten(each: Found) -> bool:
         part, at = each.part, numbers[each.part.path]
-        if part.tokens < spot_checks.LEAST_ZEROS:
+        start = part.tokens - _LEAST_ZEROS
+        if start < 0 or contents.tokens(at, start, part.tokens).any():
             return False
-        if contents.tokens(at, part.tokens - spot_checks.LEAST_ZEROS, part.tokens).any():
-            return False
-        return each.is_blank or neighbours.list_of_documents(places, part) is not None
+        return each.is_blank or dolma.list_beside(places, part.path) is not None
 
     tried = [each for each in bare if each.is_blank or each.part.path in sampled]
-    blanks = map_side_by_side(is_unwritten, tried, is_remote=any(map(urls.is_url, sampled)))
+    blanks = side_by_side(is_unwritten, tried, sampled)
     if files := [each.part.path for each, is_blank in zip(tried, blanks, strict=True) if is_blank]:
-        yield (
-            f"{some(files)} ends in nothing but zeros, as a file does whose writer was killed. "
+        raise ValueError(
+            f"{_some(files)} ends in nothing but zeros, as a file does whose writer was killed. "
             f"Write it again, or remove it. {_IF_TOKENS}"
         )
 
 
-def _unlike_their_lists(
-    places: Places, contents: Contents, parts: list[int], is_thorough: bool
-) -> Iterator[str]:
-    bare = [] if contents.indexed else parts
-    for at in bare if is_thorough else spread(bare, _SAMPLED_LISTS):
-        part = contents.parts[at]
-        if (path := neighbours.list_of_documents(places, part)) is None:
-            continue
-        rows = neighbours.listed_documents(places.of(path), path, is_thorough)
-        if (end := rows.max(initial=0)) > part.tokens:
-            yield (
-                f"{part.path} is truncated or is not {part.dtype}: it has {part.tokens:,} tokens, "
-                f"and {path} lists at least {end:,}. {IF_MEANT}"
-            )
-        rows = rows if is_thorough else rows[rows[:, 1] <= _TOKENS_COMPARED]
-        if contents.eos is not None and (how := _disagreement(contents, at, rows)):
-            yield (
-                f"eos={contents.eos} does not mark the documents that {path} lists: {how}. Check "
-                f"eos, or divide the tokens by that list and pass them to Corpus.write. {IF_MEANT}"
-            )
-
-
-def _blank_masks(
-    contents: Contents, found: list[Found], unlisted: list[Found], numbers: dict[str, int]
-) -> Iterator[str]:
-    """A list may have such files, but not only those."""
-    judged = found if all(each.has_blank_mask for each in found) else unlisted
-    blank = [each.part for each in judged if each.has_blank_mask]
-    blank = [part for part in blank if lacks_targets(contents, [numbers[part.path]])]
-    if not set(blank).isdisjoint(each.part for each in unlisted) or 0 < len(blank) == len(
-        contents.parts
-    ):
-        masks = [part.loss_path or part.path + loss_masks.SUFFIX for part in blank]
-        yield (
-            f"the loss mask {some(masks)} starts with nothing but 0. {loss_masks.NO_TARGET}. "
-            f"Make it again, or leave its file out{f'. {IF_MEANT}' * (len(blank) < len(found))}"
-        )
-
-
-def _unnamed_masks(places: Places, parts: list[Part]) -> Iterator[str]:
-    bare = [part for part in parts if part.format in ("flat", "npy") and part.loss_checksum is None]
-    for part, mask in neighbours.unnamed_masks(places, bare):
-        yield (
-            f"{mask} seems to be the loss mask of {part.path}, whose every token would be a "
-            f"target: name the masks as loss_masks. To do without, give Corpus the files as a list"
-        )
-
-
-def _misread(contents: Contents, bare: list[int]) -> Iterator[str]:
-    def sign_in(at: int) -> str | None:
+def _check_type(contents: Contents, bare: list[int]) -> None:
+    def check_part(at: int) -> None:
         part, width = contents.parts[at], contents.parts[at].type.itemsize
 
         def read(start: int, stop: int) -> bytes:
             return contents.tokens(at, start // width, stop // width).tobytes()
 
-        sign = spot_checks.misreading(spot_checks.sample(read, part.tokens * width, part.dtype))
-        return sign and (
-            f"{part.path} does not look like tokens of dtype {part.dtype}: {sign}. If dtype is "
-            'right, pass format="flat"'
-        )
+        if sign := foreign.misreading(foreign.sample(read, part.size, part.dtype)):
+            raise ValueError(
+                f"{part.path} does not look like tokens of dtype {part.dtype}: {sign}. If dtype is "
+                'right, pass format="flat"'
+            )
 
-    signs = map_side_by_side(sign_in, bare, is_remote=urls.is_url(contents.parts.paths[0]))
-    yield from list(filter(None, signs))[:1]
+    side_by_side(check_part, bare, contents.parts.paths[:1])
 
 
-def _doubled_markers(contents: Contents) -> Iterator[str]:
+def _check_markers(contents: Contents) -> None:
+    """One must not stand exactly twice between all of the first documents. Padding varies."""
     part = contents.parts[0]
-    scanned = min(part.tokens, spot_checks.SCANNED_FOR_MARKERS)
+    end = min(part.tokens, _SCANNED_FOR_MARKERS)
     for name, marker in (("eos", contents.eos), ("bos", contents.bos)):
-        if marker is not None and spot_checks.comes_in_pairs(
-            contents.tokens(0, 0, scanned), marker
-        ):
+        if marker is None:
+            continue
+        marked = contents.tokens(0, 0, end) == marker
+        runs = np.diff(np.flatnonzero(np.diff(marked)))[int(marked[:1].any()) :: 2]
+        if runs.size >= 3 and (runs == 2).all():
             cure = "" if contents.indexed else ", or give the documents an index with Corpus.write"
-            yield (
+            raise ValueError(
                 f"{name}={marker} both ends and starts the documents of {part.name}, so it makes "
                 f"a document of one token between every two. Leave out {name}{cure}"
             )
+
+
+def _check_against_list(places: Places, contents: Contents, at: int, is_thorough: bool) -> None:
+    part = contents.parts[at]
+    if (path := dolma.list_beside(places, part.path)) is None:
+        return
+    rows = dolma.listed_documents(places.of(path), path, is_thorough)
+    if (end := rows.max(initial=0)) > part.tokens:
+        raise ValueError(
+            f"{part.path} is truncated or is not {part.dtype}: it has {part.tokens:,} tokens, "
+            f"and {path} lists at least {end:,}. {_IF_MEANT}"
+        )
+    rows = rows if is_thorough else rows[rows[:, 1] <= _TOKENS_COMPARED]
+    if contents.eos is not None and (how := _disagreement(contents, at, rows)):
+        raise ValueError(
+            f"eos={contents.eos} does not mark the documents that {path} lists: {how}. Check "
+            f"eos, or divide the tokens by that list and pass them to Corpus.write. {_IF_MEANT}"
+        )
 
 
 def _disagreement(contents: Contents, at: int, rows: NDArray[np.int64]) -> str | None:
@@ -208,3 +238,24 @@ def _disagreement(contents: Contents, at: int, rows: NDArray[np.int64]) -> str |
     divided = np.count_nonzero(np.diff(np.searchsorted(markers, rows)) > 1)
     # A page may quote the token, but only chats have it inside most documents.
     return "most of them also have it inside" if 2 * divided > len(rows) else None
+
+
+def _check_have_targets(
+    contents: Contents, found: list[Found], unlisted: list[Found], numbers: dict[str, int]
+) -> None:
+    """A list may have such files, but not only those."""
+    judged = found if all(each.has_blank_mask for each in found) else unlisted
+    blank = [each.part for each in judged if each.has_blank_mask]
+    blank = [part for part in blank if lacks_targets(contents, [numbers[part.path]])]
+    is_unlisted = not set(blank).isdisjoint(each.part for each in unlisted)
+    if is_unlisted or len(blank) == len(contents.parts):
+        masks = [part.loss_path or part.path + loss_masks.SUFFIX for part in blank]
+        raise ValueError(
+            f"the loss mask {_some(masks)} starts with nothing but 0. {loss_masks.NO_TARGET}. "
+            f"Make it again, or leave its file out{f'. {_IF_MEANT}' * (len(blank) < len(found))}"
+        )
+
+
+def _some(items: Sequence[str], count: int | None = None) -> str:
+    more = (len(items) if count is None else count) - len(items[:_SHOWN])
+    return ", ".join(items[:_SHOWN]) + (f" and {more:,} more" if more else "")

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from shardeck._corpus.contents import Contents
+from shardeck._corpus.selection import digest_of
 from shardeck._state import Part, Stretch, counts_of, is_same_selection
 
 _Item = TypeVar("_Item")
 #: A part's number, and some of its tokens.
-_Window: TypeAlias = tuple[int, int, int]
+_Extent: TypeAlias = tuple[int, int, int]
 
 _SAVED_FILES, _MARKED_TOKENS = 8, 1024
 
@@ -45,7 +46,7 @@ def starts_with(contents: Contents, saved: Part) -> bool:
         return False
     if not saved.get("selection") or not contents.selection:
         return True
-    return is_same_selection(saved, contents.digest if start is contents else start.own_digest())
+    return is_same_selection(saved, contents.digest if start is contents else digest_of(start.core))
 
 
 def spread(items: Sequence[_Item], most: int) -> list[_Item]:
@@ -64,8 +65,8 @@ def mark_of(contents: Contents, at: int) -> str:
     return hashlib.blake2b(repr(facts).encode(), digest_size=8).hexdigest()
 
 
-def marked(contents: Contents, windows: Sequence[_Window]) -> list[Stretch]:
-    return [Stretch(mark_of(contents, at), start, stop) for at, start, stop in windows]
+def marked(contents: Contents, extents: Sequence[_Extent]) -> list[Stretch]:
+    return [Stretch(mark_of(contents, at), start, stop) for at, start, stop in extents]
 
 
 def first_document(contents: Contents) -> str:
@@ -75,36 +76,32 @@ def first_document(contents: Contents) -> str:
 
 def described_files(contents: Contents) -> dict[str, Any]:
     """What tells a later stage whether its new files are new to the run."""
-
-    def few(windows: Sequence[_Window]) -> list[list[Any]]:
-        return list(map(list, marked(contents, spread(windows, _SAVED_FILES))))
-
-    some, following = few(contents.stretches()), few(_following(contents))
-    return {"first": first_document(contents), "some": some, "next": following}
+    described: dict[str, Any] = {"first": first_document(contents)}
+    for key, extents in (("some", contents.stretches()), ("next", _following(contents))):
+        described[key] = list(map(list, marked(contents, spread(extents, _SAVED_FILES))))
+    return described
 
 
-def _following(contents: Contents) -> list[_Window]:
+def _following(contents: Contents) -> list[_Extent]:
     """What a split has left of its files behind its own end."""
     last, _, stop = contents.stretches()[-1]
     sizes = contents.parts.by_name["tokens"]
-    windows = [
-        (last, stop, sizes[last]),
-        *((at, 0, sizes[at]) for at in range(last + 1, len(sizes))),
-    ]
-    return [window for window in windows if window[1] < window[2]]
+    starts = ((at, stop if at == last else 0) for at in range(last, len(sizes)))
+    return [(at, start, sizes[at]) for at, start in starts if start < sizes[at]]
 
 
 def is_first_of_a_plain_split(contents: Contents) -> bool:
     """Or a selection from one. A split by file has cut the earlier files too."""
     sizes = contents.parts.by_name["tokens"]
     are_whole = all(stop == sizes[at] for at, _, stop in contents.stretches()[:-1])
-    return contents.ends_early or (are_whole and bool(_following(contents)))
+    ends_early = contents.core.bounds[3] < contents.uncut[3]
+    return ends_early or (are_whole and bool(_following(contents)))
 
 
-def beyond(contents: Contents, units: int) -> list[_Window]:
+def beyond(contents: Contents, units: int) -> list[_Extent]:
     """Where the documents after so many lie. Those of a selection may lie."""
     if not contents.selection:
         return contents.slice(units, contents.units).stretches()
     first, token, _ = contents.core.locate(units)
-    later = (window for window in contents.stretches() if window[0] >= first)
+    later = (extent for extent in contents.stretches() if extent[0] >= first)
     return [(at, token if at == first else start, stop) for at, start, stop in later]

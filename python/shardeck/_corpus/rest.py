@@ -33,10 +33,12 @@ _SOURCES_SHOWN = 5
 
 
 def stages_before(
-    contents: Contents, state: object, seed: Any, excluded: exclusions.Documents, isolates: bool
+    contents: Contents, state: Any, seed: Any, excluded: exclusions.Documents, isolates: bool
 ) -> list[Stage]:
     """Those of the saved run's source that read a corpus, or that corpus's start."""
-    run = _saved_run(state)
+    # Each of a stage's sources is given the same state, which is read once.
+    is_flat = isinstance(state, Mapping) and all(type(v) in (int, str) for v in state.values())
+    run = _saved_run(tuple(state.items())) if is_flat else SavedRun(state)
     key = _latest(contents, run, seed)
     name, saved, stages = key[0], run[key], run.stages(key)
     if reader := run.reader_after(saved):
@@ -49,14 +51,29 @@ def stages_before(
         _check_are_new(contents, old, run, key)
     if "excluded" in saved:
         exclusions.continued(label(name), saved["excluded"], exclusions.record_of(excluded), None)
-    if isolates and not contents.indexed and (contents.eos, contents.bos) == (None, None):
-        _check_had_no_marker(contents, name, saved.get("marks"))
+    # A stage is loaded with `remix`, which would let a lost marker pass.
+    is_unmarked = isolates and not contents.indexed and (contents.eos, contents.bos) == (None, None)
+    marks: Any = saved.get("marks")
+    for marker in ("eos", "bos") if is_unmarked and isinstance(marks, dict) else ():
+        if marks.get(marker) is not None:
+            raise ValueError(
+                f"in this state {label(name)} had {marker}={checks.show(marks[marker])}, without "
+                f"which the documents of {contents} run together: open the corpus with it. If you "
+                "mean that, pass isolate_documents=False"
+            )
     return stages
 
 
 def _latest(contents: Contents, run: SavedRun, seed: Any) -> Key:
     """The one that had most of the corpus. Among equals, a current one, and then the same seed."""
-    found = _starts(contents, run)
+    first = overlap.first_document(contents) if contents.core.tokens else ""
+    likely = (*run.by_fingerprint.get(contents.fingerprint, ()), *run.by_first.get(first, ()))
+    # Files may have been converted, and an earlier release's state tells none.
+    for keys in (dict.fromkeys(likely), run.keys()):
+        if found := [key for key in keys if overlap.starts_with(contents, run[key])]:
+            break
+    else:
+        _refuse_unknown(contents, run)
     earlier = {key for each in found for key in run.before(run[each])}
 
     def rank(key: Key) -> tuple[int, bool, bool]:
@@ -68,43 +85,14 @@ def _latest(contents: Contents, run: SavedRun, seed: Any) -> Key:
     return best
 
 
-def _check_had_no_marker(contents: Contents, name: str, marks: Any) -> None:
-    """A stage is loaded with `remix`, which would let this pass."""
-    for marker in ("eos", "bos") if isinstance(marks, dict) else ():
-        if marks.get(marker) is not None:
-            raise ValueError(
-                f"in this state {label(name)} had {marker}={checks.show(marks[marker])}, without "
-                f"which the documents of {contents} run together: open the corpus with it. If you "
-                "mean that, pass isolate_documents=False"
-            )
-
-
-def _saved_run(state: object) -> SavedRun:
-    """Each of a stage's sources is given the same state, which is read once."""
-    if isinstance(state, Mapping) and all(type(value) in (int, str) for value in state.values()):
-        return _latest_run(tuple(state.items()))
-    return SavedRun(state)
-
-
 @lru_cache(maxsize=1)
-def _latest_run(items: tuple[tuple[str, Any], ...]) -> SavedRun:
+def _saved_run(items: tuple[tuple[str, Any], ...]) -> SavedRun:
     return SavedRun(dict(items))
-
-
-def _starts(contents: Contents, run: SavedRun) -> list[Key]:
-    first = overlap.first_document(contents) if contents.core.tokens else ""
-    likely = (*run.by_fingerprint.get(contents.fingerprint, ()), *run.by_first.get(first, ()))
-    # Files may have been converted, and an earlier release's state tells none.
-    for keys in (dict.fromkeys(likely), run.keys()):
-        if found := [key for key in keys if overlap.starts_with(contents, run[key])]:
-            return found
-    return _refuse_unknown(contents, run)
 
 
 def _check_are_new(contents: Contents, old: int, run: SavedRun, own: Key) -> None:
     """For what a corpus has beyond its first so many documents, which the run has had."""
-    windows = overlap.beyond(contents, old)
-    added = {each.file: each for each in overlap.marked(contents, windows)}
+    added = {each.file: each for each in overlap.marked(contents, overlap.beyond(contents, old))}
 
     def is_added(stretch: Stretch) -> bool:
         found = added.get(stretch.file)

@@ -68,10 +68,6 @@ def origins_of(core: _core.Corpus) -> Iterator[NDArray[np.int64]]:
         yield origins.view(np.int64)
 
 
-def all_origins(core: _core.Corpus) -> NDArray[np.int64]:
-    return np.concatenate([np.empty(0, np.int64), *origins_of(core)])
-
-
 def digest_of(core: _core.Corpus) -> str:
     """Of every document's origin. It is part of the state format."""
     digests = [_core.digest(origins.view(np.uint64)) for origins in origins_of(core)]
@@ -80,10 +76,14 @@ def digest_of(core: _core.Corpus) -> str:
 
 def select(core: _core.Corpus, documents: Any) -> InMemory:
     chosen = checked("documents", documents, core.documents)
-    is_mask = chosen.dtype == bool
-    lengths = None if is_mask or not _jumps_much(chosen, core) else lengths_of(core)
-    count = int(np.count_nonzero(chosen)) if is_mask else len(chosen)
-    return table_of(core, count, _pieces(chosen, core.documents), lengths)
+    if chosen.dtype == bool:
+        return table_of(core, int(np.count_nonzero(chosen)), _pieces(chosen, core.documents))
+    # One pass over all the lengths may be quicker than a jump to each of these documents.
+    some = chosen[:: 1 + len(chosen) // _DOCUMENTS_AT_ONCE]
+    falls = np.count_nonzero(some[1:] < some[:-1])
+    are_many = _LENGTHS_A_JUMP * len(chosen) > core.documents
+    lengths = lengths_of(core) if are_many and _LENGTHS_A_JUMP * falls > len(some) else None
+    return table_of(core, len(chosen), _pieces(chosen, core.documents), lengths)
 
 
 def table_of(
@@ -96,15 +96,6 @@ def table_of(
         core.select(numbers, lengths, tokens, rows[done : done + len(numbers)])
         done += len(numbers)
     return InMemory(rows)
-
-
-def _jumps_much(numbers: NDArray[Any], core: _core.Corpus) -> bool:
-    """Whether one pass over all the lengths is quicker than a jump to each of these documents."""
-    some = numbers[:: 1 + len(numbers) // _DOCUMENTS_AT_ONCE]
-    falls = np.count_nonzero(some[1:] < some[:-1])
-    return bool(
-        _LENGTHS_A_JUMP * len(numbers) > core.documents and _LENGTHS_A_JUMP * falls > len(some)
-    )
 
 
 def checked(name: str, documents: Any, count: int) -> NDArray[Any]:

@@ -1,7 +1,6 @@
 """Dividing a corpus by shares: as a whole, or file by file."""
 
 import re
-from collections.abc import Iterator
 from itertools import pairwise
 from numbers import Real
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import checks
-from shardeck._corpus.contents import Contents, in_windows
+from shardeck._corpus.contents import Contents
 from shardeck._corpus.selection import origins_of, table_of
 
 
@@ -46,34 +45,29 @@ def _by_file(contents: Contents, ends: list[float]) -> list[Contents]:
     """The part between each two of these fractions of every file."""
     units = _units_by_file(contents)
     cuts = [_cuts_at(contents, end, units).tolist() for end in ends]
-    parts = [contents.narrowed(list(zip(*each, strict=True))) for each in pairwise(cuts)]
+    ranges = (list(zip(*each, strict=True)) for each in pairwise(cuts))
+    parts = [contents.viewing(contents.core.narrowed(each), None) for each in ranges]
     return [_selected(part, contents) for part in parts] if contents.selection else parts
 
 
-def _units_by_file(contents: Contents) -> NDArray[np.int64]:
-    windows = np.array(contents.core.windows(), np.int64)
-    starts, stops = windows.T[:2] if contents.indexed else windows.T[2:]
-    units: NDArray[np.int64] = stops - starts
-    return units
+def _units_by_file(contents: Contents) -> NDArray[Any]:
+    first, last, start, stop = np.array(contents.core.windows(), np.int64).T
+    return np.asarray(last - first if contents.indexed else stop - start)
 
 
-def _cuts_at(contents: Contents, end: float, units: NDArray[np.int64]) -> NDArray[np.int64]:
+def _cuts_at(contents: Contents, end: float, units: NDArray[Any]) -> NDArray[Any]:
     cuts = np.rint(end * units)
     if contents.opening.is_in_memory:  # A column is one file, however many chunks it came in.
         cuts = np.rint(end * units.sum()) - (np.cumsum(units) - units)
-    clipped: NDArray[np.int64] = np.clip(cuts.astype(np.int64), 0, units)
-    return clipped
+    return np.asarray(np.clip(cuts.astype(np.int64), 0, units))
 
 
 def _selected(part: Contents, selection: Contents) -> Contents:
     """The documents of a selection that lie in a part of what it has chosen from."""
-    starts, stops = np.array(part.core.windows(), np.int64).T[:2]
-
-    def pieces() -> Iterator[NDArray[np.uint64]]:
-        for origins in origins_of(selection.core):
-            yield in_windows(origins, part.opening.firsts, starts, stops).view(np.uint64)
-
-    return part.viewing(part.windows, table_of(part.core, sum(map(len, pieces())), pieces()))
+    numbers = part.numbering()
+    count = sum(len(numbers(origins)) for origins in origins_of(selection.core))
+    pieces = (numbers(origins).view(np.uint64) for origins in origins_of(selection.core))
+    return part.viewing(part.extents, table_of(part.core, count, pieces))
 
 
 def _shares(shares: Any) -> NDArray[np.float64]:

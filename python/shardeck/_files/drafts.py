@@ -24,8 +24,8 @@ def remove(path: str) -> None:
         os.remove(path)
 
 
-def starts_with(path: str, start: bytes) -> bool:
+def start_of(path: str, size: int) -> bytes:
     if not os.path.isfile(path):
-        return False
+        return b""
     with open(path, "rb") as file:
-        return file.read(len(start)) == start
+        return file.read(size)

@@ -3,10 +3,10 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from string import ascii_letters, hexdigits
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 # A hash or a UUID counts as a number. The N of "of-N" does not: another N is another set of shards.
 _HEX = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{6,}"
@@ -22,6 +22,7 @@ _ROLES = _TRAINING | _HELD_OUT
 
 #: The text around a name's numbers, or the numbers.
 _Pieces: TypeAlias = tuple[str, ...]
+_Rows: TypeAlias = list[_Pieces]
 
 
 def _parsed(name: str) -> tuple[_Pieces, _Pieces]:
@@ -65,15 +66,13 @@ def by_role(paths: Sequence[str]) -> tuple[list[str], list[str]]:
     A word such as "test" has other uses, so it counts only beside a file named for training.
     """
     shared = len(os.path.commonprefix(paths).rstrip(ascii_letters))  # noqa: RUF071 (within names)
-    roles = []
+    roles = {}
     for path in paths:
         words = [word for word in _WORD.findall(path[shared:].lower()) if word in _ROLES]
-        roles.append(words[-1] if words else "")
-    held = _HELD_OUT if _TRAINING.intersection(roles) else _VALIDATION
-    pairs = list(zip(paths, roles, strict=True))
-    return [p for p, role in pairs if role in held], [
-        p for p, role in pairs if role not in _HELD_OUT
-    ]
+        roles[path] = words[-1] if words else ""
+    held = _HELD_OUT if _TRAINING.intersection(roles.values()) else _VALIDATION
+    others = [path for path in paths if roles[path] not in _HELD_OUT]
+    return [path for path in paths if roles[path] in held], others
 
 
 def glob_of(family: Sequence[str], paths: Iterable[str]) -> str:
@@ -81,16 +80,10 @@ def glob_of(family: Sequence[str], paths: Iterable[str]) -> str:
     others = set(paths).difference(family)
     text = [glob.escape(piece) for piece in _parsed(family[0])[0]]
     columns = [set(column) for column in zip(*(_parsed(path)[1] for path in family), strict=True)]
-    wildcards: list[Callable[[int], str]] = [
-        lambda _: "*",
-        lambda _: "[0-9]*",
-        lambda _: "*[0-9]",
-        lambda width: "?" * width,
-    ]
-    globs = [
-        _joined(text, (min(each) if len(each) == 1 else wild(len(min(each))) for each in columns))
-        for wild in wildcards
-    ]
+    globs = []
+    for wild in ("*", "[0-9]*", "*[0-9]", None):
+        numbers = (min(c) if len(c) == 1 else wild or "?" * len(min(c)) for c in columns)
+        globs.append(_joined(text, numbers))
     for pattern in globs:
         has_own = all(fnmatchcase(path, pattern) for path in family)
         if has_own and not any(fnmatchcase(path, pattern) for path in others):
@@ -98,39 +91,31 @@ def glob_of(family: Sequence[str], paths: Iterable[str]) -> str:
     return globs[0]
 
 
-class Gap(NamedTuple):
-    #: The first name that is missing, with * for numbers that cannot be told.
-    first: str
-    missing: int
-
-
-def gaps(taken: Iterable[str], present: Iterable[str], empty: Iterable[str] = ()) -> list[Gap]:
-    """Where the numbers of one folder's files skip some.
+def gaps(taken: list[str], present: Iterable[str], empty: list[str]) -> Iterator[tuple[str, int]]:
+    """Where the numbers of a folder's files skip some: the first path that is missing, with * for
+    numbers that cannot be told, and how many are.
 
     A number is not missing if its file is `present` and was passed over, or if an `empty` file of
     any family has it: a task of datatrove that got no documents leaves one under another name.
     """
-    taken = list(taken)
-    own, others = _rows(taken), _rows(set(present).difference(taken))
-    spare = [_parsed(name)[1] for name in empty]
-    return [
-        gap
-        for text, rows in own.items()
-        for place in range(len(text) - 1)
-        for gap in _gaps_at(place, text, rows, others.get(text, []) + spare)
-    ]
+    others, spare = _rows(set(present).difference(taken)), _rows(empty, by_text=False)
+    for (folder, text), rows in _rows(taken).items():
+        beside = others.get((folder, text), []) + spare.get((folder, ()), [])
+        for place in range(len(text) - 1):
+            for name, missing in _gaps_at(place, text, rows, beside):
+                yield os.path.join(folder + os.sep, name), missing
 
 
-def _rows(names: Iterable[str]) -> dict[_Pieces, list[_Pieces]]:
-    rows: dict[_Pieces, list[_Pieces]] = {}
-    for text, numbers in map(_parsed, names):
-        rows.setdefault(text, []).append(numbers)
+def _rows(paths: Iterable[str], by_text: bool = True) -> dict[tuple[str, _Pieces], _Rows]:
+    """The numbers in each name, by its folder and the text around them."""
+    rows: dict[tuple[str, _Pieces], _Rows] = {}
+    for folder, _, name in (path.rpartition(os.sep) for path in paths):
+        text, numbers = _parsed(name)
+        rows.setdefault((folder, text if by_text else ()), []).append(numbers)
     return rows
 
 
-def _gaps_at(
-    place: int, text: _Pieces, rows: list[_Pieces], others: list[_Pieces]
-) -> Iterator[Gap]:
+def _gaps_at(place: int, text: _Pieces, rows: _Rows, others: _Rows) -> Iterator[tuple[str, int]]:
     columns = [set(column) for column in zip(*rows, strict=True)]
     column = columns[place]
     if not all(map(str.isdigit, column)) or _is_in_a_date(columns, place):
@@ -143,8 +128,9 @@ def _gaps_at(
     lowest, width = min(map(int, column)), min(map(len, column))
     padded = width >= 3 and any(number.startswith("0") for number in column)
     for group, values in seen.items():
-        if total:
-            expected = _out_of(int(total[1]), there[group])
+        if total:  # Makers count from 0 or from 1. The Pile counts from 0 and includes its total.
+            start = 0 if 0 in there[group] else 1
+            expected = range(start, start + int(total[1]))
         elif lowest <= 1 or padded:
             expected = _run_through(values | {0} if lowest == 0 else values)
         else:  # years, sizes or versions
@@ -156,7 +142,7 @@ def _gaps_at(
                 for at, number in enumerate(example[group])
             ]
             numbers[place] = f"{first:0{width}}"
-            yield Gap(_joined(text, numbers), missing)
+            yield _joined(text, numbers), missing
 
 
 def _is_in_a_date(columns: list[set[str]], place: int) -> bool:
@@ -171,17 +157,12 @@ def _is_in_a_date(columns: list[set[str]], place: int) -> bool:
     return False
 
 
-def _counts(rows: list[_Pieces], place: int, depth: int) -> dict[_Pieces, set[int]]:
+def _counts(rows: _Rows, place: int, depth: int) -> dict[_Pieces, set[int]]:
     counts: dict[_Pieces, set[int]] = {}
     for row in rows:
         if place < len(row) and row[place].isdigit():
             counts.setdefault(row[:depth], set()).add(int(row[place]))
     return counts
-
-
-def _out_of(total: int, values: set[int]) -> range:
-    """Makers count from 0 or from 1. The Pile counts from 0 up to and including its total."""
-    return range(total) if 0 in values else range(1, total + 1)
 
 
 def _run_through(values: set[int]) -> range:

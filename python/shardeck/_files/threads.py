@@ -1,8 +1,10 @@
 """Many small reads side by side, since each may wait for a mount or a store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeAlias, TypeVar
+
+from shardeck._files import urls
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -14,21 +16,20 @@ _LOCAL_THREADS, _REMOTE_THREADS = 16, 128
 _MOST_TASKS = 2048
 
 
-def map_side_by_side(
+def side_by_side(
     work: Callable[[_Item], _Result],
     items: Sequence[_Item],
-    *,
-    is_remote: bool,
+    paths: Iterable[str],
     progress: Progress = lambda done, total: None,
 ) -> list[_Result]:
-    """As `map`, and with the error of the first item that has one."""
-    results: list[_Result] = []
+    """As `map`, and with the error of the first item that has one. The work reads `paths`."""
     if len(items) < 2:
-        results += map(work, items)
+        results = list(map(work, items))
         progress(1, 1)
         return results
-    step = -(-len(items) // _MOST_TASKS)
-    pool = ThreadPoolExecutor(_REMOTE_THREADS if is_remote else _LOCAL_THREADS, "shardeck")
+    results, step = [], -(-len(items) // _MOST_TASKS)
+    threads = _REMOTE_THREADS if any(map(urls.is_url, paths)) else _LOCAL_THREADS
+    pool = ThreadPoolExecutor(threads, "shardeck")
     try:
         starts = range(0, len(items), step)
         for some in pool.map(lambda at: list(map(work, items[at : at + step])), starts):

@@ -1,6 +1,11 @@
 """Which paths are URLs. Nothing here looks at a store."""
 
+import errno
+import os
 import re
+from typing import Any
+
+from shardeck._base import show
 
 _PLAIN = ("http://", "https://")
 _SCHEMES = ("s3://", "gs://", "az://", *_PLAIN)
@@ -44,14 +49,20 @@ def checked(path: str) -> str:
     return f"{path}/" if is_url(path) and "/" not in rest else path
 
 
-def advice(path: str) -> str:
-    """The end of an error about a path where nothing was found."""
+def typed(name: str, given: Any, wanted: str) -> str:
+    """An argument that is one path or URL."""
+    if not isinstance(given, str | os.PathLike):
+        raise TypeError(f"{name} must be {wanted}, got {show(given)}")
+    return os.path.expanduser(checked(os.fsdecode(given)))
+
+
+def not_found(path: str, cause: str) -> FileNotFoundError:
     if is_plain_http(path):
-        return "; plain HTTP has no listing, so name each file, or a manifest"
-    if is_url(path) or not (scheme := _ANY.match(path)):
-        return ""
-    if scheme[1] == "hf:/":
-        return "; the Hub's rate limit rules out a read for each sequence, so download the files"
-    if is_url(f"{scheme[1]}/"):
-        return "; pathlib drops one of a URL's slashes, so pass it as a str"
-    return f"; a URL must start with one of {', '.join(_SCHEMES)}"
+        cause += "; plain HTTP has no listing, so name each file, or a manifest"
+    elif path.startswith("hf:/"):
+        cause += "; the Hub's rate limit rules out a read for each sequence, so download the files"
+    elif not is_url(path) and is_url(path.replace(":/", "://", 1)):
+        cause += "; pathlib drops one of a URL's slashes, so pass it as a str"
+    elif not is_url(path) and looks_like_url(path):
+        cause += f"; a URL must start with one of {', '.join(_SCHEMES)}"
+    return FileNotFoundError(errno.ENOENT, cause, path)

@@ -1,4 +1,4 @@
-"""An Arrow list column as the source of a corpus. pyarrow is imported only if it is in use."""
+"""Arrow's list columns, as the source of a corpus. pyarrow is imported only if it is in use."""
 
 import sys
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck import _core
-from shardeck._base import checks, row_mapping
-from shardeck._formats import arrow_lists, loss_masks
+from shardeck._base import arrow, show
+from shardeck._formats import loss_masks
 from shardeck._formats.parts import Opening, Part, Parts
 
 # Of each chunk of a mask. To check all would read it from end to end, in every process.
@@ -31,23 +31,20 @@ class ArrowColumn(Opening):
     is_in_memory = True
 
     def __init__(self, given: Any, masks: Any = None) -> None:
-        self._given, column = (given, masks), _chunked("column", given)
-        dtype = np.dtype(str(column.type.value_type))
-        chunks = list(self._chunks(column))
+        self._given, column = (given, masks), _stored("column", given)
+        dtype, chunks = np.dtype(str(column.type.value_type)), []
+        for number, lists in enumerate(column.chunks):
+            if len(lists):
+                tokens, offsets = flattened(name := f"chunk {number} of {self}", lists)
+                chunks.append(_Chunk(name, tokens, offsets[1:], int(offsets[0])))
         if masks is not None:
-            chunks = list(_with_masks(chunks, _chunked("loss_masks", masks)))
+            chunks = list(_with_masks(chunks, _stored("loss_masks", masks)))
         chunks = chunks or [_Chunk(str(self), np.empty(0, dtype), np.empty(0, np.int64))]
         parts = [Part(c.name, "arrow", dtype.name, c.tokens.size, c.ends.size) for c in chunks]
         super().__init__(Parts.of(parts), _core.Corpus.in_memory(chunks))
         self.identities = {chunk.name: chunk.tokens.ctypes.data for chunk in chunks}
         self.has_loss_masks = masks is not None
         self.core.check_small_indexes()
-
-    def _chunks(self, column: Any) -> Iterator[_Chunk]:
-        for number, lists in enumerate(column.chunks):
-            if len(lists):
-                tokens, offsets = arrow_lists.flattened(name := f"chunk {number} of {self}", lists)
-                yield _Chunk(name, tokens, offsets[1:], int(offsets[0]))
 
     def __str__(self) -> str:
         return "the Arrow column"
@@ -64,7 +61,7 @@ def _with_masks(chunks: list[_Chunk], masks: Any) -> Iterator[_Chunk]:
         # Columns of one table have the same chunks, and then nothing is copied.
         own = [lists for lists in masks.slice(first, chunk.ends.size).chunks if len(lists)]
         lists = own[0] if len(own) == 1 else sys.modules["pyarrow"].concat_arrays(own)
-        values, offsets = arrow_lists.flattened("loss_masks", lists)
+        values, offsets = flattened("loss_masks", lists)
         lengths = np.diff(chunk.ends, prepend=chunk.origin)
         loss_masks.check_lengths(first, lengths, np.diff(offsets))
         loss_masks.check_values("loss_masks", values[:_CHECKED_VALUES])
@@ -72,32 +69,63 @@ def _with_masks(chunks: list[_Chunk], masks: Any) -> Iterator[_Chunk]:
         first += chunk.ends.size
 
 
-def _chunked(name: str, given: Any) -> Any:
-    arrow, datasets = sys.modules.get("pyarrow"), sys.modules.get("datasets")
-    column, of_masks = given, name == "loss_masks"
-    if datasets and isinstance(getattr(given, "source", None), datasets.Dataset):
-        column = _table_of(given.source).column(given.column_name)
-    elif datasets and isinstance(given, datasets.Dataset):
-        column = _table_of(given)
-    if arrow and isinstance(column, arrow.Table):
-        column = arrow_lists.only_column(column, of_masks=of_masks)
-    if not (arrow and isinstance(column, arrow.Array | arrow.ChunkedArray)):
+def _stored(name: str, given: Any) -> Any:
+    stored, dataset = arrow.unwrapped(given)
+    is_nested = dataset is not None and dataset is not getattr(given, "source", given)
+    if stored is None or is_nested or isinstance(stored, sys.modules["pyarrow"].RecordBatch):
         raise TypeError(
-            f"{name} must be an Arrow list column or a datasets.Dataset's, got {checks.show(given)}"
+            f"{name} must be an Arrow list column or a datasets.Dataset's, got {show(given)}"
         )
-    if not arrow_lists.holds_lists(column.type, of_masks=of_masks):
-        raise TypeError(f"{name} must hold lists of integers, got {column.type}")
-    return arrow.chunked_array([column]) if isinstance(column, arrow.Array) else column
-
-
-def _table_of(dataset: Any) -> Any:
-    if row_mapping(dataset) is not None:
+    if dataset is not None and arrow.rows_of(dataset) is not None:
         raise ValueError(
             "this Dataset has an indices mapping, from shuffle, select, filter or "
             "train_test_split, which its stored column ignores: call its flatten_indices() first"
         )
-    if dataset.format["type"] == "custom":
+    if dataset is not None and dataset.format["type"] == "custom":
         raise ValueError(
             "this Dataset has a transform, which its stored column ignores: apply it with map()"
         )
-    return dataset.data.table
+    return list_column(name, stored)
+
+
+def list_column(name: str, stored: Any) -> Any:
+    """A column of lists itself, or a table's only one."""
+    of_masks = name == "loss_masks"
+    if hasattr(stored, "schema"):
+        names = [field.name for field in stored.schema if holds_lists(field.type, of_masks)]
+        if len(names) != 1:
+            wanted = "loss masks" if of_masks else "token lists"
+            raise ValueError(f"pass one column of {wanted}; this table has {stored.schema.names}")
+        return arrow.unwrapped(stored.column(names[0]))[0]
+    if not holds_lists(stored.type, of_masks):
+        raise TypeError(f"{name} must hold lists of integers, got {stored.type}")
+    return stored
+
+
+def holds_lists(kind: Any, of_masks: bool) -> bool:
+    """Whether it is a type for lists of tokens, or of a loss mask's values."""
+    types = sys.modules["pyarrow"].types
+    if not (types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)):
+        return False
+    values = kind.value_type
+    return bool(types.is_integer(values) or (of_masks and types.is_boolean(values)))
+
+
+def flattened(name: str, lists: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    """An array's values, and the offsets of its lists, which count from the first offset.
+
+    Only booleans are copied, since Arrow keeps them as bits.
+    """
+    if lists.null_count:
+        raise ValueError(f"{name} has null documents: drop or fill them")
+    if hasattr(lists, "offsets"):
+        offsets = lists.offsets.to_numpy()
+    else:
+        offsets = (lists.offset + np.arange(len(lists) + 1)) * lists.type.list_size
+    first, last = int(offsets[0]), int(offsets[-1])
+    if not 0 <= first <= last <= len(lists.values):
+        raise ValueError(f"{name} is damaged: its offsets lie outside its values")
+    values = lists.values[first:last]
+    if values.null_count:
+        raise ValueError(f"{name} has null tokens: drop or fill them")
+    return values.to_numpy(zero_copy_only=False).view(str(values.type)), offsets

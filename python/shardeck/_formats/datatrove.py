@@ -7,16 +7,20 @@ The .ds is bare uint16 or uint32. The .ds.index is where each document ends, in 
 import errno
 import re
 
-from shardeck._core import Opened
 from shardeck._files import Place
-from shardeck._formats.parts import Part
-from shardeck._formats.sizes import check_size, what_it_is
+from shardeck._formats.foreign import check_size, what_it_is
+from shardeck._formats.parts import Part, TokenFile
 
 
-def read(place: Place, path: str) -> tuple[Part, list[Opened], str | None]:
-    """The last is the tokenizer's name, if that is stated."""
-    name = f"{path}.index"
-    data, (tokenizer, width) = place.open(path), _stated(place, path)
+def read(file: TokenFile) -> Part | None:
+    if not (file.format or file.path.endswith(".ds")):
+        return None
+    place, path, data, name = file.place, file.path, file.data, f"{file.path}.index"
+    # The tokenizer and a token's bytes. Sizes cannot tell uint16 from half of uint32's bytes.
+    first_line = _start_of(place, f"{path}.metadata").partition(b"\n")[0]
+    stated = re.fullmatch(rb"(.*?)(?:\|([24]))?\s*", first_line)
+    tokenizer, digit = stated.groups() if stated else (b"", None)
+    file.tokenizer, width = tokenizer.decode(errors="replace"), int(digit or 0)
     if not place.has(name):
         dtype = f'dtype="uint{8 * width}"' if width else "dtype"
         cause = (
@@ -24,7 +28,7 @@ def read(place: Place, path: str) -> tuple[Part, list[Opened], str | None]:
             f'one, pass format="flat" and {dtype}'
         )
         raise FileNotFoundError(errno.ENOENT, cause, name)
-    index = place.open(name, "datatrove index")
+    index = file.index = place.open(name, "datatrove index")
     count = int.from_bytes(index.read(max(index.size - 8, 0), index.size), "little")
     # No file has 2**56 tokens, but text makes such a number.
     if index.size % 8 or count >> 56:
@@ -34,23 +38,13 @@ def read(place: Place, path: str) -> tuple[Part, list[Opened], str | None]:
         )
     width = width or (4 if data.size > 2 * count else 2)
     check_size(path, data, count * width, name)
-    counts = (count, index.size // 8, index.size // 8)
-    files = (data.size, data.checksum, index.size, index.checksum)
-    return Part(path, "datatrove", f"uint{8 * width}", *counts, *files), [data, index], tokenizer
+    return Part(path, "datatrove", f"uint{8 * width}", count, index.size // 8, index.size // 8)
 
 
 def stated_count(place: Place, metadata: str) -> int | None:
     """The tokens that a .ds.metadata counts, in its second line."""
     stated = re.match(rb".*\n([0-9]{1,20})\s", _start_of(place, metadata))
     return int(stated[1]) if stated else None
-
-
-def _stated(place: Place, path: str) -> tuple[str | None, int | None]:
-    """The tokenizer and a token's bytes. Sizes cannot tell uint16 from half of uint32's bytes."""
-    first_line = _start_of(place, f"{path}.metadata").partition(b"\n")[0]
-    stated = re.fullmatch(rb"(.*?)(?:\|([24]))?\s*", first_line)
-    name, width = stated.groups() if stated else (b"", None)
-    return name.decode(errors="replace") or None, int(width) if width else None
 
 
 def _start_of(place: Place, metadata: str) -> bytes:

@@ -2,24 +2,35 @@
 
 import platform
 import uuid
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import checks, is_starting_a_worker, shared_words
-from shardeck._files import Place, Places, Settings
-from shardeck._formats import datatrove, flat, foreign, loss_masks, megatron
-from shardeck._formats.parts import Opening, Part, Parts
-
-FORMATS = ("megatron", "datatrove", "llm.c", "npy", "flat")
+from shardeck._base import is_starting_a_worker, shared_words
+from shardeck._files import Places, Settings
+from shardeck._formats import datatrove, flat, foreign, llmc, loss_masks, megatron, npy
+from shardeck._formats.parts import Opening, Part, Parts, TokenFile
 
 
-def check_format(format: Any) -> None:
-    if format is not None and not (isinstance(format, str) and format in FORMATS):
-        raise ValueError(f"format must be one of {FORMATS} or None, got {checks.show(format)}")
+class Format(NamedTuple):
+    #: It gives a file's counts, or None if the file is of another format.
+    read: Callable[[TokenFile], Part | None]
+    suffix: str = ""
+    index_suffix: str = ""
+
+
+#: In the order in which they are tried. `formats.rs` knows where each keeps its arrays.
+TABLE = {
+    "megatron": Format(megatron.read, ".bin", ".idx"),
+    "datatrove": Format(datatrove.read, ".ds", ".ds.index"),
+    "llm.c": Format(llmc.read, ".bin"),
+    "npy": Format(npy.read, ".npy"),
+    "flat": Format(flat.read),
+}
+FORMATS = tuple(TABLE)
 
 
 class Found(NamedTuple):
@@ -29,43 +40,38 @@ class Found(NamedTuple):
     files: list[_core.File]
     identity: Hashable | None
     #: What it seems to be, if it is read as bare tokens and seems to be something else.
-    seems: foreign.Foreign | None
+    seems: str | None
     tokenizer: str | None
     #: Whether its first bytes are all 0, and whether its loss mask's are.
     is_blank: bool
     has_blank_mask: bool
 
 
-def find(
-    places: Places, path: str, format: str | None, dtype: np.dtype[Any] | None, mask: str | None
-) -> Found:
-    part, opened, tokenizer = _read(places.of(path), path, format, dtype)
-    part, masks = loss_masks.read(places.of(mask or path), part, mask)
-    data, seems = opened[0], None
-    if part.format == "flat":
-        seems = foreign.identify(data.head[: foreign.START], data.size, part.type.itemsize)
-    blanks = (
-        _is_blank(data.head),
-        any(_is_blank(mask.head[part.loss_header :]) for mask in masks),
+def find(places: Places, path: str, format: str | None, dtype: Any, named: str | None) -> Found:
+    """`named` is the loss mask that the user gave for the file."""
+    file = TokenFile(places.of(path), path, format, dtype)
+    part, mask = loss_masks.read(places.of(named or path), _read(file), named)
+    data, index = file.data, file.index
+    part = part._replace(size=data.size, checksum=data.checksum)
+    if index:
+        part = part._replace(index_size=index.size, index_checksum=index.checksum)
+    files = [each.file for each in (data, index, mask) if each]
+    seems = foreign.identify(data, part.type.itemsize) if part.format == "flat" else None
+    is_blank = not data.head.strip(b"\0")
+    has_blank_mask = mask is not None and not mask.head[part.loss_header :].strip(b"\0")
+    return Found(part, files, data.identity, seems, file.tokenizer, is_blank, has_blank_mask)
+
+
+def _read(file: TokenFile) -> Part:
+    for name, format in TABLE.items():
+        # A header is believed even of a file that is said to be flat.
+        may_overrule = file.format == "flat" and not format.index_suffix
+        if (file.format in (None, name) or may_overrule) and (part := format.read(file)):
+            return part
+    raise ValueError(
+        f"{file.path} has no {file.format} header: it starts with {file.data.head[:8]!r}"
+        f"{foreign.what_it_is(file.data)}"
     )
-    return Found(
-        part, [each.file for each in opened + masks], data.identity, seems, tokenizer, *blanks
-    )
-
-
-def _is_blank(head: bytes) -> bool:
-    return not head.strip(b"\0")
-
-
-def _read(
-    place: Place, path: str, format: str | None, dtype: np.dtype[Any] | None
-) -> tuple[Part, list[_core.Opened], str | None]:
-    may_be_megatron = format is None and path.endswith(".bin")
-    if format == "megatron" or (may_be_megatron and place.has(megatron.index_path(path))):
-        return *megatron.read(place, path), None
-    if format == "datatrove" or (format is None and path.endswith(".ds")):
-        return datatrove.read(place, path)
-    return *flat.read(place, path, format, dtype), None
 
 
 class Files(Opening):
@@ -105,14 +111,12 @@ class Files(Opening):
 
 # So that splits which were pickled apart share their maps and their cached blocks.
 _UNPICKLED: WeakValueDictionary[str, Files] = WeakValueDictionary()
-
-
 # So that a pickle which comes back to its own process has the secrets again.
 _OPEN: WeakValueDictionary[str, Files] = WeakValueDictionary()
 
 
 def _unpickled(
-    key: str, parts: Parts, settings: Settings, versions: list[int], machine: str, seen: Any = None
+    key: str, parts: Parts, settings: Settings, versions: list[int], machine: str, seen: Any
 ) -> Files:
     if (files := _UNPICKLED.get(key)) is None:
         own = _OPEN.get(key)

@@ -3,17 +3,18 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._core import Opened
-from shardeck._files import Place
-from shardeck._formats import flat
+from shardeck._files import Place, Places
+from shardeck._formats import npy
+from shardeck._formats.foreign import what_it_is
 from shardeck._formats.parts import Part
-from shardeck._formats.sizes import what_it_is
 
 #: A token file's mask has its name and then this, unless the user names another file.
 SUFFIX = ".loss"
@@ -21,16 +22,18 @@ NO_TARGET = (
     "A target needs a 1. transformers gives assistant_masks of 0 if the chat template has no "
     "{% generation %} markers"
 )
+_NAME = re.compile(r"(?<!attention_)(?<!attn_)mask[^.]*\.(npy|bin)$", re.IGNORECASE)
+_numbers = re.compile("[0-9]+").findall
 
 
-def read(place: Place, part: Part, named: str | None) -> tuple[Part, list[Opened]]:
+def read(place: Place, part: Part, named: str | None) -> tuple[Part, Opened | None]:
     """The part with its mask: the file that is `named`, or else any that lies beside it."""
     path = named or part.path + SUFFIX
     if not (named or place.has(path)):
-        return part, []
+        return part, None
     mask, header = place.open(path, "loss mask"), 0
-    if named and flat.is_npy(mask):
-        header, shape, by_columns, dtype = flat.npy_header(path, mask)
+    if named and npy.is_one(mask):
+        header, shape, by_columns, dtype = npy.header_of(path, mask)
         if dtype.kind not in "biu" or dtype.itemsize != 1 or by_columns:
             raise ValueError(
                 f"the loss mask {path} must have a byte a token, in C order, but has {dtype} of "
@@ -41,12 +44,12 @@ def read(place: Place, part: Part, named: str | None) -> tuple[Part, list[Opened
     # datatrove takes any byte but 0 for 1. A file that the user names may be no mask at all.
     if named:
         check_values(f"the loss mask {path}", np.frombuffer(mask.head[header:], np.uint8))
-    return part._replace(loss_checksum=mask.checksum, loss_path=named, loss_header=header), [mask]
+    return part._replace(loss_checksum=mask.checksum, loss_path=named, loss_header=header), mask
 
 
 def _check_length(path: str, mask: Opened, length: int, part: Part) -> None:
     if length != part.tokens:
-        kind = "" if flat.is_npy(mask) else what_it_is(mask)
+        kind = "" if npy.is_one(mask) else what_it_is(mask)
         shorter, longer = sorted((length, part.tokens))
         if longer in (2 * shorter, 4 * shorter, 8 * shorter):
             kind += ". Check the tokens' dtype, and that the mask's is bool or uint8"
@@ -57,25 +60,52 @@ def _check_length(path: str, mask: Opened, length: int, part: Part) -> None:
         )
 
 
-def doubts_about_pairs(parts: Sequence[Part]) -> Iterator[str]:
+def check_pairs(parts: Sequence[Part]) -> None:
     """Shards often have one size, and then only the names show that a mask is another file's."""
-    pairs = [(part.path, part.loss_path) for part in parts if part.loss_path]
-    files, masks = ([pair[side] for pair in pairs] for side in (0, 1))
-    own, theirs = _numbers(files), _numbers(masks)
+    files = [part.path for part in parts if part.loss_path]
+    masks = [part.loss_path for part in parts if part.loss_path]
     if len(set(masks)) < len(masks):
-        yield "loss_masks names one file for several token files: name each file's own mask"
-    elif own != theirs and sorted(own) == sorted(theirs):
+        raise ValueError(
+            "loss_masks names one file for several token files: name each file's own mask"
+        )
+    own, theirs = _differing_numbers(files), _differing_numbers(masks)
+    if own != theirs and sorted(own) == sorted(theirs):
         at = next(at for at, numbers in enumerate(own) if numbers != theirs[at])
-        yield (
+        raise ValueError(
             f"{files[at]} is given the loss mask {masks[at]}, whose name has another number: pass "
             "paths and loss_masks as lists in the same order"
         )
 
 
-def _numbers(paths: list[str]) -> list[list[int]]:
-    """Those in each path, from where the paths begin to differ."""
+def _differing_numbers(paths: list[str]) -> list[list[int]]:
     shared = len(os.path.commonprefix(paths).rstrip("0123456789"))  # noqa: RUF071 (within names)
-    return [list(map(int, re.findall("[0-9]+", path[shared:]))) for path in paths]
+    return [list(map(int, _numbers(path[shared:]))) for path in paths]
+
+
+def check_none_is_unnamed(places: Places, parts: Sequence[Part]) -> None:
+    """Looks in each bare part's folder for a mask that has its numbers and its length."""
+    bare = [part for part in parts if part.format in ("flat", "npy") and part.loss_checksum is None]
+    masks: dict[tuple[str, ...], list[str]] = {}
+    for folder, path in {os.path.dirname(part.path): part.path for part in bare}.items():
+        names = map(os.path.basename, places.of(path).seen_in(folder))
+        for name in sorted(filter(_NAME.search, names)):
+            masks.setdefault((folder, *_numbers(name)), []).append(os.path.join(folder, name))
+    for part in bare:
+        folder, name = os.path.split(part.path)
+        for mask in masks.get((folder, *_numbers(name)), ()):
+            if mask != part.path and _length(places.of(mask), mask) == part.tokens:
+                raise ValueError(
+                    f"{mask} seems to be the loss mask of {part.path}, whose every token would be "
+                    "a target: name the masks as loss_masks. To do without, give Corpus the files "
+                    "as a list"
+                )
+
+
+def _length(place: Place, path: str) -> int | None:
+    with suppress(OSError, ValueError):
+        mask = place.open(path, "loss mask")
+        return math.prod(npy.header_of(path, mask)[1]) if npy.is_one(mask) else mask.size
+    return None
 
 
 def first_stray(values: NDArray[Any]) -> int | None:

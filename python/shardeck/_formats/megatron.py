@@ -7,15 +7,12 @@ number of sequences. A multimodal index ends with a byte a sequence, which nothi
 
 import os
 import struct
-from typing import Any
 
 import numpy as np
 
 from shardeck._core import Opened
-from shardeck._files import Place
-from shardeck._formats import spot_checks
-from shardeck._formats.parts import Part
-from shardeck._formats.sizes import check_size, what_it_is
+from shardeck._formats.foreign import TOKEN_LIMIT, check_size, sample, what_it_is
+from shardeck._formats.parts import Part, TokenFile
 
 MAGIC = b"MMIDIDX\0\0"
 #: `Corpus.write` leaves this and some commands in an index's place while it renames the files.
@@ -32,9 +29,11 @@ def index_path(path: str) -> str:
     return path.removesuffix(".bin") + ".idx"
 
 
-def read(place: Place, path: str) -> tuple[Part, list[Opened]]:
-    name = index_path(path)
-    index = place.open(name, "Megatron index")
+def read(file: TokenFile) -> Part | None:
+    path, name = file.path, index_path(file.path)
+    if not (file.format or (path.endswith(".bin") and file.place.has(name))):
+        return None
+    index = file.index = file.place.open(name, "Megatron index")
     code, count, entries = _header(name, index)
     offsets_at = HEADER.size + 4 * count
     groups_at = offsets_at + 8 * count
@@ -48,8 +47,8 @@ def read(place: Place, path: str) -> tuple[Part, list[Opened]]:
         last_offset, first_group = struct.unpack("<qq", ends)
     last_group = struct.unpack("<q", index.read(end - 8, end))[0] if entries else -1
 
-    data = place.open(path)
-    dtype = _token_type(name, code, data, last_offset, last_length)
+    data = file.data
+    dtype = np.dtype(_token_type(name, code, data, last_offset, last_length))
     size = last_offset + last_length * dtype.itemsize
     if data.size > size and (data.size - size) % 2**32 == 0:
         raise ValueError(
@@ -63,9 +62,8 @@ def read(place: Place, path: str) -> tuple[Part, list[Opened]]:
     has_groups = (entries, last_group) != (1, 0)
     if has_groups and (first_group, last_group) != (0, count):
         raise ValueError(f"{name} is damaged: its documents do not cover its tokens")
-    counts = (size // dtype.itemsize, entries - 1 if has_groups else count, count)
-    files = (data.size, data.checksum, index.size, index.checksum)
-    return Part(path, "megatron", dtype.name, *counts, *files), [data, index]
+    documents = entries - 1 if has_groups else count
+    return Part(path, "megatron", dtype.name, size // dtype.itemsize, documents, count)
 
 
 def _header(name: str, index: Opened) -> tuple[int, int, int]:
@@ -94,24 +92,22 @@ def _header(name: str, index: Opened) -> tuple[int, int, int]:
     return code, count, entries
 
 
-def _token_type(
-    name: str, code: int, data: Opened, last_offset: int, last_length: int
-) -> np.dtype[Any]:
+def _token_type(name: str, code: int, data: Opened, last_offset: int, last_length: int) -> str:
     """Where Megatron and DeepSpeed mean different types by a code, the tokens tell which."""
 
     def fits(dtype: str) -> bool:
         width = np.dtype(dtype).itemsize
         return data.size == last_offset + last_length * width and data.size % width == 0
 
-    own, other = TYPES.get(code), _DEEPSPEED_TYPES.get(code)
-    if own is not None:
-        return np.dtype(other if other and fits(other) and not fits(own) else own)
-    if other and fits(other):
+    if own := TYPES.get(code):
+        other = _DEEPSPEED_TYPES.get(code, own)
+        return other if fits(other) and not fits(own) else own
+    if fits(other := _DEEPSPEED_TYPES[code]):
         # The bits of a float32 are a number beyond any vocabulary.
-        if spot_checks.sample(data.read, data.size, other).max(initial=0) < spot_checks.TOKEN_LIMIT:
-            return np.dtype(other)
+        if sample(data.read, data.size, other).max(initial=0) < TOKEN_LIMIT:
+            return other
     elif not (fits("float32") or fits("float64")):
-        return np.dtype(other)  # so that the file's size is reported
+        return other  # so that the file's size is reported
     raise ValueError(f"{name} is for floats, not tokens")
 
 

@@ -5,27 +5,48 @@ import contextlib
 import os
 import re
 import shlex
+import sys
 import uuid
 from collections import deque
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shardeck._base import checks
+from shardeck._base import arrow, checks
 from shardeck._files import drafts
 from shardeck._formats import loss_masks
-from shardeck._formats.given_documents import Batch
+from shardeck._formats.arrow import flattened, holds_lists, list_column
 from shardeck._formats.megatron import HEADER, MAGIC, TYPES, UNFINISHED
+from shardeck._formats.parts import token_type
 
+# So that a column of one huge chunk is not converted all at once.
+_ROWS_AT_ONCE = 4096
 _MAX_LENGTH = 2**31 - 1
 _CODES = {name: code for code, name in TYPES.items()}
 _MASK = ".bin" + loss_masks.SUFFIX
 
 
-def write(
-    prefix: str, documents: Iterator[Batch], dtype: np.dtype[Any], masks: Iterator[Batch] | None
-) -> None:
+class _Batch(NamedTuple):
+    """One document or mask, or many from Arrow."""
+
+    #: The argument that it came from, and its first document's number there.
+    argument: str
+    first: int
+    values: NDArray[Any]
+    lengths: Sequence[int]
+
+    def name_of(self, place: int) -> str:
+        """Of the document that holds a value."""
+        within = np.searchsorted(np.cumsum(self.lengths), place, "right")
+        return f"{self.argument}[{self.first + within}]"
+
+
+def write(prefix: str, documents: Any, dtype: Any, masks: Any) -> None:
+    documents = _batches("documents", _items("documents", documents))
+    masks = None if masks is None else _batches("loss_masks", _items("loss_masks", masks))
+    dtype = token_type(dtype)
     if dtype.name not in _CODES:
         raise ValueError(f"dtype must be one of Megatron's, {', '.join(_CODES)}, got {dtype}")
     os.makedirs(os.path.dirname(prefix), exist_ok=True)
@@ -36,8 +57,13 @@ def write(
     try:
         with contextlib.ExitStack() as stack:
             files = {end: stack.enter_context(open(path, "wb")) for end, path in paths.items()}
-            mask_writer = None if masks is None else _MaskWriter(files[_MASK], masks)
-            _write_all(files[".bin"], files[".idx"], documents, dtype, mask_writer)
+            if masks is not None:
+                documents = _writing_masks(files[_MASK], documents, masks)
+            lengths = array.array("i")
+            for batch in documents:
+                _write_tokens(files[".bin"], batch, dtype)
+                lengths.extend(batch.lengths)
+            _write_index(files[".idx"], lengths, dtype)
             for file in files.values():
                 file.flush()
                 os.fsync(file.fileno())
@@ -45,7 +71,7 @@ def write(
         drafts.replace(f"{prefix}.idx", note)
         _finish(prefix, paths)
     except BaseException:
-        if drafts.starts_with(f"{prefix}.idx", note):
+        if drafts.start_of(f"{prefix}.idx", len(note)) == note:
             _finish(prefix, paths)
         for path in paths.values():
             drafts.remove(path)
@@ -69,25 +95,6 @@ def _finish(prefix: str, paths: dict[str, str]) -> None:
             os.replace(path, prefix + end)
 
 
-def _write_all(
-    tokens: BinaryIO,
-    index: BinaryIO,
-    documents: Iterator[Batch],
-    dtype: np.dtype[Any],
-    masks: "_MaskWriter | None",
-) -> None:
-    lengths = array.array("i")
-    for batch in documents:
-        _write_tokens(tokens, batch, dtype)
-        lengths.extend(batch.lengths)
-        if masks:
-            masks.follow(batch)
-    if masks:
-        masks.finish(len(lengths))
-    index.write(HEADER.pack(MAGIC, 1, _CODES[dtype.name], len(lengths), len(lengths) + 1))
-    _write_offsets(index, lengths, dtype.itemsize)
-
-
 def _name_old_drafts(prefix: str) -> None:
     """They are not removed, since one may belong to a live write on another machine."""
     folder, name = os.path.split(prefix)
@@ -103,7 +110,46 @@ def _name_old_drafts(prefix: str) -> None:
         )
 
 
-def _write_tokens(file: BinaryIO, batch: Batch, dtype: np.dtype[Any]) -> None:
+def _items(argument: str, given: Any) -> Iterator[Any]:
+    """It refuses at once what is not iterable."""
+    if isinstance(given, (str, getattr(sys.modules.get("datasets"), "Dataset", str))):
+        raise TypeError(
+            f"{argument} must hold a list or an array for each document, got {checks.show(given)}: "
+            "of a table, pass one column, as table[name]"
+        )
+    stored, dataset = arrow.unwrapped(given)
+    is_stored = dataset is not None and dataset.format["type"] != "custom"
+    if is_stored and dataset is given.source and _is_many(stored):
+        given = dataset.select_columns(given.column_name).with_format("arrow").iter(_ROWS_AT_ONCE)
+    try:
+        return iter([given] if _is_many(given) else given)
+    except TypeError:
+        raise TypeError(f"{argument} must be iterable, got {checks.show(given)}") from None
+
+
+def _is_many(item: Any) -> bool:
+    """Whether it is an Arrow table or list column. An Arrow array of numbers is one document."""
+    stored = arrow.unwrapped(item)[0] if type(item).__module__.startswith("pyarrow") else None
+    return stored is not None and (hasattr(stored, "schema") or holds_lists(stored.type, True))
+
+
+def _batches(argument: str, items: Iterable[Any]) -> Iterator[_Batch]:
+    first = 0
+    for item in items:
+        if not _is_many(item):
+            values = checks.vector(f"{argument}[{first}]", item, integers=argument == "documents")
+            yield _Batch(argument, first, values, (values.size,))
+            first += 1
+            continue
+        for chunk in list_column(argument, arrow.unwrapped(item)[0]).chunks:
+            for start in range(0, len(chunk), _ROWS_AT_ONCE):
+                lists = chunk[start : start + _ROWS_AT_ONCE]
+                values, offsets = flattened(f"{argument}[{first}:{first + len(lists)}]", lists)
+                yield _Batch(argument, first, values, np.diff(offsets).tolist())
+                first += len(lists)
+
+
+def _write_tokens(file: BinaryIO, batch: _Batch, dtype: np.dtype[Any]) -> None:
     tokens = batch.values
     if tokens.size > _MAX_LENGTH and (longest := max(batch.lengths)) > _MAX_LENGTH:
         name = f"documents[{batch.first + batch.lengths.index(longest)}]"
@@ -117,45 +163,41 @@ def _write_tokens(file: BinaryIO, batch: Batch, dtype: np.dtype[Any]) -> None:
     file.write(np.ascontiguousarray(tokens, dtype).data)
 
 
-class _MaskWriter:
-    """It keeps in step with the documents, since both may come from one generator."""
-
-    def __init__(self, file: BinaryIO, masks: Iterator[Batch]) -> None:
-        self._file, self._masks = file, masks
-        #: The lengths of the masks that have been written ahead of their documents.
-        self._ahead: deque[int] = deque()
-        self._has_target = False
-
-    def follow(self, documents: Batch) -> None:
-        while len(self._ahead) < len(documents.lengths):
-            if (masks := next(self._masks, None)) is None:
-                count = documents.first + len(self._ahead)
+def _writing_masks(
+    file: BinaryIO, documents: Iterator[_Batch], masks: Iterator[_Batch]
+) -> Iterator[_Batch]:
+    """Passes the documents on, and keeps in step with them: both may come from one generator."""
+    ahead: deque[int] = deque()  # the lengths of masks that are written before their documents
+    count, has_target = 0, False
+    for batch in documents:
+        yield batch
+        while len(ahead) < len(batch.lengths):
+            if (some := next(masks, None)) is None:
                 raise ValueError(
-                    f"loss_masks has only {count:,} masks, and there are more documents"
+                    f"loss_masks has only {count + len(ahead):,} masks, and there are more "
+                    "documents"
                 )
-            if (at := loss_masks.first_stray(masks.values)) is not None:
-                loss_masks.check_values(masks.name_of(at), masks.values)
-            self._file.write(np.ascontiguousarray(masks.values, np.uint8).data)
-            self._ahead.extend(masks.lengths)
-            self._has_target = self._has_target or bool(masks.values.any())
-        lengths = [self._ahead.popleft() for _ in documents.lengths]
-        if lengths != list(documents.lengths):
-            loss_masks.check_lengths(
-                documents.first, np.array(documents.lengths), np.array(lengths)
-            )
-
-    def finish(self, documents: int) -> None:
-        if self._ahead or next(self._masks, None) is not None:
-            raise ValueError(f"loss_masks has more masks than the {documents:,} documents")
-        if self._file.tell() and not self._has_target:
-            raise ValueError(f"loss_masks are all 0. {loss_masks.NO_TARGET}")
+            if (at := loss_masks.first_stray(some.values)) is not None:
+                loss_masks.check_values(some.name_of(at), some.values)
+            file.write(np.ascontiguousarray(some.values, np.uint8).data)
+            ahead.extend(some.lengths)
+            has_target = has_target or bool(some.values.any())
+        lengths = [ahead.popleft() for _ in batch.lengths]
+        if lengths != list(batch.lengths):
+            loss_masks.check_lengths(count, np.array(batch.lengths), np.array(lengths))
+        count += len(lengths)
+    if ahead or next(masks, None) is not None:
+        raise ValueError(f"loss_masks has more masks than the {count:,} documents")
+    if file.tell() and not has_target:
+        raise ValueError(f"loss_masks are all 0. {loss_masks.NO_TARGET}")
 
 
-def _write_offsets(file: BinaryIO, lengths: "array.array[int]", width: int) -> None:
+def _write_index(file: BinaryIO, lengths: "array.array[int]", dtype: np.dtype[Any]) -> None:
     step, before = 1 << 20, 0
+    file.write(HEADER.pack(MAGIC, 1, _CODES[dtype.name], len(lengths), len(lengths) + 1))
     file.write(lengths)
     for first in range(0, len(lengths), step):
-        sizes = np.asarray(lengths[first : first + step], np.int64) * width
+        sizes = np.asarray(lengths[first : first + step], np.int64) * dtype.itemsize
         file.write((before + np.cumsum(sizes) - sizes).data)
         before += int(sizes.sum())
     for first in range(0, len(lengths) + 1, step):

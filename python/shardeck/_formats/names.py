@@ -5,21 +5,17 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from shardeck._files import in_order
+from shardeck._formats import loss_masks
+from shardeck._formats.files import TABLE
+
+_TOKEN_SUFFIXES = sorted({format.suffix for format in TABLE.values()} - {""})
+_FORMAT_OF_INDEX = {each.index_suffix: name for name, each in TABLE.items() if each.index_suffix}
+_INDEXES = {index: TABLE[name].suffix for index, name in _FORMAT_OF_INDEX.items()}
+_OTHER_HALF = _INDEXES | {suffix: index for index, suffix in _INDEXES.items()}
 # Each suffix that marks part of a corpus, and the suffix of the file that holds its tokens.
-_SUFFIXES = {
-    ".bin": ".bin",
-    ".idx": ".bin",
-    ".bin.loss": ".bin",
-    ".ds": ".ds",
-    ".ds.index": ".ds",
-    ".ds.loss": ".ds",
-    ".ds.metadata": ".ds",
-    ".npy": ".npy",
-    ".npy.loss": ".npy",
-}
-_SUFFIX_OF_FORMAT = {"megatron": ".bin", "datatrove": ".ds", "llm.c": ".bin", "npy": ".npy"}
-_FORMAT_OF_INDEX = {".idx": "megatron", ".ds.index": "datatrove"}
-_OTHER_HALF = {".bin": ".idx", ".idx": ".bin", ".ds": ".ds.index", ".ds.index": ".ds"}
+_SUFFIXES = {own + end: own for own in _TOKEN_SUFFIXES for end in ("", loss_masks.SUFFIX)}
+_SUFFIXES |= _INDEXES | {".ds.metadata": ".ds"}
 # The sample orders that Megatron, GPT-NeoX and NeMo save beside their data.
 _CACHE = re.compile(
     r"(_indexmap_[^/\\]*|-(document|sample|shuffle|dataset|dataset_sample)_index"
@@ -35,13 +31,8 @@ SELECTION = ".selection"
 _MANIFEST_OR_DRAFT = re.compile(r"\.(corpus|selection)(\.[0-9a-f]{32}\.tmp)?$")
 
 
-def in_order(paths: Iterable[str], separator: str = os.sep) -> list[str]:
-    """Sorted by their bytes, with forward slashes, so that every system agrees."""
-    return sorted(paths, key=lambda path: os.fsencode(path.replace(separator, "/")))
-
-
 def wanted_suffixes(format: str | None) -> list[str]:
-    return [_SUFFIX_OF_FORMAT[format]] if format in _SUFFIX_OF_FORMAT else [".bin", ".ds", ".npy"]
+    return [TABLE[format].suffix] if format and TABLE[format].suffix else _TOKEN_SUFFIXES
 
 
 def _suffix(path: str) -> str:
@@ -55,14 +46,25 @@ def has_known_suffix(path: str) -> bool:
     return bool(_suffix(path))
 
 
-def is_wanted(path: str, wanted: Collection[str]) -> bool:
-    return _SUFFIXES.get(_suffix(path)) in wanted
+def chosen(paths: list[str], format: str | None) -> list[str]:
+    """The files of tokens, with their indexes and the like."""
+    wanted = wanted_suffixes(format)
+    found = [path for path in paths if _SUFFIXES.get(_suffix(path)) in wanted]
+    return without_caches(found) if format is None else found
 
 
 def token_file(path: str) -> str:
     """The file that holds the tokens, given itself, its index or another file of its set."""
     suffix = _suffix(path)
     return path.removesuffix(suffix) + _SUFFIXES.get(suffix, "")
+
+
+def check_once(paths: Sequence[str]) -> None:
+    named = set()
+    for path in paths if len(set(paths)) < len(paths) else ():
+        if path in named:
+            raise ValueError(f"{path} is named twice, so its tokens would be read twice a lap")
+        named.add(path)
 
 
 def format_of_index(path: str) -> str | None:
@@ -97,7 +99,7 @@ def cut_up(paths: Iterable[str]) -> set[str]:
     return {f"{piece[1]}.bin" for piece in map(_PIECE.fullmatch, paths) if piece}
 
 
-def near_misses(paths: Collection[str], selector: str, wanted: Collection[str]) -> list[str]:
+def near_misses(paths: Collection[str], selector: str, format: str | None) -> list[str]:
     """Those that would be taken but for their case, or for an ending such as .gz or .part.
 
     `selector` is the glob for a base name. A checksum or an archive beside its file is no loss.
@@ -114,7 +116,7 @@ def near_misses(paths: Collection[str], selector: str, wanted: Collection[str]) 
         selected = fnmatchcase(meant, selector) or fnmatchcase(name, selector)
         # aria2 gives a file its name and its full size before it has downloaded it.
         arrived = os.path.join(folder, meant) in listed and nearly[3] not in (None, ".aria2")
-        if selected and is_wanted(meant, wanted) and not arrived:
+        if selected and chosen([meant], format) and not arrived:
             missed.append(path)
     return in_order(missed)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from shardeck import _core
 from shardeck._base import checks
+from shardeck._files import Place
 
 
 class Part(NamedTuple):
@@ -46,6 +47,24 @@ class Part(NamedTuple):
         return self.path + ".index" * (self.format == "datatrove")
 
 
+class TokenFile:
+    """One that is being opened, with what the user has said of it."""
+
+    #: A format's `read` sets these, if the file has them.
+    index: _core.Opened | None = None
+    tokenizer: str | None = None
+    _data: _core.Opened | None = None
+
+    def __init__(self, place: Place, path: str, format: str | None, dtype: Any) -> None:
+        self.place, self.path, self.format, self.dtype = place, path, format, dtype
+
+    @property
+    def data(self) -> _core.Opened:
+        """It is opened late, so that an index's faults are told first."""
+        self._data = self._data or self.place.open(self.path, "token file")
+        return self._data
+
+
 class Parts:
     """In columns, since an object for each of 100,000 files is slow to make, and slows the GC."""
 
@@ -53,14 +72,11 @@ class Parts:
         self.columns = tuple(columns)
         self.paths: Sequence[str] = self.columns[0]
         self.dtypes: Sequence[str] = self.columns[2]
+        self.by_name = dict(zip(Part._fields, self.columns, strict=True))
 
     @classmethod
     def of(cls, parts: Iterable[Part]) -> "Parts":
         return cls(zip(*parts, strict=True))
-
-    @property
-    def by_name(self) -> dict[str, Sequence[Any]]:
-        return dict(zip(Part._fields, self.columns, strict=True))
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -97,7 +113,21 @@ class Opening:
 
     def __init__(self, parts: Parts, core: _core.Corpus) -> None:
         self.parts, self.core = parts, core
-        self.indexed, self.dtype = _have_index(parts.kinds), _joint_type(parts.kinds)
+        by_index = {part.documents is not None: part for part in reversed(parts.kinds)}
+        if len(by_index) > 1:
+            role = "has rows for" if by_index[True].format == "npy" else "is"
+            raise ValueError(
+                f"{by_index[True].name} {role} a document index, but {by_index[False].name} has "
+                "none, so they cannot be one corpus. If an index is missing, restore it; otherwise "
+                "open them as two"
+            )
+        self.indexed = True in by_index
+        #: The first part that has tokens of each type.
+        self.by_type = {part.dtype: part for part in reversed(parts.kinds) if part.tokens}
+        self.dtype = np.result_type(*map(np.dtype, self.by_type or parts.dtypes[:1]))
+        if not is_token_type(self.dtype):
+            listed = ", ".join(f"{dtype} in {part.name}" for dtype, part in self.by_type.items())
+            raise ValueError(f"no integer type holds all these token types: {listed}")
 
     @cached_property
     def firsts(self) -> NDArray[np.int64]:
@@ -127,35 +157,3 @@ def token_type(dtype: Any) -> np.dtype[Any]:
 
 def is_token_type(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "iu" and dtype.byteorder != ">"
-
-
-def _by_type(parts: Sequence[Part]) -> dict[str, Part]:
-    return {part.dtype: part for part in reversed(parts) if part.tokens}
-
-
-def check_type(parts: Sequence[Part], stated: np.dtype[Any] | None) -> None:
-    for part in () if stated is None else _by_type(parts).values():
-        if part.type != stated:
-            raise ValueError(f"{part.name} is for {part.dtype} tokens, but dtype is {stated}")
-
-
-def _joint_type(parts: Sequence[Part]) -> np.dtype[Any]:
-    """The narrowest type that holds every part's tokens."""
-    found = _by_type(parts)
-    joint = np.result_type(*map(np.dtype, found or [parts[0].dtype]))
-    if not is_token_type(joint):
-        listed = ", ".join(f"{dtype} in {part.name}" for dtype, part in found.items())
-        raise ValueError(f"no integer type holds all these token types: {listed}")
-    return joint
-
-
-def _have_index(parts: Sequence[Part]) -> bool:
-    found = {part.documents is not None: part for part in reversed(parts)}
-    if len(found) > 1:
-        role = "has rows for" if found[True].format == "npy" else "is"
-        raise ValueError(
-            f"{found[True].name} {role} a document index, but {found[False].name} has none, so "
-            "they cannot be one corpus. If an index is missing, restore it; otherwise open them "
-            "as two"
-        )
-    return True in found
