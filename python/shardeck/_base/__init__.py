@@ -1,6 +1,5 @@
 """What every layer uses: argument checks, the state format and plain data."""
 
-from shardeck._base.arrow import row_mapping
 from shardeck._base.checks import (
     MAX_SIZE,
     Indices,

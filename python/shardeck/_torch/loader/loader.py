@@ -25,12 +25,7 @@ from shardeck._sources import keeping_generators, with_seeds
 from shardeck._torch.batch_samplers.base import BaseBatchSampler
 from shardeck._torch.collectives.agreement import check_pass, saves_nothing
 from shardeck._torch.loader.arguments import Sharding, check_can_be_stacked, resolve_batches
-from shardeck._torch.loader.fetch import (
-    Fetcher,
-    Listed,
-    stock_iterator,
-    torch_iterator,
-)
+from shardeck._torch.loader.fetch import Fetcher, Listed, stock_iterator, torch_iterator
 from shardeck._torch.loader.iterator import Fetch, LoaderIterator
 from shardeck._torch.loader.read_ahead import Announced, announced
 from shardeck._torch.samplers.base import Sampler
