@@ -4,15 +4,18 @@ Frameworks offer no way to say "this is already sharded", and tell a sampler nei
 nor their progress. Nothing here imports a framework.
 """
 
-from shardeck._implicit.accelerate.lookups import accelerator_calling, meshes, uses_ulysses
-from shardeck._implicit.accelerate.plain import is_skipping_batches, note_type_check
-from shardeck._implicit.distributed_checkpoint import is_saving
+from shardeck._implicit.accelerate.lookups import uses_ulysses
+from shardeck._implicit.accelerate.plain import note_type_check
 from shardeck._implicit.find import find_host, hosted_in
-from shardeck._implicit.host import Host, Hosted, dealer_of, host_of, layout_of
+from shardeck._implicit.host import Host, Hosted, check_accumulation, dealer_of, host_of, layout_of
 from shardeck._implicit.launchers import check_alone
-from shardeck._implicit.lightning.find import unwrap_batches
-from shardeck._implicit.stack import call_site, callers
-from shardeck._implicit.torch_loader import consumer_of, is_measuring_to_shuffle
+from shardeck._implicit.lightning.host import unwrap_batches
+from shardeck._implicit.stack import call_site, version_of
+from shardeck._implicit.torch_callers import (
+    consumer_of,
+    is_loading_foreign_checkpoint,
+    is_measuring_to_shuffle,
+    is_saving,
+)
 from shardeck._implicit.transformers.model import ACCEPT, Model, has_documents
 from shardeck._implicit.transformers.stock import check_stock_trainer
-from shardeck._implicit.versions import version_of

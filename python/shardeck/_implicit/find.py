@@ -1,29 +1,41 @@
 """Which host is calling, and what it has wrapped."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from shardeck._base import show
-from shardeck._implicit import torchdata
-from shardeck._implicit.accelerate.plain import PlainPrepare
-from shardeck._implicit.accelerate.unprepared import Unprepared
+from shardeck._implicit.accelerate.plain import Plain
 from shardeck._implicit.host import Host, Hosted
-from shardeck._implicit.lightning import find as lightning
-from shardeck._implicit.lightning.names import PACKAGES as LIGHTNING
-from shardeck._implicit.stack import callers
+from shardeck._implicit.lightning.fitting import Fitting
+from shardeck._implicit.lightning.host import FABRICS, LIGHTNING, TRAINERS, Lightning, check_names
+from shardeck._implicit.stack import NEAR, callers
 from shardeck._run import Dealer
 
-_NO_HOST = Unprepared()
-_PLAIN_PREPARE = PlainPrepare()
+
+class _TorchdataNode(Host):
+    @contextmanager
+    def loading(self, dealer: Dealer) -> Iterator[None]:
+        """It expects the rest of the saved epoch, even if that is nothing, then sets the next."""
+        yield
+        dealer.set_epoch(dealer.cursor.start.epoch)
 
 
 def find_host(dealer: Dealer) -> Host:
     """The innermost framework on the call stack."""
-    if torchdata.is_restoring_a_sampler():
-        return torchdata.SamplerWrapper()
-    for frame in callers("accelerate", *LIGHTNING):
-        is_accelerate = frame.f_globals["__name__"].startswith("accelerate")
-        return (_PLAIN_PREPARE if is_accelerate else lightning.calling()).over(dealer)
-    return _NO_HOST
+    for frame in callers("torchdata.nodes", depth=NEAR):
+        # Looked up by name, so that a renaming is an error, and not a resume that repeats an epoch.
+        if frame.f_code is sys.modules["torchdata.nodes"].SamplerWrapper.reset.__code__:
+            return _TorchdataNode()
+    innermost = next(callers("accelerate", *LIGHTNING), None)
+    if innermost is None or innermost.f_globals["__name__"].startswith("accelerate"):
+        return Plain()
+    for package in (*TRAINERS, *FABRICS):
+        if any(callers(package)):
+            check_names(package)
+            return Fitting() if package in TRAINERS else Lightning()
+    return Lightning()
 
 
 def hosted_in(given: Any) -> Hosted:

@@ -1,28 +1,17 @@
 """All that a training framework may change about a run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from shardeck._base import Shard, Topology
 from shardeck._implicit.stack import call_site
-from shardeck._plans import Layout, Plan, Scheduled
+from shardeck._plans import Layout, Plan, ScheduledPlan
 from shardeck._run import Dealer, LoaderDealer, Pass
-
-_Self = TypeVar("_Self", bound="Host")
 
 
 class Host:
     """The default, which changes nothing."""
-
-    def over(self: _Self, dealer: Dealer) -> _Self:
-        """This host, as it must be for a dealer's kind of run."""
-        scheduled = dealer.scheduled
-        return self if scheduled is None else cast(_Self, self.for_scheduled_run(scheduled))
-
-    def for_scheduled_run(self, run: Scheduled) -> "Host":
-        """A host that counts updates otherwise than epochs returns a subclass that does so."""
-        return self
 
     def shard(self, topology: Topology) -> Shard:
         return topology.resolve()
@@ -73,9 +62,7 @@ class Hosted:
     """A sampler, batch sampler or loader: torch's interface to a dealer, under some host."""
 
     _dealer: Dealer
-
-    def _host(self) -> Host:
-        return Host()
+    _host: Callable[..., Host]
 
 
 # These two are the only ways in, since a public attribute would be permanent.
@@ -89,3 +76,13 @@ def host_of(hosted: Hosted) -> Host:
 
 def layout_of(hosted: Hosted) -> Layout:
     return host_of(hosted).layout(dealer_of(hosted))
+
+
+def check_accumulation(plan: Plan, steps: int, but: str) -> None:
+    """Raises unless each update of a scheduled run has as many batches as the host accumulates."""
+    for update in cast(ScheduledPlan, plan).changes_of_accumulation():
+        if update.accumulation != steps:
+            raise ValueError(
+                f"the ScheduledBatchSampler has {update.accumulation} batches a rank in update "
+                f"{update.number}, but {but}"
+            )

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from shardeck._implicit.lightning.names import PACKAGES as LIGHTNING
+from shardeck._implicit.lightning.host import LIGHTNING
 
 # Each counts the processes of one launch: by torchrun, srun, Open MPI, MPICH or Intel MPI, MVAPICH,
 # jsrun, Flux and Horovod.
@@ -15,9 +15,8 @@ _SIZES = (
 
 def check_alone() -> None:
     """Raises if a process that is about to read everything was launched among others."""
-    has_lightning = any(package in sys.modules for package in LIGHTNING)
     advice = "call init_process_group first"
-    if has_lightning:
+    if any(package in sys.modules for package in LIGHTNING):
         if {"NODE_RANK", "LOCAL_RANK"} <= os.environ.keys() and "RANK" not in os.environ:
             # Lightning's launcher reruns the script, which must go as it did in the first process.
             # That one was alone until `fit`, and the Trainer will give both their topology.
@@ -25,14 +24,10 @@ def check_alone() -> None:
         advice += " (under Lightning, wait until setup() or fabric.launch())"
     # A batch script has SLURM_NTASKS too, but it is always task 0.
     names = (*_SIZES, "SLURM_NTASKS") if os.environ.get("SLURM_PROCID", "0") != "0" else _SIZES
-    if name := next(filter(_above_one, names), None):
-        raise RuntimeError(
-            f"{name} is {_above_one(name)} but there is no process group, so every rank would read "
-            f"the same data: {advice}, or pass num_replicas and rank. If the processes are "
-            "separate runs, pass num_replicas=1"
-        )
-
-
-def _above_one(name: str) -> str | None:
-    size = os.environ.get(name, "").strip()
-    return None if size in ("", "0", "1") else size
+    for name in names:
+        if (size := os.environ.get(name, "").strip()) not in ("", "0", "1"):
+            raise RuntimeError(
+                f"{name} is {size} but there is no process group, so every rank would read the "
+                f"same data: {advice}, or pass num_replicas and rank. If the processes are "
+                "separate runs, pass num_replicas=1"
+            )

@@ -1,4 +1,4 @@
-"""Looking up the call stack."""
+"""Looking up the call stack, and naming the frameworks that are found there."""
 
 import inspect
 import sys
@@ -29,6 +29,11 @@ def callers(*packages: str, depth: int = sys.maxsize) -> Iterator[FrameType]:
         frame, depth = frame.f_back, depth - (not module.startswith("shardeck."))
 
 
+def caller(function: str, *packages: str, depth: int = sys.maxsize) -> FrameType | None:
+    """The innermost of those frames that runs a function of this name."""
+    return next((f for f in callers(*packages, depth=depth) if f.f_code.co_name == function), None)
+
+
 def call_site() -> Site:
     lines, frame = [], inspect.currentframe()
     while frame is not None:
@@ -36,3 +41,9 @@ def call_site() -> Site:
             lines.append((frame.f_code.co_filename.rpartition("/")[2], frame.f_lineno))
         frame = frame.f_back
     return tuple(lines)
+
+
+def version_of(package: str) -> str:
+    """As in "lightning 2.6.0"."""
+    root = package.partition(".")[0]
+    return f"{root} {getattr(sys.modules[root], '__version__', 'of unknown version')}"

@@ -29,7 +29,7 @@ from shardeck import (
     Sequences,
     TokenBatchSampler,
 )
-from shardeck._implicit.lightning.names import check_names
+from shardeck._implicit.lightning.host import check_names
 from shardeck.integrations.lightning import ElasticResume
 
 RELOAD = {"reload_dataloaders_every_n_epochs": 1}

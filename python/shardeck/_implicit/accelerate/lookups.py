@@ -7,10 +7,13 @@ from typing import Any
 from torch.utils.data import BatchSampler
 
 from shardeck._implicit.host import Hosted
-from shardeck._implicit.stack import callers
-from shardeck._implicit.versions import version_of
+from shardeck._implicit.stack import caller, callers, version_of
 
 HELPER = "shardeck.integrations.accelerate.prepare(accelerator, loader)"
+
+
+def refusal(problem: str) -> ValueError:
+    return ValueError(f"{problem}. Use {HELPER} instead of accelerator.prepare(loader)")
 
 
 def unexpected(detail: str) -> RuntimeError:
@@ -48,13 +51,18 @@ def accelerator_calling() -> Any:
     return next((f.f_locals.get("self") for f in callers("accelerate.accelerator")), None)
 
 
+def is_accelerate_asking() -> bool:
+    return any(callers("accelerate", depth=1))
+
+
+def is_skipping_batches() -> bool:
+    """Whether `skip_first_batches` is reading a loader's attributes, in order to replace it."""
+    return caller("skip_first_batches", "accelerate", depth=3) is not None
+
+
 def uses_ulysses(accelerator: Any) -> bool:
     config = accelerator.parallelism_config
-    return (
-        config is not None
-        and getattr(config, "sp_enabled", False)
-        and (config.sp_backend == "deepspeed")
-    )
+    return bool(getattr(config, "sp_enabled", False) and config.sp_backend == "deepspeed")
 
 
 def meshes() -> list[Any]:

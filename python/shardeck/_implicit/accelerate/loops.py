@@ -36,9 +36,10 @@ class Loop:
     """The `received` of a pass's consumer. It keeps no loader alive, and so no workers."""
 
     def __init__(self, frame: FrameType, run: Run, pass_: Pass, size: int) -> None:
+        """`size` is how many of the pass's steps make one of the loop's batches."""
         loader, earlier = frame.f_locals["self"], loop_in(frame)
         token = frame.f_locals.setdefault("shardeck", _Token())
-        self.token, self._end = ref(token), finalize(token, self._note_end)
+        self._end = finalize(token, self._note_end)
         self._end.atexit = False
         self._loader, self._iteration = ref(loader), loader.iteration
         self._run, self._moves, self._pass, self._size = ref(run), run.moves, pass_, size
@@ -46,6 +47,7 @@ class Loop:
         self._first: int = earlier.handed_out if earlier else 0
         self._count, self._is_at_end = 0, False
         _LOOPS[id(frame)], loader.skip_batches = self, _Counting()
+        pass_.consumer = Consumer(size, self, iterator=ref(token))
 
     @property
     def is_running(self) -> bool:
@@ -109,13 +111,6 @@ def loop_in(frame: FrameType) -> Loop | None:
 def loop_of(pass_: Pass | None) -> Loop | None:
     received = pass_ and pass_.consumer.received
     return received if isinstance(received, Loop) else None
-
-
-def follow(frame: FrameType, run: Run, pass_: Pass, size: int) -> Loop:
-    """`size` is how many of the pass's steps make one of the loop's batches."""
-    loop = Loop(frame, run, pass_, size)
-    pass_.consumer = Consumer(size, loop, iterator=loop.token)
-    return loop
 
 
 @cache

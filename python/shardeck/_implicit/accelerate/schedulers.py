@@ -7,14 +7,14 @@ once for each process. Ours always counts one process's, so such a scheduler wou
 import dis
 import inspect
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import CodeType
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
-from shardeck._run import Run
+from shardeck._plans import Layout
+from shardeck._run import Dealer, Run
 
 _HORIZONS = ("total_iters", "T_max", "total_steps", "total_num_steps", "step_size", "T_0")
 _ENDS_OF_STATEMENTS = ("STORE_", "RETURN_", "POP_TOP", "POP_JUMP", "PRINT_EXPR")
@@ -43,9 +43,9 @@ def note_length(run: Run) -> None:
     _READS.setdefault(run, {}).setdefault((frame.f_code, frame.f_lasti), prepared)
 
 
-def check(run: Run, length: Callable[[], int]) -> None:
-    """As a pass begins. The loader's length can take a pass over the data."""
-    accelerator = _accelerator_of(run)
+def check(dealer: Dealer, layout: Layout) -> None:
+    """As a pass begins. The loader's length is read last, since it can take a pass over data."""
+    run, accelerator = dealer.run, _accelerator_of(dealer.run)
     is_split = accelerator and accelerator.split_batches
     if not (accelerator and (is_split or accelerator.step_scheduler_with_optimizer)):
         return
@@ -62,7 +62,7 @@ def check(run: Run, length: Callable[[], int]) -> None:
     factor = "" if is_split else " * accelerator.num_processes"
     for prepared in accelerator._schedulers[:before]:  # noqa: SLF001
         for steps in _horizons(prepared.scheduler):
-            if _is_whole_epochs(steps, length(), divisor):
+            if _is_whole_epochs(steps, dealer.whole_epoch(layout).steps, divisor):
                 raise ValueError(
                     f"a scheduler of {steps} steps seems to be sized from len(loader) before "
                     "prepare, which unlike torch's already counts one process's batches. It would "

@@ -5,22 +5,18 @@ whichever it keeps is right. Its dispatcher reads on one process only, and is fe
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 from torch.utils.data import BatchSampler
 
 from shardeck._base import Position
-from shardeck._implicit.accelerate import gathering, loops, schedulers, ulysses
-from shardeck._implicit.accelerate.lookups import HELPER, check_slicing, kind_of, meshes, unexpected
+from shardeck._implicit.accelerate import checkpoints, gathering, lookups, loops, schedulers
+from shardeck._implicit.accelerate.lookups import kind_of, meshes, refusal, unexpected
 from shardeck._implicit.host import Hosted, dealer_of
 from shardeck._implicit.stack import call_site
-from shardeck._plans import Batching, Fixed, Layout, Plan
+from shardeck._plans import Fixed, Layout, Plan
 from shardeck._run import Dealer, Pass
-
-
-def refusal(problem: str) -> ValueError:
-    return ValueError(f"{problem}. Use {HELPER} instead of accelerator.prepare(loader)")
 
 
 def foreign(batch_sampler: object) -> ValueError:
@@ -28,10 +24,6 @@ def foreign(batch_sampler: object) -> ValueError:
         f"accelerate would shard the batches of {type(batch_sampler).__name__} a second time: "
         "batch with batch_size= or a shardeck batch sampler, or do not prepare the loader"
     )
-
-
-def _has_mesh(loader: object) -> bool:
-    return bool(meshes()) or getattr(loader, "torch_device_mesh", None) is not None
 
 
 class Wrapper:
@@ -58,48 +50,48 @@ class Wrapper:
             raise refusal(
                 "use_stateful_dataloader=True saves no epoch, and reads ahead before one is set"
             )
-        self.reshards = self._shard is not None or self._dispatcher is not None
-        self._find_batcher(path)
-        if self.reshards:
-            self._agree_on_topology()
-        elif self._loader is not None and _has_mesh(self._loader):
-            self._run.topology.adopt(1, 0, is_binding=True)
-
-    def _find_batcher(self, path: list[Any]) -> None:
-        links = [link for link in path[:-1] if not kind_of(link)]
-        batcher: Any = links[0] if links else None
+        self._reshards = self._shard is not None or self._dispatcher is not None
+        others = [link for link in path[:-1] if not kind_of(link)]
+        batcher: Any = others[0] if others else None
+        self._batcher = batcher
         is_ours = isinstance(batcher, Hosted) and dealer_of(batcher).run is self._run
         is_torchs = getattr(type(batcher), "__iter__", None) is BatchSampler.__iter__
-        is_known = len(links) == 1 and (is_ours or is_torchs)
-        if self.reshards and not is_known:
-            raise foreign(batcher)
-        if self.reshards and not path[-1].pad:
-            raise ValueError(
-                "pad=False would leave accelerate's processes with different batch counts: "
-                "leave it out, since gather_for_metrics drops the padding"
-            )
-        self._batcher = batcher
+        is_known = len(others) == 1 and (is_ours or is_torchs)
         #: How many of a pass's steps make one of the loop's batches, if that is known.
-        self._steps_a_batch: int | None = 1 if is_known or not links else None
-        if is_known and not is_ours and not self.reshards:
+        self._steps_a_batch: int | None = 1 if is_known or not others else None
+        if is_known and not is_ours and not self._reshards:
             self._steps_a_batch = batcher.batch_size
+        has_mesh = bool(meshes()) or getattr(self._loader, "torch_device_mesh", None) is not None
+        if self._reshards:
+            if not is_known:
+                raise foreign(batcher)
+            if not path[-1].pad:
+                raise ValueError(
+                    "pad=False would leave accelerate's processes with different batch counts: "
+                    "leave it out, since gather_for_metrics drops the padding"
+                )
+            self._agree_on_topology(is_ours, has_mesh)
+        elif self._loader is not None and has_mesh:
+            self._run.topology.adopt(1, 0, is_binding=True)
 
-    def _agree_on_topology(self) -> None:
-        if self._shard is not None:
-            check_slicing(self._shard.__class__)
-        counts = self._shard if self._shard is not None else self._dispatcher.state
+    def _agree_on_topology(self, is_ours: bool, has_mesh: bool) -> None:
+        topology, batcher, is_dispatched = self._run.topology, self._batcher, self._shard is None
+        if not is_dispatched:
+            lookups.check_slicing(self._shard.__class__)
+        counts = self._dispatcher.state if is_dispatched else self._shard
         self._processes: int = counts.num_processes
         self._process: int = counts.process_index
-        cutter = self._shard if self._shard is not None else self._dispatcher
-        self._split: bool = cutter.split_batches
-        self._even: bool = self._shard is None or self._shard.even_batches
-        has_mesh, topology = _has_mesh(self._loader), self._run.topology
+        self._split: bool = (self._dispatcher if is_dispatched else self._shard).split_batches
+        self._even: bool = is_dispatched or self._shard.even_batches
+        self._cuts_batches = is_dispatched or self._split
         topology.adopt(self._processes, self._process, is_binding=has_mesh)
-        option = "dispatch_batches" if self._shard is None else "split_batches"
-        self._cuts_batches = self._shard is None or self._split
-        batching = self._batching()
+        if is_ours:
+            batching = dealer_of(batcher).batching
+        else:
+            batching = Fixed(self._run.order, batcher.batch_size, batcher.drop_last)
         self._batch_size = batching.batch_size
         if self._cuts_batches:
+            option = "dispatch_batches" if is_dispatched else "split_batches"
             if (own := topology.resolve()) != (self._processes, self._process):
                 raise ValueError(
                     f"{option}=True shares batches among {self._processes} processes, but the "
@@ -109,17 +101,12 @@ class Wrapper:
             self._batch_size = batching.share(self._processes if self._split else 1, option)
         if not self._even and batching.batch_size is None:  # One that needs its padding raises.
             self._dealer.whole_epoch(self._dealer.layout(topology.resolve()).without_padding())
-        if self._shard is None and has_mesh:
+        if is_dispatched and has_mesh:
             raise ValueError("dispatch_batches=True is not supported on a device mesh: turn it off")
-
-    def _batching(self) -> Batching:
-        if isinstance(self._batcher, Hosted):
-            return dealer_of(self._batcher).batching
-        return Fixed(self._run.order, self._batcher.batch_size, self._batcher.drop_last)
 
     def layout(self) -> Layout:
         run, shard = self._run, self._run.topology.resolve()
-        if not self.reshards or (size := self._batch_size) is None:
+        if not self._reshards or (size := self._batch_size) is None:
             return self._dealer.layout(shard)
         full = Fixed(run.order, size, self._batcher.drop_last, full_batches=True)
         layout = run.layout(full, shard)
@@ -133,7 +120,7 @@ class Wrapper:
         loop = loops.loop_of(self._dealer.cursor.current)
         if at := loop and loop.latest_step():  # At its last batch, the sampler has moved on.
             plan = plan.batching.plan(plan.layout, Position(at[0].start.epoch))
-        if not self.reshards or not plan.steps:
+        if not self._reshards or not plan.steps:
             return plan.steps
         first, last = (self._items(plan, step) for step in (0, plan.steps - 1))
         return first * (plan.steps - 1) + last
@@ -154,17 +141,15 @@ class Wrapper:
             run.follow_host(id(self._loader), self._loader.iteration)
         # A load in mid-loop begins another pass, long after the batches were skipped.
         skips = self._skipped and not (frame and loops.loop_in(frame)) and self._skip(layout)
-        if self.reshards:
-            schedulers.check(run, lambda: self._dealer.whole_epoch(layout).steps)
-        ulysses.note_pass(run, layout)
+        if self._reshards:
+            schedulers.check(self._dealer, layout)
+        checkpoints.note_ulysses(run, layout)
         pass_ = self._dealer.begin(layout, call_site())
         if frame and size:
-            loop = loops.follow(frame, run, pass_, size)
+            loop = loops.Loop(frame, run, pass_, size)
             if self._shard is not None and self._even:
                 gathering.STEPS[self._loader] = loop.latest_step
-        stand_ins = [self._stand_ins()] if skips and pass_.plan.has_step(0) else []
-        chunks = self._chunks(pass_) if self.reshards else self._dealer.chunks(pass_)
-        return pass_, chain(stand_ins, chunks, self._finish(pass_.plan))
+        return pass_, self._chunks(pass_, bool(skips))
 
     def _skip(self, layout: Layout) -> bool:
         """Moves past the first batches of the epoch, unless it already is. False: it cannot."""
@@ -186,22 +171,24 @@ class Wrapper:
             dealer.seek(dealer.upcoming(layout).position_after(steps - done))
         return size is not None
 
-    def _stand_ins(self) -> Iterator[Any]:
-        """For `skip_first_batches` to throw away, in place of the batches that were passed over."""
-        count = self._skipped * (
-            self._processes if self._shard is not None and not self._split else 1
-        )
-        rows = getattr(self._batcher, "batch_size", None) or 1
-        return (
-            repeat(0, count * rows) if self._gives_samples else ([0] * rows for _ in range(count))
-        )
-
-    def _chunks(self, pass_: Pass) -> Iterator[Iterable[Any]]:
+    def _chunks(self, pass_: Pass, skips: bool) -> Iterator[Iterable[Any]]:
         plan = pass_.plan
-        for step, batch in enumerate(self._dealer.batches(plan)):
-            pass_.steps += 1
-            batches = self._step(plan, step, batch)
-            yield chain.from_iterable(batches) if self._gives_samples else batches
+        if skips and plan.has_step(0):  # Stand-ins, for `skip_first_batches` to throw away
+            copies = self._processes if self._shard is not None and not self._split else 1
+            rows = getattr(self._batcher, "batch_size", None) or 1
+            stand_ins = ([0] * rows for _ in range(self._skipped * copies))
+            yield chain.from_iterable(stand_ins) if self._gives_samples else stand_ins
+        if self._reshards:
+            for step, batch in enumerate(self._dealer.batches(plan)):
+                pass_.steps += 1
+                batches = self._step(plan, step, batch)
+                yield chain.from_iterable(batches) if self._gives_samples else batches
+        else:
+            yield from self._dealer.chunks(pass_)
+        if self._loader is not None and self._dispatcher is None:
+            # `gather_for_metrics` would guess where the padding starts, from `len(dataset)`.
+            keep = gathering.rows_to_keep(plan, self._run.topology)
+            self._loader.remainder = keep if not self._reshards or self._even else 0
 
     def _step(self, plan: Plan, step: int, batch: list[int]) -> list[list[int]]:
         """The batches to give accelerate for one of this rank's."""
@@ -218,11 +205,3 @@ class Wrapper:
                 return copies
             rows, size = list(chain.from_iterable(copies)), self._batcher.batch_size
         return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-    def _finish(self, plan: Plan) -> Iterator[Iterable[Any]]:
-        """Tells `gather_for_metrics` where the padding starts: it guesses from `len(dataset)`."""
-        if self._loader is not None and self._dispatcher is None:
-            is_padded = not self.reshards or self._even
-            keep = gathering.rows_to_keep(plan, self._run.topology)
-            self._loader.remainder = keep if is_padded else 0
-        yield from ()

@@ -6,20 +6,47 @@ the loader. Lightning's counts are then made to follow it.
 
 from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from shardeck._base import Position
-from shardeck._implicit.lightning import counts
-from shardeck._implicit.lightning.fit_loop import (
-    Training,
-    loaders_of,
-    methods_running,
-    trainings_of,
-)
-from shardeck._implicit.lightning.names import TRAINERS
-from shardeck._implicit.lightning.trails import TRAILS, Trail, Trial, state_in
-from shardeck._implicit.stack import callers
-from shardeck._run import Dealer, Pass
+from shardeck._implicit.lightning import fit_loop
+from shardeck._implicit.lightning.fit_loop import Training, loaders_of, trainings_of
+from shardeck._implicit.lightning.host import TRAINERS
+from shardeck._implicit.stack import caller, callers
+from shardeck._run import Dealer, Pass, Run
+
+
+class Trail:
+    """A pass that a fit loop trains on."""
+
+    def __init__(self, training: Training, pass_: Pass) -> None:
+        self.plan, self.batches, self._unit = pass_.plan, training.batches, training.unit
+        self._first = self.batches.total.processed
+        # Our loader's own count is better, since a step may draw several batches.
+        self._pass = pass_ if training.dealer.in_loader else None
+
+    @property
+    def position(self) -> Position:
+        if self._pass is not None:
+            trained = self._pass.taken - fit_loop.has_failed(self.batches)
+            return self.plan.position_after(max(trained, 0))
+        return self.plan.position_after((self.batches.total.processed - self._first) * self._unit)
+
+    @property
+    def is_over(self) -> bool:
+        return _is_over(self.batches)
+
+
+class _Trial(NamedTuple):
+    """The Tuner's run, or a `fast_dev_run`, which leaves a run where it found it."""
+
+    position: Position
+    is_over: bool = False
+
+
+#: Where training left each run. Its cursor will not do: validation and workers move that too.
+_TRAILS: "WeakKeyDictionary[Run, Trail | _Trial]" = WeakKeyDictionary()
 
 
 class Fit:
@@ -40,21 +67,24 @@ class Fit:
         #: The count of batches that the loaders must agree on, once something has fixed it.
         self.count: int | None = None
 
-        epochs, is_closed = loop.epoch_progress.current, counts.is_closed(loop)
+        epochs, is_closed = loop.epoch_progress.current, fit_loop.is_closed(loop)
         # With no state, only another make of loader can have had our order.
-        is_known = (
-            self.states or self._earlier or not any(t.dealer.in_loader for t in trainings_of(loop))
-        )
+        is_other_make = not any(each.dealer.in_loader for each in trainings_of(loop))
+        is_known = self.states or self._earlier or is_other_make
         can_go_on = not is_closed or (self.batches.current.processed and is_known)
         #: Whether the epoch that Lightning has begun last, if any, needs no more batches.
-        self.is_over = counts.is_over(self.batches) or not can_go_on
+        self.is_over = _is_over(self.batches) or not can_go_on
         self._epoch, built_for = epochs.started - (not self.is_over), epochs.completed
-        if is_closed:
-            counts.begin_epoch(loop, again=not self.is_over)
+        if is_closed:  # Put the loop before the next epoch, or before that one again.
+            for each in (epochs, loop.epoch_progress.total):
+                each.processed -= not self.is_over
+                each.ready = each.started = each.completed = each.processed
+            if not self.is_over:
+                loop._restarting = loop.epoch_loop.restarting = True  # noqa: SLF001
         #: Whether a loader that is built for each epoch was built for another.
         self.is_stale = epochs.completed != built_for
         if self.is_stale:
-            _call_at_next_setup(loop)
+            loop.setup_data = partial(_next_setup, loop)
 
     def note_choice(self, training: Training) -> None:
         dealer, cursor = training.dealer, training.dealer.cursor
@@ -66,7 +96,7 @@ class Fit:
     def note_pass(self, training: Training, pass_: Pass) -> None:
         self.passes[training.slot] = training.dealer, (trail := Trail(training, pass_))
         if self.has_begun and not self.is_trial:
-            TRAILS[training.dealer.run] = trail
+            _TRAILS[training.dealer.run] = trail
 
     def saved_for(self, training: Training) -> Any:
         """A loader's entry in the checkpoint."""
@@ -79,9 +109,9 @@ class Fit:
         self.note_choice(training)
         start = self._origin(training)
         if self.is_trial:
-            TRAILS[training.dealer.run] = Trial(start)
+            _TRAILS[training.dealer.run] = _Trial(start)
         else:
-            TRAILS.pop(training.dealer.run, None)
+            _TRAILS.pop(training.dealer.run, None)
         return start
 
     def _origin(self, training: Training) -> Position:
@@ -102,8 +132,8 @@ class Fit:
             return _move(dealer, self._chosen[slot])
         if self.is_resumed:
             return _move(dealer, self.position_by_count(training))
-        last = dealer if dealer.run in TRAILS else self._earlier.get(slot, [dealer])[0]
-        trail = TRAILS.get(last.run)
+        last = dealer if dealer.run in _TRAILS else self._earlier.get(slot, [dealer])[0]
+        trail = _TRAILS.get(last.run)
         if trail and last is not dealer:
             return _load(dealer, last.state_at(trail.position), trail.is_over, may_differ=True)
         if trail and (self._earlier or dealer.run.order.shuffled or dealer.scheduled):
@@ -113,10 +143,8 @@ class Fit:
 
     def position_by_count(self, training: Training, epoch: int | None = None) -> Position:
         """For a loader that has saved no position, or one that is ahead of Lightning's."""
-        counted, length = (
-            0 if self.is_over else self.batches.current.processed,
-            len(training.loader),
-        )
+        counted = 0 if self.is_over else self.batches.current.processed
+        length = len(training.loader)
         if counted and training.dealer.in_loader and epoch is None:
             raise ValueError(
                 f"the checkpoint was saved at batch {counted} of an epoch, by a loader that kept "
@@ -129,6 +157,17 @@ class Fit:
         lap, counted = divmod(counted, length) if training.goes_round else (0, counted)
         plan = training.plan_from(Position(self._epoch * laps + lap if epoch is None else epoch))
         return plan.position_after(counted * training.unit)
+
+
+def _is_over(batches: Any) -> bool:
+    return bool(batches.is_last_batch and batches.current.processed == batches.current.ready)
+
+
+def state_in(saved: Any) -> dict[str, Any] | None:
+    """Our state, in a checkpoint's entry for our loader or for torchdata's."""
+    for key in ("_snapshot", "_main_snapshot", "_sampler_iter_state", "sampler_iter_state"):
+        saved = saved.get(key, saved) if isinstance(saved, dict) else None
+    return saved if isinstance(saved, dict) and "order" in saved else None
 
 
 def _load(dealer: Dealer, state: dict[str, Any], is_over: bool, *, may_differ: bool) -> Position:
@@ -162,26 +201,30 @@ def fit_of(loop: Any, *, anew: bool = False) -> Fit:
     return fit  # type: ignore[no-any-return]
 
 
+def undo_trial(training: Training) -> None:
+    """The Tuner may have run in a hook."""
+    trial = _TRAILS.get(training.dealer.run)
+    if isinstance(trial, _Trial) and not fit_of(training.loop).is_trial:
+        training.dealer.seek(trial.position)
+
+
 def note_setup(loop: Any) -> None:
     """Lightning is setting its training loaders up."""
-    caller = next((name for name in methods_running() if name != "setup_data"), None)
-    if caller is None:
+    methods = (frame.f_code.co_name for frame in callers(*fit_loop.FIT_LOOPS))
+    if (method := next((name for name in methods if name != "setup_data"), None)) is None:
         # As for `estimated_stepping_batches`, which may come before the checkpoint is read.
-        _call_at_next_setup(loop)
-    elif caller == "run" and not 0 <= loop.max_steps <= loop.trainer.global_step:
+        loop.setup_data = partial(_next_setup, loop)
+    elif method == "run" and not 0 <= loop.max_steps <= loop.trainer.global_step:
         fit = fit_of(loop, anew=True)
         for training in trainings_of(loop):
             fit.note_choice(training)
 
 
-def _call_at_next_setup(loop: Any) -> None:
-    loop.setup_data = partial(_next_setup, loop)
-
-
 def _next_setup(loop: Any) -> None:
+    """Stands in for the loop's next `setup_data`, which may ask nothing of a loader."""
     del loop.setup_data
     if any(trainings_of(loop)):
         note_setup(loop)
-    if "on_advance_start" in methods_running() and fit_of(loop).is_stale:
+    if caller("on_advance_start", *fit_loop.FIT_LOOPS) and fit_of(loop).is_stale:
         loop._last_train_dl_reload_epoch = float("-inf")  # noqa: SLF001 (kept nowhere else)
     type(loop).setup_data(loop)

@@ -1,17 +1,18 @@
 """Lightning's fit loop, as one of its training loaders finds it on the call stack."""
 
+# ruff: noqa: SLF001 (the loop has no public way to show its loaders, or to correct its counts)
+
 from collections.abc import Iterator
 from typing import Any
 
 from shardeck._base import Position
 from shardeck._implicit.host import Hosted, dealer_of, layout_of
-from shardeck._implicit.lightning.names import TRAINERS
-from shardeck._implicit.stack import NEAR, callers
+from shardeck._implicit.lightning.host import TRAINERS
+from shardeck._implicit.stack import NEAR, caller, callers
 from shardeck._plans import Plan
 from shardeck._run import Dealer
 
-TRAINER_LOOPS = tuple(f"{package}.loops" for package in TRAINERS)
-_FIT_LOOPS = tuple(f"{loops}.fit_loop" for loops in TRAINER_LOOPS)
+FIT_LOOPS = tuple(f"{package}.loops.fit_loop" for package in TRAINERS)
 
 
 class Training:
@@ -23,15 +24,12 @@ class Training:
         #: How many of the dealer's steps make a batch.
         self.unit = unit
         self.batches = loop.epoch_loop.batch_progress
+        self.is_alone = len(loaders_of(loop)) == 1
 
     @property
     def counted(self) -> int:
         """The batches of this epoch that Lightning has trained on."""
         return int(self.batches.current.processed)
-
-    @property
-    def is_alone(self) -> bool:
-        return len(loaders_of(self.loop)) == 1
 
     @property
     def is_short(self) -> bool:
@@ -40,7 +38,12 @@ class Training:
     @property
     def goes_round(self) -> bool:
         """Whether it starts over beside a longer loader, so Lightning's epoch is not its own."""
-        return self.is_short and _combined(self.loop)._mode == "max_size_cycle"  # noqa: SLF001
+        return self.is_short and self.loop._combined_loader._mode == "max_size_cycle"
+
+    @property
+    def has_foreign_peer(self) -> bool:
+        """Whether some other loader of the loop has no sampler of ours."""
+        return len(loaders_of(self.loop)) > len(list(trainings_of(self.loop)))
 
     def plan_from(self, position: Position) -> Plan:
         return self.dealer.batching.plan(layout_of(self.hosted), position)
@@ -53,15 +56,50 @@ class Training:
         return len(self.loader) - rest - bool(odd and not self.loader.batch_sampler.drop_last)
 
     def iterate_again(self) -> None:
-        _combined(self.loop)._iterator.iterators[self.slot] = iter(self.loader)  # noqa: SLF001
+        self.loop._combined_loader._iterator.iterators[self.slot] = iter(self.loader)
+
+    def recount(self, counted: int) -> None:
+        shift, current = counted - self.counted, self.batches.current
+        for name, count in current.state_dict().items():
+            setattr(current, name, count + shift)
+        self.batches.is_last_batch = counted >= self.loop.max_batches
+
+    def recount_in_fetch(self, counted: int) -> None:
+        self.loop._data_fetcher.fetched += counted - self.counted
+        self.recount(counted)
+
+    def begin_at(self, counted: int) -> None:
+        """Makes the epoch that is about to run go on after so many batches."""
+        if counted and not self.loop.epoch_loop.restarting:
+            self.batches.reset_on_run()
+            self.loop.epoch_loop.restarting = True
+            self.loop.epoch_loop.update_restart_stage()
+        self.recount(counted)
+
+    def leave_epoch(self) -> None:
+        """Keeps a resumed loop from training on in an epoch that is over, or counting it twice."""
+        loop = self.loop
+        if is_closed(loop):  # Under max_steps, Lightning restarts even that.
+            loop._restarting = loop.epoch_loop.restarting = False
+        elif loop.epoch_loop.restarting:
+            # It knows the end only by its count, but the data or the batch size may have changed.
+            self.recount(loop.max_batches)
+            loop._data_fetcher.done = not loop.epoch_loop.restarted_on_train_batch_end
 
 
-def _combined(loop: Any) -> Any:
-    return loop._combined_loader  # noqa: SLF001 (the Trainer shows only what it holds)
+def is_closed(loop: Any) -> bool:
+    """Whether Lightning has counted the latest epoch, as it does when a run stops inside one."""
+    epochs = loop.epoch_progress.current
+    return bool(epochs.processed >= epochs.started)
+
+
+def has_failed(batches: Any) -> bool:
+    """Whether Lightning's progress in batches shows one that was fetched but not trained on."""
+    return bool(batches.current.ready > batches.current.processed)
 
 
 def loaders_of(loop: Any) -> list[Any]:
-    return [] if _combined(loop) is None else list(_combined(loop).flattened)
+    return [] if loop._combined_loader is None else list(loop._combined_loader.flattened)
 
 
 def trainings_of(loop: Any) -> Iterator[Training]:
@@ -74,26 +112,18 @@ def trainings_of(loop: Any) -> Iterator[Training]:
             yield Training(loop, slot, hosted, unit)
 
 
-def calling(dealer: Dealer, method: str, depth: int = NEAR) -> Training | None:
+def training_in(method: str, dealer: Dealer, depth: int = NEAR) -> Training | None:
     """The training of a loader over this dealer's run, if that method of the fit loop calls."""
-    for frame in callers(*_FIT_LOOPS, depth=depth):
-        if frame.f_code.co_name == method:
-            trainings = trainings_of(frame.f_locals["self"])
-            return next((each for each in trainings if each.dealer.run is dealer.run), None)
-    return None
+    frame = caller(method, *FIT_LOOPS, depth=depth)
+    trainings = trainings_of(frame.f_locals["self"]) if frame else ()
+    return next((each for each in trainings if each.dealer.run is dealer.run), None)
 
 
 def fetching(dealer: Dealer) -> Training | None:
     """The loader's training, if the batch is for that. A hook or validation may read one too."""
-    frames = list(callers(*TRAINER_LOOPS))
+    frames = list(callers(*(f"{package}.loops" for package in TRAINERS)))
     modules = [frame.f_globals["__name__"].rpartition(".")[2] for frame in frames]
-    if modules[:1] != ["fetchers"] or "evaluation_loop" in modules:
+    if modules[:1] != ["fetchers"] or "evaluation_loop" in modules or "fit_loop" not in modules:
         return None
-    loops = (f.f_locals["self"] for f, m in zip(frames, modules, strict=True) if m == "fit_loop")
-    trainings = trainings_of(loop) if (loop := next(loops, None)) else ()
+    trainings = trainings_of(frames[modules.index("fit_loop")].f_locals["self"])
     return next((each for each in trainings if each.dealer is dealer), None)
-
-
-def methods_running() -> list[str]:
-    """The fit loop's, innermost first."""
-    return [frame.f_code.co_name for frame in callers(*_FIT_LOOPS)]

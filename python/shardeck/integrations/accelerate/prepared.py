@@ -9,18 +9,12 @@ import torch.utils.data
 from accelerate import Accelerator, DistributedType
 from accelerate.utils import send_to_device, synchronize_rng_states
 
-from shardeck._base import Shard, Topology, show
-from shardeck._implicit import Host, Hosted, callers, dealer_of, is_skipping_batches, meshes
-from shardeck._implicit.accelerate import gathering, schedulers
+from shardeck._base import Shard, Topology
+from shardeck._implicit import Host, Hosted, dealer_of
+from shardeck._implicit.accelerate import gathering, lookups, schedulers
 from shardeck._plans import Layout, Plan
 from shardeck._run import Dealer, LoaderDealer
-from shardeck._torch import (
-    BaseBatchSampler,
-    DataLoader,
-    DistributedBatchSampler,
-    LoaderIterator,
-    Sampler,
-)
+from shardeck._torch import BaseBatchSampler, DataLoader, LoaderIterator
 
 _WORKER_SETTINGS = (
     *("num_workers", "collate_fn", "pin_memory", "timeout", "worker_init_fn", "generator"),
@@ -45,7 +39,6 @@ class Prepared(Host):
 
     def take(self, batches: BaseBatchSampler) -> BaseBatchSampler:
         """The batch sampler to read in place of the user's."""
-        self._meshes, self._shard = meshes(), _data_parallel(self.accelerator)
         batching = dealer_of(batches).batching
         if (adapted := batching.with_padding_last()) is not batching:
             batches = copy.copy(batches)
@@ -57,14 +50,14 @@ class Prepared(Host):
         return batches
 
     def _settle(self, topology: Topology) -> None:
+        self._meshes, self._shard = lookups.meshes(), _data_parallel(self.accelerator)
         topology.adopt(*self._shard, is_binding=True)
         if self.accelerator.split_batches:
             share = self._undivided.share(topology.resolve().replicas, "split_batches")
             self._batches.batch_size = share
 
     def shard(self, topology: Topology) -> Shard:
-        if (now := meshes()) and now != self._meshes:  # made as the model was prepared
-            self._meshes, self._shard = now, _data_parallel(self.accelerator)
+        if (now := lookups.meshes()) and now != self._meshes:  # made as the model was prepared
             self._settle(topology)
         topology.adopt(*self._shard, is_binding=True)
         return topology.resolve()
@@ -86,7 +79,7 @@ class Prepared(Host):
         return True
 
     def note_inspection(self, dealer: LoaderDealer) -> None:
-        if is_skipping_batches():
+        if lookups.is_skipping_batches():
             raise ValueError(
                 "leave out skip_first_batches: load_state already puts this loader in its "
                 "place, and loader.batch_sampler.seek(step) moves it without reading"
@@ -107,7 +100,7 @@ class PreparedLoader(DataLoader[Any]):
     def batch_size(self) -> int | None:
         """One process's rows in a batch, or None if they vary."""
         size, accelerator = self._dealer.batching.batch_size, self._given_host.accelerator
-        if size and accelerator.split_batches and any(callers("accelerate", depth=1)):
+        if size and accelerator.split_batches and lookups.is_accelerate_asking():
             return size * int(accelerator.num_processes)  # It divides that for DeepSpeed's "auto".
         return size
 
@@ -137,37 +130,19 @@ def build(cls: type[_Loader], host: Prepared, template: Any, batches: BaseBatchS
     """A loader with `template`'s dataset and workers, over `batches`."""
     settings = {name: getattr(template, name) for name in _WORKER_SETTINGS}
     settings["seed_samples"] = isinstance(template, DataLoader) and template.seed_samples
-    settings["read_ahead"] = _read_ahead_of(template)
+    # Of our loader, plain `prepare` may have kept only the batch sampler.
+    links = template, template.batch_sampler, getattr(template.batch_sampler, "batch_sampler", None)
+    ours = (dealer_of(link) for link in links if isinstance(link, Hosted))
+    settings["read_ahead"] = next((dealer.read_ahead for dealer in ours), None)
     loader = cls(template.dataset, batch_sampler=host.take(batches), **settings)
     vars(loader).update(_given_host=host)  # a public argument would be permanent
     return loader
-
-
-def _read_ahead_of(loader: Any) -> int | None:
-    """That of our loader, also once plain `prepare` has kept only its batch sampler."""
-    links = loader, loader.batch_sampler, getattr(loader.batch_sampler, "batch_sampler", None)
-    return next((dealer_of(link).read_ahead for link in links if isinstance(link, Hosted)), None)
 
 
 def forget(accelerator: Accelerator, loader: object) -> None:
     """Takes a loader that was prepared only to look at out of the Accelerator's checkpoints."""
     prepared = accelerator._dataloaders  # noqa: SLF001 (it has no public way out)
     prepared[:] = [other for other in prepared if other is not loader]
-
-
-def batches_of(loader: Any) -> BaseBatchSampler:
-    """The shardeck batch sampler that a loader has, or that its arguments amount to."""
-    if isinstance(loader, torch.utils.data.DataLoader):
-        if isinstance(loader.batch_sampler, BaseBatchSampler):
-            return loader.batch_sampler
-        if isinstance(loader.sampler, Sampler) and loader.batch_size is not None:
-            return DistributedBatchSampler(loader.sampler, loader.batch_size, loader.drop_last)
-        if isinstance(loader.sampler, Sampler | BaseBatchSampler):
-            raise ValueError("batch_size=None is not supported: pass batches as batch_sampler=")
-    raise TypeError(
-        "loader must be a shardeck.DataLoader, or a torch DataLoader over a shardeck sampler, "
-        f"that accelerate has not prepared; got {show(loader)}"
-    )
 
 
 def _data_parallel(accelerator: Accelerator) -> Shard:
@@ -178,16 +153,12 @@ def _data_parallel(accelerator: Accelerator) -> Shard:
     forget(accelerator, prepared)
     batches = list(prepared.batch_sampler)
     replicas, rank = size // sum(map(len, batches)), batches[0][0] // len(batches[0])
-    peers = 1 if meshes() else _planned_tensor_parallelism(accelerator)
+    peers = 1
+    if accelerator.distributed_type == DistributedType.DEEPSPEED and not lookups.meshes():
+        # AutoTP gets its mesh only when the model is prepared.
+        config = accelerator.state.deepspeed_plugin.deepspeed_config
+        peers = max(int(config.get("tensor_parallel", {}).get("autotp_size", 1)), 1)
     return Shard(replicas // peers, rank // peers)
-
-
-def _planned_tensor_parallelism(accelerator: Accelerator) -> int:
-    """DeepSpeed's AutoTP gets its mesh only when the model is prepared."""
-    if accelerator.distributed_type != DistributedType.DEEPSPEED:
-        return 1
-    config = accelerator.state.deepspeed_plugin.deepspeed_config
-    return max(int(config.get("tensor_parallel", {}).get("autotp_size", 1)), 1)
 
 
 class _Status:

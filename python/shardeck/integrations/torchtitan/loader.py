@@ -1,19 +1,20 @@
 """The loader that torchtitan builds, reads and saves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torchtitan.components.checkpointer import DATALOADER
 from torchtitan.components.data.loader import BaseDataLoader
 from torchtitan.components.data.types import TokenizedTrainingMicrobatch
 
 from shardeck._base import Shard
+from shardeck._implicit import is_loading_foreign_checkpoint
 from shardeck._sources import sequences_in
 from shardeck._torch import DataLoader as BatchLoader
 from shardeck._torch import ScheduledBatchSampler
 from shardeck.integrations.torchtitan import config as settings
 from shardeck.integrations.torchtitan.data import data_of
-from shardeck.integrations.torchtitan.foreign import is_foreign, is_loading_foreign_checkpoint
 from shardeck.integrations.torchtitan.microbatches import Microbatches
 
 #: torchtitan does not say how long the run is, so the schedule is longer than any run.
@@ -70,11 +71,12 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last microbatch. It is the same on every rank."""
-        return {} if is_loading_foreign_checkpoint() else self._loader.state_dict()
+        return {} if is_loading_foreign_checkpoint(DATALOADER) else self._loader.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continues a saved run, under any ranks and any size of microbatch."""
-        if is_foreign(state_dict):
+        # The state of torchtitan's own loader, or the empty one that stands for it.
+        if isinstance(state_dict, Mapping) and (not state_dict or "dp_world_size" in state_dict):
             if self._adopt:
                 return
             raise ValueError(

@@ -1,13 +1,12 @@
-"""torch's and torchdata's own loaders, which batch a sampler's indices and read ahead."""
+"""What torch itself is doing with our objects: its loaders, samplers and checkpoints."""
 
 from functools import partial
-from typing import Any
 from weakref import ref
 
 from torch.utils.data import RandomSampler
 
 from shardeck._implicit.host import Hosted, dealer_of
-from shardeck._implicit.stack import NEAR, callers
+from shardeck._implicit.stack import NEAR, caller, callers
 from shardeck._run import Consumer
 
 _BATCHERS = ("torch.utils.data.sampler", "torchdata.stateful_dataloader.sampler")
@@ -15,14 +14,13 @@ _BATCHERS = ("torch.utils.data.sampler", "torchdata.stateful_dataloader.sampler"
 
 def consumer_of(sampler: Hosted) -> Consumer:
     """What is asking the sampler for its first index."""
-    frames = callers("torch.utils.data.dataloader", depth=NEAR)
-    loader = next((f.f_locals["self"] for f in frames if f.f_code.co_name == "_next_index"), None)
-    if loader is None:
+    if (frame := caller("_next_index", "torch.utils.data.dataloader", depth=NEAR)) is None:
         return Consumer(1 if dealer_of(sampler).batching.yields_batches else None)
+    loader = frame.f_locals["self"]
     held = vars(loader)  # torch keeps none of these in public
     batcher, workers = held["_index_sampler"], held["_num_workers"]
     # The iterator itself is not kept: it must end with the loop, and its workers with it.
-    received = partial(_first_waiting, held["_task_info"]) if workers else None
+    received = partial(min, held["_task_info"], default=None) if workers else None
     # The loader keeps its latest iterator, for the sake of its workers or of torchdata's state.
     lingers = held["_persistent_workers"] or type(loader).__module__.startswith("torchdata.")
     consumer = Consumer(None, received, lingers=lingers, iterator=None if lingers else ref(loader))
@@ -43,5 +41,17 @@ def is_measuring_to_shuffle() -> bool:
     return False
 
 
-def _first_waiting(prefetched: dict[int, Any]) -> int | None:
-    return min(prefetched, default=None)
+def is_saving() -> bool:
+    """Whether `dcp.save` is calling, which saves a key that several ranks hold from any one."""
+    return any(callers("torch.distributed.checkpoint.state_dict_saver"))
+
+
+def is_loading_foreign_checkpoint(name: str) -> bool:
+    """Whether `dcp.load` is asking for a state to fill from another make of loader's, at `name`.
+
+    It fails on a missing key before the loader sees any, so only now can we say what is wrong.
+    """
+    for frame in callers("torch.distributed.checkpoint.state_dict_loader", depth=1):
+        saved = frame.f_locals["storage_reader"].read_metadata().state_dict_metadata
+        return any(key.startswith(f"{name}.") for key in saved) and f"{name}.order" not in saved
+    return False
