@@ -34,22 +34,19 @@ class Model:
         self.is_causal = not bases.isdisjoint(known)
         #: Whether the Trainer, which goes by a class's name, can tell that.
         self.is_known_causal = self.name in known
-
-    @property
-    def means_shift_labels(self) -> bool:
-        """Whether a batch's `shift_labels` are its targets. A masked model's are not."""
-        return self.is_causal or not self.stock
+        #: Whether a batch's `shift_labels` are its targets. A masked model's are not.
+        self.means_shift_labels = self.is_causal or not self.stock
+        configs = [each.config for each in self.stock]
+        # Kernels from the hub are known by their names too.
+        kernels = (str(getattr(each, "_attn_implementation", "")) for each in configs)
+        self.has_flash_attention = any("flash" in name for name in kernels)
+        # The Trainer turns it off only in the outermost config, and only by default.
+        self.keeps_a_cache = any(getattr(each, "use_cache", False) for each in configs)
 
     @property
     def is_stock_text_model(self) -> bool:
         is_stock = type(self._inner).forward.__module__.startswith("transformers.")
         return is_stock and not self.stock[0].config.sub_configs
-
-    @property
-    def has_flash_attention(self) -> bool:
-        # Kernels from the hub are known by their names too.
-        names = (getattr(each.config, "_attn_implementation", "") for each in self.stock)
-        return any("flash" in str(name) for name in names)
 
     @property
     def has_other_layers(self) -> bool:
@@ -61,9 +58,8 @@ class Model:
         """Whether one document would reach another, in spite of the batch's boundaries."""
         if self.has_other_layers:
             return not varlen  # transformers refuses boundaries that a kernel cannot follow.
-        return all(
-            "position_ids" not in inspect.signature(m.forward).parameters for m in self.stock
-        )
+        signatures = (inspect.signature(each.forward) for each in self.stock)
+        return all("position_ids" not in each.parameters for each in signatures)
 
     @property
     def mixing(self) -> str:
@@ -72,11 +68,6 @@ class Model:
             f"the model {self.name} does not keep documents apart by position_ids, so each would "
             f"depend on those before it in its row: {cure}, {ACCEPT}"
         )
-
-    @property
-    def keeps_a_cache(self) -> bool:
-        """The Trainer turns it off only in the outermost config, and only by default."""
-        return any(getattr(each.config, "use_cache", False) for each in self.stock)
 
     def takes(self, name: str) -> bool:
         kinds = (parameter.kind for parameter in self._parameters.values())

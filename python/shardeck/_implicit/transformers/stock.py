@@ -29,30 +29,26 @@ def check_stock_trainer() -> None:
     if frame is None:
         return
     trainer = frame.f_locals["self"]
-    loader = frame.f_locals.get("dataloader")
-    if loader is None:
+    methods = ("get_train_dataloader", "_get_train_sampler")
+    has_stock_order = all(getattr(type(trainer), m) is getattr(module.Trainer, m) for m in methods)
+    if (loader := frame.f_locals.get("dataloader")) is None:
         loader = trainer.callback_handler.train_dataloader
-        _check_resume(trainer, module.Trainer)
+        if has_stock_order:
+            _check_resume(trainer)
     if hasattr(loader, "collate_fn") and not vars(loader).get("_shardeck_checked"):
         vars(loader).update(_shardeck_checked=True)  # first, since the search calls this again
         try:
             _check_batches(trainer, loader)
-            if frame.f_code.co_name != "evaluation_loop":
-                _check_rests_are_read_once(trainer, module.Trainer, loader)
+            if has_stock_order and frame.f_code.co_name != "evaluation_loop":
+                _check_rests_are_read_once(trainer, loader)
         except ValueError:
             vars(loader).update(_shardeck_checked=False)
             raise
 
 
-def _has_stock_order(trainer: Any, stock: type) -> bool:
-    methods = ("get_train_dataloader", "_get_train_sampler")
-    return all(getattr(type(trainer), name) is getattr(stock, name) for name in methods)
-
-
-def _check_rests_are_read_once(trainer: Any, stock: type, loader: Any) -> None:
+def _check_rests_are_read_once(trainer: Any, loader: Any) -> None:
     """Its indices have no lap, so they never reach the whole laps that follow a rest."""
-    has_rest = any(each.is_rest for each in sequences_in(loader.dataset))
-    if not (has_rest and _has_stock_order(trainer, stock)):
+    if not any(each.is_rest for each in sequences_in(loader.dataset)):
         return
     args = trainer.args
     epochs = args.num_train_epochs
@@ -65,9 +61,7 @@ def _check_rests_are_read_once(trainer: Any, stock: type, loader: Any) -> None:
         )
 
 
-def _check_resume(trainer: Any, stock: type) -> None:
-    if not _has_stock_order(trainer, stock):
-        return
+def _check_resume(trainer: Any) -> None:
     if trainer.args.ignore_data_skip:  # Later checkpoints are the stock Trainer's own.
         trainer.state.stateful_callbacks.pop("shardeck", None)
     elif "shardeck" in trainer.state.stateful_callbacks:
@@ -98,6 +92,7 @@ def _check_batches(trainer: Any, loader: Any) -> None:
         return
     varlen = any(each.varlen for each in found)
     rows = getattr(loader.batch_sampler, "batch_size", None) or 2
+    has_several_rows = rows > max(trainer.args.n_gpu, 1) and (is_stock or not varlen)
     if model.seems_to_mix(varlen):
         raise ValueError(model.mixing)
     if name in _PADDING and "attention_mask" in collator.tokenizer.model_input_names:
@@ -108,9 +103,7 @@ def _check_batches(trainer: Any, loader: Any) -> None:
         cause = "context parallelism drops the mask"
     elif not model.has_flash_attention and model.keeps_a_cache:
         cause = "use_cache is on"
-    elif (
-        model.has_flash_attention and rows > max(trainer.args.n_gpu, 1) and (is_stock or not varlen)
-    ):
+    elif model.has_flash_attention and has_several_rows:
         cause = "flash attention gets several rows"
     else:
         return

@@ -15,6 +15,7 @@ from shardeck._implicit import ACCEPT
 from shardeck._sources import BOUNDARY_KEYS, Batch, boundaries, one_row
 
 IGNORED = -100
+_LABELLED = ("input_ids", "labels")
 # Exact types, since a subclass may do more than pad and stack.
 _STOCK = (
     transformers.DefaultDataCollator,
@@ -56,31 +57,12 @@ class Form(NamedTuple):
         return batch
 
 
-class Stacking(NamedTuple):
-    """Takes a stock collator's place, but for items that a wrapper has left in need of one."""
-
-    form: Form
-    keep_rows: bool
-    otherwise: "Watched"
-
-    def __call__(self, items: list[Any]) -> Any:
-        if _are_labelled_rows(items):
-            batch = self.form.batch(items, keep_rows=self.keep_rows)
-            self.otherwise.settle_targets(batch)
-            return batch
-        if self.form.varlen:
-            raise ValueError(
-                'with varlen=True the Trainer needs Sequences of one length in style="transformers"'
-                ", and no attention_mask: if a wrapper adds one, drop it. For other items, pass a "
-                "data_collator of your own, such as torch's default_collate"
-            )
-        return self.otherwise(items)
-
-
 class Watched(NamedTuple):
     """A collator whose batches are mended, or else refused, if they lose what the items say."""
 
     collator: Any
+    #: Whether it is TRL's, which would make every token of an item without labels a target.
+    needs_labels: bool
     #: None if the documents need not be kept apart.
     form: Form | None
     model_needs_mask: bool
@@ -88,8 +70,26 @@ class Watched(NamedTuple):
     mixing: str | None
     #: What reads `shift_labels`.
     loss: Literal["model", "smoothing", None]
+    #: Takes a stock collator's place, but for items that a wrapper has left in need of one.
+    stacking: Form | None = None
+    keep_rows: bool = False
 
     def __call__(self, items: list[Any]) -> Any:
+        if self.stacking and _are_labelled_rows(items):
+            batch: Any = self.stacking.batch(items, keep_rows=self.keep_rows)
+            self._settle_targets(batch)
+            return batch
+        if self.stacking and self.stacking.varlen:
+            raise ValueError(
+                'with varlen=True the Trainer needs Sequences of one length in style="transformers"'
+                ", and no attention_mask: if a wrapper adds one, drop it. For other items, pass a "
+                "data_collator of your own, such as torch's default_collate"
+            )
+        if self.needs_labels and not all(key in item for item in items for key in _LABELLED):
+            raise ValueError(
+                "SFTTrainer needs input_ids and labels in every item: give each Sequences "
+                'style="transformers"'
+            )
         # The collator may edit its items.
         positions, labels = _joined(items, "position_ids"), _joined(items, "labels")
         has_targets = _joined(items, "shift_labels") is not None
@@ -97,7 +97,7 @@ class Watched(NamedTuple):
         if not hasattr(batch, "keys"):
             return batch
         if not is_stock(self.collator):
-            self.settle_targets(batch)
+            self._settle_targets(batch)
         if "shift_labels" not in batch or not self.loss:
             if labels is not None and _restores_targets(labels, batch):
                 self._refuse("makes targets of tokens that Sequences ignores: keep the labels")
@@ -105,10 +105,10 @@ class Watched(NamedTuple):
                 _follow_labels(batch)
         return self._isolated(self.form, positions, batch) if self.form else batch
 
-    def settle_targets(self, batch: Any) -> None:
+    def _settle_targets(self, batch: Any) -> None:
         if self.loss == "smoothing" and _are_targets_stale(batch):
             _follow_labels(batch)
-        elif self.loss and _are_targets_stale(batch):
+        elif self.loss == "model" and _are_targets_stale(batch):
             raise ValueError(
                 "a batch's labels differ from its shift_labels, which the model uses in their "
                 "place: have the collator or the wrapper change both, or drop shift_labels"
@@ -140,10 +140,32 @@ class Watched(NamedTuple):
         raise ValueError(f"the collator {name} {what}")
 
 
+class Bounded(NamedTuple):
+    """Finds tokens that a model has no embedding for on the CPU, before a GPU can assert."""
+
+    collator: Any
+    size: int
+    keys: tuple[str, ...]
+    model: str
+
+    def __call__(self, items: list[Any]) -> Any:
+        batch = self.collator(items)
+        for key in self.keys if hasattr(batch, "keys") else ():
+            ids = batch.get(key)
+            is_on_host = isinstance(ids, torch.Tensor) and ids.is_cpu and ids.numel() > 0
+            if is_on_host and not ids.is_floating_point() and ids.long().max() >= self.size:
+                raise ValueError(
+                    f"{key} has token {ids.long().max():,}, but {self.model} has a vocabulary of "
+                    f"{self.size:,}: tokenize with the model's own tokenizer, or call "
+                    "resize_token_embeddings"
+                )
+        return batch
+
+
 def _are_labelled_rows(items: list[Any]) -> bool:
     if not all(hasattr(item, "keys") and "attention_mask" not in item for item in items):
         return False
-    values = [item.get(key) for item in items for key in ("input_ids", "labels", "position_ids")]
+    values = [item.get(key) for item in items for key in (*_LABELLED, "position_ids")]
     return all(np.ndim(value) == 1 for value in values) and len(set(map(len, values))) == 1
 
 
@@ -176,9 +198,7 @@ def _are_targets_stale(batch: Any) -> bool:
 
 def _restores_targets(labels: torch.Tensor, batch: Any) -> bool:
     given = batch.get("labels")
-    if not isinstance(given, torch.Tensor) or given.ndim != 2:
-        return False
-    if given.numel() != len(labels):
+    if not isinstance(given, torch.Tensor) or given.ndim != 2 or given.numel() != len(labels):
         return False
     restored = (labels.view(given.shape) == IGNORED) & (given != IGNORED)
     return bool(restored[:, 1:].any())

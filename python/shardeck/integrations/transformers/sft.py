@@ -34,7 +34,7 @@ def left_alone(trainer: Any, dataset: Any) -> list[SequenceSource]:
     return sequences_in(dataset) if is_sft(trainer) and not is_trls else []
 
 
-class _StandIn:
+class StandIn:
     """Passes for a `datasets.Dataset`. It has no table, so any attempt to change it raises."""
 
     column_names, cache_files = ("input_ids", "labels"), ()
@@ -42,6 +42,9 @@ class _StandIn:
     def __init__(self, dataset: Any, config: Any) -> None:
         self.dataset, self._config = dataset, config
         self._is_assistant_only = getattr(config, "assistant_only_loss", False)
+        # TRL would ask for messages and a chat template, to make the masks that the corpus has.
+        if self._is_assistant_only:
+            config.assistant_only_loss = False
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -55,11 +58,6 @@ class _StandIn:
     def __repr__(self) -> str:
         return repr(self.dataset)
 
-    def enter(self) -> None:
-        # TRL would ask for messages and a chat template, to make the masks that the corpus has.
-        if self._is_assistant_only:
-            self._config.assistant_only_loss = False
-
     def leave(self) -> Any:
         if self._is_assistant_only:
             self._config.assistant_only_loss = True
@@ -68,7 +66,13 @@ class _StandIn:
 
 def initialize(trainer: Any, init: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Calls the constructor under the mixin, with a stand-in if TRL would refuse the dataset."""
-    given = dict(zip(_positional_names(trainer, init), args, strict=False)) | kwargs
+    names = []
+    if is_sft(trainer):
+        own = inspect.getfullargspec(inspect.unwrap(init))
+        names = own.args[1:]
+        if own.varargs and "train_dataset" not in own.args:  # It passes the others on.
+            names += inspect.signature(_trl("SFTTrainer")).parameters
+    given = dict(zip(names, args, strict=False)) | kwargs
     if not (found := left_alone(trainer, given.get("train_dataset"))):
         init(*args, **kwargs)
         return
@@ -78,37 +82,18 @@ def initialize(trainer: Any, init: Any, args: tuple[Any, ...], kwargs: dict[str,
         _refuse("formatting_func", "format the text before you tokenize it")
     if config is not None:
         _check_config(config, found)
-    stand_in = type("Sequences", (_StandIn, _trl("Dataset")), {})(dataset, config)
+    stand_in = type("Sequences", (StandIn, _trl("Dataset")), {})(dataset, config)
     if "train_dataset" in kwargs:
         kwargs = kwargs | {"train_dataset": stand_in}
     else:
         at = list(given).index("train_dataset")
         args = (*args[:at], stand_in, *args[at + 1 :])
-    stand_in.enter()
     try:
         init(*args, **kwargs)
     finally:
         stand_in.leave()
     if trainer.train_dataset is stand_in:  # with skip_prepare_dataset
         trainer.train_dataset = dataset
-
-
-def _positional_names(trainer: Any, init: Any) -> list[str]:
-    if not is_sft(trainer):
-        return []
-    own = inspect.getfullargspec(inspect.unwrap(init))
-    passes_on = own.varargs and "train_dataset" not in own.args
-    return own.args[1:] + (
-        list(inspect.signature(_trl("SFTTrainer")).parameters) if passes_on else []
-    )
-
-
-def prepared(trainer: Any, dataset: Any) -> Any:
-    """What takes the place of TRL's preparation, or None if the dataset is for TRL to prepare."""
-    if isinstance(dataset, _StandIn):
-        # The evaluation sets come next, and one of TRL's own needs the true options.
-        return dataset.leave()
-    return dataset if left_alone(trainer, dataset) else None
 
 
 def check_options(config: Any, found: list[SequenceSource], *, is_training: bool) -> None:
@@ -138,10 +123,8 @@ def _check_config(config: Any, found: list[SequenceSource]) -> None:
     if config.shuffle_dataset:
         _refuse("shuffle_dataset=True", "let the sampler shuffle")
     # The default cannot be told from a choice, and must not limit seq_len.
-    if (
-        config.max_length not in (None, _trl("SFTConfig").max_length)
-        and config.max_length < longest
-    ):
+    is_chosen = config.max_length not in (None, _trl("SFTConfig").max_length)
+    if is_chosen and config.max_length < longest:
         _refuse(f"max_length={config.max_length}", f"lower their seq_len, which is {longest:,}")
     check_options(config, found, is_training=True)
     multiple = config.pad_to_multiple_of
@@ -150,18 +133,3 @@ def _check_config(config: Any, found: list[SequenceSource]) -> None:
     wants_all = config.completion_only_loss is False and not config.assistant_only_loss
     if wants_all and any(each.has_loss_masks for each in found):
         _refuse("completion_only_loss=False", "to train on every token, give no loss_masks")
-
-
-class Labelled:
-    """TRL's collator, which would make every token of an item without labels a target."""
-
-    def __init__(self, collator: Any) -> None:
-        self.collator, self.__name__ = collator, type(collator).__name__
-
-    def __call__(self, items: list[Any]) -> Any:
-        if not all("input_ids" in item and "labels" in item for item in items):
-            raise ValueError(
-                "SFTTrainer needs input_ids and labels in every item: give each Sequences "
-                'style="transformers"'
-            )
-        return self.collator(items)

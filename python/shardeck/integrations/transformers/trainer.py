@@ -2,26 +2,27 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import transformers
+from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
+from torch.nn.parallel import DistributedDataParallel
 
 from shardeck._base import checks
 from shardeck._implicit import Model, uses_ulysses
 from shardeck._sources import one_row, sequences_in
 from shardeck._torch import BaseBatchSampler, DataLoader, Sampler
 from shardeck.integrations.accelerate.prepared import PreparedLoader
-from shardeck.integrations.transformers import classes, sft, ulysses, updates, weights, wrappers
-from shardeck.integrations.transformers.callback import PositionCallback
-from shardeck.integrations.transformers.choice import Choice, check_train_sampler
-from shardeck.integrations.transformers.evaluation import EvaluationLoader, RealRows, in_rows
-from shardeck.integrations.transformers.loaders import Loaders
-from shardeck.integrations.transformers.losses import MeanLoss, smoothing_over
+from shardeck.integrations.transformers import evaluation, progress, sft
+from shardeck.integrations.transformers.loaders import Loaders, check_train_sampler
 
 if TYPE_CHECKING:
     _Base = transformers.Trainer
 else:
     _Base = object
+
+# An override of a method that has been renamed would silently do nothing.
+_PRIVATE = ("_prepare_for_training", "get_resumed_dataloader", "_get_num_items_in_batch")
 
 
 class TrainerMixin(_Base):
@@ -38,11 +39,11 @@ class TrainerMixin(_Base):
             are the Trainer's.
     """
 
-    # Private names are mangled, since any class may be mixed with this one.
+    # Private names are mangled or prefixed, since any class may be mixed with this one.
     #: While evaluating: whether only the loss is wanted.
-    __wants_loss_only: bool | None = None
+    _shardeck_loss_only: bool | None = None
     #: While evaluating: whether the model takes each batch as one row.
-    __wants_one_row = False
+    _shardeck_one_row = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -59,23 +60,33 @@ class TrainerMixin(_Base):
         seed_samples: bool = False,
         **kwargs: Any,
     ) -> None:
-        classes.check(type(self))
+        if not isinstance(self, transformers.Trainer):
+            raise TypeError(f"TrainerMixin needs a Trainer after it, got {type(self).__bases__}")
+        for name in _PRIVATE:
+            if not hasattr(transformers.Trainer, name):
+                raise TypeError(_unexpected(f"its Trainer has no {name}"))
         if train_sampler is not None:
             check_train_sampler(train_sampler)
         self.__seed_samples = checks.flag("seed_samples", seed_samples)
-        self.__train_sampler, self.__callback = train_sampler, PositionCallback()
+        self.__train_sampler, self.__callback = train_sampler, progress.PositionCallback()
         sft.initialize(self, super().__init__, args, kwargs)
         self.__callback.join(self.callback_handler.callbacks)
 
     def __loaders(self) -> Loaders:
-        choice = Choice(self.__train_sampler, self.args, classes.owner(type(self), TrainerMixin))
-        return Loaders(self, choice, self.__seed_samples)
+        beneath = type(self).__mro__[type(self).__mro__.index(TrainerMixin) + 1 :]
+        base = next(base for base in beneath if issubclass(base, transformers.Trainer))
+        owner = type(self) if base.__module__.startswith("transformers.") else base
+        return Loaders(self, self.args, self.__train_sampler, self.__seed_samples, owner.__name__)
 
     # TRL's preparation of datasets. transformers' Trainer has neither method.
 
     def _prepare_dataset(self, *args: Any, **kwargs: Any) -> Any:
-        if (kept := sft.prepared(self, args[0] if args else kwargs.get("dataset"))) is not None:
-            return kept
+        dataset = args[0] if args else kwargs.get("dataset")
+        if isinstance(dataset, sft.StandIn):
+            # The evaluation sets come next, and one of TRL's own needs the true options.
+            return dataset.leave()
+        if sft.left_alone(self, dataset):
+            return dataset
         return super()._prepare_dataset(*args, **kwargs)  # type: ignore[misc]
 
     def _reject_skip_prepare_without_labels(self, datasets: Any, *args: Any, **kwargs: Any) -> Any:
@@ -86,64 +97,87 @@ class TrainerMixin(_Base):
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         dataset: Any = self.train_dataset if train_dataset is None else train_dataset
-        choice = self.__loaders().choice
         if _is_stock(type(self), "_get_train_sampler"):
-            return choice.sampler(dataset)
-        return choice.in_place_of(super()._get_train_sampler(dataset), dataset)
+            return self.__loaders().sampler(dataset)
+        return self.__loaders().in_place_of(super()._get_train_sampler(dataset), dataset)
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         """The training loader."""
-        is_ours = classes.definer(type(self), "_get_train_sampler") is TrainerMixin
-        stock, own_sampler = super().get_train_dataloader(), self._get_train_sampler
-        return self.__loaders().training(
-            stock, self._train_batch_size, None if is_ours else own_sampler
-        )
+        is_ours = type(self)._get_train_sampler is TrainerMixin._get_train_sampler  # noqa: SLF001 (our own)
+        stock, own = super().get_train_dataloader(), self._get_train_sampler
+        return self.__loaders().training(stock, self._train_batch_size, None if is_ours else own)
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
         """The Trainer's plan. A run that is counted in updates is one epoch."""
-        if (loader := wrappers.loader_inside(dataloader)) is not None:
-            args, dataloader = updates.planned(loader, args, dataloader, self.get_sp_size())
+        args, dataloader = progress.planned(args, dataloader, self.get_sp_size())
         return super().set_initial_training_values(args, dataloader)
 
     def _prepare_for_training(
         self, max_steps: int, train_dataloader: Any, resume_from_checkpoint: Any
     ) -> Any:
-        args, name = self.args, type(self).__name__
-        uses_checkpoints = args.save_strategy != "no" or resume_from_checkpoint is not None
-        needs_position = uses_checkpoints and not args.ignore_data_skip
-        loader = wrappers.loader_to_follow(
-            train_dataloader, name, needs_position, self.__train_sampler, self.__seed_samples
-        )
-        self.__check_evaluation_sets()
-        weights.undo_preparation_for_evaluation(self)
+        loader = self.__loader_to_follow(train_dataloader, resume_from_checkpoint is not None)
+        # The refusals of the evaluation sets' loaders come now, and not in mid-run.
+        sets = self.eval_dataset if self.args.eval_strategy != "no" else None
+        for name, dataset in sets.items() if isinstance(sets, Mapping) else [(None, sets)]:
+            if sequences_in(dataset):
+                self.get_eval_dataloader(name)
+        if self.accelerator.num_processes > 1 and not self.is_deepspeed_enabled:
+            self.__undo_preparation_for_evaluation()
         prepare: Any = super()._prepare_for_training
         model, batches = prepare(max_steps, train_dataloader, resume_from_checkpoint)
         if loader is not None and batches is not train_dataloader:
             if not uses_ulysses(self.accelerator):
-                raise RuntimeError(classes.unexpected(f"it trains on a {type(batches).__name__}"))
+                raise RuntimeError(_unexpected(f"it trains on a {type(batches).__name__}"))
             turns = self.get_sp_size()
-            batches = ulysses.SharedBatches(self.accelerator, model, train_dataloader, turns)
+            batches = progress.SharedBatches(self.accelerator, model, train_dataloader, turns)
             self.callback_handler.train_dataloader = batches
         self.__callback.follow(loader, batches)
         self.__callback.join(self.callback_handler.callbacks)
         return model, batches
 
-    def __check_evaluation_sets(self) -> None:
-        """Their loaders' refusals come now, and not in mid-run."""
-        sets = self.eval_dataset if self.args.eval_strategy != "no" else None
-        for name, dataset in sets.items() if isinstance(sets, Mapping) else [(None, sets)]:
-            if sequences_in(dataset):
-                self.get_eval_dataloader(name)
+    def __loader_to_follow(self, batches: Any, resumes: bool) -> PreparedLoader | None:
+        """The loader whose position is the loop's. With None, resuming is left to the Trainer."""
+        name, given = type(self).__name__, self.__train_sampler
+        if (loader := progress.loader_inside(batches)) is None:
+            is_read = any(layer is given for layer in progress.layers_of(batches))
+            if (given is not None and not is_read) or self.__seed_samples:
+                lost = "seed_samples" if self.__seed_samples else "train_sampler"
+                raise TypeError(f"{name} makes a loader that ignores {lost}: leave that out")
+        elif hasattr(batches, "__len__") and len(batches) == len(loader):
+            return loader
+        elif (resumes or self.args.save_strategy != "no") and not self.args.ignore_data_skip:
+            raise ValueError(
+                f"{name} trains on a {type(batches).__name__} of another length than shardeck's "
+                "loader, so no checkpoint could resume the data: keep one batch for each of the "
+                'loader\'s, or neither resume nor save, with save_strategy="no"'
+            )
+        return None
+
+    def __undo_preparation_for_evaluation(self) -> None:
+        """accelerate prepares a model only once, and for evaluation it joins no gradients."""
+        joining = (DistributedDataParallel, FullyShardedDataParallel, FSDPModule)
+        wrapped, model = self.model_wrapped, cast(Any, self.model)
+        is_joined = any(isinstance(module, joining) for module in wrapped.modules())
+        if getattr(wrapped, "_is_accelerate_prepared", False) and not is_joined:
+            # A wrapper, as of PEFT or torch.compile, shows the mark of the model inside it.
+            for module in (*wrapped.modules(), *model.modules()):
+                vars(module).pop("_is_accelerate_prepared", None)
+            self.model_wrapped = model
 
     def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """The Trainer's loss. Label smoothing is over `shift_labels`, if the batch has them."""
-        smoother, inputs = smoothing_over(self, inputs)
+        smoother = self.label_smoother
+        is_smoothed = smoother is not None and not self.compute_loss_func
+        if is_smoothed and "shift_labels" in inputs and (facts := Model(self)).means_shift_labels:
+            smoother = _smoothing_over(inputs["shift_labels"], smoother)
+            if not facts.takes("shift_labels"):
+                inputs = {key: value for key, value in inputs.items() if key != "shift_labels"}
         with _replaced(self, label_smoother=smoother):
             return super().compute_loss(model, inputs, *args, **kwargs)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """The loader itself: it was put in its place when training began."""
-        if isinstance(dataloader, ulysses.SharedBatches):
+        if isinstance(dataloader, progress.SharedBatches):
             dataloader.resume(num_batches)
         if isinstance(dataloader, PreparedLoader) or self.__callback.loader is not None:
             return dataloader
@@ -172,28 +206,24 @@ class TrainerMixin(_Base):
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         """The Trainer's loop, over each row once. The loss is the mean over all targets."""
-        if not isinstance(dataloader, EvaluationLoader):
+        if not isinstance(dataloader, evaluation.EvaluationLoader):
             return super().evaluation_loop(dataloader, *args, **kwargs)
         names = ("description", "prediction_loss_only", "ignore_keys", "metric_key_prefix")
         given = dict(zip(names, args, strict=False)) | kwargs
-        gather = RealRows(dataloader, self.accelerator, self.args, is_sliced=self.get_cp_size() > 1)
-        mean = MeanLoss(self, Model(self), dataloader)
-        self.__wants_loss_only = bool(given.get(names[1]) or self.args.prediction_loss_only)
-        self.__wants_one_row = dataloader.joins_rows
-        try:
-            with (
-                _replaced(self, gather_function=gather, prediction_step=mean.step),
-                _replaced(self, _loss_shifts_labels=mean.shifts_labels),
-                _replaced(self.accelerator, gather_for_metrics=gather.for_metrics),
-                # Averaged across devices, a batch's loss would depend on the other ranks' batches.
-                _replaced(self.args, average_tokens_across_devices=False),
-            ):
-                output = super().evaluation_loop(dataloader, *args, **kwargs)
-        finally:
-            self.__wants_loss_only, self.__wants_one_row = None, False
+        loss_only = bool(given.get("prediction_loss_only") or self.args.prediction_loss_only)
+        gather, mean = evaluation.RealRows(self, dataloader), evaluation.MeanLoss(self, dataloader)
+        with (
+            _replaced(self, _shardeck_loss_only=loss_only, _shardeck_one_row=dataloader.joins_rows),
+            _replaced(self, gather_function=gather, prediction_step=mean.step),
+            _replaced(self, _loss_shifts_labels=mean.shifts_labels),
+            _replaced(self.accelerator, gather_for_metrics=gather.for_metrics),
+            # Averaged across devices, a batch's loss would depend on the other ranks' batches.
+            _replaced(self.args, average_tokens_across_devices=False),
+        ):
+            output = super().evaluation_loop(dataloader, *args, **kwargs)
         if gather.was_bypassed(output):
             raise RuntimeError(
-                f"{classes.owner(type(self), TrainerMixin)}'s evaluation_loop would count the rows "
+                f"{self.__loaders().owner}'s evaluation_loop would count the rows "
                 "that fill up the last steps twice: gather with accelerator.gather_for_metrics"
             )
         mean.report(output.metrics, f"{given.get('metric_key_prefix', 'eval')}_loss")
@@ -201,16 +231,16 @@ class TrainerMixin(_Base):
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """The Trainer's step. Its results have a row for each sequence, also with `varlen=True`."""
-        if not self.__wants_one_row:
+        if not self._shardeck_one_row:
             return super().prediction_step(model, inputs, *args, **kwargs)
         results = super().prediction_step(model, one_row(inputs), *args, **kwargs)
-        return in_rows(results, inputs["input_ids"].shape)
+        return evaluation.in_rows(results, inputs["input_ids"].shape)
 
     def _get_num_items_in_batch(self, *args: Any, **kwargs: Any) -> Any:
         count = super()._get_num_items_in_batch(*args, **kwargs)
-        if self.__wants_loss_only is None:
+        if self._shardeck_loss_only is None:
             return count
-        if self.get_cp_size() > 1 and not self.__wants_loss_only:
+        if self.get_cp_size() > 1 and not self._shardeck_loss_only:
             raise ValueError(
                 "under context parallelism a process predicts only a slice of each sequence: "
                 "set prediction_loss_only=True, or evaluate without it"
@@ -235,7 +265,24 @@ class Seq2SeqTrainer(TrainerMixin, transformers.Seq2SeqTrainer):
 
 def _is_stock(cls: type, method: str) -> bool:
     """Whether no class between the mixin and transformers' Trainer overrides a method."""
-    return classes.definer(cls, method, after=TrainerMixin) is transformers.Trainer
+    return getattr(super(TrainerMixin, cls), method) is getattr(transformers.Trainer, method)
+
+
+def _unexpected(what: str) -> str:
+    return (
+        f"transformers {transformers.__version__} is not as shardeck's Trainer expects: {what}. "
+        "Install transformers 5.27"
+    )
+
+
+def _smoothing_over(targets: Any, smoother: Any) -> Any:
+    """The stock smoother shifts the labels only for classes that it knows."""
+
+    def smoothed(outputs: Any, labels: Any, shift_labels: bool = False, **rest: Any) -> Any:
+        is_next_token = labels.shape == targets.shape  # and not a class for each sequence
+        return smoother(outputs, targets if is_next_token else labels, **rest)
+
+    return smoothed
 
 
 @contextmanager

@@ -1,18 +1,80 @@
-"""Keeps the loader's position in the Trainer's checkpoints."""
+"""Keeps the Trainer and the loader at one position, through wrappers and checkpoints."""
 
+import copy
 import math
-from typing import Any
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, cast
 
 import transformers
 
 from shardeck._base import Position
 from shardeck._implicit import dealer_of, layout_of
+from shardeck._plans import ScheduledPlan
 from shardeck.integrations.accelerate.prepared import PreparedLoader
-from shardeck.integrations.transformers import updates
 
 # Under "stateful_callbacks" in trainer_state.json, so they are written with `global_step`.
 _STATE_KEY, _SHARED_STEP_KEY = "shardeck", "shardeck_shared_step"
 _ESCAPE = "or set ignore_data_skip=True to start the epoch over"
+
+
+def layers_of(batches: Any) -> Iterator[Any]:
+    """An iterable, and all that it wraps: loaders, batch samplers, samplers."""
+    found, seen = [batches], {id(batches)}
+    for layer in found:
+        yield layer
+        for value in getattr(layer, "__dict__", {}).values():
+            if hasattr(type(value), "__iter__") and id(value) not in seen:
+                seen.add(id(value))
+                found.append(value)
+
+
+def loader_inside(batches: Any) -> PreparedLoader | None:
+    return next((each for each in layers_of(batches) if isinstance(each, PreparedLoader)), None)
+
+
+def planned(args: Any, batches: Any, turns: int) -> tuple[Any, Any]:
+    """The arguments and batches from which the Trainer plans. A scheduled run is one epoch.
+
+    Skipped updates count, so that the learning rates do not depend on when a skip became known.
+    """
+    if (loader := loader_inside(batches)) is None or (run := dealer_of(loader).scheduled) is None:
+        return args, batches
+    if args.max_steps > (num_updates := run.num_updates):
+        raise ValueError(f"max_steps is {args.max_steps}, but train_sampler has {num_updates=}")
+    epochs = args.num_train_epochs
+    if args.max_steps < 0 and epochs not in (1, transformers.TrainingArguments.num_train_epochs):
+        raise ValueError(
+            f"num_train_epochs={epochs} cannot apply: one pass over train_sampler is the whole "
+            f"run of {num_updates} updates"
+        )
+    args = copy.copy(args)
+    args.max_steps = args.max_steps if args.max_steps > 0 else num_updates
+    return args, range(-(-num_updates * args.gradient_accumulation_steps // turns))
+
+
+class SharedBatches:
+    """DeepSpeed's Ulysses, where a group's processes train on each one's batch in turn.
+
+    Its adapter is made anew for each pass. One holds one iterator for good, so the Trainer could
+    neither choose its epoch nor resume it, and would find it empty at each later epoch's start.
+    """
+
+    def __init__(self, accelerator: Any, model: Any, loader: Any, turns: int) -> None:
+        self._accelerator, self._model, self._loader = accelerator, model, loader
+        self._turns, self._trained = turns, 0
+
+    def __len__(self) -> int:
+        return len(self._loader) * self._turns
+
+    def resume(self, trained: int) -> None:
+        """The loader is at the start of the step that holds the Trainer's next batch."""
+        self._trained = trained % self._turns
+
+    def __iter__(self) -> Iterator[Any]:
+        adapter = self._accelerator.deepspeed_ulysses_dl_adapter(self._loader, self._model)
+        trained, self._trained = self._trained, 0
+        return islice(adapter, trained, None)
 
 
 class PositionCallback(transformers.TrainerCallback):
@@ -48,19 +110,17 @@ class PositionCallback(transformers.TrainerCallback):
         self.record(state)
 
     def record(self, state: Any) -> None:
-        if self.loader is None:
+        if (loader := self.loader) is None:
             return
-        saved = state.stateful_callbacks
-        if self._batches is self.loader:
-            saved[_STATE_KEY] = self.loader.state_dict()
-        else:  # A wrapper may read ahead.
-            steps = self._trained // self._turns
-            saved[_STATE_KEY] = self.loader.state_dict(consumed_batches=steps)
+        saved, dealer = state.stateful_callbacks, dealer_of(loader)
+        steps, turns_done = divmod(self._trained, self._turns)
+        is_wrapped = self._batches is not loader  # A wrapper may read ahead.
+        saved[_STATE_KEY] = loader.state_dict(consumed_batches=steps if is_wrapped else None)
         saved.pop(_SHARED_STEP_KEY, None)
-        if self._trained % self._turns:
-            saved[_SHARED_STEP_KEY] = self._shape(self.loader)
-        elif self._batches is self.loader and updates.is_over(self.loader):
-            state.max_steps = state.global_step  # so that the Trainer stops and saves
+        if turns_done:
+            saved[_SHARED_STEP_KEY] = self._shape(loader)
+        elif not is_wrapped and dealer.scheduled is not None and dealer.position().finished:
+            state.max_steps = state.global_step  # Skips end a run sooner than the Trainer expects.
 
     def restore(self, args: Any, state: Any) -> None:
         """Puts the loader where the Trainer is, or raises."""
@@ -69,7 +129,8 @@ class PositionCallback(transformers.TrainerCallback):
         accumulation = args.gradient_accumulation_steps
         if not args.ignore_data_skip:
             self._load(loader, state)
-        if updates.goes_on(loader, args, self._turns):
+        if dealer_of(loader).scheduled is not None:  # It goes on from its own position.
+            self._check_accumulation(loader, accumulation)
             return
         # The Trainer works out its position from `global_step` alone.
         per_epoch = max(math.ceil(len(self._batches) / accumulation), 1)
@@ -100,6 +161,20 @@ class PositionCallback(transformers.TrainerCallback):
                 "this checkpoint was not saved by a shardeck Trainer, so its data order is "
                 f"another: resume it with the Trainer that saved it, {_ESCAPE}"
             )
+
+    def _check_accumulation(self, loader: PreparedLoader, accumulation: int) -> None:
+        plan = cast(ScheduledPlan, dealer_of(loader).upcoming(layout_of(loader)))
+        plan.check()
+        needs = {at: steps * self._turns for at, _, steps in plan.changes_of_accumulation()}
+        advice = "the Trainer cannot vary it, so give ScheduledBatchSampler batch_size=None"
+        for number, batches in needs.items():
+            if batches != accumulation:
+                if set(needs.values()) == {batches}:
+                    advice = f"set gradient_accumulation_steps={batches}"
+                raise ValueError(
+                    f"update {number} of train_sampler has {batches} batches for each process, but "
+                    f"gradient_accumulation_steps is {accumulation}: {advice}"
+                )
 
     def _check_position(self, loader: PreparedLoader, steps: int, saved_shape: object) -> None:
         if saved_shape != (self._shape(loader) if self._resumed_inside else None):
