@@ -18,8 +18,8 @@ from hosts.pretraining.megatron_data import sequences, write
 from hosts.pretraining.megatron_jobs import END, SEQ_LEN
 from shardeck.integrations.megatron import DatasetProvider
 from shardeck.integrations.megatron import flags as refused
+from shardeck.integrations.megatron.loaders import schedule_of
 from shardeck.integrations.megatron.masks import Masks
-from shardeck.integrations.megatron.schedule import schedule_of
 
 FLAGS = ("reset_position_ids", "eod_mask_loss", "create_attention_mask", "inter_document_masking")
 
@@ -41,7 +41,7 @@ def test_a_batch_is_that_of_megatrons_dataset(values, pad, tmp_path, monkeypatch
         theirs = GPTDataset(IndexedDataset(prefix), prefix, documents, None, Split.train, config)
     expected = default_collate([theirs[at] for at in range(len(theirs))])
     isolation = config.inter_document_masking and "positions"
-    ours, masks = sequences(prefix, shuffle=False, isolate_documents=isolation), Masks.of(config)
+    ours, masks = sequences(prefix, shuffle=False, isolate_documents=isolation), Masks(config)
     batch = masks.constant(len(ours)) | masks(list(ours))
     torch.testing.assert_close(batch, expected, rtol=0, atol=0)
 

@@ -31,23 +31,23 @@ class _StateWhenSaved:
         return OrderedDict, (), None, None, iter(state.items())
 
 
-def save_with_checkpoints(run: Any, state: dict[str, Any], saved: dict[str, Any] | None) -> None:
-    """Megatron makes its own skips. They are noted only for the `shardeck` command."""
+def attach(run: Any, loader: Any, sizes: BatchSchedule, saved: Any, remix: bool) -> None:
+    """Puts the loader where Megatron is, and its state into every later checkpoint."""
     update = get_train_state().iteration
+    if saved is None:
+        loader.seek(update=update)
+    else:  # The sizes before this update differ from the saved ones only if it was adopted.
+        loader.load_state_dict(_changed(saved, schedule=list(sizes), skips=[]), remix=remix)
+    # Megatron makes its own skips. They are noted only for the `shardeck` command.
     made = skips.from_description(codec.read(saved)[1].get("skips")) if saved else ()
     noted = [(start, min(stop, update)) for start, stop in made]
     noted += [(each - 1, each) for each in run.train.iterations_to_skip if each > update]
-    state = _changed(state, skips=skips.merged(noted))
+    state = _changed(loader.state_dict(), skips=skips.merged(noted))
     setattr(get_args(), ARGUMENT, _StateWhenSaved(state))
 
 
 def past_of(state: dict[str, Any]) -> BatchSchedule:
     return BatchSchedule(codec.read(state)[1].get("schedule", ()))
-
-
-def following(state: dict[str, Any], schedule: BatchSchedule) -> dict[str, Any]:
-    """The state under other batch sizes, which differ before it only if it was adopted."""
-    return _changed(state, schedule=list(schedule), skips=[])
 
 
 def _changed(state: dict[str, Any], **fields: Any) -> dict[str, Any]:

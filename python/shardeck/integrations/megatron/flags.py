@@ -13,6 +13,7 @@ _NO_CACHE = "shardeck builds no index, so there is nothing for it to tune: leave
 _NO_SAMPLER = "shardeck's order replaces Megatron's samplers, and shuffles every lap: leave it out"
 _WHOLE = "each of shardeck's sequences has all its tokens and targets"
 _FIXED_LENGTH = "shardeck gives sequences of one length, cut from tokenized documents"
+_UNKNOWN = "megatron-core 0.21 has no such setting: leave it out"
 _FAMILIES = {"fim": "--fim-data", "sft": "--sft", "varlen": "--use-varlen-dataset"}
 
 # The fields of Megatron's dataset and loader settings. Each refused one has its flag and a reason.
@@ -107,9 +108,6 @@ def _of_fields(data: Any, has_own_data: bool) -> Iterator[tuple[str, str]]:
             if name in _REFUSED:
                 yield _REFUSED[name]
             elif name not in _OF_FILES:
-                yield (
-                    f"{name}={show(value)}",
-                    "megatron-core 0.21 has no such setting: leave it out",
-                )
+                yield f"{name}={show(value)}", _UNKNOWN
             elif has_own_data:
                 yield _OF_FILES[name], "your function opens the data, so set it there"

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from megatron.core import num_microbatches_calculator as calculators
 from megatron.core import parallel_state
 from megatron.training import get_train_state
 from megatron.training.datasets.data_samplers import _worker_init_fn
@@ -16,14 +17,12 @@ from shardeck._sources import Batch, sequences_in
 from shardeck._torch import (
     DataLoader,
     DistributedSampler,
-    Sampler,
     ScheduledBatchSampler,
     concatenation,
     dataset_and_sampler,
 )
-from shardeck.integrations.megatron import checkpoints, documents
+from shardeck.integrations.megatron import checkpoints
 from shardeck.integrations.megatron.masks import Masks
-from shardeck.integrations.megatron.schedule import end_of_launch, schedule_of
 
 
 class _Batches(Iterator[Batch]):
@@ -31,17 +30,17 @@ class _Batches(Iterator[Batch]):
 
     def __init__(self, run: Any, name: str, given: Any, rows: int) -> None:
         self._run, self._name, self._rows = run, name, rows
-        self._masks = Masks.of(run.data.dataset)
+        self._masks = Masks(run.data.dataset)
         self._shard = Shard(
             parallel_state.get_data_parallel_world_size(), parallel_state.get_data_parallel_rank()
         )
-        self._dataset, self._sampler = self._dealt(given)
+        self._deal(given)
         self._running: Iterator[Batch] | None = None
         self._constant: Batch | None = None
 
-    def _dealt(self, given: Any) -> tuple[Any, Sampler]:
-        seed = self._run.data.dataset.random_seed
-        return dataset_and_sampler(f"the {self._name} data", given, self._shard, seed)
+    def _deal(self, given: Any) -> None:
+        name, seed = f"the {self._name} data", self._run.data.dataset.random_seed
+        self._dataset, self._sampler = dataset_and_sampler(name, given, self._shard, seed)
 
     def _schedule(self, sizes: BatchSchedule | int, updates: int) -> None:
         settings, train = self._run.data.dataloader, self._run.train
@@ -61,7 +60,7 @@ class _Batches(Iterator[Batch]):
             generator=torch.Generator().manual_seed(torch.initial_seed()),
         )
         self._tokens = sequences_in(self._dataset)
-        documents.check_boundaries(self._name, self._tokens, self._masks)
+        self._masks.check_boundaries(self._name, self._tokens)
 
     def _draw(self) -> Batch | None:
         if self._constant is None:
@@ -85,15 +84,20 @@ class Training(_Batches):
         update, samples = counters.iteration, counters.consumed_train_samples
         past = None if saved is None else checkpoints.past_of(saved)
         self._sizes = sizes = schedule_of(run, past, update, samples)
-        self._updates = end_of_launch(run, sizes, update, self._shard.replicas * self._rows)
+        # This launch must end before a size that it cannot take. One on more ranks may go on.
+        step = self._shard.replicas * self._rows
+        unfit = (first for first, size in sizes if first > update and size % step)
+        self._updates = max(min([run.train.train_iters, *unfit]), update, 1)
         self._schedule(sizes, self._updates)
-        if not run.model.transformer.calculate_per_token_loss:
-            documents.check_even_targets(self._tokens)
-        if saved is None:
-            self._loader.seek(update=update)
-        else:
-            self._loader.load_state_dict(checkpoints.following(saved, sizes), remix=remix)
-        checkpoints.save_with_checkpoints(run, self._loader.state_dict(), saved)
+        # The flag cannot be set for the user: Megatron has scaled its gradient buffers by it.
+        is_uneven = any(each.pad_token is not None or each.has_loss_masks for each in self._tokens)
+        if is_uneven and not run.model.transformer.calculate_per_token_loss:
+            raise ValueError(
+                "the training data has packed rows or loss masks, so its micro-batches differ in "
+                "their numbers of targets, and yet Megatron would give each the same weight: pass "
+                "--calculate-per-token-loss, which gives each target the same weight"
+            )
+        checkpoints.attach(run, self._loader, sizes, saved, remix)
         #: The update that the next batch starts, or None inside an update.
         self._upcoming: int | None = update
 
@@ -120,16 +124,18 @@ class Training(_Batches):
 class Evaluation(_Batches):
     """The batches of one evaluation, over and over. Its length counts Megatron's iterations."""
 
-    def __init__(self, run: Any, name: str, given: Any, iterations: int | None) -> None:
-        """With no number of iterations, an evaluation is each of the dataset's rows once."""
+    def __init__(self, run: Any, name: str, given: Any) -> None:
         super().__init__(run, name, given, run.validation.eval_micro_batch_size)
-        size = run.validation.eval_global_batch_size
-        if iterations is None:
+        iterations, size = run.validation.eval_iters, run.validation.eval_global_batch_size
+        if run.validation.full_validation:  # each of the dataset's rows once
             rows = len(self._dataset)
             iterations, padding = -(-rows // size), -rows % size
-            padded = concatenation([self._dataset, _padding(self._dataset, self._masks) * padding])
-            self._dataset, self._sampler = self._dealt(DistributedSampler(padded, shuffle=False))
-        self._iterations = iterations
+            item = self._dataset[Draw(0, 0)]  # A real row, so that the padding has the same keys.
+            self._masks([item])  # which checks them
+            empty = item | {"loss_mask": torch.zeros_like(item["loss_mask"])}
+            padded = concatenation([self._dataset, [empty] * padding])
+            self._deal(DistributedSampler(padded, shuffle=False))
+        self._iterations: int = iterations
         self._schedule(size, iterations)
 
     def __len__(self) -> int:
@@ -142,8 +148,30 @@ class Evaluation(_Batches):
         return batch
 
 
-def _padding(dataset: Any, masks: Masks) -> list[Batch]:
-    """A row that counts for nothing. A real one, so that it has the same keys."""
-    item = dataset[Draw(0, 0)]
-    masks([item])  # which checks its keys
-    return [item | {"loss_mask": torch.zeros_like(item["loss_mask"])}]
+def schedule_of(run: Any, past: BatchSchedule | None, update: int, samples: int) -> BatchSchedule:
+    """The sizes that led to an update after so many samples, and the flags' sizes from there on.
+
+    Update n is Megatron's iteration n + 1.
+    """
+    if run.train.step_batch_size_schedule is None:
+        thresholds = [(0, calculators.get_current_running_global_batch_size())]
+    else:
+        thresholds = calculators._GLOBAL_NUM_MICROBATCHES_CALCULATOR.schedule  # noqa: SLF001 (it has no accessor)
+    if past is None or past.samples_before(update) != samples:
+        past = BatchSchedule(list(_sizes_from(0, 0, thresholds).items()))
+    if past.samples_before(update) != samples:  # only the totals are known
+        size, larger = divmod(samples, update)
+        past = BatchSchedule([(0, size), (update - larger, size + 1)])
+    before = [(first, size) for first, size in past if first < update]
+    return BatchSchedule([*before, *_sizes_from(update, samples, thresholds).items()])
+
+
+def _sizes_from(update: int, samples: int, thresholds: list[tuple[int, int]]) -> dict[int, int]:
+    """An update takes the size of the last threshold that the samples before it have reached."""
+    sizes: dict[int, int] = {}
+    for threshold, size in thresholds:
+        if samples < threshold:
+            updates = -((samples - threshold) // sizes[update])
+            update, samples = update + updates, samples + updates * sizes[update]
+        sizes[update] = size
+    return sizes

@@ -1,6 +1,5 @@
-"""A batch's positions and masks, as Megatron's flags ask for them."""
+"""A batch's positions and masks, as Megatron's flags ask for them, if those suit the data."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,37 +7,32 @@ from megatron.core.datasets.megatron_dataset import MegatronDataset
 from megatron.core.datasets.utils import Split
 from torch.utils.data import default_collate
 
-from shardeck._sources import Batch, boundaries
+from shardeck._sources import Batch, SequenceSource, boundaries
 
 _KEYS = ("tokens", "labels", "loss_mask", "position_ids")
+_MASKING = "--dataloader-inter-document-masking"
+_PACKED = "packed Sequences", "a packed document may lack, or hold after each turn"
+_REST = "Sequences with after=", "the pieces of a rest lack"
 
 
-@dataclass(frozen=True)
+class _NoData(MegatronDataset):  # type: ignore[misc]
+    __len__ = __getitem__ = None
+
+
 class Masks:
     """A loader's `collate_fn`. Its fields have the names of Megatron's settings."""
 
-    sequence_length: int
-    eod: int
-    pad: int | None
-    eod_mask_loss: bool
-    reset_position_ids: bool
-    reset_attention_mask: bool
-    create_attention_mask: bool
-    inter_document_masking: bool
-
-    @classmethod
-    def of(cls, config: Any) -> "Masks":
+    def __init__(self, config: Any) -> None:
+        self.sequence_length, self.eod = config.sequence_length, config.tokenizer.eod
+        # By Megatron's own rule, which ignores a pad token that is also another special token.
+        pad = _NoData(None, None, None, None, Split.train, config)._pad_token_id  # noqa: SLF001 (the rule is nowhere else)
+        self.pad = pad if pad is not None and pad >= 0 else None
+        self.eod_mask_loss = config.eod_mask_loss
+        self.reset_position_ids = config.reset_position_ids
+        self.inter_document_masking = config.inter_document_masking
         has_mask = config.create_attention_mask and not config.inter_document_masking
-        return cls(
-            config.sequence_length,
-            config.tokenizer.eod,
-            _pad_token(config),
-            config.eod_mask_loss,
-            config.reset_position_ids,
-            config.reset_attention_mask and has_mask,
-            has_mask,
-            config.inter_document_masking,
-        )
+        self.create_attention_mask = has_mask
+        self.reset_attention_mask = config.reset_attention_mask and has_mask
 
     def __call__(self, items: list[Any]) -> Batch:
         batch: Batch = default_collate(items)
@@ -87,16 +81,30 @@ class Masks:
             )
         if "cu_seqlens" in batch and not self.inter_document_masking:
             raise ValueError(
-                "the items have cu_seqlens, which Megatron would not use: pass "
-                "--dataloader-inter-document-masking, or leave out varlen=True"
+                f"the items have cu_seqlens, which Megatron would not use: pass {_MASKING}, or "
+                "leave out varlen=True"
             )
 
-
-class _NoData(MegatronDataset):  # type: ignore[misc]
-    __len__ = __getitem__ = None
-
-
-def _pad_token(config: Any) -> int | None:
-    """By Megatron's own rule, which ignores one that is also another special token."""
-    pad = _NoData(None, None, None, None, Split.train, config)._pad_token_id  # noqa: SLF001 (the rule is nowhere else)
-    return pad if pad is not None and pad >= 0 else None
+    def check_boundaries(self, name: str, found: list[SequenceSource]) -> None:
+        """Only one flag takes the documents from the items' own positions."""
+        if self.inter_document_masking:
+            if not all(each.isolation for each in found):
+                raise ValueError(
+                    f"{_MASKING} needs the documents' boundaries, but the {name} data has "
+                    'Sequences with isolate_documents=False: pass "positions"'
+                )
+            return
+        unmarked = [each for each in found if each.pad_token is not None or each.is_rest]
+        kind, fault = _PACKED if any(each.pad_token is not None for each in unmarked) else _REST
+        if unmarked and (self.reset_position_ids or self.reset_attention_mask):
+            raise ValueError(
+                f"the {name} data has {kind}, but --reset-position-ids and --reset-attention-mask "
+                f"find documents only by the end token, which {fault}: pass {_MASKING} in their "
+                "place"
+            )
+        if any(each.isolation for each in unmarked):
+            raise ValueError(
+                f"the {name} data has {kind}, but Megatron is not given their boundaries, so the "
+                f"documents of a row would attend to each other: pass {_MASKING}. If that is "
+                "meant, give the Sequences isolate_documents=False"
+            )

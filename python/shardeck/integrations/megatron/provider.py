@@ -1,7 +1,6 @@
 """What `pretrain` calls to get its data."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from megatron.training import get_run_config
@@ -13,7 +12,6 @@ from shardeck.integrations.megatron import flags
 from shardeck.integrations.megatron.checkpoints import resumed_state
 from shardeck.integrations.megatron.files import SPLITS, TEST, TRAINING, VALIDATION, open_splits
 from shardeck.integrations.megatron.loaders import Evaluation, Training
-from shardeck.integrations.megatron.sources import named
 
 
 class DatasetProvider:
@@ -50,9 +48,7 @@ class DatasetProvider:
             )
         self._data, self._shuffle = data, checked_shuffle(shuffle)
         if data is not None and shuffle is not True:
-            raise ValueError(
-                f"shuffle={shuffle!r} would have no effect, because data is a function"
-            )
+            raise ValueError("shuffle='cuts' would have no effect, because data is a function")
         self._remix, self._adopt = checks.flag("remix", remix), checks.flag("adopt", adopt)
 
     def __call__(self, sample_counts: Any, vp_stage: int | None = None) -> tuple[Any, Any, Any]:
@@ -64,11 +60,14 @@ class DatasetProvider:
             wanted |= {VALIDATION, TEST}
         saved = resumed_state(run, adopt=self._adopt) if TRAINING in wanted else None
         if self._data is None:
-            naming = partial(named, saved=saved, adopt=self._adopt)
-            given = open_splits(run.data.dataset, wanted, self._shuffle, naming)
+            given = open_splits(run.data.dataset, wanted, self._shuffle, saved, self._adopt)
         else:
-            given = _three(self._data(run.data.dataset.sequence_length))
-        train, valid, test = given
+            given = self._data(run.data.dataset.sequence_length)
+        if isinstance(given, tuple | list) and len(given) != len(SPLITS):
+            raise ValueError(
+                f"data must return one thing, or three for {SPLITS}, got {show(given)}"
+            )
+        train, valid, test = given if isinstance(given, tuple | list) else (given, None, None)
         if TRAINING in wanted and train is None:
             raise ValueError("there is no training data: give some, or pass --skip-train")
         if VALIDATION in wanted and valid is None:
@@ -84,25 +83,14 @@ class DatasetProvider:
         return training, valid, test
 
 
-def _three(given: Any) -> tuple[Any, ...]:
-    if not isinstance(given, tuple | list):
-        return given, None, None
-    if len(given) != len(SPLITS):
-        raise ValueError(f"data must return one thing, or three for {SPLITS}, got {show(given)}")
-    return tuple(given)
-
-
 def _evaluations(run: Any, valid: Any, test: Any) -> tuple[Any, Any]:
-    settings = run.validation
-    evaluation = partial(
-        Evaluation, run, iterations=None if settings.full_validation else settings.eval_iters
-    )
-    if not settings.multiple_validation_sets:
-        return evaluation(VALIDATION, valid), None if test is None else evaluation(TEST, test)
+    if not run.validation.multiple_validation_sets:
+        valid = Evaluation(run, VALIDATION, valid)
+        return valid, None if test is None else Evaluation(run, TEST, test)
     if test is not None:
         raise ValueError(
             "Megatron cannot score test data under --multiple-validation-sets: give none, as with "
             "--split 99,1,0"
         )
     sets = valid if isinstance(valid, list) else [valid]
-    return [evaluation(VALIDATION, each) for each in sets], None
+    return [Evaluation(run, VALIDATION, each) for each in sets], None
