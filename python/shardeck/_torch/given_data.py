@@ -39,8 +39,21 @@ def dataset_and_sampler(name: str, given: Any, shard: Shard, seed: int) -> tuple
             f"{name} must be a dataset, or a shardeck sampler that was built on one, "
             f"got {show(given)}"
         )
-    _check_has_sequences(name, sampler)
-    _check_is_at_start(name, sampler)
+    dealer = dealer_of(sampler)
+    whole, sources = dealer.run.datasets
+    for each in sources or [whole]:
+        if isinstance(each.dataset, Corpus):
+            where = f"{each.name} of {name}" if sources else name
+            raise TypeError(
+                f"{where} is a Corpus, whose items are documents of any length: give "
+                "shardeck.Sequences(corpus, seq_len) in its place"
+            )
+    # Only the framework's checkpoint may say where a run goes on.
+    if dealer.recent or dealer.run.moves or sampler.epoch:
+        raise ValueError(
+            f"{name} is a sampler that has been read, loaded or set to an epoch, so it may not "
+            "start at its first sample: build a new one at each call, and one for each use"
+        )
     topology = topology_of(sampler)
     topology.adopt(*shard, is_binding=False)
     if (own := topology.resolve()) != shard:
@@ -50,24 +63,3 @@ def dataset_and_sampler(name: str, given: Any, shard: Shard, seed: int) -> tuple
             "and group"
         )
     return dataset, sampler
-
-
-def _check_has_sequences(name: str, sampler: Sampler) -> None:
-    whole, sources = dealer_of(sampler).run.datasets
-    for each in sources or [whole]:
-        if isinstance(each.dataset, Corpus):
-            where = f"{each.name} of {name}" if sources else name
-            raise TypeError(
-                f"{where} is a Corpus, whose items are documents of any length: give "
-                "shardeck.Sequences(corpus, seq_len) in its place"
-            )
-
-
-def _check_is_at_start(name: str, sampler: Sampler) -> None:
-    """Only the framework's checkpoint may say where a run goes on."""
-    dealer = dealer_of(sampler)
-    if dealer.recent or dealer.run.moves or sampler.epoch:
-        raise ValueError(
-            f"{name} is a sampler that has been read, loaded or set to an epoch, so it may not "
-            "start at its first sample: build a new one at each call, and one for each use"
-        )

@@ -1,23 +1,30 @@
 """The loader that torchtitan builds, reads and saves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import grain.python as grain
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torchtitan.components.data.collators import TextCollator
+from torchtitan.components.data.dataset import TextSequence
 from torchtitan.components.data.loader import BaseDataLoader
-from torchtitan.components.data.types import TokenizedTrainingMicrobatch
+from torchtitan.components.data.types import DatasetBuildContext, TokenizedTrainingMicrobatch
+from torchtitan.components.loss import IGNORE_INDEX
 
-from shardeck._base import Shard
+from shardeck._base import Shard, checks
 from shardeck._sources import sequences_in
 from shardeck._torch import DataLoader as BatchLoader
 from shardeck._torch import ScheduledBatchSampler
 from shardeck.integrations.torchtitan import config as settings
-from shardeck.integrations.torchtitan.data import data_of
 from shardeck.integrations.torchtitan.foreign import is_foreign, is_loading_foreign_checkpoint
-from shardeck.integrations.torchtitan.microbatches import Microbatches
 
 #: torchtitan does not say how long the run is, so the schedule is longer than any run.
 _ENDLESS = 2**40
+_KEYS = ("input_ids", "targets", "position_ids")
+# What varlen=True adds. torchtitan finds the same boundaries from the positions.
+_BOUNDARIES = {"cu_seqlens", "max_seqlen"}
 
 
 class DataLoader(BaseDataLoader):  # type: ignore[misc]
@@ -41,11 +48,27 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
     ) -> None:
         self.max_num_documents = config.max_num_documents
         self._repeat, self._remix, self._adopt = config.repeat, config.remix, config.adopt
-        self._microbatches = Microbatches(
-            config, tokenizer, max_context_length, num_tokens_per_microbatch
+        self._seq_len = checks.integer("max_context_length", max_context_length, 1)
+        num_tokens = checks.integer("num_tokens_per_microbatch", num_tokens_per_microbatch, 1)
+        rows, rest = divmod(num_tokens, self._seq_len)
+        if rest:
+            raise ValueError(
+                f"training.num_tokens_per_microbatch_per_dp_rank is {num_tokens}, but must be a "
+                f"multiple of max_context_length, {self._seq_len}: a microbatch holds whole "
+                "sequences"
+            )
+        context = DatasetBuildContext(
+            tokenizer=tokenizer,
+            max_context_length=max_context_length,
+            num_tokens_per_microbatch=num_tokens,
+            read_options=grain.ReadOptions(),
+            max_num_documents=config.max_num_documents,
+            num_mtp_layers=config.num_mtp_layers,
         )
-        dataset, sampler = data_of(config, max_context_length, Shard(dp_world_size, dp_rank))
-        rows = self._microbatches.rows
+        # torchtitan's own collator pads, pins and counts, so a microbatch follows its conventions.
+        self._collate = TextCollator.Config().build(context=context)
+        shard = Shard(dp_world_size, dp_rank)
+        dataset, sampler = settings.data_of(config, max_context_length, shard)
         # With a generator of its own, a validation draws none of the model's random numbers.
         generator = torch.Generator()
         self._loader: BatchLoader[Any]
@@ -56,8 +79,7 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
             self._loader = BatchLoader(dataset, batch_sampler=run, generator=generator)
         else:
             self._loader = BatchLoader(dataset, rows, sampler=sampler, generator=generator)
-        found = sequences_in(dataset)
-        self._pad_tokens = {each.pad_token for each in found if each.pad_token is not None}
+        self._pad_tokens = {each.pad_token for each in sequences_in(dataset)}
         self._batches: Iterator[Any] = iter(self._loader)
 
     def __iter__(self) -> Iterator[TokenizedTrainingMicrobatch]:
@@ -66,7 +88,46 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
 
     def __next__(self) -> TokenizedTrainingMicrobatch:
         batch = next(self._batches)
-        return self._microbatches.of(batch, self._loader.batch_num_real, self._pad_tokens)
+        self._check_items(batch)
+        num_real = self._loader.batch_num_real  # Later rows only even out the ranks.
+        tokens, targets, positions = (batch[key][:num_real].numpy() for key in _KEYS)
+        is_padding = _padding(tokens, targets, positions, self._pad_tokens)
+        # On a GPU, torchtitan's own check of this is an assertion on the device, with no message.
+        most = self.max_num_documents
+        if most is not None and (count := int(((positions == 0) & ~is_padding).sum())) > most:
+            raise ValueError(
+                f"a microbatch holds {count} documents, but max_num_documents is {most}: raise it "
+                "and resume, which changes no token"
+            )
+        row = TextSequence(
+            input_ids=tokens.ravel(),
+            labels=targets.ravel(),
+            positions=positions.ravel(),
+            padding_mask=is_padding.ravel(),
+        )
+        return self._collate([row])
+
+    def _check_items(self, batch: Any) -> None:
+        # A key that was dropped here could be a loss mask.
+        if not isinstance(batch, Mapping) or batch.keys() - _BOUNDARIES != set(_KEYS):
+            got = list(batch) if isinstance(batch, Mapping) else f"a {type(batch).__name__}"
+            raise TypeError(
+                f"the dataset's items must be dicts with exactly the keys {list(_KEYS)}, as plain "
+                f"Sequences give, got {got}"
+            )
+        for key in _KEYS:
+            if not isinstance(rows := batch[key], torch.Tensor):
+                raise TypeError(f"an item's {key} must be a tensor or an array, got a list")
+            if rows.shape[1:] != (self._seq_len,):
+                raise ValueError(
+                    f"an item's {key} has the shape {tuple(rows.shape[1:])}, but "
+                    f"max_context_length is {self._seq_len}"
+                )
+        if first := int(batch["position_ids"][:, 0].abs().max()):
+            raise ValueError(
+                f"an item's position_ids must start at 0, got {first}: torchtitan would let it "
+                "attend to the sequence before it"
+            )
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last microbatch. It is the same on every rank."""
@@ -91,3 +152,18 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
     def close(self) -> None:
         """Ends the stream, and with it the reads that are ahead."""
         self._batches = iter(())
+
+
+def _padding(
+    tokens: NDArray[Any], targets: NDArray[Any], positions: NDArray[Any], pads: set[int | None]
+) -> NDArray[np.bool_]:
+    """True in each row's last document if that has only a pad token, and no target.
+
+    A real document of that kind adds to no loss and is seen by no other, so it may count too.
+    """
+    is_padding = np.zeros(tokens.shape, np.bool_)
+    for row, last in enumerate(tokens[:, -1].tolist()):
+        if last in pads:
+            end = np.s_[row, np.flatnonzero(positions[row] == 0)[-1] :]
+            is_padding[end] = (tokens[end] == last).all() and (targets[end] == IGNORE_INDEX).all()
+    return is_padding
