@@ -6,25 +6,21 @@ from shardeck._core import __version__, backend
 
 # Names load on first use, because importing torch takes seconds. Type checkers read the stub.
 _HOMES = {"BatchSchedule": "_plans", "Corpus": "_corpus", "Permutation": "_orders"}
-_HOMES |= {"with_lap": "_sources"} | dict.fromkeys(
-    (
-        *("DistributedSampler", "MixtureSampler", "WeightedSampler", "BlockShuffleSampler"),
-        *("RepeatedSampler", "DistributedBatchSampler", "ScheduledBatchSampler", "DataLoader"),
-        *("TokenBatchSampler", "GroupedBatchSampler", "Sequences", "gather", "verify"),
-    ),
-    "_torch",
-)
+_HOMES["with_lap"] = "_sources"
 
-__all__ = sorted([*_HOMES, "__version__", "backend"])
+__all__ = ["BatchSchedule", "Corpus", "DataLoader", "Permutation", "Sequences", "__version__"]
+__all__ += ["BlockShuffleSampler", "DistributedSampler", "MixtureSampler", "RepeatedSampler"]
+__all__ += ["DistributedBatchSampler", "GroupedBatchSampler", "ScheduledBatchSampler"]
+__all__ += ["TokenBatchSampler", "WeightedSampler", "backend", "gather", "verify", "with_lap"]
 
 
 def __getattr__(name: str) -> object:
     if name == "integrations":
         return _importlib.import_module("shardeck.integrations")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'shardeck' has no attribute {name!r}")
-    globals()[name] = getattr(_importlib.import_module(f"shardeck.{_HOMES[name]}"), name)
-    return globals()[name]
+    home = _importlib.import_module(f"shardeck.{_HOMES.get(name, '_torch')}")
+    return globals().setdefault(name, getattr(home, name))
 
 
 def __dir__() -> list[str]:

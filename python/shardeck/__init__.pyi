@@ -18,3 +18,8 @@ from shardeck._torch import (
     gather,
     verify,
 )
+
+__all__ = ["BatchSchedule", "Corpus", "DataLoader", "Permutation", "Sequences", "__version__"]
+__all__ += ["BlockShuffleSampler", "DistributedSampler", "MixtureSampler", "RepeatedSampler"]
+__all__ += ["DistributedBatchSampler", "GroupedBatchSampler", "ScheduledBatchSampler"]
+__all__ += ["TokenBatchSampler", "WeightedSampler", "backend", "gather", "verify", "with_lap"]

@@ -19,7 +19,7 @@ from shardeck import (
     ScheduledBatchSampler,
     Sequences,
 )
-from shardeck._orders.base import EpochPositions
+from shardeck._base import EpochPositions
 
 FIXTURE = json.loads((TESTS / "fixtures/state_v1_unshuffled.json").read_text())
 GOLDEN = [0, 20, 1, 2, 3, 21, 4, 5, 22, 6, 7, 20]

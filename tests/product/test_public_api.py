@@ -6,6 +6,7 @@ A new name goes into `ADDED`.
 
 import inspect
 import json
+from pathlib import Path
 
 import pytest
 import torch.utils.data
@@ -94,6 +95,14 @@ def test_everything_public_has_a_docstring(modules):
         assert item.__doc__, name
         for member, value in api.members(item).items() if inspect.isclass(item) else ():
             assert value.__doc__ or member in api.PROTOCOLS, f"{name}.{member}"
+
+
+def test_type_checkers_see_every_name():
+    """A stub exports only what its `__all__` lists."""
+    stub = {}
+    exec(Path(shardeck.__file__).with_suffix(".pyi").read_text(), stub)
+    assert sorted(stub["__all__"]) == sorted(shardeck.__all__)
+    assert all(stub[name] is getattr(shardeck, name) for name in shardeck.__all__)
 
 
 def test_released_classes_can_stand_in_for_torchs():

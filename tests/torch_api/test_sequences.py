@@ -13,7 +13,6 @@ import shardeck
 from shardeck import Corpus, Sequences
 from shardeck._sources import Draws, source_of
 from shardeck._sources.draws import Draw
-from shardeck._state.descriptions import bare
 
 STYLES = ["plain", "transformers", "megatron"]
 X = -100
@@ -165,7 +164,7 @@ def test_a_pickle_keeps_every_option(corpus):
 
 def test_the_description_follows_the_tokens_and_not_the_files(tmp_path):
     def described(path, **options):
-        return bare(Sequences(Corpus(path), 8, **options)._shardeck_source.describe())
+        return Sequences(Corpus(path), 8, **options)._shardeck_source.description.bare()
 
     documents = numbered([at % 9 for at in range(100)])
     same = described(corpora.megatron(tmp_path / "a", documents))

@@ -1,19 +1,22 @@
 """What orders and batchings have in common: saved state describes them, and can rebuild them."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from functools import cache, cached_property
+from functools import cached_property
 from types import MappingProxyType
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, TypeVar
 
+from numpy.typing import NDArray
+
+from shardeck import _core
 from shardeck._base.checks import show
+from shardeck._base.copies import changed, without_caches
 from shardeck._base.json_text import to_json
 
 _Self = TypeVar("_Self", bound="Described")
 
 
-class Inputs(Protocol):
+class Inputs:
     """What a description does not hold, such as arrays. The command supplies its flags."""
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -25,10 +28,6 @@ class Inputs(Protocol):
     def of_source(self, name: str) -> "Inputs":
         """The inputs of the order that is a mixture's source of this name, or number."""
         return self
-
-
-class NoInputs(Inputs):
-    """Outside the command."""
 
 
 def not_held(what: str) -> str:
@@ -59,15 +58,7 @@ class Described(ABC):
     def json(self) -> str:
         return to_json(self.describe())
 
-    def replace(self: _Self, **changes: Any) -> _Self:
-        changed = copy.copy(self)
-        vars(changed).update(changes)
-        return changed
-
-    def __getstate__(self) -> dict[str, Any]:
-        # What is rebuilt on demand is neither pickled nor copied.
-        caches = _caches_of(type(self))
-        return {name: value for name, value in vars(self).items() if name not in caches}
+    replace, __getstate__ = changed, without_caches
 
     def check_same(self, saved: dict[str, Any], but: Collection[str] = (), hint: str = "") -> None:
         """Raises for the first field, other than those in `but`, in which `saved` differs."""
@@ -79,11 +70,6 @@ class Described(ABC):
                 raise ValueError(f"state's order has the unknown field {show(field)}")
             if field not in but and saved[field] != own[field]:
                 raise another_order(field, saved[field], own[field], hint)
-
-
-@cache
-def _caches_of(cls: type) -> set[str]:
-    return {"_latest", *(name for name in dir(cls) if type(getattr(cls, name)) is cached_property)}
 
 
 def another_order(field: str, theirs: Any, ours: Any, hint: str = "") -> ValueError:
@@ -104,3 +90,8 @@ def kinds_of(base: type[_Self]) -> dict[str, type[_Self]]:
     for cls in classes:
         classes += cls.__subclasses__()
     return {cls.kind: cls for cls in classes if "kind" in vars(cls)}
+
+
+def digest(numbers: NDArray[Any]) -> str:
+    """A fingerprint of 64-bit numbers."""
+    return f"{_core.digest(numbers.view('uint64')):016x}"

@@ -1,6 +1,11 @@
 """Where a run stands in its order, and a process among its ranks."""
 
-from typing import NamedTuple, Protocol
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from shardeck._base.checks import Indices
 
 
 class Bookmark(NamedTuple):
@@ -26,19 +31,22 @@ class Position(NamedTuple):
     into_update: int = 0
 
 
+class EpochPositions(NamedTuple):
+    """Some positions of one epoch."""
+
+    epoch: int
+    offsets: Indices
+
+    @staticmethod
+    def of(positions: Indices, size: int) -> list["EpochPositions"]:
+        """Absolute positions, as those of epochs of `size`."""
+        epochs, offsets = np.divmod(positions, size)
+        if (epochs == epochs[0]).all():
+            return [EpochPositions(int(epochs[0]), offsets)]
+        bounds = [0, *(np.flatnonzero(np.diff(epochs)) + 1).tolist(), len(epochs)]
+        return [EpochPositions(int(epochs[a]), offsets[a:b]) for a, b in pairwise(bounds)]
+
+
 class Shard(NamedTuple):
     replicas: int
     rank: int
-
-
-class Topology(Protocol):
-    def resolve(self) -> Shard: ...
-
-    def adopt(self, replicas: int, rank: int, *, is_binding: bool) -> None:
-        """Takes the job's data-parallel topology from a host, unless the user chose one."""
-
-    def alone(self) -> Shard:
-        """For one pass under a host that has only this process, unless the user chose."""
-
-    def has_peers(self, replicas: int) -> bool:
-        """Whether several processes share each of so many data-parallel ranks."""

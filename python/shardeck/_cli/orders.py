@@ -1,6 +1,5 @@
 """Rebuilding a run's order from a saved state or from flags."""
 
-import copy
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck._base import Position, kinds_of, show
+from shardeck._base import Inputs, Position, changed, kinds_of, show
 from shardeck._cli.states import read_state
 from shardeck._orders import Blocks, Mixture, Order, Shuffle, UnshuffledMixture, Weighted
 from shardeck._plans import Batching, Fixed, GroupedBatches, TokenBatches
@@ -79,13 +78,13 @@ class _ArrayFiles:
         )
 
 
-class Flags:
+class Flags(Inputs):
     """Hands out flags and remembers which, so that one given in vain is reported."""
 
     def __init__(self, args: Namespace) -> None:
         self._values = vars(args)
         self._unused = {name for name in _PARAMETERS if self._values[name] is not None}
-        self._arrays = {name: _ArrayFiles(flag(name), self.get(name, [])) for name in ARRAYS}
+        self.arrays = {name: _ArrayFiles(flag(name), self.get(name, [])) for name in ARRAYS}
         #: The source that these flags are for, as `outer/inner` in a nest.
         self.source: str | None = None
 
@@ -95,23 +94,19 @@ class Flags:
 
     def need(self, name: str, why: str) -> Any:
         if name in ARRAYS:
-            return self._arrays[name].read(self.source, why)
+            return self.arrays[name].read(self.source, why)
         if (value := self.get(name)) is None:
             raise ValueError(f"{why}: pass {flag(name)}")
         return value
 
     def of_source(self, name: str) -> "Flags":
-        own = copy.copy(self)  # it shares the record of what was used
-        own.source = name if self.source is None else f"{self.source}/{name}"
-        return own
-
-    def as_given(self, array: str) -> str:
-        return f"{flag(array)} {self._arrays[array].given_for(self.source)}"
+        # It shares the record of what was used.
+        return changed(self, source=name if self.source is None else f"{self.source}/{name}")
 
     def check_all_used(self, why: str) -> None:
         if self._unused:
             raise ValueError(f"{flag(min(self._unused))} does not apply: {why}")
-        for given in self._arrays.values():
+        for given in self.arrays.values():
             given.check_all_used(why)
 
 
@@ -156,8 +151,9 @@ def _check_sources_arrays(saved: dict[str, Any], flags: Flags) -> None:
     elif cls and flags.source is not None:
         for array in cls.arrays:
             if cls.from_description(saved, flags).describe() != saved:
+                given = flags.arrays[array].given_for(flags.source)
                 raise ValueError(
-                    f"{flags.as_given(array)} is not the array that source {flags.source!r} had: "
+                    f"{flag(array)} {given} is not the array that source {flags.source!r} had: "
                     f"pass its own as {flag(array)} {flags.source}=FILE"
                 )
 

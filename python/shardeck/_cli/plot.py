@@ -1,7 +1,7 @@
 """`plan --plot`: each source's share and laps, and the batch size, over a run."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +9,6 @@ from numpy.typing import NDArray
 from shardeck._base import printable
 from shardeck._cli.timelines import Course, Timeline
 from shardeck._orders import Order
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _POINTS = 1000
 # One for each of matplotlib's colours. Beyond that, the smallest sources are drawn as one.
@@ -56,7 +53,7 @@ def _lines(order: Order, course: Course) -> tuple[_Lines, _Lines]:
     )
 
 
-def _draw_panels(figure: "Figure", course: Course, shares: _Lines, laps: _Lines) -> None:
+def _draw_panels(figure: Any, course: Course, shares: _Lines, laps: _Lines) -> None:
     count = 1 + bool(shares) + bool(course.batch_sizes)
     figure.set_size_inches(9, 1 + 2.2 * count)
     panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
-from shardeck._base import integer, show, subscript
+from shardeck._base import checks, show
 from shardeck._cli import plot
 from shardeck._cli.orders import Flags, batching_from
 from shardeck._cli.output import Answer, decoder
@@ -12,7 +12,7 @@ from shardeck._cli.states import read_state
 from shardeck._cli.timelines import Piece, Step, Timeline, check_listable, pieces, timeline_of
 from shardeck._formats import names
 from shardeck._orders import Order
-from shardeck._state import Data, codec, located, number_in
+from shardeck._state import Data, codec, located
 
 # A file with no document index is one document, of any length.
 _MOST_TOKENS_SHOWN = 10**5
@@ -42,7 +42,7 @@ def _usage(order: Order, end: int, data: Data) -> list[Answer]:
     rows = [use._asdict() for use in order.usage_before(end)]
     lengths: dict[str, set[int]] = {}
     for name, part, _ in located(order, data):
-        lengths.setdefault(name, set()).add(number_in(part, "seq_len"))
+        lengths.setdefault(name, set()).add(part.number("seq_len"))
     if all(len(lengths.get(row["source"], ())) == 1 for row in rows):
         tokens = [row["draws"] * min(lengths[row["source"]]) for row in rows]
         total, has_one_length = max(sum(tokens), 1), len(set().union(*lengths.values())) == 1
@@ -94,13 +94,13 @@ def _sample(run: Timeline, data: Data, args: Namespace) -> Answer:
 
 def _index_of(order: Order, source: str | None, row: int) -> int:
     if source is None:
-        return subscript("index", row, order.dataset_size, from_end=False)
+        return checks.subscript("index", row, order.dataset_size, from_end=False)
     ranges = order.all_sources.ranges() if order.all_sources else {}
     if source not in ranges:
         known = f"its sources are {show(list(ranges))}" if ranges else "it is not a mixture"
         raise ValueError(f"this run has no source {source!r}: {known}")
     rows = ranges[source]
-    return rows[subscript(f"source {source!r}'s row", row, len(rows), from_end=False)]
+    return rows[checks.subscript(f"source {source!r}'s row", row, len(rows), from_end=False)]
 
 
 def _source_facts(order: Order, index: int) -> Answer:
@@ -142,7 +142,7 @@ def _document(run: Timeline, data: Data, args: Namespace) -> Answer:
 def _document_named(corpora: list[RunCorpus], name: str | None, row: int) -> tuple[RunCorpus, int]:
     named = [data for data in corpora if name in (None, data.name)]
     if name and not named and names.has_known_suffix(name):
-        row = integer("the row", row)
+        row = checks.integer("the row", row)
         for data in corpora:
             if documents := data.documents_from(name, row):
                 return data, documents[0]
@@ -152,7 +152,8 @@ def _document_named(corpora: list[RunCorpus], name: str | None, row: int) -> tup
         raise ValueError(
             f"name the document as CORPUS:NUMBER, where --corpus has given {known}, or as FILE:ROW"
         )
-    return named[0], subscript("document", row, len(named[0].sequences.corpus), from_end=False)
+    count = len(named[0].sequences.corpus)
+    return named[0], checks.subscript("document", row, count, from_end=False)
 
 
 def _exclusion(run: Timeline, data: RunCorpus, number: int, when: Answer) -> Answer:

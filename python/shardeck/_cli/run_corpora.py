@@ -5,7 +5,6 @@ import os
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -13,20 +12,11 @@ import numpy as np
 
 from shardeck._base import show
 from shardeck._cli.output import Answer, Decode, short_path
-from shardeck._corpus import (
-    Contents,
-    Cutting,
-    contents_of,
-    indices_of,
-    open_files,
-    part_at,
-    rebuilt,
-    splits,
-)
+from shardeck._corpus import Contents, Cutting, indices_of, open_files, part_at, rebuilt, splits
 from shardeck._files import Places, Settings, absolute, families, urls
 from shardeck._formats import names
 from shardeck._orders import Order
-from shardeck._state import WHOLE, Data, Part, comes_after, counts_of, exclusions, is_same
+from shardeck._state import WHOLE, Data, Description, exclusions
 
 UNKNOWN = "unknown"
 _Found = dict[str, "RunCorpus"]
@@ -37,22 +27,21 @@ class RunCorpus:
 
     def __init__(self, name: str, indices: range, sequences: Cutting, excluded: Any) -> None:
         self.name, self.indices, self.sequences = name, indices, sequences
-        self._contents = contents_of(sequences.corpus)
         # None for a state from an earlier release, which only counts them.
         self._exclusions = [] if excluded is None else exclusions.additions(excluded)
         self.has_exclusions = self._exclusions != []
 
     def origin(self, document: int) -> Answer:
-        part, row = self._contents.core.origin(document)
-        return {"file": short_path(self._contents.parts[part].name), "row_in_file": row}
+        part, row = self.sequences.contents.core.origin(document)
+        return {"file": short_path(self.sequences.contents.parts[part].name), "row_in_file": row}
 
     def documents_from(self, file: str, row: int) -> list[int]:
         """Its numbers for a row of a file, which may be named by its tokens or by its index."""
-        contents = self._contents
+        contents = self.sequences.contents
         path = names.token_file(file if urls.is_url(file) else absolute(file))
-        if path not in contents.parts.paths:
+        if (at := contents.parts.numbers.get(path)) is None:
             return []
-        first, stop = contents.opening.firsts[contents.parts.paths.index(path) :][:2].tolist()
+        first, stop = contents.opening.firsts[at : at + 2].tolist()
         return contents.documents_at(np.array([first + row])).tolist() if first + row < stop else []
 
     def is_excluded(self, document: int, position: int | None) -> bool | str:
@@ -99,12 +88,12 @@ def corpora_from(args: Namespace, order: Order, data: Data) -> tuple[list[RunCor
         known = show(list(data))
         raise ValueError(f"--dtype {given} names no source: those with corpora are {known}")
     found = _given(args, dtypes, order, data)
-    _add_earlier_stages(found, order, data)
+    _add_stages(found, order, data)
     opened = (_corpora_under(each, args.format, dtypes.values()) for each in args.corpora or ())
     for contents in chain.from_iterable(opened):
         if new := _matches(contents, data, order, but=found):
             found |= new
-            _add_earlier_stages(found, order, data)
+            _add_stages(found, order, data)
         if not _missing(found, data):
             break
     missing = _missing(found, data)
@@ -152,15 +141,15 @@ def _open(path: Any, format: str | None, dtype: str | None, data: Data) -> Conte
         raise ValueError(f"--corpus {path}: {error}{hint}") from None
 
 
-def _add_earlier_stages(found: _Found, order: Order, data: Data) -> None:
+def _add_stages(found: _Found, order: Order, data: Data) -> None:
     """Their corpus is the start of their rest's."""
     for rest in [each.sequences for each in found.values() if each.sequences.stages]:
-        is_earlier = partial(comes_after, rest.description)
+        is_earlier = rest.description.comes_after
         wanted = {name: parts for name, parts in data.items() if any(map(is_earlier, parts))}
-        found |= _matches(contents_of(rest.corpus), wanted, order, but=found)
+        found |= _matches(rest.contents, wanted, order, but=found)
 
 
-def _names(source: str, parts: list[Part]) -> list[str]:
+def _names(source: str, parts: list[Description]) -> list[str]:
     return [source] if len(parts) == 1 else [f"{source}/{at}" for at in range(len(parts))]
 
 
@@ -173,15 +162,15 @@ def _matches(contents: Contents, wanted: Data, order: Order, but: Iterable[str] 
     for source, parts in wanted.items():
         for at, (name, part) in enumerate(zip(_names(source, parts), parts, strict=True)):
             sequences = None if name in but else rebuilt(_candidates(contents, part), part)
-            if sequences is not None and is_same(part, sequences.description):
+            if sequences is not None and part.is_same(sequences.description):
                 indices = indices_of(order, source, parts)[at]
                 found[name] = RunCorpus(name, indices, sequences, part.get("excluded"))
     return found
 
 
-def _candidates(contents: Contents, part: Part) -> Iterator[Contents | None]:
+def _candidates(contents: Contents, part: Description) -> Iterator[Contents | None]:
     """The corpus, or its first and last splits of either kind, where they have the saved counts."""
-    documents, tokens = counts_of(part)
+    documents, tokens = part.counts()
     size = documents if contents.indexed else tokens
     yield part_at(contents, 0, documents, tokens)
     if size < contents.units:
@@ -199,7 +188,7 @@ def _mismatch(given: str, contents: Contents, wanted: Data) -> str:
             return f"{refusal}: it or its split has the right size, but {other}"
     name, part = next((name, part) for name, parts in wanted.items() for part in parts)
     counts = "{:,} documents and {:,} tokens".format
-    own, saved = counts(contents.core.documents, contents.core.tokens), counts(*counts_of(part))
+    own, saved = counts(contents.core.documents, contents.core.tokens), counts(*part.counts())
     return f"{refusal}, nor is its first or last split: it has {own}, and {name} had {saved}"
 
 

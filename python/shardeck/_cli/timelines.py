@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardeck._base import Position, Shard, checks
+from shardeck._base import EpochPositions, Position, Shard, checks
 from shardeck._cli.orders import Flags, flag
 from shardeck._cli.output import Answer
-from shardeck._orders import EpochPositions, Order
+from shardeck._orders import Order
 from shardeck._plans import Batching, Layout, Plan, Scheduled
 
 # Beyond this an answer is no longer a list to read, and may not fit in memory.

@@ -1,11 +1,9 @@
 """A corpus, its splits and selections, and how it is cut into sequences."""
 
-from shardeck._corpus.blocklist import excluded
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.corpus import Corpus, contents_of, corpus_of
-from shardeck._corpus.cutting import Cutting, Isolation, Shuffle
+from shardeck._corpus.cutting import Cutting, Isolation, Shuffle, warn_of_cost
 from shardeck._corpus.opening import open_files
 from shardeck._corpus.overlap import part_at
 from shardeck._corpus.packing import MOST, Kind, Packing, TooLong
-from shardeck._corpus.rest import stages_before
 from shardeck._corpus.run_corpora import DocumentSpan, documents_in, indices_of, rebuilt

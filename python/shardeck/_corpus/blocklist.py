@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from shardeck._base import checks, show
 from shardeck._corpus import selection
 from shardeck._corpus.contents import Contents
+from shardeck._corpus.corpus import Corpus, contents_of
 from shardeck._files import absolute, urls
 from shardeck._formats import names
 from shardeck._state import exclusions
@@ -18,8 +19,9 @@ from shardeck._state import exclusions
 _ALL = "all"
 
 
-def excluded(contents: Contents, exclude: Any) -> exclusions.Documents:
+def excluded(corpus: Corpus, exclude: Any) -> exclusions.Documents:
     """In ascending order. A document that a selection repeats goes with all its copies."""
+    contents = contents_of(corpus)
     if isinstance(exclude, Mapping):
         documents = contents.documents_at(_origins(contents, exclude))
     elif isinstance(exclude, str | bytes) or not isinstance(exclude, Iterable):

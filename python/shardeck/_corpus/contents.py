@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck._base import checks
+from shardeck._base import changed, checks
 from shardeck._corpus.selection import Selection, digest_of, origins_of, select
 from shardeck._formats import Opening
 
@@ -59,21 +59,15 @@ class Contents:
         """How many there are of what a split counts."""
         return self.core.documents if self.indexed else self.core.tokens
 
-    def _with(self, **changes: Any) -> "Contents":
-        changed = Contents.__new__(Contents)
-        vars(changed).update(vars(self), **changes)
-        vars(changed).pop("fingerprint", None)
-        return changed
-
     def slice(self, start: int, stop: int) -> "Contents":
-        return self._with(core=self.core.slice(start, stop))
+        return changed(self, core=self.core.slice(start, stop))
 
     def viewing(self, extents: list[Bounds] | None, selection: Selection | None) -> "Contents":
         """Another view of the same opening. It reads nothing."""
         core = self.opening.core if extents is None else self.opening.core.with_windows(extents)
         core = core if selection is None else selection.over(core)
         view = {"extents": extents, "selection": selection, "uncut": core.bounds}
-        return self._with(core=core, _digests=[], **view)
+        return changed(self, core=core, _digests=[], **view)
 
     def select(self, documents: Any) -> "Contents":
         if not self.indexed:
@@ -148,14 +142,14 @@ def restored(opening: Opening, eos: Any, bos: Any, view: View) -> Contents:
     """From a pickle or a manifest. Files are not read: each is checked at its first use."""
     bounds, fingerprint, extents, selection, digest = view
     contents = Contents(opening, eos, bos)
-    changed = ValueError(f"the corpus in {opening} has changed since it was first opened")
+    other = ValueError(f"the corpus in {opening} has changed since it was first opened")
     try:
         contents = contents.viewing(extents, selection)
         contents.core = contents.core.with_bounds(bounds)
     except ValueError as error:
-        raise (changed if opening.is_in_memory else error) from None
+        raise (other if opening.is_in_memory else error) from None
     if opening.is_in_memory and contents.fingerprint != fingerprint:
-        raise changed
+        raise other
     vars(contents).update(fingerprint=fingerprint, _digests=[digest])
     return contents
 

@@ -8,12 +8,19 @@ import numpy as np
 
 from shardeck import _core
 from shardeck._base import checks
-from shardeck._corpus import cost, overlap, rest
+from shardeck._corpus import overlap
 from shardeck._corpus.corpus import Corpus, contents_of
 from shardeck._corpus.packing import Lengths, Packing, all_lengths, report_too_long
-from shardeck._state import Part, Stage, Stretch, exclusions, next_lap
+from shardeck._files import urls
+from shardeck._state import Description, Stage, Stretch, codec, exclusions, progress
 
 _MAX_LAP = 2**64 - 1
+_DOLLARS_A_REQUEST = 0.0004 / 1000
+_IF_CONCATENATED = (
+    'If the documents were shuffled when they were written, pass shuffle="cuts", which takes 1 to '
+    "about 4 requests a sequence"
+)
+_OTHERWISE = "If that is too much, copy the files to a disk"
 
 Isolation: TypeAlias = bool | Literal["positions"]
 Shuffle: TypeAlias = bool | Literal["cuts"]
@@ -37,14 +44,14 @@ class Cutting:
         stages: Sequence[Stage] = (),
         repeats_rest: bool = False,
     ) -> None:
-        self.corpus, self._contents = corpus, (contents := contents_of(corpus))
+        self.corpus, self.contents = corpus, (contents := contents_of(corpus))
         self.seq_len, self.seed = checks.integer("seq_len", seq_len, 1), checks.seed(seed)
         self.shuffle = _flag_or("shuffle", shuffle, "cuts")
         self.isolation = _flag_or("isolate_documents", isolate_documents, "positions")
         self.excluded = np.empty(0, np.uint64) if excluded is None else excluded
         self.packing, self.pad_token = packing, packing and packing.pad_token
         self.stages = list(stages)
-        self._later = None if repeats_rest else next_lap(self.stages, self.seed)
+        self._later = None if repeats_rest else progress.next_lap(self.stages, self.seed)
         self.has_loss_masks = contents.opening.has_loss_masks
         #: What `too_long` leaves out, in words.
         self.lost: str | None = None
@@ -62,8 +69,7 @@ class Cutting:
         self._cut(lengths)
 
     def _cut(self, lengths: Lengths | None) -> None:
-        contents, packing, later = self._contents, self.packing, self._later
-        after = rest.core_after(contents, self.stages)
+        contents, packing, later = self.contents, self.packing, self._later
         # A packed document is whole, though a chat has eos after each turn. An array's row is not.
         is_divided = not packing or any(part.format == "npy" for part in contents.parts.kinds)
         self.core = _core.Sequences(
@@ -80,7 +86,7 @@ class Cutting:
             whole=(lengths, packing.too_long) if packing and lengths is not None else None,
             pad=self.pad_token or 0,
             stop=contents.bos if contents.eos is None else None,
-            after=after,
+            after=(after := self._earlier()),
             later=later and (later.lap % 2**64, later.order_seed or 0, later.source),
         )
         self._count, self.is_rest = self.core.count, after is not None
@@ -88,16 +94,36 @@ class Cutting:
         if self.shuffle or lengths is not None:
             contents.core.expect_random_reads()
 
+    def _earlier(self) -> Any:
+        """The stage before: its sequences, their lap, its order and its draws. It reads nothing."""
+        checks.integer("the number of earlier stages", len(self.stages), 0, codec.MOST_STAGES)
+        after, (document, _, token, _) = None, self.contents.core.bounds
+        # A stage that drew nothing is passed over, so that it cuts no document.
+        for stage in map(Description, progress.stages_of_the_lap(self.stages)):
+            reached, (documents, tokens) = progress.Progress.read(stage), stage.counts()
+            bounds = document, document + documents, token, token + tokens
+            shuffle, seed = stage.get("shuffle"), checks.seed(stage.get("seed")) % 2**64
+            earlier = _core.Sequences(
+                self.contents.core.with_bounds(bounds),
+                stage.number("seq_len"),
+                seed if shuffle else None,
+                *(False, None, None, np.empty(0, np.uint64)),  # no mark moves a token
+                keep_order=shuffle == "cuts",
+                after=after,
+            )
+            after = earlier, reached.dataset_lap, reached.order(earlier.count), reached.drawn
+        return after
+
     def __len__(self) -> int:
         return self._count
 
     @cached_property
-    def description(self) -> Part:
-        return self.describe()
+    def description(self) -> Description:
+        return Description(self.describe())
 
-    def describe(self) -> Part:
-        contents = self._contents
-        described: Part = {
+    def describe(self) -> dict[str, Any]:
+        contents = self.contents
+        described: dict[str, Any] = {
             "documents": len(self.corpus),
             "tokens": self.corpus.num_tokens,
             "fingerprint": contents.fingerprint,
@@ -124,14 +150,10 @@ class Cutting:
     def stretches(self) -> list[Stretch]:
         """A fingerprint stands for a copy of the files, or for an earlier stage's."""
         copies = (Stretch(each["fingerprint"], 0, 1) for each in (self.description, *self.stages))
-        return [*copies, *overlap.stretches_of(self._contents)]
+        return [*copies, *overlap.stretches_of(self.contents)]
 
-    def starts_with(self, saved: Part) -> bool:
-        return overlap.starts_with(self._contents, saved)
-
-    def warn_of_cost(self) -> None:
-        if self.shuffle is True or self.packing or self._contents.selection:
-            cost.warn_once(self._contents, self.seq_len, is_packed=bool(self.packing))
+    def starts_with(self, saved: Description) -> bool:
+        return overlap.starts_with(self.contents, saved)
 
     def spans(self, index: int, lap: int) -> list[tuple[int, int, int]]:
         """Where a sequence's tokens lie, as (document, start, stop)."""
@@ -152,3 +174,28 @@ def _flag_or(name: str, value: Any, word: str) -> Any:
         raise TypeError(
             f'{name} must be True, False or "{word}", got {checks.show(value)}'
         ) from None
+
+
+def warn_of_cost(cutting: Cutting) -> None:
+    """Once, over a bucket, which charges for each request."""
+    contents, seq_len, is_packed = cutting.contents, cutting.seq_len, cutting.packing
+    opening, core = contents.opening, contents.core
+    is_scattered = contents.indexed and (cutting.shuffle is True or is_packed or contents.selection)
+    if opening.has_told_cost or not (is_scattered and opening.reads_by_ranges):
+        return
+    if not (remote := [part for part in contents.parts if urls.is_url(part.path)]):
+        return
+    opening.has_told_cost = True
+    spans = 1 + seq_len * core.documents / core.tokens
+    spans *= 1 + opening.has_loss_masks
+    requests = spans * core.tokens / seq_len
+    dollars, index = requests * _DOLLARS_A_REQUEST, sum(part.index_size for part in remote)
+    way, cure = ("packing", _OTHERWISE) if is_packed else ("the default tape", _IF_CONCATENATED)
+    if contents.selection:
+        way, cure = "reading", _OTHERWISE
+    checks.warn(
+        f"{way} over {contents} takes a request for each document in a sequence: about "
+        f"{spans:.1f} a sequence and {requests:,.0f} a lap, or ${dollars:,.2f} at S3's price. Each "
+        f"process also reads up to {index / 1e6:,.0f} MB of index, and reads it again unless it "
+        f"fits in 256 MiB or the corpus has a cache. {cure}"
+    )

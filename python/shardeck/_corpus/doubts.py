@@ -43,13 +43,13 @@ def check(
         )
     if not (found or is_thorough):
         return
-    numbers = {path: at for at, path in enumerate(contents.parts.paths)}
+    numbers = contents.parts.numbers
     # Only a file that was named may be insisted on: a glob takes any file for flat.
     judged = [each for each in found if format != "flat" or each.part.path not in named]
     for kind in filter(None, (each.seems for each in judged)):
         files = [each.part.path for each in judged if each.seems == kind]
         raise ValueError(f"{_some(files)} is not a token file: it is {kind}. {_IF_TOKENS}")
-    _check_were_written(places, contents, judged, numbers)
+    _check_were_written(places, contents, judged)
     if format != "flat":
         paths = numbers if is_thorough else parts
         bare = [numbers[path] for path in paths if contents.parts[numbers[path]].format == "flat"]
@@ -60,7 +60,7 @@ def check(
     for at in bare if is_thorough else spread(bare, _SAMPLED_LISTS):
         _check_against_list(places, contents, at, is_thorough)
     loss_masks.check_pairs(list(parts.values()))
-    _check_have_targets(contents, found, unlisted, numbers)
+    _check_have_targets(contents, found, unlisted)
     loss_masks.check_none_is_unnamed(places, [each.part for each in unlisted])
 
 
@@ -152,15 +152,13 @@ def _check_links(found: list[Found], unlisted: set[str]) -> None:
         )
 
 
-def _check_were_written(
-    places: Places, contents: Contents, found: list[Found], numbers: dict[str, int]
-) -> None:
+def _check_were_written(places: Places, contents: Contents, found: list[Found]) -> None:
     """Dolma gives a file its full size first, and cuts it to its tokens when it is done."""
     bare = [each for each in found if each.part.format == "flat" and each.part.size]
     sampled = {each.part.path for each in spread(bare, _SAMPLED_FILES)}
 
     def is_unwritten(each: Found) -> bool:
-        part, at = each.part, numbers[each.part.path]
+        part, at = each.part, contents.parts.numbers[each.part.path]
         start = part.tokens - _LEAST_ZEROS
         if start < 0 or contents.tokens(at, start, part.tokens).any():
             return False
@@ -240,13 +238,11 @@ def _disagreement(contents: Contents, at: int, rows: NDArray[np.int64]) -> str |
     return "most of them also have it inside" if 2 * divided > len(rows) else None
 
 
-def _check_have_targets(
-    contents: Contents, found: list[Found], unlisted: list[Found], numbers: dict[str, int]
-) -> None:
+def _check_have_targets(contents: Contents, found: list[Found], unlisted: list[Found]) -> None:
     """A list may have such files, but not only those."""
     judged = found if all(each.has_blank_mask for each in found) else unlisted
     blank = [each.part for each in judged if each.has_blank_mask]
-    blank = [part for part in blank if lacks_targets(contents, [numbers[part.path]])]
+    blank = [part for part in blank if lacks_targets(contents, [contents.parts.numbers[part.path]])]
     is_unlisted = not set(blank).isdisjoint(each.part for each in unlisted)
     if is_unlisted or len(blank) == len(contents.parts):
         masks = [part.loss_path or part.path + loss_masks.SUFFIX for part in blank]

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from shardeck._corpus.contents import Contents
 from shardeck._corpus.selection import digest_of
-from shardeck._state import Part, Stretch, counts_of, is_same_selection
+from shardeck._state import Description, Stretch
 
 _Item = TypeVar("_Item")
 #: A part's number, and some of its tokens.
@@ -40,13 +40,13 @@ def part_at(contents: Contents, first: int, documents: int, tokens: int) -> Cont
     return part if part.core.tokens == tokens else None
 
 
-def starts_with(contents: Contents, saved: Part) -> bool:
-    start = part_at(contents, 0, *counts_of(saved))
+def starts_with(contents: Contents, saved: Description) -> bool:
+    start = part_at(contents, 0, *saved.counts())
     if start is None or start.fingerprint != saved.get("fingerprint"):
         return False
     if not saved.get("selection") or not contents.selection:
         return True
-    return is_same_selection(saved, contents.digest if start is contents else digest_of(start.core))
+    return saved.has_selection(contents.digest if start is contents else digest_of(start.core))
 
 
 def spread(items: Sequence[_Item], most: int) -> list[_Item]:

@@ -2,40 +2,22 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
-import numpy as np
-
-from shardeck import _core
 from shardeck._base import checks
 from shardeck._corpus import overlap
 from shardeck._corpus.contents import Contents
-from shardeck._state import (
-    Key,
-    Part,
-    Progress,
-    SavedRun,
-    Stage,
-    Stretch,
-    codec,
-    counts_of,
-    exclusions,
-    label,
-    number_in,
-    stages_of_the_lap,
-    stretches_in,
-)
-
-#: The core's earlier sequences, their lap, its order, and how many of them it has drawn.
-After: TypeAlias = tuple[_core.Sequences, int, _core.Order, int]
+from shardeck._corpus.corpus import Corpus, contents_of
+from shardeck._state import Key, SavedRun, Stage, Stretch, exclusions, label
 
 _SOURCES_SHOWN = 5
 
 
 def stages_before(
-    contents: Contents, state: Any, seed: Any, excluded: exclusions.Documents, isolates: bool
+    corpus: Corpus, state: Any, seed: Any, excluded: exclusions.Documents, isolates: bool
 ) -> list[Stage]:
     """Those of the saved run's source that read a corpus, or that corpus's start."""
+    contents, seed = contents_of(corpus), checks.seed(seed)
     # Each of a stage's sources is given the same state, which is read once.
     is_flat = isinstance(state, Mapping) and all(type(v) in (int, str) for v in state.values())
     run = _saved_run(tuple(state.items())) if is_flat else SavedRun(state)
@@ -47,7 +29,7 @@ def stages_before(
             f"with more documents than there are in {contents}, or with others: open all the "
             "files that the latest stage had"
         )
-    if (old := number_in(saved, "documents" if contents.indexed else "tokens")) < contents.units:
+    if (old := saved.number("documents" if contents.indexed else "tokens")) < contents.units:
         _check_are_new(contents, old, run, key)
     if "excluded" in saved:
         exclusions.continued(label(name), saved["excluded"], exclusions.record_of(excluded), None)
@@ -77,7 +59,7 @@ def _latest(contents: Contents, run: SavedRun, seed: Any) -> Key:
     earlier = {key for each in found for key in run.before(run[each])}
 
     def rank(key: Key) -> tuple[int, bool, bool]:
-        return counts_of(run[key])[1], key[0] not in run.dropped, run[key].get("seed") == seed
+        return run[key].counts()[1], key[0] not in run.dropped, run[key].get("seed") == seed
 
     best, *others = sorted((key for key in found if key not in earlier), key=rank, reverse=True)
     if others and rank(others[0]) == rank(best):
@@ -100,7 +82,7 @@ def _check_are_new(contents: Contents, old: int, run: SavedRun, own: Key) -> Non
 
     # An earlier release's state tells no files, but the program will split as it did then.
     is_split = "files" not in run[own] and overlap.is_first_of_a_plain_split(contents)
-    if is_split or any(map(is_added, stretches_in(run[own], "next"))):
+    if is_split or any(map(is_added, run[own].stretches("next"))):
         raise ValueError(
             f"in the saved run, a split ended {label(own[0])} before the end of its files, and "
             f"{contents} goes on into what that held out: open and split the old files as before, "
@@ -110,11 +92,10 @@ def _check_are_new(contents: Contents, old: int, run: SavedRun, own: Key) -> Non
     earlier = overlap.marked(contents, contents.stretches()) if others else []
     old_files = {each.file for each in earlier} - added.keys()
     for key in others:
-        some = stretches_in(run[key], "some")
+        some = run[key].stretches("some")
         # Two selections may divide a file, and another view of the old files is read on purpose.
-        is_beside = (contents.selection and "selection" in run[key]) or any(
-            each.file in old_files for each in some
-        )
+        is_view = any(each.file in old_files for each in some)
+        is_beside = is_view or (contents.selection and "selection" in run[key])
         if not is_beside and any(map(is_added, some)):
             _refuse_twice(contents, own[0], key[0])
 
@@ -134,8 +115,8 @@ def _refuse_unknown(contents: Contents, run: SavedRun) -> NoReturn:
             "after must be the state of a run that read shardeck.Sequences, through "
             "shardeck.DataLoader or a sampler that was built on them, but it knows no corpus"
         )
-    parts: dict[str, Part] = {key[0]: run[key] for key in run.keys()}  # noqa: SIM118 (no dict)
-    counts = {name: counts_of(part) for name, part in parts.items()}
+    parts = {key[0]: run[key] for key in run.keys()}  # noqa: SIM118 (no dict)
+    counts = {name: part.counts() for name, part in parts.items()}
     for name in (name for name, own in counts.items() if overlap.part_at(contents, 0, *own)):
         raise ValueError(
             f"after is the state of a run in which {label(name)} had as many documents and tokens "
@@ -151,23 +132,3 @@ def _refuse_unknown(contents: Contents, run: SavedRun) -> NoReturn:
         "old files must be unchanged, be split and selected by the same rule, and come first. In a "
         "folder, part_10 comes before part_2"
     )
-
-
-def core_after(contents: Contents, stages: list[Stage]) -> After | None:
-    """It reads nothing. A stage that drew nothing is passed over, so that it cuts no document."""
-    checks.integer("the number of earlier stages", len(stages), 0, codec.MOST_STAGES)
-    after, (document, _, token, _) = None, contents.core.bounds
-    for stage in stages_of_the_lap(stages):
-        progress = Progress.read(stage)
-        ends = document + number_in(stage, "documents"), token + number_in(stage, "tokens")
-        shuffle, seed = stage.get("shuffle"), checks.seed(stage.get("seed")) % 2**64
-        earlier = _core.Sequences(
-            contents.core.with_bounds((document, ends[0], token, ends[1])),
-            number_in(stage, "seq_len"),
-            seed if shuffle else None,
-            *(False, None, None, np.empty(0, np.uint64)),  # no mark moves a token
-            keep_order=shuffle == "cuts",
-            after=after,
-        )
-        after = earlier, progress.dataset_lap, progress.order(earlier.count), progress.drawn
-    return after

@@ -1,24 +1,15 @@
 """A run's corpora: which indices are whose, and which documents those hold."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from shardeck._corpus.contents import Contents
-from shardeck._corpus.corpus import contents_of, corpus_of
+from shardeck._corpus.corpus import corpus_of
 from shardeck._corpus.cutting import Cutting
 from shardeck._corpus.overlap import part_at
 from shardeck._corpus.packing import Packing
 from shardeck._orders import Order
-from shardeck._state import (
-    WHOLE,
-    Data,
-    counts_of,
-    earlier_stages,
-    is_same,
-    label,
-    located,
-    number_in,
-)
+from shardeck._state import WHOLE, Data, Description, label, located
 
 
 class DocumentSpan(NamedTuple):
@@ -32,7 +23,7 @@ class DocumentSpan(NamedTuple):
     row: int
 
 
-def indices_of(order: Order, source: str, parts: list[dict[str, Any]]) -> list[range]:
+def indices_of(order: Order, source: str, parts: list[Description]) -> list[range]:
     """Those of each corpus in a source."""
     if not (found := [indices for _, _, indices in located(order, {source: parts})]):
         raise ValueError(
@@ -42,15 +33,15 @@ def indices_of(order: Order, source: str, parts: list[dict[str, Any]]) -> list[r
     return found
 
 
-def rebuilt(candidates: Iterable[Contents | None], part: dict[str, Any]) -> Cutting | None:
+def rebuilt(candidates: Iterable[Contents | None], part: Description) -> Cutting | None:
     """The sequences that a state describes, over the first of these that is their corpus."""
     for contents in candidates:
         if contents is not None and contents.fingerprint == part.get("fingerprint"):
             return Cutting(
                 corpus_of(contents),
-                *(number_in(part, "seq_len"), part.get("seed", 0), part.get("shuffle", True)),
+                *(part.number("seq_len"), part.get("seed", 0), part.get("shuffle", True)),
                 packing=Packing.checked(part.get("packing"), part.get("too_long")),
-                stages=earlier_stages(part),
+                stages=part.stages(),
                 repeats_rest="rest" not in part,
             )
     return None
@@ -74,10 +65,10 @@ def documents_in(
                 yield DocumentSpan(source, *span, *each.corpus.origin(span[0]))
 
 
-def _sequences(own: list[Cutting], name: str, part: dict[str, Any]) -> Cutting:
-    for each in (each for each in own if is_same(part, each.description)):
+def _sequences(own: list[Cutting], name: str, part: Description) -> Cutting:
+    for each in (each for each in own if part.is_same(each.description)):
         return each
-    starts = (part_at(contents_of(each.corpus), 0, *counts_of(part)) for each in own)
+    starts = (part_at(each.contents, 0, *part.counts()) for each in own)
     if found := rebuilt(starts, part):
         return found
     raise ValueError(

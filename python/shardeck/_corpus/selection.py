@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck import _core
-from shardeck._base import checks
+from shardeck._base import checks, digest
 
 Rows: TypeAlias = NDArray[np.uint64]
 
@@ -71,7 +71,7 @@ def origins_of(core: _core.Corpus) -> Iterator[NDArray[np.int64]]:
 def digest_of(core: _core.Corpus) -> str:
     """Of every document's origin. It is part of the state format."""
     digests = [_core.digest(origins.view(np.uint64)) for origins in origins_of(core)]
-    return f"{_core.digest(np.array(digests, np.uint64)):016x}"
+    return digest(np.array(digests, np.uint64))
 
 
 def select(core: _core.Corpus, documents: Any) -> InMemory:

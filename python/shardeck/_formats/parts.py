@@ -88,6 +88,10 @@ class Parts:
         return map(Part._make, zip(*self.columns, strict=True))
 
     @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {path: at for at, path in enumerate(self.paths)}
+
+    @cached_property
     def kinds(self) -> list[Part]:
         """The first part of each format and type, with tokens or none, and an index or none."""
         _, formats, dtypes, tokens, documents, *_ = self.columns

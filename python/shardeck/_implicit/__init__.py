@@ -8,14 +8,8 @@ from shardeck._implicit.accelerate.lookups import uses_ulysses
 from shardeck._implicit.accelerate.plain import note_type_check
 from shardeck._implicit.find import find_host, hosted_in
 from shardeck._implicit.host import Host, Hosted, check_accumulation, dealer_of, host_of, layout_of
-from shardeck._implicit.launchers import check_alone
 from shardeck._implicit.lightning.host import unwrap_batches
 from shardeck._implicit.stack import call_site, version_of
-from shardeck._implicit.torch_callers import (
-    consumer_of,
-    is_loading_foreign_checkpoint,
-    is_measuring_to_shuffle,
-    is_saving,
-)
+from shardeck._implicit.torch_callers import consumer_of, is_measuring_to_shuffle
 from shardeck._implicit.transformers.model import ACCEPT, Model, has_documents
 from shardeck._implicit.transformers.stock import check_stock_trainer

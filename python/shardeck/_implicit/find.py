@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from shardeck._base import show
+from shardeck._implicit.accelerate.lookups import links_of
 from shardeck._implicit.accelerate.plain import Plain
 from shardeck._implicit.host import Host, Hosted
 from shardeck._implicit.lightning.fitting import Fitting
-from shardeck._implicit.lightning.host import FABRICS, LIGHTNING, TRAINERS, Lightning, check_names
+from shardeck._implicit.lightning.host import FABRICS, TRAINERS, Lightning, check_names
 from shardeck._implicit.stack import NEAR, callers
 from shardeck._run import Dealer
 
@@ -28,7 +29,7 @@ def find_host(dealer: Dealer) -> Host:
         # Looked up by name, so that a renaming is an error, and not a resume that repeats an epoch.
         if frame.f_code is sys.modules["torchdata.nodes"].SamplerWrapper.reset.__code__:
             return _TorchdataNode()
-    innermost = next(callers("accelerate", *LIGHTNING), None)
+    innermost = next(callers("accelerate", "lightning", *TRAINERS, *FABRICS), None)
     if innermost is None or innermost.f_globals["__name__"].startswith("accelerate"):
         return Plain()
     for package in (*TRAINERS, *FABRICS):
@@ -40,12 +41,9 @@ def find_host(dealer: Dealer) -> Host:
 
 def hosted_in(given: Any) -> Hosted:
     """Our loader, batch sampler or sampler behind a loader of any make."""
-    link = getattr(given, "_dataloader", given)  # Fabric's wrapper
-    for _ in range(8):
+    for link in links_of(getattr(given, "_dataloader", given)):  # Fabric's wrapper
         if isinstance(link, Hosted):
             return link
-        inner = getattr(link, "batch_sampler", None)
-        link = getattr(link, "sampler", None) if inner is None else inner
     raise TypeError(
         f"source must be a shardeck sampler, batch sampler or loader, got {show(given)}"
     )

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
-from shardeck._base import Shard, Topology
+from shardeck._base import Shard
 from shardeck._implicit.stack import call_site
 from shardeck._plans import Layout, Plan, ScheduledPlan
-from shardeck._run import Dealer, LoaderDealer, Pass
+from shardeck._run import Dealer, LoaderDealer, Pass, Topology
 
 
 class Host:

@@ -46,7 +46,7 @@ def is_saving() -> bool:
     return any(callers("torch.distributed.checkpoint.state_dict_saver"))
 
 
-def is_loading_foreign_checkpoint(name: str) -> bool:
+def is_loading_foreign(name: str) -> bool:
     """Whether `dcp.load` is asking for a state to fill from another make of loader's, at `name`.
 
     It fails on a missing key before the loader sees any, so only now can we say what is wrong.

@@ -1,14 +1,6 @@
 """Each kind of order: its parameters, their checks, and their form in saved state."""
 
-from shardeck._orders.base import (
-    EpochPositions,
-    Order,
-    Rest,
-    digest,
-    in_epochs,
-    inner_description,
-    order_from,
-)
+from shardeck._orders.base import Order, Rest, inner_description, innermost, order_from
 from shardeck._orders.blend import Blend, SourceUse
 from shardeck._orders.mixture import REMIX_HINT, Mixture, UnshuffledMixture
 from shardeck._orders.permutation import Permutation

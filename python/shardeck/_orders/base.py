@@ -4,31 +4,14 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from fractions import Fraction
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardeck import _core
-from shardeck._base import Described, Indices, Inputs, Position, checks, kinds_of, show
+from shardeck._base import Described, EpochPositions, Indices, Inputs, Position, checks, kinds_of
 from shardeck._orders.sources import Sources
-
-
-class EpochPositions(NamedTuple):
-    """Some positions of one epoch."""
-
-    epoch: int
-    offsets: Indices
-
-
-def in_epochs(positions: Indices, size: int) -> list[EpochPositions]:
-    """Absolute positions, as those of epochs of `size`."""
-    epochs, offsets = np.divmod(positions, size)
-    if (epochs == epochs[0]).all():
-        return [EpochPositions(int(epochs[0]), offsets)]
-    bounds = [0, *(np.flatnonzero(np.diff(epochs)) + 1).tolist(), len(epochs)]
-    return [EpochPositions(int(epochs[a]), offsets[a:b]) for a, b in pairwise(bounds)]
 
 
 class Rest(NamedTuple):
@@ -104,7 +87,7 @@ class Order(Described):
 
     def with_seed_of(self, saved: Any) -> "Order":
         """With the seed in an order's or a batching's description, unless it has its own."""
-        seed = _innermost(saved).get("seed")
+        seed = innermost(saved).get("seed")
         if self.is_seeded or type(seed) is not int or seed == self.seed:
             return self
         return self.replace(seed=checks.integer("state's seed", seed, -(2**63), 2**64 - 1))
@@ -152,12 +135,12 @@ class Order(Described):
 
     def rearranges(self, saved: dict[str, Any]) -> bool:
         """Whether a saved run's indices meant other samples, so that arrays will differ."""
-        names, own = _innermost(saved).get("names"), self.sources and self.sources.names
+        names, own = innermost(saved).get("names"), self.sources and self.sources.names
         return isinstance(names, list) and names != (own or [])[: len(names)]
 
     def sources_new_to(self, saved: dict[str, Any]) -> list[str]:
         """The names that a description, which this order continues, has never had."""
-        saved, own = _innermost(saved), self.sources and self.sources.names
+        saved, own = innermost(saved), self.sources and self.sources.names
         known = set(saved.get("history", saved).get("names") or ())
         return [name for name in own or () if name not in known]
 
@@ -217,24 +200,19 @@ def order_from(saved: Any, inputs: Inputs) -> Order:
     """The order of any kind that a description stands for."""
     kind, kinds = saved["kind"] if isinstance(saved, dict) else saved, kinds_of(Order)  # type: ignore[type-abstract]
     if not (isinstance(saved, dict) and isinstance(kind, str) and kind in kinds):
-        raise ValueError(f"state's order is of the unknown kind {show(kind)}")
+        raise ValueError(f"state's order is of the unknown kind {checks.show(kind)}")
     return kinds[kind].from_description(saved, inputs)
 
 
 def inner_description(saved: dict[str, Any]) -> dict[str, Any]:
     """The description of the order that a batching or another order is built on."""
     if not isinstance(inner := saved.get("samples"), dict):
-        raise ValueError(f"state's order is damaged: samples is {show(inner)}")
+        raise ValueError(f"state's order is damaged: samples is {checks.show(inner)}")
     return inner
 
 
-def _innermost(saved: Any) -> dict[str, Any]:
+def innermost(saved: Any) -> dict[str, Any]:
     """The description at the bottom of all those, or an empty one if they are damaged."""
     while isinstance(saved, dict) and "seed" not in saved:
         saved = saved.get("samples")
     return saved if isinstance(saved, dict) else {}
-
-
-def digest(numbers: NDArray[Any]) -> str:
-    """A fingerprint of 64-bit numbers."""
-    return f"{_core.digest(numbers.view(np.uint64)):016x}"

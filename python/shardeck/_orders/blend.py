@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from shardeck import _core
-from shardeck._base import MAX_SIZE, Inputs, NoInputs, checks
+from shardeck._base import MAX_SIZE, Inputs, checks
 from shardeck._orders.base import Order, Rest, order_from, whole_rest
 from shardeck._orders.schedule import History, mean_shares, parse, read_description, without_zeros
 from shardeck._orders.sources import Sources, label, parse_limits
@@ -105,7 +105,7 @@ class Blend(Order):
         return mixture.replace(history=history, _dropped=dropped, _past_orders=by_id)
 
     def with_past(self) -> Order:
-        past = {source: order_from(order, NoInputs()) for source, order in self._dropped.items()}
+        past = {source: order_from(order, Inputs()) for source, order in self._dropped.items()}
         return self if self.history.names == self.names else self.replace(_past_orders=past)
 
     @contextmanager

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import MAX_SIZE, Position, checks
-from shardeck._orders.base import EpochPositions, Order, in_epochs
+from shardeck._base import MAX_SIZE, EpochPositions, Position, checks
+from shardeck._orders.base import Order
 from shardeck._orders.blend import Blend
 from shardeck._orders.plain import Shuffle
 from shardeck._orders.schedule import History, read_description
@@ -43,7 +43,7 @@ class Mixture(Blend):
         if self._first_size is None:
             return positions
         absolute = [epoch * self.size + offsets for epoch, offsets in positions]
-        return in_epochs(np.concatenate(absolute), self._first_size)
+        return EpochPositions.of(np.concatenate(absolute), self._first_size)
 
     def restore(
         self, saved: dict[str, Any], position: Position, remix: bool

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck import _core
-from shardeck._base import Inputs, checks, mapped, not_held
-from shardeck._orders.base import Order, digest, whole_rest
+from shardeck._base import Inputs, checks, digest, mapped, not_held
+from shardeck._orders.base import Order, whole_rest
 
 # The window table grows with the lanes, and no job has this many readers.
 _MAX_LANES = 2**24
@@ -43,11 +43,7 @@ class _Table:
     """What is made of an array that is read whole. One from a memory map pickles as the file."""
 
     def __init__(
-        self,
-        name: str,
-        given: NDArray[Any],
-        dtype: type[np.generic],
-        make: Callable[[NDArray[Any]], Any],
+        self, name: str, given: NDArray[Any], dtype: type[np.generic], make: Callable[..., Any]
     ) -> None:
         """`make` must pickle. It may be given the caller's own array, which it must not keep."""
         values = checks.native(given, dtype)

@@ -10,8 +10,9 @@ _FIXED_EPOCHS = (
     ". A RepeatedSampler's epochs cannot change, and a mixture's default one changes with its "
     "sources: give the mixture the epoch_size that it had"
 )
-# Its copies of the inner order's attributes.
-_SHARED = ("shuffled", "is_seeded", "rests", "sources", "all_sources", "is_remix")
+# What it takes from the inner order as it is.
+_SHARED = ["shuffled", "is_seeded", "rests", "sources", "all_sources", "is_remix"]
+_SHARED += ["is_limited", "has_weight", "check_epoch"]
 
 
 class Repeated(Order):
@@ -53,12 +54,6 @@ class Repeated(Order):
     def following(self, seed: int) -> Order:
         return self if self.is_seeded else self.replace(seed=seed, inner=self.inner.following(seed))
 
-    def is_limited(self, index: int) -> bool:
-        return self.inner.is_limited(index)
-
-    def has_weight(self, index: int) -> bool:
-        return self.inner.has_weight(index)
-
     def _build(self, epoch: int) -> _core.Order:
         return self.inner.at(epoch).repeated(self.repeats, self.size)
 
@@ -74,9 +69,6 @@ class Repeated(Order):
         is_whole = self.size == self.inner.size * self.repeats and end + self.repeats < MAX_SIZE
         inner = self.inner.in_few_epochs(self._begun(end)) if is_whole else self.inner
         return self if inner is self.inner else Repeated(inner, self.repeats, None)
-
-    def check_epoch(self, epoch: Any) -> int:
-        return self.inner.check_epoch(epoch)
 
     def _inner_end(self, stop: int) -> int:
         """How far the inner order has been read before a position, both counted across epochs."""

@@ -8,15 +8,16 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import MAX_SIZE, Described, Indices, Inputs, Position, Shard, checks
-from shardeck._orders import EpochPositions, Order
+from shardeck._base import Described, EpochPositions, Indices, Inputs, Position, Shard, checks
+from shardeck._orders import Order
 
 _Self = TypeVar("_Self", bound="Batching")
 Tail: TypeAlias = Literal["pad", "fill", "drop", "uneven", "whole"]
 Cut: TypeAlias = Literal["runs", "turns", "turns_then_runs"]
+Restored: TypeAlias = tuple["Batching", Position]
 
 #: Dealt from this order, a rank's positions come out as they are.
-POSITIONS = _core.Order.sequential(MAX_SIZE)
+POSITIONS = _core.Order.sequential(checks.MAX_SIZE)
 
 
 class Layout(NamedTuple):
@@ -99,9 +100,7 @@ class Batching(Described):
         return position
 
     @abstractmethod
-    def restore(
-        self, saved: dict[str, Any], position: Position, remix: bool
-    ) -> tuple["Batching", Position]:
+    def restore(self, saved: dict[str, Any], position: Position, remix: bool) -> Restored:
         """The batching, with its order, and the position with which to continue a saved run."""
 
     def check_unit(self, position: Position) -> None:
@@ -162,10 +161,6 @@ class Plan(ABC):
     @abstractmethod
     def chunk(self, step: int) -> list[Indices]:
         """One or more batches from an existing step on, as many as spread the cost of a call."""
-
-    def batches(self, first: int = 0) -> Iterator[list[int]]:
-        # A batch at a time: its ints are then made and freed in memory that is still cached.
-        return map(np.ndarray.tolist, self.arrays(first))
 
     def arrays(self, first: int = 0) -> Iterator[Indices]:
         return chain.from_iterable(self._chunks(first))

@@ -3,7 +3,6 @@
 It sees only numbers. An integer label is its own *code*, and a name's is its place in a list.
 """
 
-import copy
 import hashlib
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck import _core
-from shardeck._base import Indices, arrow, checks, show
-from shardeck._orders import Order, Sources, digest
+from shardeck._base import Indices, arrow, changed, checks, digest, show
+from shardeck._orders import Order, Sources
 
 # How many evenly spaced values the saved state fingerprints. All of them would take a pass.
 _DIGEST_SAMPLES = 256
@@ -51,9 +50,7 @@ class Column:
 
     def before_remix(self, saved_count: object) -> "Column":
         """As it was in a saved run, which may have had fewer sources."""
-        earlier = copy.copy(self)
-        earlier.values = self.values[:saved_count] if type(saved_count) is int else self.values
-        return earlier
+        return changed(self, values=self.values[:saved_count]) if type(saved_count) is int else self
 
     def _meaning(self, values: NDArray[Any]) -> Indices:
         """Numbers that do not depend on how the names came to be listed."""

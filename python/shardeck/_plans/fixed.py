@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardeck import _core
-from shardeck._base import Indices, Inputs, Position, Shard, another_order, checks
-from shardeck._orders import EpochPositions, Order, order_from
-from shardeck._plans.base import Batching, Layout, Plan, Rows, chunk_len, tail_of
+from shardeck._base import EpochPositions, Indices, Inputs, Position, Shard, another_order, checks
+from shardeck._orders import Order, order_from
+from shardeck._plans.base import Batching, Layout, Plan, Restored, Rows, chunk_len, tail_of
 
 _RUN = 2**15
 _LOAD_HINT = (
@@ -43,6 +43,9 @@ class Fixed(Batching):
     def json(self) -> str:
         return self.order.json
 
+    def check_padding(self, pad: bool) -> None:
+        tail_of(drop_last=self.drop_last, pad=pad, full_batches=self.full_batches)
+
     def share(self, processes: int, option: str) -> int:
         if self.batch_size % processes:
             raise ValueError(
@@ -63,9 +66,7 @@ class Fixed(Batching):
     def plan(self, layout: Layout, start: Position) -> "FixedPlan":
         return FixedPlan(self, layout, start)
 
-    def restore(
-        self, saved: dict[str, Any], position: Position, remix: bool
-    ) -> tuple["Fixed", Position]:
+    def restore(self, saved: dict[str, Any], position: Position, remix: bool) -> Restored:
         if isinstance(saved.get("samples"), dict) and saved.get("kind") != self.order.kind:
             raise another_order("kind", saved.get("kind"), self.order.kind, _LOAD_HINT)
         order, position = self.order.restore(saved, position, remix)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import Indices, Inputs, Position, Shard, checks
-from shardeck._orders import EpochPositions, Order, in_epochs, inner_description, order_from, splice
+from shardeck._base import EpochPositions, Indices, Inputs, Position, Shard, checks
+from shardeck._orders import Order, inner_description, order_from, splice
 from shardeck._plans import skips
-from shardeck._plans.base import POSITIONS, Batching, Layout, Plan, chunk_len
+from shardeck._plans.base import POSITIONS, Batching, Layout, Plan, Restored, chunk_len
 from shardeck._plans.batch_schedule import BatchSchedule
 from shardeck._plans.skips import SkipLog, Skips
 
@@ -113,9 +113,7 @@ class Scheduled(Batching):
         # A checkpoint holds no half-summed gradients, so it stands for the update's start.
         return super().as_saved(position)._replace(offset=position.offset - position.into_update)
 
-    def restore(
-        self, saved: dict[str, Any], position: Position, remix: bool
-    ) -> tuple[Batching, Position]:
+    def restore(self, saved: dict[str, Any], position: Position, remix: bool) -> Restored:
         self.check_same(saved, but=("schedule", "num_updates", "skips", "samples"))
         try:
             is_given = saved["schedule"] == [list(entry) for entry in self.given]
@@ -197,7 +195,7 @@ class Scheduled(Batching):
         """Where all ranks' samples of an update stand."""
         update = self.check_update(update)
         start, stop = map(self.schedule.samples_before, (update, update + 1))
-        return in_epochs(POSITIONS.slice(start, 1, stop - start), self.order.size)
+        return EpochPositions.of(POSITIONS.slice(start, 1, stop - start), self.order.size)
 
     def indices(self, positions: list[EpochPositions]) -> Indices:
         taken = [self.order.at(epoch).take(offsets.view(np.uint64)) for epoch, offsets in positions]
@@ -240,7 +238,7 @@ class ScheduledPlan(Plan):
         return deal, inner * rows, rows
 
     def positions(self, step: int) -> list[EpochPositions]:
-        return in_epochs(POSITIONS.dealt(*self._deal(step)), self.order.size)
+        return EpochPositions.of(POSITIONS.dealt(*self._deal(step)), self.order.size)
 
     def array(self, step: int) -> Indices:
         return self.batching.indices(self.positions(step))
@@ -252,12 +250,12 @@ class ScheduledPlan(Plan):
         # Not into later epochs than the first batch needs: an epoch's order can be slow to build.
         end = min((int(positions[rows - 1]) // size + 1) * size, checks.MAX_SIZE)
         positions = positions[: np.searchsorted(positions, end) // rows * rows]
-        return list(self.batching.indices(in_epochs(positions, size)).reshape(-1, rows))
+        return list(self.batching.indices(EpochPositions.of(positions, size)).reshape(-1, rows))
 
     def _laps_of(self, step: int, chunk: list[Indices]) -> Indices:
         deal, slot, rows = self._deal(step)
-        positions = in_epochs(POSITIONS.dealt(deal, slot, len(chunk) * rows), self.order.size)
-        return self.order.laps(positions).reshape(len(chunk), -1)
+        dealt = POSITIONS.dealt(deal, slot, len(chunk) * rows)
+        return self.order.laps(EpochPositions.of(dealt, self.order.size)).reshape(len(chunk), -1)
 
     def real_rows(self, step: int) -> int:
         return self._deal(step)[2]

@@ -4,16 +4,7 @@ from types import MappingProxyType
 from typing import Any
 
 from shardeck import _core
-from shardeck._base import (
-    MAX_SIZE,
-    Indices,
-    Inputs,
-    Position,
-    another_order,
-    checks,
-    not_held,
-    show,
-)
+from shardeck._base import Indices, Inputs, Position, another_order, checks, not_held, show
 from shardeck._orders import Order, order_from
 from shardeck._plans.base import Layout
 from shardeck._plans.columns import Column
@@ -31,7 +22,7 @@ class _Lengths(Column):
     def at(self, indices: Indices) -> Indices:
         lengths = super().at(indices)
         if self.values.dtype.kind == "u" and self.values.itemsize == 8:
-            lengths[lengths < 0] = MAX_SIZE  # so that a huge one is not reported as negative
+            lengths[lengths < 0] = checks.MAX_SIZE  # so that a huge one is not reported as negative
         return lengths
 
 

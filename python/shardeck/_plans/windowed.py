@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import MAX_SIZE, Bookmark, Indices, Inputs, Position, checks
-from shardeck._orders import EpochPositions, Order, inner_description
-from shardeck._plans.base import POSITIONS, Batching, Layout, Plan
+from shardeck._base import MAX_SIZE, Bookmark, EpochPositions, Indices, Inputs, Position, checks
+from shardeck._orders import Order, inner_description
+from shardeck._plans.base import POSITIONS, Batching, Layout, Plan, Restored
 from shardeck._plans.columns import Column
 from shardeck._plans.windows import PackedWindows, Windows
 
@@ -74,9 +74,7 @@ class Windowed(Batching):
                 but += fields
         own.check_same(saved, but)
 
-    def restore(
-        self, saved: dict[str, Any], position: Position, remix: bool
-    ) -> tuple[Batching, Position]:
+    def restore(self, saved: dict[str, Any], position: Position, remix: bool) -> Restored:
         # A framework loads without `remix`, after the script has loaded with it.
         self._check_same_packing(saved, remix or self.order.is_remix)
         inner = inner_description(saved)

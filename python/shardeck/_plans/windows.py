@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import MAX_SIZE, Bookmark, Indices, warn
+from shardeck._base import MAX_SIZE, Bookmark, Indices, checks
 from shardeck._orders import Order
 from shardeck._plans.columns import Column
 
@@ -171,7 +171,7 @@ class _Wait:
         left = min(packed.total - window, (goal - first) * done // max(first - self._first, 1))
         if spent * left / done >= _PATIENCE and left * packed.window_len >= _LONG_COUNT:
             self._has_warned = True
-            warn(
+            checks.warn(
                 f"counting the batches in {left * packed.window_len:,} more samples will take "
                 f"about {spent * left / done:,.0f} s. If len() asked for that, as a progress bar "
                 "does, give the bar a total, or give the batch sampler steps_per_epoch"

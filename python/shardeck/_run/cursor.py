@@ -3,7 +3,7 @@
 import copy
 from typing import NamedTuple
 
-from shardeck._base import Position
+from shardeck._base import Position, changed
 from shardeck._plans import Plan
 from shardeck._run.passes import Pass, Site
 
@@ -39,10 +39,8 @@ class Cursor:
         self._was_read = self._was_trained = False
 
     def snapshot(self) -> "Cursor":
-        twin = copy.copy(self)
-        twin.current = copy.copy(self.current)
-        vars(twin).update(_peeks={site: copy.copy(each) for site, each in self._peeks.items()})
-        return twin
+        peeks = {site: copy.copy(each) for site, each in self._peeks.items()}
+        return changed(self, current=copy.copy(self.current), _peeks=peeks)
 
     # Where it stands
 

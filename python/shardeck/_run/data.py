@@ -1,26 +1,14 @@
 """The sources that a run reads, and their descriptions in saved state."""
 
-import copy
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
-from shardeck._base import to_json
+from shardeck._base import changed, to_json, without_caches
 from shardeck._orders import Order
 from shardeck._run import overlaps
 from shardeck._sources import Child, Expected, Source, source_of, was_moved, watch
-from shardeck._state import (
-    WHOLE,
-    Data,
-    Part,
-    SavedRun,
-    bare,
-    changes,
-    codec,
-    identity_of,
-    label,
-    rests_in,
-)
+from shardeck._state import WHOLE, Data, Description, SavedRun, changes, codec, label, rests_in
 
 
 class RunData:
@@ -38,23 +26,17 @@ class RunData:
         self._known: Data = {}
         #: Loaded states whose settings a remix has let differ. A framework loads one again.
         self._remixed: frozenset[str] = frozenset()
-        self._may_start_over = False
+        self.may_start_over = False
 
     def __getstate__(self) -> dict[str, Any]:
         # A sampler that was built from sizes must not take its loader's corpora along.
-        kept = {name: value for name, value in vars(self).items() if not hasattr(RunData, name)}
-        return kept | {"_found": {}, "_known": self.known}
+        return without_caches(self) | {"_found": {}, "_known": self.known}
 
     def __bool__(self) -> bool:
         return bool(self.own)
 
-    def _replace(self, **changes: Any) -> "RunData":
-        changed = copy.copy(self)
-        vars(changed).update({"_found": self._found, "_known": self._known} | changes)
-        return changed
-
     @property
-    def shared(self) -> Data:
+    def shared(self) -> dict[str, Any]:
         """What all ranks must agree on. They may hold the same data in other files."""
         return {name: list(map(_shared, parts)) for name, parts in self.own.items()}
 
@@ -69,10 +51,12 @@ class RunData:
     @property
     def known(self) -> Data:
         """All that a state says, including which wrappers have been seen to change an index."""
-        if not (moved := {source.identity for source in self._watched if was_moved(source)}):
+        if not (moved := {each.description.identity for each in self._watched if was_moved(each)}):
             return self._known
         return {
-            name: [part | {"wrapped": True} if identity_of(part) in moved else part for part in own]
+            name: [
+                Description(part, wrapped=True) if part.identity in moved else part for part in own
+            ]
             for name, own in self._known.items()
         }
 
@@ -90,34 +74,29 @@ class RunData:
     def expected(self) -> Expected:
         """For an order that has laps."""
         parts = [part for parts in self.own.values() for part in parts]
-        in_lap_0 = {identity_of(part) for part in parts if part.get("wrapped")}
-        varied = {source.identity for source in self.sources if source.varies_by_lap}
-        return Expected(set(map(identity_of, parts)), varied - in_lap_0)
+        in_lap_0 = {part.identity for part in parts if part.get("wrapped")}
+        varied = {each.description.identity for each in self.sources if each.varies_by_lap}
+        return Expected({part.identity for part in parts}, varied - in_lap_0)
 
     def informed(self, order: Order) -> Order:
         """The order, told which of its datasets are rests and which stay in lap 0."""
         return order.reading(rests_in(order, self._known | self.own), self._held)
 
-    def accepting_repeats(self) -> "RunData":
-        return self._replace(_may_start_over=True)
-
     def expecting(self, saved: SavedRun, remix: bool) -> "RunData":
         """Raises if these datasets cannot carry the saved run on."""
         remixed = self._remixed | {_key_of(saved)} if remix else self._remixed
-        return RunData._checked(self._replace(_saved=saved, _remixed=remixed))
+        return RunData._checked(changed(self, _saved=saved, _remixed=remixed))
 
     def _checked(self) -> "RunData":
         if (saved := self._saved) is None:
-            return self._replace(_known=self.own)
-        is_remixed = bool(self._remixed) and _key_of(saved) in self._remixed
-        known = {
-            name: changes.continued(saved, name, own, is_remixed) for name, own in self.own.items()
-        }
+            return changed(self, _known=self.own)
+        remix = bool(self._remixed) and _key_of(saved) in self._remixed
+        known = {name: changes.continued(saved, name, own, remix) for name, own in self.own.items()}
         for name, found in self._found.items():
-            if not (self._may_start_over or name in saved.data):
+            if not (self.may_start_over or name in saved.data):
                 overlaps.check_is_new(saved, name, [leaf.source for leaf in found], known)
         dropped = sorted(saved.data.keys() - known.keys())
-        return self._replace(_known=known | {name: saved.data[name] for name in dropped})
+        return changed(self, _known=known | {name: saved.data[name] for name in dropped})
 
     def adding(self, order: Order, datasets: Iterable[tuple[Any, int]]) -> "RunData":
         """With the sources inside these, which come with their first indices."""
@@ -138,22 +117,23 @@ class RunData:
         own = dict(self.own)
         for name, leaves in found.items():
             own[name] = changes.shown(name, own.get(name, []), list(map(_describe, leaves)))
-        changed = self._replace(_found=self._found | found, own=own, _held=frozenset(held))
+        added = changed(self, _found=self._found | found, own=own, _held=frozenset(held))
         if own == self.own:
-            return changed
+            return added
         overlaps.check_laps_are_counted(starts, order)
         overlaps.check_rests_are_alone(starts, order)
-        return RunData._checked(changed)
+        return RunData._checked(added)
 
 
 def _key_of(saved: SavedRun) -> str:
     return to_json({name: [each.get("marks") for each in own] for name, own in saved.data.items()})
 
 
-def _shared(part: Part) -> Part:
+def _shared(part: Description) -> dict[str, Any]:
     notes = part.get("marks"), part.get("selection"), part.get("excluded", {}).get("digest")
-    return bare(part) | {"notes": notes}
+    return part.bare() | {"notes": notes}
 
 
-def _describe(leaf: Child) -> Part:
-    return leaf.source.description | ({"wrapped": True} if leaf.is_subset or leaf.held else {})
+def _describe(leaf: Child) -> Description:
+    own = leaf.source.description
+    return Description(own, wrapped=True) if leaf.is_subset or leaf.held else own

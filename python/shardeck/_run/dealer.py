@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Iterator, MutableSequence, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import starmap
 from typing import Any, cast
 
@@ -19,6 +20,17 @@ from shardeck._sources import Draws
 from shardeck._state import codec
 
 
+@dataclass
+class _Shared:
+    """What a batch sampler's dealer shares with those of its loaders."""
+
+    run: Run
+    batching: Batching
+    sampler: "Dealer | None"
+    #: The passes that `gather` may be asked about.
+    recent: Sequence[Pass] = ()
+
+
 class Dealer:
     """A sampler's; or a batch sampler's, which lies over its sampler's."""
 
@@ -29,14 +41,17 @@ class Dealer:
     loader_batches: Iterator[Any] | None = None
 
     def __init__(self, run: Run, batching: Batching, sampler: "Dealer | None" = None) -> None:
-        self.run, self._sampler = run, sampler
+        self._shared = _Shared(run, batching, sampler)
         self.set_batching(batching)
-        self._recent: Sequence[Pass] = ()
+
+    @property
+    def run(self) -> Run:
+        return self._shared.run
 
     @property
     def batching(self) -> Batching:
         """Over the run's order, which a load or a new seed may have replaced."""
-        return self._batching.over(self.run.order)
+        return self._shared.batching.over(self._shared.run.order)
 
     @property
     def scheduled(self) -> Scheduled | None:
@@ -45,34 +60,28 @@ class Dealer:
 
     @property
     def recent(self) -> Sequence[Pass]:
-        """The passes that `gather` may be asked about, a loader's included."""
-        return self._recent
+        return self._shared.recent
 
     @property
     def sampler_dealer(self) -> "Dealer":
-        return self._sampler or self
-
-    @property
-    def batch_dealer(self) -> "Dealer":
-        """The dealer that holds the batching. For a loader, that is its batch sampler's."""
-        return self
+        return self._shared.sampler or self
 
     @property
     def cursor(self) -> Cursor:
         return self.run.cursors[0]
 
     def set_batching(self, batching: Batching) -> None:
-        self._batching = batching
+        self._shared.batching = batching
         if isinstance(batching, Scheduled):
             self.run.run_length = batching.end
 
     def set_sampler(self, sampler: "Dealer") -> None:
-        self.run, self._sampler = sampler.run, sampler
+        self._shared.run, self._shared.sampler = sampler.run, sampler
 
     def remember(self, pass_: Pass) -> None:
-        self._recent = [*worth_keeping(self._recent), pass_]
-        if self._sampler is not None:
-            self._sampler.remember(pass_)
+        self._shared.recent = [*worth_keeping(self.recent), pass_]
+        if self._shared.sampler is not None:
+            self._shared.sampler.remember(pass_)
 
     # Planning a pass
 
@@ -120,16 +129,15 @@ class Dealer:
         return Draws(plan.array(step), laps)
 
     def draws(self, plan: Plan, first: int = 0) -> Iterator[Draws]:
-        return (
-            starmap(Draws, plan.draws(first))
-            if self.run.gives_laps
-            else map(Draws, plan.arrays(first))
-        )
+        if self.run.gives_laps:
+            return starmap(Draws, plan.draws(first))
+        return map(Draws, plan.arrays(first))
 
     def batch(self, plan: Plan, step: int) -> list[int]:
         return self.draws_at(plan, step).as_list()
 
     def batches(self, plan: Plan) -> Iterator[list[int]]:
+        # A batch at a time: its ints are then made and freed in memory that is still cached.
         return map(Draws.as_list, self.draws(plan))
 
     def chunks(self, pass_: Pass) -> Iterator[Iterator[Any]]:
@@ -212,48 +220,20 @@ class LoaderDealer(Dealer):
     """A loader's. It shares its batch sampler's batching, and moves the loaders' cursor."""
 
     in_loader = True
+    #: None unless some of the loader's data is read by ranges.
+    read_stats: ReadStats | None = None
+    #: The pass whose batch the loop has.
+    latest_pass: Pass | None = None
+    #: Why the loader's count is void, once a host reads its batch sampler instead of it.
+    why_replaced: str | None = None
 
     def __init__(self, batches: Dealer, *, seeds_samples: bool, read_ahead: int | None) -> None:
-        self.read_ahead = read_ahead
-        #: None unless some of the loader's data is read by ranges.
-        self.read_stats: ReadStats | None = None
-        #: Whether the loader seeds each sample, which no other make of loader would do.
-        self.seeds_samples, self._batches = seeds_samples, batches
-        #: The pass whose batch the loop has.
-        self.latest_pass: Pass | None = None
-        #: Why the loader's count is void, once a host reads its batch sampler instead of it.
-        self.why_replaced: str | None = None
-
-    @property
-    def run(self) -> Run:  # type: ignore[override]
-        return self._batches.run
-
-    @property
-    def batching(self) -> Batching:
-        return self._batches.batching
-
-    @property
-    def recent(self) -> Sequence[Pass]:
-        return self._batches.recent
-
-    @property
-    def sampler_dealer(self) -> Dealer:
-        return self._batches.sampler_dealer
-
-    @property
-    def batch_dealer(self) -> Dealer:
-        return self._batches
+        self.batch_dealer, self._shared = batches, batches._shared  # noqa: SLF001 (a Dealer)
+        self.seeds_samples, self.read_ahead = seeds_samples, read_ahead
 
     @property
     def cursor(self) -> Cursor:
         return self.run.cursors[self.why_replaced is None]
-
-    def set_batching(self, batching: Batching) -> None:
-        self._batches.set_batching(batching)
-
-    def remember(self, pass_: Pass) -> None:
-        self.latest_pass = pass_
-        self._batches.remember(pass_)
 
     def note_dataset(self, dataset: Any) -> None:
         self.run.note_dataset(dataset)
@@ -274,16 +254,16 @@ class LoaderDealer(Dealer):
     def begin(self, layout: Layout, site: Site) -> Pass:
         cursor = self.run.cursors[True]
         other = None if cursor.current in self.recent else cursor.current
-        is_harmless = (
-            other is None or other.is_peek or (other.may_train and not torch.is_grad_enabled())
-        )
+        is_evaluation = other is not None and other.may_train and not torch.is_grad_enabled()
+        is_harmless = other is None or other.is_peek or is_evaluation
         is_shared = not is_harmless and cursor.requested is None
         if is_shared and self.latest_pass is not None and self.run.order.shuffled:
             raise ValueError(
                 "two loaders take turns on one sampler, so each would skip what the other reads: "
                 "give each its own"
             )
-        return super().begin(layout, site)
+        self.latest_pass = super().begin(layout, site)
+        return self.latest_pass
 
     def skip_failed_batch(self) -> None:
         if self.scheduled is not None:
@@ -298,11 +278,11 @@ class LoaderDealer(Dealer):
     @contextmanager
     def yielding(self, batches: Iterator[Any]) -> Iterator[None]:
         """Meanwhile, an iterator of the batch sampler gives these, and begins no pass."""
-        self._batches.loader_batches = batches
+        self.batch_dealer.loader_batches = batches
         try:
             yield
         finally:
-            self._batches.loader_batches = None
+            self.batch_dealer.loader_batches = None
 
     def close(self, pass_: Pass) -> None:
         resumed = self.run.close(pass_)

@@ -6,7 +6,7 @@ from typing import NoReturn, TypeVar
 
 from shardeck._orders import Order
 from shardeck._sources import Source
-from shardeck._state import Part, SavedRun, comes_after, earlier_stages, first_of
+from shardeck._state import Description, SavedRun
 
 _Place = TypeVar("_Place", bound=str | tuple[str, int])
 
@@ -37,15 +37,15 @@ def check_laps_are_counted(found: Mapping[tuple[str, int], Sequence[Source]], or
 def check_rests_are_alone(found: Mapping[tuple[str, int], Sequence[Source]], order: Order) -> None:
     """A rest has just what its source would read next, and so has a second one."""
     parts = [(at, each.description) for at, own in found.items() for each in own]
-    by_fingerprint: dict[object, list[tuple[tuple[str, int], Part]]] = {}
+    by_fingerprint: dict[object, list[tuple[tuple[str, int], Description]]] = {}
     for place, part in parts if any("rest" in part for _, part in parts) else ():
         if order.has_weight(place[1]):
-            first, *_ = *earlier_stages(part), part
+            first, *_ = *part.stages(), part
             by_fingerprint.setdefault(first.get("fingerprint", place), []).append((place, part))
     for related in by_fingerprint.values():
         for (place, part), (other, rest) in permutations(related, 2):
             is_twin = "rest" in rest and rest["after"] == part.get("after")
-            if place != other and (is_twin or ("rest" in rest and comes_after(rest, part))):
+            if place != other and (is_twin or ("rest" in rest and rest.comes_after(part))):
                 raise ValueError(
                     f"{place[0]} and {other[0]} would both read what is left of one lap: keep only "
                     "one that has after=state, and drop the other, or give it a weight of 0"
@@ -69,7 +69,7 @@ def check_is_new(
         if saved.before(own):
             continue
         # Only a dropped corpus is looked for at a new one's start. A kept one is upweighted.
-        starts = (*saved.by_first.get(first_of(own), ()), *saved.by_first.get(None, ()))
+        starts = (*saved.by_first.get(own.first(), ()), *saved.by_first.get(None, ()))
         same = saved.by_fingerprint.get(str(own.get("fingerprint")), ())
         for key in (*same, *(key for key in starts if key[0] not in kept)):
             is_again = saved[key].get("seed") == own.get("seed") and saved.has_drawn(key)

@@ -68,10 +68,6 @@ class Pass:
         alone = {"interrupted": None, "consumer": consumer, "_chunk": None}
         return vars(self) | stopped | alone | {"may_evaluate": self.is_evaluation}
 
-    def note_collated(self, rows: int) -> None:
-        self.collated += rows
-        self.most_collated = max(self.most_collated, rows)
-
     def hand_out(self, chunk: MutableSequence[_Item]) -> Iterator[_Item]:
         """An iterator over a chunk of steps that runs no Python, yet tells how far it is."""
         self.steps += len(chunk)

@@ -1,15 +1,15 @@
 """The one owner of a run's state."""
 
-import copy
 from typing import Any, Final
 
-from shardeck._base import Position, Shard, Topology, checks
+from shardeck._base import Position, Shard, changed, checks
 from shardeck._orders import Order
 from shardeck._plans import Batching, Layout, Plan
 from shardeck._run.cursor import Cursor, EpochRequest
 from shardeck._run.data import RunData
 from shardeck._run.datasets import Datasets
 from shardeck._run.passes import Pass, Site
+from shardeck._run.ranks import Topology
 from shardeck._sources import Expected
 from shardeck._state import SavedRun
 
@@ -39,9 +39,7 @@ class Run:
         self._was_loaded = False
 
     def snapshot(self) -> "Run":
-        twin = copy.copy(self)
-        vars(twin).update(cursors=tuple(map(Cursor.snapshot, self.cursors)))
-        return twin
+        return changed(self, cursors=tuple(map(Cursor.snapshot, self.cursors)))
 
     @property
     def gives_laps(self) -> bool:
@@ -72,7 +70,7 @@ class Run:
 
     def accept_repeats(self) -> None:
         """Lets a loaded run's data start over under a new name."""
-        self.data = self.data.accepting_repeats()
+        self.data = changed(self.data, may_start_over=True)
 
     def follow_seed(self, seed: int) -> None:
         """Takes a host's seed for the shuffle, unless the run has its own or is under way."""

@@ -1,12 +1,12 @@
 """The one kind of dataset that a run knows, and each class of that kind."""
 
-from shardeck._sources.adapter import judge_guesses, source_of, start_reads
+from shardeck._sources.adapter import items_at, judge_guesses, source_of, start_reads
 from shardeck._sources.concatenation import Concatenation
-from shardeck._sources.draws import Draw, Draws, lap_of, with_lap
+from shardeck._sources.draws import Draw, Draws, with_lap
 from shardeck._sources.mapped import Mapped
-from shardeck._sources.seeding import keeping_generators, seed_generators, with_seeds
-from shardeck._sources.sequences import STYLES, SequenceSource, sequences_in
+from shardeck._sources.seeding import keeping_generators, with_seeds
+from shardeck._sources.sequences import SequenceSource, sequences_in
 from shardeck._sources.source import Child, Source, Ticket
 from shardeck._sources.tensors import source_to_stack
-from shardeck._sources.varlen import BOUNDARY_KEYS, MIXED, Batch, boundaries, one_row
-from shardeck._sources.watching import EXPECTED, Expected, fetch_watched, was_moved, watch
+from shardeck._sources.varlen import BOUNDARY_KEYS, Batch, boundaries, one_row
+from shardeck._sources.watching import EXPECTED, Expected, was_moved, watch

@@ -14,6 +14,7 @@ from shardeck._sources.concatenation import Concatenation
 from shardeck._sources.draws import Draws
 from shardeck._sources.seeding import seed_generators
 from shardeck._sources.source import Child, Source, Ticket
+from shardeck._sources.watching import EXPECTED, fetch_watched
 
 # Wrappers are a few deep; this ends a search that has strayed into some other object.
 _DEPTH = 32
@@ -44,13 +45,9 @@ class Adapter(Source):
 
     def fetch(self, draws: Draws) -> Any:
         dataset, indices = self.dataset, draws.as_list()
-        together = getattr(dataset, "__getitems__", None)
+        together = None if draws.is_alone else getattr(dataset, "__getitems__", None)
         if draws.seeds is None:
-            return (
-                together(indices)
-                if together and not draws.is_alone
-                else [dataset[i] for i in indices]
-            )
+            return together(indices) if together else [dataset[index] for index in indices]
         has_items = getattr(type(dataset), "__getitem__", None) not in (None, Dataset.__getitem__)
         items = []
         # One at a time, since a sample must not depend on the others in its batch.
@@ -102,6 +99,15 @@ def start_reads(source: Source, draws: Draws) -> list[Ticket]:
     return []
 
 
+def items_at(source: Source, indices: Sequence[int], *, is_alone: bool) -> list[Any]:
+    """For indices that come through other code than our loader."""
+    draws, expected = Draws.of(indices, len(source)), EXPECTED.get()
+    draws.is_alone, draws.counts = is_alone, expected.counts if expected else None
+    # Held meanwhile, or each source in it would wait for storage in turn.
+    _tickets = () if is_alone else start_reads(source, draws)
+    return fetch_watched(source, draws)
+
+
 def judge_guesses(tickets: list[Ticket]) -> None:
     """Once their batch has been fetched."""
     for guess in (ticket for ticket in tickets if isinstance(ticket, _Guess)):
@@ -116,10 +122,8 @@ def source_of(dataset: Any) -> Source:
         return Adapter(dataset)
     kind = type(dataset)
     ours = next(cls for cls in kind.__mro__ if cls.__module__.startswith("shardeck."))
-    is_ours = all(
-        getattr(kind, name) is getattr(ours, name) and name not in vars(dataset)
-        for name in ("__getitem__", "__getitems__", "__len__")
-    )
+    names = ("__getitem__", "__getitems__", "__len__")
+    is_ours = all(getattr(kind, n) is getattr(ours, n) and n not in vars(dataset) for n in names)
     return own if is_ours else Adapter(dataset)
 
 
@@ -160,9 +164,8 @@ class _Search:
     def _among(self, value: Any, depth: int) -> Iterator[Source]:
         """The sources in an attribute that hold data."""
         misses, is_many = 0, type(value) in (dict, list, tuple)
-        for item in map(
-            _owner, value.values() if type(value) is dict else value if is_many else [value]
-        ):
+        items = value.values() if type(value) is dict else value if is_many else [value]
+        for item in map(_owner, items):
             if _is_dataset(item) and (source := self._source_of(item, depth)).leaves:
                 yield source
                 continue

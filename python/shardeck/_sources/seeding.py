@@ -32,12 +32,13 @@ def seed_generators(seed: int) -> None:
 
 
 @contextmanager
-def keeping_generators() -> Iterator[None]:
-    """Leaves the global generators of torch's CPU, numpy and `random` as they were."""
-    states = torch.get_rng_state(), np.random.get_state(legacy=False), random.getstate()
+def keeping_generators(own: torch.Generator | None = None) -> Iterator[None]:
+    """Leaves numpy's, `random`'s, and `own` or else that of torch's CPU, as they were."""
+    own = own or torch.default_generator
+    states = own.get_state(), np.random.get_state(legacy=False), random.getstate()
     try:
         yield
     finally:
-        torch.set_rng_state(states[0])
+        own.set_state(states[0])
         np.random.set_state(states[1])
         random.setstate(states[2])

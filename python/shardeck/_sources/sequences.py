@@ -8,11 +8,11 @@ import torch
 
 from shardeck import _core
 from shardeck._base import checks
-from shardeck._corpus import Cutting
+from shardeck._corpus import Cutting, warn_of_cost
 from shardeck._sources.adapter import source_of
 from shardeck._sources.draws import Draws
 from shardeck._sources.source import Source, Ticket
-from shardeck._sources.varlen import BOUNDARY_KEYS, Batch, varlen_batch, varlen_item
+from shardeck._sources.varlen import BOUNDARY_KEYS, MIXED, Batch, varlen_batch, varlen_item
 
 # Each style's keys for the arrays that the core's `fill` takes, in its order: the inputs, the
 # targets, the positions, the unshifted labels and the mask. "" is one that the style lacks.
@@ -80,6 +80,7 @@ class SequenceSource(Cutting, _Rows):
         if self.lost:
             self._check_has_targets()
             checks.warn(self.lost)
+        warn_of_cost(self)
 
     def _check_has_targets(self) -> None:
         count = min(len(self), _ROWS_SEARCHED) * self.has_loss_masks
@@ -127,3 +128,8 @@ def _has_target(item: Batch) -> bool:
 def sequences_in(dataset: Any) -> list[SequenceSource]:
     found = (leaf.source for leaf in source_of(dataset).leaves)
     return [each for each in found if isinstance(each, SequenceSource)]
+
+
+def check_can_mix(dataset: Any) -> None:
+    if len({each.varlen for each in sequences_in(dataset)}) > 1:
+        raise ValueError(MIXED)

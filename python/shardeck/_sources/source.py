@@ -1,16 +1,16 @@
 """The protocol. It is all that a loader, saved state, reading ahead and a look-up know of data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from torch.utils.data import default_collate
 
 from shardeck import _core
-from shardeck._base import is_starting_a_worker
+from shardeck._base import is_starting_a_worker, without_caches
 from shardeck._sources.draws import Draws
-from shardeck._state import Part, Stretch, identity_of, is_same
+from shardeck._state import Description, Stretch
 
 
 class Ticket(Protocol):
@@ -52,7 +52,7 @@ class Source(ABC):
     @abstractmethod
     def __len__(self) -> int: ...
 
-    def describe(self) -> Part:
+    def describe(self) -> dict[str, Any]:
         """All that decides its items, as JSON data. It is part of the state format."""
         raise NotImplementedError
 
@@ -82,11 +82,11 @@ class Source(ABC):
 
     def stretches(self) -> list[Stretch]:
         """Where its data lies, which tells whether another source has some of it too."""
-        return [Stretch(self.identity, 0, 1)]
+        return [Stretch(self.description.identity, 0, 1)]
 
-    def starts_with(self, saved: Part) -> bool:
+    def starts_with(self, saved: Description) -> bool:
         """Whether described data is its own, or the start of that."""
-        return is_same(saved, self.description)
+        return saved.is_same(self.description)
 
     @cached_property
     def reads_by_ranges(self) -> bool:
@@ -100,12 +100,8 @@ class Source(ABC):
         return type(self).describe is not Source.describe
 
     @cached_property
-    def description(self) -> Part:
-        return {"rows": len(self)} | self.describe()
-
-    @cached_property
-    def identity(self) -> Hashable:
-        return identity_of(self.description)
+    def description(self) -> Description:
+        return Description({"rows": len(self)} | self.describe())
 
     @property
     def leaves(self) -> list[Child]:
@@ -122,11 +118,7 @@ class Source(ABC):
             del self._leaves_of_children
 
     def __getstate__(self) -> dict[str, Any]:
-        def is_kept(name: str) -> bool:
-            is_cache = isinstance(getattr(type(self), name, None), cached_property)
-            return is_starting_a_worker() if name == "seen" else not is_cache
-
-        return {name: value for name, value in vars(self).items() if is_kept(name)}
+        return without_caches(self) | ({} if is_starting_a_worker() else {"seen": None})
 
 
 def _under(child: Child, leaf: Child) -> Child:

@@ -48,9 +48,10 @@ def _taker(dataset: Any) -> _Take | None:
     if kind is torch.Tensor and dataset.layout == torch.strided and not dataset.is_nested:
         return partial(_take_tensor, dataset)
     if kind in (np.ndarray, np.memmap) and dataset.dtype.kind in "biufc":
-        return partial(_take_array, dataset)
-    if kind is TensorDataset and all(map(_taker, dataset.tensors)):
-        return partial(_take_each, list(map(_taker, dataset.tensors)))
+        # Not `take`, which first copies all of an array that is not contiguous.
+        return lambda rows: torch.from_numpy(np.ascontiguousarray(dataset[rows]))
+    if kind is TensorDataset and all(takes := list[Any](map(_taker, dataset.tensors))):
+        return lambda rows: [take(rows) for take in takes]
     if kind is Subset and (take := _taker(dataset.dataset)):
         return partial(_take_subset, dataset, take)
     return None
@@ -62,15 +63,6 @@ def _take_tensor(tensor: torch.Tensor, rows: Indices) -> torch.Tensor:
         is_cuda = tensor.is_cuda
         index = (index.pin_memory() if is_cuda else index).to(tensor.device, non_blocking=is_cuda)
     return tensor.index_select(0, index).contiguous()
-
-
-def _take_array(values: Any, rows: Indices) -> torch.Tensor:
-    # Not `take`, which first copies all of an array that is not contiguous.
-    return torch.from_numpy(np.ascontiguousarray(values[rows]))
-
-
-def _take_each(takes: list[Any], rows: Indices) -> list[Any]:
-    return [take(rows) for take in takes]
 
 
 def _take_subset(subset: Any, take: _Take, rows: Indices) -> Any:

@@ -42,13 +42,13 @@ def fetch_watched(source: Source, draws: Draws) -> list[Any]:
     for kind in () if source.seen is None else set(draws.kinds):
         source.seen[_KINDS.index(kind)] = 1
     if draws.kinds and (expected := EXPECTED.get()) and source.holds_data:
-        if source.identity not in expected.identities:
+        if source.description.identity not in expected.identities:
             raise ValueError(
                 "the loader reads Sequences that it cannot see inside its dataset, so they would "
                 "repeat lap 0, and saved state would not notice other data: give the wrapper a "
                 "method shardeck_datasets() that returns them in a list"
             )
-        if int in draws.kinds and source.identity in expected.need_laps:
+        if int in draws.kinds and source.description.identity in expected.need_laps:
             raise ValueError(
                 "a wrapper gives Sequences an index that has lost its lap, so every epoch would "
                 "have the same sequences: pass the index on as it is, or as "

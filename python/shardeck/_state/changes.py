@@ -4,8 +4,10 @@ from typing import Any, NoReturn
 
 from shardeck._base import show
 from shardeck._state import exclusions
-from shardeck._state.descriptions import Part, bare, identity_of, is_same, label
+from shardeck._state.descriptions import Description, label
 from shardeck._state.stages import SavedRun
+
+_Parts = list[Description]
 
 _OTHER_DATA = "state belongs to other data"
 _MORE_FILES = (
@@ -24,26 +26,26 @@ _CURES = {
 }
 
 
-def shown(name: str, ours: list[Part], theirs: list[Part]) -> list[Part]:
+def shown(name: str, ours: _Parts, theirs: _Parts) -> _Parts:
     """What a sampler knows of a source once a dataset has shown `theirs`."""
-    if _is_among(theirs, ours) and list(map(bare, ours)) != list(map(bare, theirs)):
+    if _is_among(theirs, ours) and [p.identity for p in ours] != [p.identity for p in theirs]:
         return ours
     if not _is_among(ours, theirs):
         _refuse("the dataset is not the sampler's", name, "in the sampler", ours, theirs)
     return theirs
 
 
-def continued(run: SavedRun, name: str, own: list[Part], is_remixed: bool) -> list[Part]:
+def continued(run: SavedRun, name: str, own: _Parts, is_remixed: bool) -> _Parts:
     """A source's descriptions, with what they keep of the saved ones."""
     saved = run.data.get(name)
     if saved is None:
         return own
     if len(saved) == len(own):
         pairs: Any = zip(saved, own, strict=True)
-        is_own = all(map(is_same, saved, own))
+        is_own = all(map(Description.is_same, saved, own))
     else:  # A corpus that the state does not list, as one deep in a wrapper, is not checked.
-        by_identity = {identity_of(part): part for part in saved}
-        pairs = ((by_identity.get(identity_of(part)), part) for part in own)
+        by_identity = {part.identity: part for part in saved}
+        pairs = ((by_identity.get(part.identity), part) for part in own)
         is_own = _is_among(saved, own)
     if not is_own:
         _refuse(_OTHER_DATA, name, "in it", saved, own)
@@ -59,7 +61,9 @@ def continued(run: SavedRun, name: str, own: list[Part], is_remixed: bool) -> li
     ]
 
 
-def _kept(run: SavedRun, name: str, saved: Part, own: Part, is_remixed: bool) -> Part:
+def _kept(
+    run: SavedRun, name: str, saved: Description, own: Description, is_remixed: bool
+) -> Description:
     marks = saved.get("marks", own_marks := own.get("marks", {}))
     for field, ours in () if is_remixed else own_marks.items():
         theirs = marks.get(field) if isinstance(marks, dict) else marks
@@ -69,7 +73,7 @@ def _kept(run: SavedRun, name: str, saved: Part, own: Part, is_remixed: bool) ->
                 f"is {show(ours)}, which gives other positions and targets. If you mean that, "
                 "load with remix=True, before any framework loads the checkpoint"
             )
-    kept = dict(own)
+    kept = Description(own)
     if "excluded" in saved or "excluded" in own:
         records = saved.get("excluded"), own.get("excluded")
         kept["excluded"] = exclusions.continued(label(name), *records, run.samples_before)
@@ -78,17 +82,17 @@ def _kept(run: SavedRun, name: str, saved: Part, own: Part, is_remixed: bool) ->
     return kept
 
 
-def _is_among(some: list[Part], others: list[Part]) -> bool:
-    return set(map(identity_of, some)) <= set(map(identity_of, others))
+def _is_among(some: _Parts, others: _Parts) -> bool:
+    return {each.identity for each in some} <= {each.identity for each in others}
 
 
-def _refuse(problem: str, name: str, where: str, theirs: list[Part], ours: list[Part]) -> NoReturn:
+def _refuse(problem: str, name: str, where: str, theirs: _Parts, ours: _Parts) -> NoReturn:
     what = label(name)
     field, their_value, our_value = "number of corpora", len(theirs), len(ours)
     for at, (their, our) in enumerate(zip(theirs, ours, strict=False)):
-        if not is_same(their, our):
-            fields = (key for key in bare(their | our) if their.get(key, ...) != our.get(key, ...))
-            field = next(fields, "selection")
+        if not their.is_same(our):
+            keys = their.bare() | our.bare()
+            field = next((k for k in keys if their.get(k, ...) != our.get(k, ...)), "selection")
             their_value, our_value = their.get(field), our.get(field)  # type: ignore[assignment]
             what = f"part {at} of {what}" if len(ours) > 1 else what
             break

@@ -1,16 +1,15 @@
 """The saved state's format. `docs/resume.md` describes it."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from shardeck._base import MAX_ORDER_LENGTH, Bookmark, Position, checks, from_json, show, to_json
+from shardeck._state.descriptions import Data, Description
 
 VERSION = 1
 KEYS = ("version", "epoch", "position", "order")
 #: Each stage of a corpus may add to the cost of a sequence, and to the depth of a recursion.
 MOST_STAGES = 100
-
-_Data: TypeAlias = dict[str, list[dict[str, Any]]]
 
 
 def write(position: Position, order_json: str, data_json: str | None = None) -> dict[str, Any]:
@@ -76,20 +75,18 @@ def _pop_bookmark(description: dict[str, Any]) -> Bookmark | None:
     return Bookmark(*(checks.integer("state's bookmark", field) for field in fields))
 
 
-def pop_data(description: dict[str, Any]) -> _Data:
+def pop_data(description: dict[str, Any]) -> Data:
     """Takes the datasets' fingerprints out of a description. They are no part of the order."""
     data = description.pop("data", {})
-    if not isinstance(data, dict) or not all(
-        isinstance(source, list) and all(isinstance(part, dict) for part in source)
-        for source in data.values()
-    ):
+    are_lists = isinstance(data, dict) and all(isinstance(parts, list) for parts in data.values())
+    if not (are_lists and all(isinstance(part, dict) for parts in data.values() for part in parts)):
         raise ValueError(f"state's order is damaged: data is {show(data)}")
     for part in (part for parts in data.values() for part in parts):
         _spell_out_stages(data, part)
-    return data
+    return {name: list(map(Description, parts)) for name, parts in data.items()}
 
 
-def data_to_json(data: _Data) -> str:
+def data_to_json(data: Data) -> str:
     """A rest names the dataset whose earlier stages it shares, so a state grows linearly."""
     keys = {
         to_json([len(stages), stages[-1]]): (name, at)
@@ -108,7 +105,7 @@ def data_to_json(data: _Data) -> str:
     return to_json({name: list(map(shortened, parts)) for name, parts in data.items()})
 
 
-def _spell_out_stages(data: _Data, part: dict[str, Any], depth: int = 0) -> None:
+def _spell_out_stages(data: Data, part: dict[str, Any], depth: int = 0) -> None:
     stages = part.get("after")
     if not (isinstance(stages, list) and stages and isinstance(stages[0], list)):
         return

@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck import _core
-from shardeck._base import checks, show
+from shardeck._base import checks, digest, show
 
 Documents: TypeAlias = NDArray[np.uint64]
 Record: TypeAlias = dict[str, Any]
@@ -21,8 +20,8 @@ def record_of(documents: Documents) -> Record | None:
     """For ascending documents that are excluded from a run's start."""
     if not len(documents):
         return None
-    digest = f"{_core.digest(documents):016x}"
-    return {"count": len(documents), "digest": digest, "added": [[0, _packed(documents)]]}
+    added = [[0, _packed(documents)]]
+    return {"count": len(documents), "digest": digest(documents), "added": added}
 
 
 def _packed(documents: Documents) -> str:

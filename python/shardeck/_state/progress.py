@@ -1,12 +1,15 @@
 """How far a saved run had come in its lap over one dataset, from its order's description alone."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from shardeck import _core
-from shardeck._base import checks, show
+from shardeck._base import MAX_SIZE, checks, show
 from shardeck._orders import Mixture, Shuffle, Sources, read_description
 
+Stage: TypeAlias = dict[str, Any]
+
+_KEYS = ("order_seed", "source")
 _SHARED = (
     "it was read together with other data, through a concatenation or a wrapper, and so had no "
     "laps of its own, as a source of a MixtureSampler has"
@@ -25,16 +28,11 @@ class Progress(NamedTuple):
 
     @classmethod
     def read(cls, saved: dict[str, Any]) -> "Progress":
-        def count(name: str) -> int:
-            return checks.integer(f"a stage's {name}", saved.get(name))
+        def field(name: str, high: int = MAX_SIZE) -> int:
+            return checks.integer(f"a stage's {name}", saved.get(name), 0, high)
 
-        def key(name: str) -> int | None:
-            value = saved.get(name)
-            return (
-                None if value is None else checks.integer(f"a stage's {name}", value, 0, 2**64 - 1)
-            )
-
-        return cls(count("lap"), count("drawn"), key("order_seed"), key("source"))
+        keys = (None if saved.get(name) is None else field(name, 2**64 - 1) for name in _KEYS)
+        return cls(field("lap"), field("drawn"), *keys)
 
     @property
     def has_begun(self) -> bool:
@@ -50,6 +48,21 @@ class Progress(NamedTuple):
         if self.source is None:
             return _core.Order.permutation(size, self.order_seed, self.lap)
         return _core.Order.source_lap(size, self.order_seed, self.source, self.lap)
+
+
+def stages_of_the_lap(stages: list[Stage]) -> list[Stage]:
+    """Those that have read some of the current lap. A "whole" one had left its rest behind."""
+    first = max((at for at, stage in enumerate(stages) if stage.get("whole")), default=0)
+    return [stage for stage in stages[first:] if Progress.read(stage).has_begun]
+
+
+def next_lap(stages: list[Stage], seed: Any) -> Progress | None:
+    """The start of the lap that follows the rest after these stages, unless none drew anything."""
+    if not (begun := stages_of_the_lap(stages)):
+        return None
+    lap, _, order_seed, source = Progress.read(begun[0])
+    order_seed = checks.whole("state's seed", seed) % 2**64 if order_seed is None else order_seed
+    return Progress(lap + 1, 0, order_seed, source)
 
 
 class Standing:

@@ -8,25 +8,11 @@ from itertools import count
 from typing import Any, TypeAlias
 
 from shardeck._base import checks
-from shardeck._orders import REMIX_HINT, inner_description
+from shardeck._orders import REMIX_HINT, inner_description, innermost
 from shardeck._plans import Scheduled
 from shardeck._state import codec
-from shardeck._state.descriptions import (
-    CUTTING,
-    Data,
-    Part,
-    Stage,
-    bare,
-    comes_after,
-    earlier_stages,
-    first_of,
-    label,
-    lap_size,
-    next_lap,
-    size_of,
-    stretches_in,
-)
-from shardeck._state.progress import Progress, Standing
+from shardeck._state.descriptions import CUTTING, Data, Description, label
+from shardeck._state.progress import Progress, Stage, Standing, next_lap
 
 #: A source's name, and a dataset's number in it.
 Key: TypeAlias = tuple[str, int]
@@ -41,13 +27,15 @@ class SavedRun:
         self.position, self.description = codec.read(state)
         self.data: Data = codec.pop_data(self.description)
 
-    def __getitem__(self, key: Key) -> Part:
+    def __getitem__(self, key: Key) -> Description:
         return self.data[key[0]][key[1]]
 
     def keys(self) -> Iterator[Key]:
         return ((name, at) for name, parts in self.data.items() for at in range(len(parts)))
 
-    def _index(self, words: Callable[[Part], Iterable[Hashable]]) -> dict[Hashable, list[Key]]:
+    def _index(
+        self, words: Callable[[Description], Iterable[Hashable]]
+    ) -> dict[Hashable, list[Key]]:
         found = defaultdict(list)
         for key in self.keys():
             for word in words(self[key]):
@@ -60,17 +48,15 @@ class SavedRun:
 
     @cached_property
     def by_first(self) -> dict[Hashable, list[Key]]:
-        return self._index(lambda part: [first_of(part)])
+        return self._index(lambda part: [part.first()])
 
     @cached_property
     def by_file(self) -> dict[Hashable, list[Key]]:
-        return self._index(lambda part: {each.file for each in stretches_in(part, "some")})
+        return self._index(lambda part: {each.file for each in part.stretches("some")})
 
     @cached_property
     def _by_stage(self) -> dict[Hashable, list[Key]]:
-        return self._index(
-            lambda p: enumerate(str(s.get("fingerprint")) for s in earlier_stages(p))
-        )
+        return self._index(lambda p: enumerate(str(s.get("fingerprint")) for s in p.stages()))
 
     # Where it stands
 
@@ -78,14 +64,6 @@ class SavedRun:
     def _order(self) -> dict[str, Any]:
         is_scheduled = self.description.get("kind") == Scheduled.kind
         return inner_description(self.description) if is_scheduled else self.description
-
-    @cached_property
-    def _samples(self) -> dict[str, Any]:
-        """The description of the innermost order, whatever batches or repeats it."""
-        saved = self.description
-        while isinstance(saved.get("samples"), dict):
-            saved = saved["samples"]
-        return saved
 
     @cached_property
     def _standing(self) -> Standing:
@@ -96,18 +74,18 @@ class SavedRun:
         """Its position over all epochs, or None if that counts batches."""
         if self.position.bookmark is not None:
             return None
-        order = self._order if "epoch_size" in self._order else self._samples
+        order = self._order if "epoch_size" in self._order else innermost(self.description)
         size = checks.integer("state's size", order.get("epoch_size", order.get("size")))
         return self.position.epoch * size + self.position.offset
 
     @cached_property
     def dropped(self) -> set[str]:
         """The sources that it had once, and had no more when it was saved."""
-        names = self._samples.get("names")
+        names = innermost(self.description).get("names")
         return set(self.data).difference(map(str, names)) if isinstance(names, list) else set()
 
     def _progress(self, name: str, at: int) -> Progress:
-        return self._standing.in_source(name, list(map(size_of, self.data[name])), at)
+        return self._standing.in_source(name, list(map(Description.size, self.data[name])), at)
 
     def has_drawn(self, key: Key) -> bool:
         """True too if the state cannot tell."""
@@ -128,18 +106,18 @@ class SavedRun:
             raise ValueError(
                 f"there is no rest of {label(key[0])} in this state: {error}. {NEW_LAP}"
             ) from None
-        return [*earlier_stages(part), {field: part.get(field) for field in CUTTING} | stage]
+        return [*part.stages(), {field: part.get(field) for field in CUTTING} | stage]
 
-    def reader_after(self, part: Part) -> str | None:
+    def reader_after(self, part: Description) -> str | None:
         """The source that has a rest of a described corpus, if any has."""
-        keys = self._by_stage.get((len(earlier_stages(part)), str(part.get("fingerprint"))), ())
-        return next((key[0] for key in keys if comes_after(self[key], part)), None)
+        keys = self._by_stage.get((len(part.stages()), str(part.get("fingerprint"))), ())
+        return next((key[0] for key in keys if self[key].comes_after(part)), None)
 
-    def before(self, rest: Part) -> list[Key]:
+    def before(self, rest: Description) -> list[Key]:
         """The datasets that a described one comes after."""
-        marks = dict.fromkeys(str(stage.get("fingerprint")) for stage in earlier_stages(rest))
+        marks = dict.fromkeys(str(stage.get("fingerprint")) for stage in rest.stages())
         keys = (key for mark in marks for key in self.by_fingerprint.get(mark, ()))
-        return [key for key in keys if comes_after(rest, self[key])]
+        return [key for key in keys if rest.comes_after(self[key])]
 
     # Carrying it on
 
@@ -147,10 +125,10 @@ class SavedRun:
         """Renames each source whose name a rest takes over, so that the rest is a new source."""
         taken_over = []
         for name, parts in own.items():
-            kept = list(map(bare, self.data.get(name, ())))
-            rests = [part for part in parts if "after" in part and bare(part) not in kept]
-            for part in (part for part in parts if "rest" in part and bare(part) in kept):
-                self._check_rest_was_read_once((name, kept.index(bare(part))))
+            kept = list(map(Description.bare, self.data.get(name, ())))
+            rests = [part for part in parts if "after" in part and part.bare() not in kept]
+            for part in (part for part in parts if "rest" in part and part.bare() in kept):
+                self._check_rest_was_read_once((name, kept.index(part.bare())))
             if name in [source for rest in rests for source in self._sources_before(name, rest)]:
                 self._check_may_take_over(name, [p for p in parts if p not in rests], may_remix)
                 taken_over.append(name)
@@ -169,11 +147,11 @@ class SavedRun:
                 "releases. To go on with whole laps, begin another stage: give after= this state"
             )
 
-    def _sources_before(self, name: str, rest: Part) -> list[str]:
+    def _sources_before(self, name: str, rest: Description) -> list[str]:
         """Those that a rest comes after, if it comes straight after one: this state's own."""
         keys = self.before(rest)
         for key in keys:
-            if len(earlier_stages(self[key])) + 1 == len(rest["after"]):
+            if len(self[key].stages()) + 1 == len(rest["after"]):
                 self._check_is_next(name, rest["after"][-1], key)
                 return [source for source, _ in keys]
         return []
@@ -194,7 +172,7 @@ class SavedRun:
                 "began it at a lap's end, give after= this state"
             )
 
-    def _check_may_take_over(self, name: str, others: list[Part], may_remix: bool) -> None:
+    def _check_may_take_over(self, name: str, others: list[Description], may_remix: bool) -> None:
         if self._order.get("names") is None:
             raise ValueError(
                 f"{label(name)} is the rest after this state, and starts at its own beginning: "
@@ -222,17 +200,17 @@ class SavedRun:
         vars(self).update(kept)
 
 
-def _stage(part: Part, progress: Progress) -> Stage:
+def _stage(part: Description, progress: Progress) -> Stage:
     """A lap that has just ended is still the current one, so that new files come first."""
-    size, whole = size_of(part), {}
+    size, whole = part.size(), {}
     draws = progress.lap * size + progress.drawn
-    if draws and (later := next_lap(earlier_stages(part), part.get("seed"))):
+    if draws and (later := next_lap(part.stages(), part.get("seed"))):
         rows = checks.integer("the rest of a state's corpus", part.get("rest", size))
         if "rest" not in part or progress.order_seed is None:  # Each lap was the first again.
             draws = min(draws, size)
         if draws < rows:
             return progress._asdict()
-        size, whole = lap_size(part) or 1, {"whole": True}
+        size, whole = part.lap_size() or 1, {"whole": True}
         progress, draws = later, later.lap * size + draws - rows
     lap = max(draws - 1, 0) // size
     return progress._replace(lap=lap, drawn=draws - lap * size)._asdict() | whole

@@ -6,22 +6,35 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
-from shardeck._base import refuse_if_ignored, show
-from shardeck._implicit import (
-    Host,
-    Hosted,
-    consumer_of,
-    dealer_of,
-    find_host,
-    host_of,
-    layout_of,
-    note_type_check,
-)
-from shardeck._run import DIRECT, Pass
+from shardeck._base import checks, show
+from shardeck._implicit import Host, Hosted, consumer_of, find_host, host_of, note_type_check
+from shardeck._plans import Plan
+from shardeck._run import DIRECT, Dealer, Pass
 from shardeck._torch.collectives.agreement import check_pass, saves_nothing
 
 
-class AnySampler(Hosted):
+class Dealt(Hosted):
+    """A sampler, a batch sampler or a loader."""
+
+    _given_host: Host | None = None
+
+    def _host(self) -> Host:
+        return self._given_host or find_host(self._dealer)
+
+    def _whole_epoch(self) -> Plan:
+        return self._dealer.whole_epoch(self._host().layout(self._dealer))
+
+    def __len__(self) -> int:
+        """This rank's items in a whole epoch, also after a load."""
+        return self._host().length(self._dealer)
+
+    @property
+    def remaining(self) -> int:
+        """How many items the next pass yields: fewer than `len()` after a load."""
+        return self._dealer.upcoming(self._host().layout(self._dealer)).steps
+
+
+class AnySampler(Dealt):
     """A sampler or a batch sampler."""
 
     #: Plain attributes, as torch's are, whose new values go through `_apply`.
@@ -36,7 +49,7 @@ class AnySampler(Hosted):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_dealer" in vars(self) and name not in self._settings:
-            refuse_if_ignored(self, name, value)
+            checks.refuse_if_ignored(self, name, value)
         elif "_dealer" in vars(self):
             is_change = name != "dataset" and value != getattr(self, name)
             if is_change and any(pass_.is_under_way for pass_ in self._dealer.recent):
@@ -50,21 +63,9 @@ class AnySampler(Hosted):
 
     def _apply(self, name: str, value: Any) -> None: ...
 
-    def _host(self) -> Host:
-        return find_host(self._dealer)
-
-    def __len__(self) -> int:
-        """A whole epoch, also after a load."""
-        return self._host().length(self._dealer)
-
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch, and so the order, of the next pass."""
         self._host().set_epoch(self._dealer, self._dealer.run.order.check_epoch(epoch))
-
-    @property
-    def remaining(self) -> int:
-        """How many items the next pass yields: fewer than `len()` after a load."""
-        return self._dealer.upcoming(layout_of(self)).steps
 
     def state_dict(self, *, consumed_samples: int | None = None) -> dict[str, Any]:
         """The epoch and global position, to be loaded under any number of ranks.
@@ -107,8 +108,8 @@ class _Failure(Iterator[Any]):
 class _Supply:
     """Supplies the iterator's chunks. It does not point back, so neither waits for the GC."""
 
-    def __init__(self, sampler: AnySampler) -> None:
-        self.sampler, self.dealer = sampler, dealer_of(sampler)
+    def __init__(self, sampler: AnySampler, dealer: Dealer) -> None:
+        self.sampler, self.dealer = sampler, dealer
         self.pass_: Pass | None = None
         self.moves = 0
         self.was_loaded = self.is_spent = False
@@ -186,8 +187,8 @@ class PassIterator(itertools.chain[Any]):
     _supply: _Supply
 
     @classmethod
-    def over(cls, sampler: AnySampler) -> "PassIterator":
-        supply = _Supply(sampler)
+    def over(cls, sampler: AnySampler, dealer: Dealer) -> "PassIterator":
+        supply = _Supply(sampler, dealer)
         iterator = cast(PassIterator, cls.from_iterable(_OneAtATime(supply.chunks())))
         vars(iterator).update(_supply=supply)
         return iterator

@@ -6,34 +6,10 @@ from typing import Any
 
 from torch.utils.data import ConcatDataset, Dataset
 
-from shardeck._base import checks, refuse_if_ignored
-from shardeck._corpus import (
-    Corpus,
-    Isolation,
-    Kind,
-    Packing,
-    Shuffle,
-    TooLong,
-    contents_of,
-    excluded,
-    stages_before,
-)
+from shardeck._base import checks
+from shardeck._corpus import Corpus, Isolation, Kind, Packing, Shuffle, TooLong, blocklist, rest
 from shardeck._implicit import check_stock_trainer, is_measuring_to_shuffle
-from shardeck._sources import (
-    EXPECTED,
-    MIXED,
-    STYLES,
-    Concatenation,
-    Draws,
-    Mapped,
-    SequenceSource,
-    Source,
-    fetch_watched,
-    lap_of,
-    sequences_in,
-    source_of,
-    start_reads,
-)
+from shardeck._sources import Concatenation, Mapped, Source, draws, items_at, sequences, source_of
 from shardeck._state import NEW_LAP
 
 
@@ -57,7 +33,7 @@ class SourceDataset(Dataset[Any]):
         return mapped
 
     def __setattr__(self, name: str, value: Any) -> None:
-        refuse_if_ignored(self, name, value)
+        checks.refuse_if_ignored(self, name, value)
         super().__setattr__(name, value)
 
     def __len__(self) -> int:
@@ -67,25 +43,14 @@ class SourceDataset(Dataset[Any]):
         return len(self._shardeck_source)
 
     def __getitem__(self, index: int) -> Any:
-        draws = _draws_of(source := self._shardeck_source, [index])
-        draws.is_alone = True
-        return fetch_watched(source, draws)[0]
+        check_stock_trainer()
+        return items_at(self._shardeck_source, [index], is_alone=True)[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         if type(self).__getitem__ is not SourceDataset.__getitem__:  # a subclass's own items
             return [self[index] for index in indices]
-        draws = _draws_of(source := self._shardeck_source, indices)
-        # Held meanwhile, or each source in it would wait for storage in turn.
-        _tickets = start_reads(source, draws)
-        return fetch_watched(source, draws)
-
-
-def _draws_of(source: Source, indices: Sequence[int]) -> Draws:
-    check_stock_trainer()
-    draws = Draws.of(indices, len(source))
-    if expected := EXPECTED.get():
-        draws.counts = expected.counts
-    return draws
+        check_stock_trainer()
+        return items_at(self._shardeck_source, indices, is_alone=False)
 
 
 class Concat(SourceDataset, ConcatDataset[Any]):
@@ -96,8 +61,7 @@ class Concat(SourceDataset, ConcatDataset[Any]):
         ends = list(accumulate(map(len, datasets)))
         vars(self).update(datasets=tuple(datasets), cumulative_sizes=ends, source_key=source_key)
         self._is_mixture = len(datasets) > 1
-        if len({each.varlen for each in sequences_in(self)}) > 1:
-            raise ValueError(MIXED)
+        sequences.check_can_mix(self)
 
 
 def refuse_even_shuffle(dataset: Any) -> None:
@@ -139,7 +103,7 @@ class Sequences(SourceDataset):
             current lap over this corpus, with any documents appended since. Whole laps follow.
     """
 
-    _shardeck_source: SequenceSource
+    _shardeck_source: sequences.SequenceSource
 
     def __init__(
         self,
@@ -157,21 +121,19 @@ class Sequences(SourceDataset):
         pad_token: int = 0,
         after: Mapping[str, Any] | None = None,
     ) -> None:
-        if not isinstance(style, str) or style not in STYLES:
-            raise ValueError(f"style must be one of {STYLES}, got {checks.show(style)}")
+        if not isinstance(style, str) or style not in sequences.STYLES:
+            raise ValueError(f"style must be one of {sequences.STYLES}, got {checks.show(style)}")
         packed = Packing.checked(packing, too_long, pad_token)
         if packed and after is not None:
             raise ValueError(
                 f"packing={packing!r} cannot be used with after, since a rest holds pieces of "
                 f"documents. {NEW_LAP}"
             )
-        documents, stages = excluded(contents := contents_of(corpus), exclude), []
+        documents, stages = blocklist.excluded(corpus, exclude), []
         if after is not None:
-            isolates = bool(isolate_documents)
-            stages = stages_before(contents, after, checks.seed(seed), documents, isolates)
+            stages = rest.stages_before(corpus, after, seed, documents, bool(isolate_documents))
         cutting = (corpus, seq_len, seed, shuffle, isolate_documents, documents, packed, stages)
-        super().__init__(SequenceSource(style, varlen, *cutting))
-        self._shardeck_source.warn_of_cost()
+        super().__init__(sequences.SequenceSource(style, varlen, *cutting))
 
     @property
     def corpus(self) -> Corpus:
@@ -189,7 +151,7 @@ class Sequences(SourceDataset):
         With packing, they are the row's inputs, without its padding. The lap is by default the one
         in which a sampler drew `index`, or 0 for a plain int.
         """
-        return self._shardeck_source.spans(index, lap_of(index) if lap is None else lap)
+        return self._shardeck_source.spans(index, draws.lap_of(index) if lap is None else lap)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} Sequences of {self.seq_len:,} tokens from {self.corpus!r}>"

@@ -5,10 +5,8 @@ from typing import Any, Literal, TypeAlias
 from shardeck._base import Shard, show
 from shardeck._corpus import Corpus
 from shardeck._implicit import dealer_of
-from shardeck._torch.samplers.base import Sampler
-from shardeck._torch.samplers.distributed import DistributedSampler
-from shardeck._torch.samplers.mixture import MixtureSampler
-from shardeck._torch.topology import topology_of
+from shardeck._torch.mixture import MixtureSampler
+from shardeck._torch.samplers import DistributedSampler, Sampler
 
 Shuffle: TypeAlias = Literal[True, "cuts"]
 
@@ -54,7 +52,7 @@ def dataset_and_sampler(name: str, given: Any, shard: Shard, seed: int) -> tuple
             f"{name} is a sampler that has been read, loaded or set to an epoch, so it may not "
             "start at its first sample: build a new one at each call, and one for each use"
         )
-    topology = topology_of(sampler)
+    topology = dealer.run.topology
     topology.adopt(*shard, is_binding=False)
     if (own := topology.resolve()) != shard:
         raise ValueError(

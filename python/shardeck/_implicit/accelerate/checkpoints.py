@@ -114,9 +114,8 @@ def _save(models: object, weights: object, folder: str) -> None:
                 )
             states[number] = Saved(dealer).state_dict()
     on_each_node = accelerator.project_configuration.save_on_each_node
-    if accelerator.is_main_process or (
-        on_each_node and accelerator.is_local_main_process and not accelerator.dispatch_batches
-    ):
+    leads_a_node = on_each_node and accelerator.is_local_main_process
+    if accelerator.is_main_process or (leads_a_node and not accelerator.dispatch_batches):
         part = Path(folder, f"{_FILE}.{accelerator.process_index}")
         part.write_text(json.dumps(states))
         part.replace(Path(folder, _FILE))

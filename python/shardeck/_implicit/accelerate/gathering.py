@@ -7,8 +7,8 @@ from itertools import compress
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from shardeck._base import Topology
 from shardeck._plans import Plan
+from shardeck._run import Topology
 
 #: For what accelerate takes to be its active loader: the plan and step of the loop's batch.
 STEPS: "WeakKeyDictionary[Any, Callable[[], tuple[Plan, int] | None]]" = WeakKeyDictionary()

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from torch.utils.data import IterableDataset
 
-from shardeck._base import warn
+from shardeck._base import checks
 from shardeck._implicit.accelerate import checkpoints, gathering, lookups, schedulers
 from shardeck._implicit.accelerate.lookups import HELPER, accelerator_calling, kind_of, refusal
 from shardeck._implicit.accelerate.wrapper import Wrapper, foreign
@@ -60,7 +60,7 @@ class Plain(Host):
         is_lost = dealer.read_stats is not None and dealer.read_ahead != 0
         is_rebuilt = any(callers("shardeck.integrations.transformers"))  # as a loader of ours
         if is_lost and not dealer.why_replaced and not is_rebuilt:
-            warn(
+            checks.warn(
                 "accelerate's own loader does not read ahead, so every batch will wait for "
                 f"storage: use {HELPER}, or pass read_ahead=0 if that is meant"
             )

@@ -8,13 +8,12 @@ from pkgutil import resolve_name
 from typing import Any
 from weakref import WeakSet
 
-from shardeck._base import Shard, Topology
+from shardeck._base import Shard
 from shardeck._implicit.host import Host
 from shardeck._implicit.stack import NEAR, caller, callers, version_of
 from shardeck._plans import Layout
-from shardeck._run import Dealer, LoaderDealer, Pass, Run
+from shardeck._run import Dealer, LoaderDealer, Pass, Run, Topology
 
-LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
 TRAINERS = ("lightning.pytorch", "pytorch_lightning")
 FABRICS = ("lightning.fabric", "lightning_fabric")
 

@@ -4,7 +4,6 @@ import inspect
 import sys
 from typing import Any
 
-from shardeck._corpus import contents_of
 from shardeck._sources import SequenceSource
 
 ACCEPT = "or give Sequences isolate_documents=False to accept that"
@@ -14,7 +13,7 @@ _MASKED = {"full_attention", "sliding_attention", "chunked_attention", "mlp", "m
 
 def has_documents(sequences: SequenceSource) -> bool:
     """Whether there are any to keep apart. Bare tokens have no boundaries but their files'."""
-    contents = contents_of(sequences.corpus)
+    contents = sequences.contents
     is_marked = contents.eos is not None or contents.bos is not None
     return bool(sequences.isolation and (contents.indexed or is_marked))
 

@@ -18,11 +18,10 @@ import torch.distributed as dist
 from torch.utils.data import Subset
 
 from shardeck._base import show, to_json
-from shardeck._implicit import Hosted, dealer_of, hosted_in, is_saving, layout_of
+from shardeck._implicit import Hosted, dealer_of, hosted_in, layout_of, torch_callers
 from shardeck._plans import Layout, Plan
-from shardeck._run import Pass, Run, Site
+from shardeck._run import Pass, Run, Site, default_group, own_process, process_groups
 from shardeck._torch.collectives.exchange import all_objects
-from shardeck._torch.topology import default_group, own_process, process_groups, topology_of
 
 #: For each line that has read a run: its key in the store, and the passes that it has begun.
 _LINES: "WeakKeyDictionary[Run, dict[Site, tuple[str, int]]]" = WeakKeyDictionary()
@@ -161,7 +160,7 @@ def check_pass(hosted: Hosted, pass_: Pass) -> None:
     """Raises if a rank that shares this data has begun the same loop in another order or place."""
     if (store := _store()) is None:
         return
-    run, topology, plan = dealer_of(hosted).run, topology_of(hosted), pass_.plan
+    topology, plan = (run := dealer_of(hosted).run).topology, pass_.plan
     lines, replicas = _LINES.setdefault(run, {}), plan.layout.replicas
     if not lines:
         topology.check_has_no_peers(replicas)
@@ -209,7 +208,7 @@ def saves_nothing(hosted: Hosted) -> bool:
     An idle process may have looked at a batch. Then the reader has read from one line more.
     """
     dealer = dealer_of(hosted)
-    if dealer.cursor.was_read or not is_saving() or (store := _store()) is None:
+    if dealer.cursor.was_read or not torch_callers.is_saving() or (store := _store()) is None:
         return False
     size = dealer.run.order.dataset_size
     key = _key("reading", size, len(_READING.get(size, ())) + 1)

@@ -10,17 +10,10 @@ from numpy.typing import NDArray
 from shardeck._base import Indices, checks
 from shardeck._implicit import dealer_of, hosted_in
 from shardeck._plans import Plan
-from shardeck._run import Pass, last_whole
-from shardeck._torch.collectives import columns
-from shardeck._torch.collectives.agreement import (
-    Report,
-    agreed_reports,
-    failing_together,
-    fields_of,
-)
+from shardeck._run import Pass, last_whole, own_process
+from shardeck._torch.collectives import agreement, columns
 from shardeck._torch.collectives.columns import Column, Header
 from shardeck._torch.collectives.exchange import Party, assemble, joined
-from shardeck._torch.topology import own_process, topology_of
 
 _NAME_THE_ROWS = "If samples were dropped or reordered, pass each row's sample as indices="
 # Two equal rows mean something only if so many others are all different.
@@ -62,9 +55,9 @@ def gather(
         indices: The dataset index of each row of `values`, where samples were dropped or
             reordered on the way. A sample that no row names is left out of the result.
     """
-    dealer = dealer_of(hosted := hosted_in(source))
+    dealer = dealer_of(hosted_in(source))
     recent = dealer.recent or dealer.sampler_dealer.recent
-    with failing_together("gather", groups := topology_of(hosted).process_groups()):
+    with agreement.failing_together("gather", groups := dealer.run.topology.process_groups()):
         if (pass_ := last_whole(recent)) is None:
             done = "read to its end" if recent else "iterated"
             raise ValueError(f"source has not been {done} on this process")
@@ -74,8 +67,8 @@ def gather(
         fields: dict[str, object] = {"epoch": plan.start.epoch, "position": plan.start.offset}
         fields["with_indices"] = checks.flag("with_indices", with_indices)
         fields["pad_value"] = float(pad_value)
-        own = Report(own_process(), plan.layout, fields_of(plan, fields), offer)
-    reports = agreed_reports("gather", own, groups)
+        own = agreement.Report(own_process(), plan.layout, agreement.fields_of(plan, fields), offer)
+    reports = agreement.agreed_reports("gather", own, groups)
 
     # One process speaks for each shard, and its model-parallel peers send nothing.
     speakers = {report.layout.rank: at for at, report in reversed(list(enumerate(reports)))}
@@ -106,7 +99,7 @@ def gather(
     return (torch.from_numpy(found), result) if with_indices else result
 
 
-def _check_alike(reports: list[Report], model: _Offer) -> None:
+def _check_alike(reports: list[agreement.Report], model: _Offer) -> None:
     """Ranks with no real rows may pass anything empty, since they never saw a result's shape."""
     expected = {name: header.kind for name, header in model.headers.items()}
     for report in (report for report in reports if report.payload.count):

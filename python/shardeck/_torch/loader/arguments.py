@@ -7,13 +7,10 @@ from torch.utils.data import IterableDataset, SequentialSampler
 from shardeck._base import checks, show
 from shardeck._corpus import Corpus
 from shardeck._implicit import dealer_of
-from shardeck._run import Run
+from shardeck._run import Run, given_group
 from shardeck._torch.any_sampler import refuse_own_iteration
-from shardeck._torch.batch_samplers.base import BaseBatchSampler
-from shardeck._torch.batch_samplers.by_epoch import DistributedBatchSampler
-from shardeck._torch.samplers.base import Sampler
-from shardeck._torch.samplers.distributed import DistributedSampler
-from shardeck._torch.topology import given_group, topology_of
+from shardeck._torch.batch_samplers import BaseBatchSampler, DistributedBatchSampler
+from shardeck._torch.samplers import DistributedSampler, Sampler
 
 
 class Sharding(NamedTuple):
@@ -26,7 +23,7 @@ class Sharding(NamedTuple):
 
     @classmethod
     def of(cls, sampler: Sampler) -> "Sharding":
-        topology = topology_of(sampler)
+        topology = dealer_of(sampler).run.topology
         return cls(sampler.seed, topology.num_replicas, topology.rank, topology.group)
 
     def check_agrees_with(self, sampler: Sampler) -> None:

@@ -1,6 +1,5 @@
 """From draws to collated batches, here or inside torch's iterator."""
 
-import copy
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property
@@ -8,16 +7,9 @@ from typing import Any
 
 from torch.utils.data import DataLoader, default_collate, get_worker_info
 
+from shardeck._base import changed
 from shardeck._run import LoaderDealer
-from shardeck._sources import (
-    EXPECTED,
-    Draws,
-    Source,
-    keeping_generators,
-    seed_generators,
-    source_of,
-    source_to_stack,
-)
+from shardeck._sources import EXPECTED, Draws, Source, seeding, source_of, source_to_stack
 from shardeck._torch.loader.read_ahead import Announced, ReadAhead
 
 
@@ -46,9 +38,8 @@ class Fetcher:
     @cached_property
     def _source(self) -> Source:
         """Found late, since `worker_init_fn` may change the dataset."""
-        return (source_to_stack if self._collate_fn is default_collate else source_of)(
-            self._dataset
-        )
+        stacks = self._collate_fn is default_collate
+        return source_to_stack(self._dataset) if stacks else source_of(self._dataset)
 
     @cached_property
     def stack(self) -> Callable[[Draws], Any] | None:
@@ -67,9 +58,9 @@ class Fetcher:
         try:
             if draws.seeds is None:
                 return self._collate_fn(self._source.fetch(draws))
-            with keeping_generators() if get_worker_info() is None else nullcontext():
+            with seeding.keeping_generators() if get_worker_info() is None else nullcontext():
                 items = self._source.fetch(draws)
-                seed_generators(draws.collation_seed)
+                seeding.seed_generators(draws.collation_seed)
                 return self._collate_fn(items)
         finally:
             EXPECTED.reset(outer)
@@ -78,11 +69,8 @@ class Fetcher:
 def torch_iterator(loader: Any, dealer: LoaderDealer, **settings: Any) -> Any:
     """torch's iterator, over a copy of the loader that has a fetcher and these settings."""
     fetcher = Fetcher(loader, dealer, settings.get("num_workers", loader.num_workers))
-    twin = copy.copy(loader)
-    vars(twin).update(
-        settings, dataset=fetcher, collate_fn=_unchanged, worker_init_fn=fetcher.start
-    )
-    return stock_iterator(twin)
+    settings |= {"dataset": fetcher, "collate_fn": _unchanged, "worker_init_fn": fetcher.start}
+    return stock_iterator(changed(loader, **settings))
 
 
 def stock_iterator(loader: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias, cast
 
 from torch.utils.data import default_collate
 
-from shardeck._base import ReadError, warn
+from shardeck._base import ReadError, checks
 from shardeck._plans import ScheduledPlan
-from shardeck._run import LoaderDealer, Pass, ReadStats
+from shardeck._run import LoaderDealer, Pass
 
 #: A pass's batches from a step on, given whether that step has been tried before.
 Fetch: TypeAlias = Callable[[int, bool], Iterator[Any]]
@@ -45,9 +45,9 @@ class LoaderIterator(Iterator[Any]):
                 pass_ = self._take_over()
             if pass_.has_failed:
                 self._go_on(pass_)
+            began = None if (stats := self._dealer.read_stats) is None else time.perf_counter()
             try:
-                stats = self._dealer.read_stats
-                batch = next(self._batches) if stats is None else self._timed_next(stats)
+                batch = next(self._batches)
             except StopIteration:
                 self._end(pass_)
                 raise
@@ -55,17 +55,14 @@ class LoaderIterator(Iterator[Any]):
                 self._may_be_bad_sample = not isinstance(error, ReadError | KeyboardInterrupt)
                 self._note_failure(pass_)
                 raise
+            finally:
+                if stats and began:
+                    stats.seconds_waited += time.perf_counter() - began
             pass_.steps += 1
             if self._loader.collate_fn is not default_collate:
-                pass_.note_collated(_rows_in(batch))
+                pass_.collated += (rows := _rows_in(batch))
+                pass_.most_collated = max(pass_.most_collated, rows)
             return batch
-
-    def _timed_next(self, stats: ReadStats) -> Any:
-        began = time.perf_counter()
-        try:
-            return next(self._batches)
-        finally:
-            stats.seconds_waited += time.perf_counter() - began
 
     def _note_failure(self, pass_: Pass) -> None:
         # A failed batch is gone; but a wait for a worker that timed out loses nothing.
@@ -85,7 +82,9 @@ class LoaderIterator(Iterator[Any]):
             if isinstance(pass_.plan, ScheduledPlan):
                 update = pass_.plan.update_of(pass_.steps).number
                 what, cure = f"a batch of update {update}", f"loader.skip({update}) on every rank"
-            warn(f"{what} failed, and is being tried again. To go on without it, call {cure}")
+            checks.warn(
+                f"{what} failed, and is being tried again. To go on without it, call {cure}"
+            )
         self._batches = cast(Fetch, self._fetch)(pass_.steps, True)
         self._first, pass_.must_retry, pass_.has_failed = pass_.steps, False, False
 

@@ -1,7 +1,7 @@
 """torch's DataLoader, sharded, counting what the training loop has really received."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar
@@ -9,33 +9,24 @@ from typing import Any, TypeVar
 import torch.utils.data
 
 from shardeck._base import checks
-from shardeck._implicit import (
-    Host,
-    Hosted,
-    call_site,
-    check_stock_trainer,
-    dealer_of,
-    find_host,
-    layout_of,
-    unwrap_batches,
-)
+from shardeck._implicit import call_site, check_stock_trainer, dealer_of, layout_of, unwrap_batches
 from shardeck._plans import Plan
-from shardeck._run import LoaderDealer, Pass, ReadStats
+from shardeck._run import LoaderDealer, Pass, ReadStats, given_group
 from shardeck._sources import keeping_generators, with_seeds
-from shardeck._torch.batch_samplers.base import BaseBatchSampler
+from shardeck._torch.any_sampler import Dealt
+from shardeck._torch.batch_samplers import BaseBatchSampler
 from shardeck._torch.collectives.agreement import check_pass, saves_nothing
 from shardeck._torch.loader.arguments import Sharding, check_can_be_stacked, resolve_batches
 from shardeck._torch.loader.fetch import Fetcher, Listed, stock_iterator, torch_iterator
 from shardeck._torch.loader.iterator import Fetch, LoaderIterator
 from shardeck._torch.loader.read_ahead import Announced, announced
-from shardeck._torch.samplers.base import Sampler
-from shardeck._torch.topology import given_group
+from shardeck._torch.samplers import Sampler
 
 _Sample = TypeVar("_Sample", covariant=True)
 _FIXED = ("shuffle", "seed_samples", "read_ahead", *Sharding._fields)
 
 
-class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
+class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
     """torch's `DataLoader`, sharded across ranks, reshuffled each epoch and exactly resumable.
 
     Once it has handed out an epoch's last batch, its next pass is the next epoch. If a loop is left
@@ -58,7 +49,6 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
 
     read_ahead: int | None
     _dealer: LoaderDealer
-    _given_host: Host | None
 
     def __init__(
         self,
@@ -161,13 +151,9 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     def group(self, placeholder: object) -> None:
         """Only a subclass's constructor gets this far, before it calls ours."""
 
-    def __len__(self) -> int:
-        """This rank's batches in a whole epoch, also after a load."""
-        return self._host().length(self._dealer)
-
     def __bool__(self) -> bool:
         # Python would ask for the length, which can take a pass over the data.
-        return self._dealer.whole_epoch(layout_of(self)).has_step(0)
+        return self._whole_epoch().has_step(0)
 
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
         return LoaderIterator(self, self._dealer, self._begin)
@@ -180,11 +166,6 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next pass."""
         self._dealer.set_epoch(self._dealer.run.order.check_epoch(epoch))
-
-    @property
-    def remaining(self) -> int:
-        """How many batches the next pass yields."""
-        return self._dealer.upcoming(layout_of(self)).steps
 
     @property
     def batch_num_real(self) -> int:
@@ -242,13 +223,10 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         if self._dealer.read_stats is not None:
             request = Announced(request, later=[], is_first=True)
         # In a worker if the loop's batches are, since the dataset may rely on `worker_init_fn`.
-        workers = {"num_workers": min(self.num_workers, 1), "persistent_workers": False}
+        settings: dict[str, Any] = {"num_workers": min(self.num_workers, 1)}
+        settings |= {"persistent_workers": False, "batch_sampler": [request], "generator": None}
         with keeping_generators():
-            return next(
-                torch_iterator(
-                    self, self._dealer, batch_sampler=[request], generator=None, **workers
-                )
-            )
+            return next(torch_iterator(self, self._dealer, **settings))
 
     def read_stats(self) -> dict[str, float]:
         """The `requests`, `bytes` and `retries` of its reads by ranges, workers' included.
@@ -283,9 +261,6 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
         with self._host().loading(self._dealer):
             self._dealer.load(state_dict, remix)
 
-    def _host(self) -> Host:
-        return self._given_host or find_host(self._dealer)
-
     def _begin(self) -> tuple[Pass, Fetch] | None:
         dealer, host = self._dealer, self._host()
         check_stock_trainer()
@@ -311,7 +286,7 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
             requests = map(partial(with_seeds, plan), count(first), requests)
         if dealer.read_stats is not None:
             requests = announced(requests, self.num_workers, dealer.read_ahead)
-        generators = _keeping(self.generator) if has_drawn or is_retry else nullcontext()
+        generators = keeping_generators(self.generator) if has_drawn or is_retry else nullcontext()
         with dealer.yielding(map(Listed, requests) if is_wrapped else requests), generators:
             if self.num_workers or self.pin_memory or is_wrapped:
                 return super().__iter__()
@@ -325,14 +300,3 @@ class DataLoader(Hosted, torch.utils.data.DataLoader[_Sample]):
 
     def _get_iterator(self) -> Any:
         return torch_iterator(self, self._dealer)
-
-
-@contextmanager
-def _keeping(generator: torch.Generator | None) -> Iterator[None]:
-    """Leaves one of torch's generators, by default the CPU's global one, as it was."""
-    generator = generator or torch.default_generator
-    state = generator.get_state()
-    try:
-        yield
-    finally:
-        generator.set_state(state)

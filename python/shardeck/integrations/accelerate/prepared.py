@@ -9,11 +9,11 @@ import torch.utils.data
 from accelerate import Accelerator, DistributedType
 from accelerate.utils import send_to_device, synchronize_rng_states
 
-from shardeck._base import Shard, Topology
+from shardeck._base import Shard
 from shardeck._implicit import Host, Hosted, dealer_of
 from shardeck._implicit.accelerate import gathering, lookups, schedulers
 from shardeck._plans import Layout, Plan
-from shardeck._run import Dealer, LoaderDealer
+from shardeck._run import Dealer, LoaderDealer, Topology
 from shardeck._torch import BaseBatchSampler, DataLoader, LoaderIterator
 
 _WORKER_SETTINGS = (
@@ -123,7 +123,7 @@ class PreparedLoader(DataLoader[Any]):
         return _placed(super().peek(), self._given_host.accelerator)
 
     def __iter__(self) -> LoaderIterator:  # type: ignore[override]
-        return _PreparedIterator(self, self._dealer, self._begin, self._given_host.accelerator)
+        return _PreparedIterator(self, self._given_host.accelerator, self._dealer, self._begin)
 
 
 def build(cls: type[_Loader], host: Prepared, template: Any, batches: BaseBatchSampler) -> _Loader:
@@ -171,13 +171,11 @@ class _Status:
 class _PreparedIterator(LoaderIterator):
     """Unlike accelerate's it does not read a batch ahead, so the saved position is exact."""
 
-    def __init__(
-        self, loader: PreparedLoader, dealer: LoaderDealer, begin: Any, accelerator: Accelerator
-    ) -> None:
-        super().__init__(loader, dealer, begin)
-        self._accelerator = accelerator
-        self._status = _Status()
-        self._leave: Any = None
+    _leave: Any = None
+
+    def __init__(self, loader: PreparedLoader, accelerator: Accelerator, *others: Any) -> None:
+        super().__init__(loader, *others)
+        self._accelerator, self._status = accelerator, _Status()
 
     def __next__(self) -> Any:
         accelerator, status = self._accelerator, self._status

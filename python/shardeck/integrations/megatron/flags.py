@@ -81,9 +81,8 @@ def _of_run(run: Any) -> Iterator[tuple[str, str]]:
     if args.phase_transition_iterations:
         cure = "resume with the new blend and DatasetProvider(remix=True)"
         yield "--phase-transition-iterations", f"it would start each source over: {cure}"
-    if data.reset_attention_mask and not (
-        data.create_attention_mask or data.inter_document_masking
-    ):
+    has_mask = data.create_attention_mask or data.inter_document_masking
+    if data.reset_attention_mask and not has_mask:
         cure = "use --dataloader-inter-document-masking"
         yield "--reset-attention-mask", f"no attention mask is being created: {cure}"
     if run.validation.full_validation and not run.validation.multiple_validation_sets:

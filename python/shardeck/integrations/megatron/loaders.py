@@ -10,17 +10,12 @@ from megatron.core import parallel_state
 from megatron.training import get_train_state
 from megatron.training.datasets.data_samplers import _worker_init_fn
 
+from shardeck import DataLoader, DistributedSampler, ScheduledBatchSampler
 from shardeck._base import Shard
 from shardeck._implicit import dealer_of
 from shardeck._plans import BatchSchedule
 from shardeck._sources import Batch, Draw, sequences_in
-from shardeck._torch import (
-    Concat,
-    DataLoader,
-    DistributedSampler,
-    ScheduledBatchSampler,
-    dataset_and_sampler,
-)
+from shardeck._torch import Concat, dataset_and_sampler
 from shardeck.integrations.megatron import checkpoints
 from shardeck.integrations.megatron.masks import Masks
 

@@ -8,18 +8,12 @@ from typing import Any
 from torch.utils.data import ConcatDataset
 from torchtitan.components.data.loader import BaseDataLoader
 
+from shardeck import MixtureSampler, Sequences
 from shardeck._base import Shard, checks, show
 from shardeck._corpus import Corpus
 from shardeck._files import urls
 from shardeck._implicit import dealer_of
-from shardeck._torch import (
-    MixtureSampler,
-    Sampler,
-    Sequences,
-    Shuffle,
-    checked_shuffle,
-    dataset_and_sampler,
-)
+from shardeck._torch import Sampler, Shuffle, checked_shuffle, dataset_and_sampler
 
 _FOR_PATHS = ("mmap", "storage_options", "cache")
 _FOR_CORPORA = ("weights", "split", "part", "shuffle")

@@ -15,7 +15,7 @@ from torchtitan.components.data.types import DatasetBuildContext, TokenizedTrain
 from torchtitan.components.loss import IGNORE_INDEX
 
 from shardeck._base import Shard, checks
-from shardeck._implicit import is_loading_foreign_checkpoint
+from shardeck._implicit import torch_callers
 from shardeck._sources import sequences_in
 from shardeck._torch import DataLoader as BatchLoader
 from shardeck._torch import ScheduledBatchSampler
@@ -132,7 +132,7 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last microbatch. It is the same on every rank."""
-        return {} if is_loading_foreign_checkpoint(DATALOADER) else self._loader.state_dict()
+        return {} if torch_callers.is_loading_foreign(DATALOADER) else self._loader.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continues a saved run, under any ranks and any size of microbatch."""

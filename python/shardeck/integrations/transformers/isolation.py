@@ -1,6 +1,5 @@
 """The collator of a Trainer's loader, and refusals of what no collator can mend."""
 
-import copy
 from contextlib import ExitStack, suppress
 from typing import Any, Literal
 
@@ -9,8 +8,9 @@ from accelerate.utils import send_to_device
 from torch.distributed.tensor import DTensor
 from transformers.trainer_utils import RemoveColumnsCollator
 
+from shardeck._base import changed
 from shardeck._implicit import ACCEPT, Model, dealer_of, has_documents, uses_ulysses
-from shardeck._sources import BOUNDARY_KEYS, SequenceSource, keeping_generators, sequences_in
+from shardeck._sources import BOUNDARY_KEYS, keeping_generators, sequences_in
 from shardeck.integrations.accelerate.prepared import PreparedLoader
 from shardeck.integrations.transformers import sft
 from shardeck.integrations.transformers.collation import Bounded, Form, Watched, is_stock
@@ -25,17 +25,15 @@ def fit_collator(trainer: Any, loader: PreparedLoader, *, is_training: bool) -> 
     collator = removal.data_collator if removal else loader.collate_fn
     kept: list[str] = []
     if found:
-        rows = dealer_of(loader).batching.batch_size
-        collator, kept = _for_sequences(trainer, model, collator, found, rows, is_training)
+        collator, kept = _for_sequences(trainer, model, collator, loader, is_training)
         vars(loader).update(joins_rows=bool(collator.stacking and collator.stacking.varlen))
     # Other data may have placeholders, which a model swaps before it embeds them.
     if model.stock and (found or model.is_stock_text_model):
         collator = _bounded(collator, model)
     if removal:
-        removal = copy.copy(removal)
-        removal.data_collator = collator
-        removal.signature_columns = [*removal.signature_columns, *kept]
-    loader.collate_fn = removal or collator
+        columns = [*removal.signature_columns, *kept]
+        collator = changed(removal, data_collator=collator, signature_columns=columns)
+    loader.collate_fn = collator
 
 
 def _bounded(collator: Any, model: Model) -> Any:
@@ -49,14 +47,10 @@ def _bounded(collator: Any, model: Model) -> Any:
 
 
 def _for_sequences(
-    trainer: Any,
-    model: Model,
-    theirs: Any,
-    found: list[SequenceSource],
-    rows: int | None,
-    is_training: bool,
+    trainer: Any, model: Model, theirs: Any, loader: PreparedLoader, is_training: bool
 ) -> tuple[Watched, list[str]]:
-    """The collator, and the columns that it needs. `rows` is None if batches vary in size."""
+    """The collator, and the columns that it needs."""
+    found, rows = sequences_in(loader.dataset), dealer_of(loader).batching.batch_size
     varlen, is_isolated = any(each.varlen for each in found), any(map(has_documents, found))
     is_trls, divider = sft.is_default_collator(theirs), _divider(trainer, is_training)
     is_one_row = rows is not None and rows <= max(trainer.args.n_gpu, 1)

@@ -10,16 +10,11 @@ from accelerate import DistributedType, data_loader
 from torch.utils import data
 from transformers import TrainingArguments
 
+from shardeck import DataLoader, DistributedBatchSampler, DistributedSampler
 from shardeck._base import show
 from shardeck._implicit import dealer_of, uses_ulysses
 from shardeck._plans import Batching, WholeBatches
-from shardeck._torch import (
-    BaseBatchSampler,
-    DataLoader,
-    DistributedBatchSampler,
-    DistributedSampler,
-    Sampler,
-)
+from shardeck._torch import BaseBatchSampler, Sampler
 from shardeck.integrations.accelerate.prepared import Prepared, PreparedLoader, build, forget
 from shardeck.integrations.transformers.evaluation import EvaluationLoader
 from shardeck.integrations.transformers.isolation import fit_collator

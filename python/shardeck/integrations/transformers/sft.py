@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from shardeck._corpus import contents_of
 from shardeck._sources import SequenceSource, sequences_in
 
 _MASK_OPTIONS = ("assistant_only_loss", "completion_only_loss")
@@ -102,7 +101,7 @@ def check_options(config: Any, found: list[SequenceSource], *, is_training: bool
     bare = next((each for each in found if not each.has_loss_masks), None)
     if option and bare is not None:
         raise ValueError(
-            f"{option}=True needs loss masks, but there are none in {contents_of(bare.corpus)}, so "
+            f"{option}=True needs loss masks, but there are none in {bare.contents}, so "
             "every token would be a target: give the corpus loss_masks, or leave the option out. "
             "The masks that a corpus has apply without it"
         )

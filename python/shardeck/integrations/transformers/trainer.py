@@ -1,8 +1,9 @@
 """`TrainerMixin`, and the stock Trainers with it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
+from unittest.mock import patch
 
 import transformers
 from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
@@ -23,6 +24,8 @@ else:
 
 # An override of a method that has been renamed would silently do nothing.
 _PRIVATE = ("_prepare_for_training", "get_resumed_dataloader", "_get_num_items_in_batch")
+# Sets an object's attributes for the length of a `with`.
+_replaced = partial(patch.multiple, create=True)
 
 
 class TrainerMixin(_Base):
@@ -283,16 +286,3 @@ def _smoothing_over(targets: Any, smoother: Any) -> Any:
         return smoother(outputs, targets if is_next_token else labels, **rest)
 
     return smoothed
-
-
-@contextmanager
-def _replaced(owner: object, **values: object) -> Iterator[None]:
-    own = vars(owner)
-    before = {name: own[name] for name in values if name in own}
-    own.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            del own[name]
-        own.update(before)

@@ -10,11 +10,10 @@ from torch.utils.data import ConcatDataset
 from shardeck import _core
 from shardeck._base import MAX_SIZE, checks, format_table, show
 from shardeck._orders import Blend, Mixture, SourceUse, UnshuffledMixture, label, labelled, schedule
-from shardeck._run import DatasetRange, Run, refuse_shared
+from shardeck._run import DatasetRange, Run, Topology, refuse_shared
 from shardeck._sources import Draw
 from shardeck._torch.datasets import Concat
-from shardeck._torch.samplers.base import Sampler, run_of
-from shardeck._torch.topology import Topology
+from shardeck._torch.samplers import Sampler, run_of
 
 
 class MixtureSampler(Sampler):
@@ -134,9 +133,8 @@ class MixtureSampler(Sampler):
         """
         size, end = self._order.size, self._run.run_length
         if epochs is not None or end is None:
-            end = size * checks.integer(
-                "epochs", 1 if epochs is None else epochs, 1, MAX_SIZE // size
-            )
+            epochs = 1 if epochs is None else checks.integer("epochs", epochs, 1, MAX_SIZE // size)
+            end = size * epochs
         return format_table(SourceUse._fields, self._order.usage_before(end))
 
     def _key(self, name: str) -> str | int:
@@ -171,9 +169,7 @@ class _Given(NamedTuple):
         seen: dict[int, DatasetRange] = {}
         for each in (each for each in self.datasets() if each.size):
             other = seen.setdefault(id(each.dataset), each)
-            if other is not each and (
-                order.is_limited(other.first) or order.is_limited(each.first)
-            ):
+            if other is not each and any(map(order.is_limited, (other.first, each.first))):
                 refuse_shared(other.name, each.name)
 
 

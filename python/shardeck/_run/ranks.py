@@ -1,19 +1,50 @@
 """How many data-parallel ranks there are, and which one this process is."""
 
 import math
+import os
 import pickle
+import sys
 import weakref
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
 from shardeck._base import Shard, checks, show
-from shardeck._implicit import Hosted, call_site, check_alone, dealer_of
-from shardeck._torch import meshes
+from shardeck._run import meshes
+from shardeck._run.passes import Site
 
 _ALONE = Shard(1, 0)
+
+
+_LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
+# Each counts the processes of one launch: by torchrun, srun, Open MPI, MPICH or Intel MPI, MVAPICH,
+# jsrun, Flux and Horovod.
+_SIZES = (
+    *("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"),
+    *("MV2_COMM_WORLD_SIZE", "JSM_NAMESPACE_SIZE", "FLUX_JOB_SIZE", "HOROVOD_SIZE"),
+)
+
+
+def _check_alone() -> None:
+    """Raises if a process that is about to read everything was launched among others."""
+    advice = "call init_process_group first"
+    if any(package in sys.modules for package in _LIGHTNING):
+        if {"NODE_RANK", "LOCAL_RANK"} <= os.environ.keys() and "RANK" not in os.environ:
+            # Lightning's launcher reruns the script, which must go as it did in the first process.
+            # That one was alone until `fit`, and the Trainer will give both their topology.
+            return
+        advice += " (under Lightning, wait until setup() or fabric.launch())"
+    # A batch script has SLURM_NTASKS too, but it is always task 0.
+    names = (*_SIZES, "SLURM_NTASKS") if os.environ.get("SLURM_PROCID", "0") != "0" else _SIZES
+    for name in names:
+        if (size := os.environ.get(name, "").strip()) not in ("", "0", "1"):
+            raise RuntimeError(
+                f"{name} is {size} but there is no process group, so every rank would read the "
+                f"same data: {advice}, or pass num_replicas and rank. If the processes are "
+                "separate runs, pass num_replicas=1"
+            )
 
 
 def default_group() -> Shard | None:
@@ -30,6 +61,8 @@ class Topology:
     """Resolved at first use, since scripts often build samplers before the process group."""
 
     group: "HeldGroup | None" = None
+    #: The lines that built its sampler, if there was a process group then.
+    built_at: Site = ()
     _fixed: Shard | None = None
     _used: Shard | None = None
     _adopted: Shard | None = None
@@ -48,7 +81,6 @@ class Topology:
             rank = _shard(num_replicas or checks.MAX_SIZE, checks.whole("rank", rank)).rank
         self.num_replicas, self.rank = num_replicas, rank
         self._is_chosen = any(given is not None for given in (num_replicas, rank, group))
-        self.built_at = () if default_group() is None else call_site()
         if group is not None:
             self._fixed = _place_in(group := given_group(group))
             meshes.check_data_parallel(group)
@@ -74,7 +106,7 @@ class Topology:
 
     def _from_default_group(self) -> Shard:
         if (world := default_group()) is None:
-            check_alone()
+            _check_alone()
         size, rank = world or _ALONE
         if self.num_replicas not in (None, size):
             raise ValueError(
@@ -84,6 +116,7 @@ class Topology:
         return _shard(size, rank if self.rank is None else self.rank)
 
     def alone(self) -> Shard:
+        """For one pass under a host that has only this process, unless the user chose."""
         if default_group() is None:  # Otherwise the other processes would not agree afterwards.
             self.adopt(1, 0, is_binding=False)
         return self.resolve() if self._is_chosen else _ALONE
@@ -105,6 +138,7 @@ class Topology:
             )
 
     def has_peers(self, replicas: int) -> bool:
+        """Whether several processes share each of so many data-parallel ranks."""
         return replicas < (default_group() or _ALONE).replicas
 
     def check_has_no_peers(self, replicas: int) -> None:
@@ -123,10 +157,6 @@ class Topology:
         if self.group is not None:
             return self.group.process_groups()
         return [] if self._fixed == _ALONE else process_groups(None)
-
-
-def topology_of(hosted: Hosted) -> Topology:
-    return cast(Topology, dealer_of(hosted).run.topology)
 
 
 class HeldGroup:

@@ -1,1 +1,0 @@
-"""One thin torch batch sampler for each way to batch."""

@@ -1,1 +1,0 @@
-"""One thin torch sampler for each kind of order."""
