@@ -220,18 +220,11 @@ class Sequences:
 
 @final
 class SequenceList:
-    def __new__(cls, sources: Sequence[Sequences]) -> SequenceList: ...
+    def __new__(
+        cls, sources: Sequence[Sequences], has_labels: bool, has_mask: bool
+    ) -> SequenceList: ...
     def will_need(self, routed: Routed, counts: ReadCounts | None) -> Ticket: ...
-    def fill(
-        self,
-        routed: Routed,
-        counts: ReadCounts | None,
-        inputs: _Indices,
-        targets: _Indices,
-        positions: _Indices,
-        unshifted: _Indices | None = None,
-        mask: NDArray[np.float32] | None = None,
-    ) -> None: ...
+    def read(self, routed: Routed, counts: ReadCounts | None, is_item: bool) -> list[_Indices]: ...
 
 MAX_PACKED_LEN: int
 

@@ -70,7 +70,7 @@ def seed(value: Any) -> int:
 
 def subscript(name: str, value: Any, size: int, *, from_end: bool = True) -> int:
     """A place in a sequence of `size`. With `from_end`, negative ones count back as a list's do."""
-    number = whole(name, value)
+    number = value if type(value) is int else whole(name, value)  # It runs for each item.
     if not (-size if from_end else 0) <= number < size:
         raise IndexError(f"{name} {show(number)} is out of range for {size} items")
     return number % size

@@ -18,9 +18,9 @@ def callers(*packages: str, depth: int = sys.maxsize) -> Iterator[FrameType]:
 
     Only the nearest `depth` frames are searched, not counting shardeck's own.
     """
-    if not any(package in sys.modules for package in packages):
+    if sys.modules.keys().isdisjoint(packages):
         return
-    prefixes = tuple(f"{package}." for package in packages)
+    prefixes = tuple([f"{package}." for package in packages])
     frame = inspect.currentframe()
     while frame is not None and depth:
         module = f"{frame.f_globals.get('__name__')}."

@@ -104,7 +104,7 @@ class RunData:
         found: dict[str, list[Child]] = {}
         starts: dict[tuple[str, int], list[Source]] = {}
         for dataset, first in datasets:
-            for leaf in source_of(dataset).leaves:
+            for leaf in () if type(dataset) is int else source_of(dataset).leaves:
                 if (start := first + leaf.first) < order.dataset_size:
                     name = WHOLE if names is None else names.source_of(start)[0]
                     found.setdefault(name, []).append(leaf)

@@ -13,6 +13,8 @@ import numpy as np
 from shardeck import _core
 from shardeck._base import Indices, checks
 
+_INDEX = np.dtype(np.int64)
+
 
 class Draw(int):
     """An index with its lap, as a user's dataset or another make of loader carries it."""
@@ -72,7 +74,7 @@ class Draws:
     @classmethod
     def of(cls, indices: Sequence[int], size: int) -> "Draws":
         rows = [checks.subscript("index", index, size) for index in indices]
-        draws = cls(np.array(rows, np.int64))
+        draws = cls(np.fromiter(rows, _INDEX, len(rows)))
         draws.kinds = [type(index) if isinstance(index, Draw) else int for index in indices]
         if draws.kinds.count(int) < len(rows):
             draws.laps = np.fromiter(map(lap_of, indices), np.uint64).view(np.int64)

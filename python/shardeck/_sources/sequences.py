@@ -14,18 +14,13 @@ from shardeck._sources.draws import Draws
 from shardeck._sources.source import Source, Ticket
 from shardeck._sources.varlen import BOUNDARY_KEYS, MIXED, Batch, varlen_batch, varlen_item
 
-# Each style's keys for the arrays that the core's `fill` takes, in its order: the inputs, the
-# targets, the positions, the unshifted labels and the mask. "" is one that the style lacks.
+# Each style's keys for the inputs, the targets, the positions, and any labels or mask.
 _KEYS = {
     "plain": ("input_ids", "targets", "position_ids"),
     # A model that is given shift_labels uses them as they are. If a collator drops them, it shifts
     # the labels itself, and loses only the last target.
     "transformers": ("input_ids", "shift_labels", "position_ids", "labels"),
-    "megatron": ("tokens", "labels", "position_ids", "", "loss_mask"),
-}
-_TYPES = {
-    style: {key: np.dtype(np.float32 if key == "loss_mask" else np.int64) for key in keys if key}
-    for style, keys in _KEYS.items()
+    "megatron": ("tokens", "labels", "position_ids", "loss_mask"),
 }
 STYLES = tuple(_KEYS)
 _IGNORED, _ROWS_SEARCHED = -100, 1024
@@ -40,8 +35,9 @@ class _Rows(Source):
         self.seq_len: int = parts[0].seq_len
         self.style: str = parts[0].style
         self.varlen: bool = parts[0].varlen
-        self._table, self._list = table, _core.SequenceList([part.core for part in parts])
-        self._waits = [part.reads_by_ranges for part in parts]
+        has_labels, has_mask = self.style == "transformers", self.style == "megatron"
+        self._list = _core.SequenceList([part.core for part in parts], has_labels, has_mask)
+        self._table, self._waits = table, [part.reads_by_ranges for part in parts]
 
     def __len__(self) -> int:
         return self._table.starts[-1]
@@ -51,23 +47,21 @@ class _Rows(Source):
         waits = any(self._waits[number] for number in routed.numbers())
         return [self._list.will_need(routed, draws.counts)] if waits else []
 
-    def _tensors(self, draws: Draws, *shape: int) -> Batch:
-        arrays = {key: np.empty(shape, dtype) for key, dtype in _TYPES[self.style].items()}
-        arguments: Any = map(arrays.get, _KEYS[self.style])  # by position, which is quicker
-        self._list.fill(draws.routed(self._table), draws.counts, *arguments)
-        return {key: torch.from_numpy(array) for key, array in arrays.items()}
+    def _tensors(self, draws: Draws, is_item: bool) -> Batch:
+        arrays = self._list.read(draws.routed(self._table), draws.counts, is_item)
+        return dict(zip(_KEYS[self.style], map(torch.from_numpy, arrays)))  # noqa: B905 (quicker)
 
     def fetch(self, draws: Draws) -> list[Any]:
-        if (count := len(draws.indices)) == 1:
-            items = [self._tensors(draws, self.seq_len)]
+        if len(draws.indices) == 1:
+            items = [self._tensors(draws, is_item=True)]
         else:
-            batch = self._tensors(draws, count, self.seq_len)
-            rows = zip(*(tensor.unbind() for tensor in batch.values()), strict=True)
-            items = [dict(zip(batch, row, strict=True)) for row in rows]
+            batch = self._tensors(draws, is_item=False)
+            rows = zip(*map(torch.unbind, batch.values()), strict=True)
+            items = [dict(zip(batch, row)) for row in rows]  # noqa: B905 (quicker)
         return [varlen_item(item, self.style) for item in items] if self.varlen else items
 
     def fetch_stacked(self, draws: Draws) -> Batch:
-        batch = self._tensors(draws, len(draws.indices), self.seq_len)
+        batch = self._tensors(draws, is_item=False)
         return varlen_batch(batch, self.style) if self.varlen else batch
 
 
@@ -85,7 +79,7 @@ class SequenceSource(Cutting, _Rows):
     def _check_has_targets(self) -> None:
         count = min(len(self), _ROWS_SEARCHED) * self.has_loss_masks
         rows = (Draws(row) for row in np.linspace([0], [len(self) - 1], count, dtype=np.int64))
-        targets = (self._tensors(row, self.seq_len) for row in rows)
+        targets = (self._tensors(row, is_item=True) for row in rows)
         if count and not any(map(_has_target, targets)):
             raise ValueError(
                 f"{self.lost}. That leaves no target in {count:,} rows, as the loss masks are 0 "

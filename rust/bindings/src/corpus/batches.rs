@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use numpy::{PyArrayDyn, PyArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use shardeck_core::Share;
 use shardeck_core::corpus::{Labels, Row};
 use shardeck_storage as storage;
 
+use super::memory::Fresh;
 use super::sequences::Sequences;
 use crate::runtime::{detached, to_python};
 use crate::sources::Routed;
-
-type Out<'py, T> = Bound<'py, PyArrayDyn<T>>;
 
 #[pyclass(frozen, module = "shardeck._core")]
 pub struct ReadCounts(Arc<storage::Counts>);
@@ -51,6 +49,9 @@ impl Ticket {
 pub struct SequenceList {
     sources: Vec<Arc<storage::Sequences>>,
     seq_len: usize,
+    /// Whether a row also has unshifted labels, or else a loss mask.
+    has_labels: bool,
+    has_mask: bool,
 }
 
 impl SequenceList {
@@ -63,12 +64,12 @@ impl SequenceList {
 #[pymethods]
 impl SequenceList {
     #[new]
-    fn new(sources: Vec<PyRef<Sequences>>) -> PyResult<Self> {
+    fn new(sources: Vec<PyRef<Sequences>>, has_labels: bool, has_mask: bool) -> PyResult<Self> {
         let sources: Vec<_> = sources.iter().map(|source| source.0.clone()).collect();
         let mut lengths = sources.iter().map(|source| source.core.seq_len());
         let seq_len = lengths.next().filter(|&first| lengths.all(|other| other == first));
         let seq_len = seq_len.ok_or_else(|| PyValueError::new_err("expected one seq_len"))?;
-        Ok(Self { sources, seq_len: seq_len as usize })
+        Ok(Self { sources, seq_len: seq_len as usize, has_labels, has_mask })
     }
 
     fn will_need(&self, routed: &Routed, counts: Option<&ReadCounts>) -> PyResult<Ticket> {
@@ -77,42 +78,28 @@ impl SequenceList {
         routed.0.shares().map(start).collect::<Result<_, _>>().map(Ticket).map_err(to_python)
     }
 
-    /// Writes a row of each array for each slot.
-    #[pyo3(signature = (routed, counts, inputs, targets, positions, unshifted=None, mask=None))]
-    #[allow(clippy::too_many_arguments)]
-    fn fill(
+    /// The inputs, the targets, the positions, and any labels or mask. Each has a row for each
+    /// slot, or with `is_item` is the only slot's row.
+    fn read<'py>(
         &self,
+        py: Python<'py>,
         routed: &Routed,
         counts: Option<&ReadCounts>,
-        inputs: Out<i64>,
-        targets: Out<i64>,
-        positions: Out<i64>,
-        unshifted: Option<Out<i64>>,
-        mask: Option<Out<f32>>,
-    ) -> PyResult<()> {
-        let (py, count, len) = (inputs.py(), routed.0.slots(), self.seq_len);
-        let (mut inputs, mut targets) = (inputs.try_readwrite()?, targets.try_readwrite()?);
-        let mut positions = positions.try_readwrite()?;
-        let mut unshifted = unshifted.map(|array| array.try_readwrite()).transpose()?;
-        let mut mask = mask.map(|array| array.try_readwrite()).transpose()?;
-        let mut labels: Box<dyn Iterator<Item = Labels> + Send> = match (&mut unshifted, &mut mask)
-        {
-            (Some(out), _) => {
-                Box::new(rows(out.as_slice_mut()?, count, len)?.map(Labels::Unshifted))
-            }
-            (_, Some(out)) => Box::new(rows(out.as_slice_mut()?, count, len)?.map(Labels::Mask)),
-            _ => Box::new(std::iter::empty()),
-        };
-        let mut rows: Vec<_> = rows(inputs.as_slice_mut()?, count, len)?
-            .zip(rows(targets.as_slice_mut()?, count, len)?)
-            .zip(rows(positions.as_slice_mut()?, count, len)?)
+        is_item: bool,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let (slots, len) = (routed.0.slots(), self.seq_len);
+        let shape = &[slots, len][usize::from(is_item && slots == 1)..];
+        let tokens = || Fresh::<i64>::new(py, shape);
+        let (mut inputs, mut targets, mut positions) = (tokens()?, tokens()?, tokens()?);
+        let mut unshifted = self.has_labels.then(tokens).transpose()?;
+        let mut mask = self.has_mask.then(|| Fresh::<f32>::new(py, shape)).transpose()?;
+        let mut labels =
+            (unshifted.iter_mut().flat_map(|out| out.rows(len).map(Labels::Unshifted)))
+                .chain(mask.iter_mut().flat_map(|out| out.rows(len).map(Labels::Mask)));
+        let mut rows: Vec<_> = (inputs.rows(len).zip(targets.rows(len)).zip(positions.rows(len)))
             .map(|((inputs, targets), positions)| {
-                Some(Row {
-                    inputs,
-                    targets,
-                    positions,
-                    labels: labels.next().unwrap_or(Labels::None),
-                })
+                let labels = labels.next().unwrap_or(Labels::None);
+                Some(Row { inputs, targets, positions, labels })
             })
             .collect();
         let counts = counts.map(|counts| &counts.0);
@@ -121,13 +108,8 @@ impl SequenceList {
                 let own = share.slots.iter().filter_map(|&slot| rows[slot].take());
                 self.source_of(&share)?.fill(share.draws, own, counts, poll)
             })
-        })
+        })?;
+        let tokens = [inputs, targets, positions].into_iter().chain(unshifted);
+        Ok(tokens.map(Fresh::into_any).chain(mask.map(Fresh::into_any)).collect())
     }
-}
-
-fn rows<T>(out: &mut [T], count: usize, len: usize) -> PyResult<std::slice::ChunksExactMut<'_, T>> {
-    if Some(out.len()) != count.checked_mul(len) {
-        return Err(PyValueError::new_err(format!("expected {count} rows of {len}")));
-    }
-    Ok(out.chunks_exact_mut(len))
 }

@@ -1,9 +1,13 @@
 //! numpy arrays as bytes, and bytes as numpy arrays. Nothing is copied.
 
+use std::slice::ChunksExactMut;
 use std::sync::atomic::AtomicU64;
 
 use numpy::ndarray::ArrayView1;
-use numpy::{PyArray1, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{
+    Element, PY_ARRAY_API, PyArray1, PyArrayDescrMethods, PyArrayDyn, PyArrayMethods,
+    PyUntypedArray, PyUntypedArrayMethods,
+};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use shardeck_core::corpus::IntegerType;
@@ -63,4 +67,29 @@ pub fn borrow(array: &Bound<'_, PyUntypedArray>) -> PyResult<Array> {
     // SAFETY: the pointer is to a live array object.
     let address = unsafe { (*array.as_array_ptr()).fields.data } as usize;
     Ok((Bytes::from_owner(Borrowed { _array: array.clone().unbind(), address, len }), kind))
+}
+
+/// An array that nothing else has yet, so it needs no borrow, which takes as long as to make it.
+pub struct Fresh<'py, T>(Bound<'py, PyArrayDyn<T>>);
+
+impl<'py, T: Element> Fresh<'py, T> {
+    /// Unlike the numpy crate's constructors, it does not panic when memory runs out.
+    pub fn new(py: Python<'py>, shape: &[usize]) -> PyResult<Self> {
+        let (rank, dtype) = (shape.len() as i32, T::get_dtype(py).into_dtype_ptr());
+        // SAFETY: numpy only reads the shape, and refuses a length that is negative as an isize.
+        // It takes over `dtype`, and returns a new array of `T` in C order, or null.
+        unsafe {
+            let array = PY_ARRAY_API.PyArray_Empty(py, rank, shape.as_ptr() as _, dtype, 0);
+            Ok(Self(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked()))
+        }
+    }
+
+    pub fn rows(&mut self, len: usize) -> ChunksExactMut<'_, T> {
+        // SAFETY: only `self` can reach the array, and it is borrowed for as long as the rows are.
+        unsafe { self.0.as_slice_mut() }.unwrap_or_default().chunks_exact_mut(len)
+    }
+
+    pub fn into_any(self) -> Bound<'py, PyAny> {
+        self.0.into_any()
+    }
 }
