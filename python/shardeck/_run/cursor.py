@@ -103,7 +103,8 @@ class Cursor:
         if is_peek:
             return self._before_peeks
         # Inside a running loop, another one reads the whole epoch, as for an evaluation.
-        is_inside = latest.is_in_a_loop and site != latest.site
+        has_stopped = latest.has_failed or latest.is_peek or latest.consumer.lingers
+        is_inside = latest.is_open and not has_stopped and site != latest.site
         goes_on = latest.plan.is_whole_run or (latest.plan.order.shuffled and not is_inside)
         return latest.position if goes_on else start
 

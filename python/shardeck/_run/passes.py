@@ -157,10 +157,6 @@ class Pass:
         return not self.finished if size is None else self.used <= size
 
     @property
-    def is_in_a_loop(self) -> bool:
-        return self.is_open and not (self.has_failed or self.is_peek or self.consumer.lingers)
-
-    @property
     def is_under_way(self) -> bool:
         return self.is_open and not self.finished
 

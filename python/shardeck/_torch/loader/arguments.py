@@ -1,6 +1,6 @@
 """From a loader's arguments to the one batch sampler that they mean."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from torch.utils.data import IterableDataset, SequentialSampler
 
@@ -53,8 +53,7 @@ def resolve_batches(
         _check_batch_sampler(batch_sampler, batch_size, shuffle, sampler, drop_last)
         if not getattr(batch_sampler, "_was_sequential", False):  # a public flag would be permanent
             _check_fits(batch_sampler.sampler, dataset, sharding)
-            batches: BaseBatchSampler = batch_sampler
-            return batches
+            return cast(BaseBatchSampler, batch_sampler)
         # Its sampler was made without our topology, so make it again.
         batch_size, drop_last = batch_sampler.batch_size, batch_sampler.drop_last
         sampler = SequentialSampler(batch_sampler.sampler.dataset)
