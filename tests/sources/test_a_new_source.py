@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from support.command import ask
 from support.streams import flatten
 
 from shardeck import Corpus, DataLoader, MixtureSampler, ScheduledBatchSampler, Sequences
@@ -124,3 +125,22 @@ def test_it_is_mixed_with_sequences(tmp_path):
     items = flatten(islice(loader, 2))
     assert sorted(item["source"] for item in items if "value" in item) == [1, 1]
     assert {span.source for span in loader.batch_sampler.documents_of(0)} == {"small"}
+    (state := tmp_path / "state.json").write_text(json.dumps(loader.state_dict()))
+    assert [row["draws"] for row in ask(f"plan --state {state}")["sources"]] == [60, 20]
+    found = ask(f"step 0 --state {state} --corpus {tmp_path}/c")
+    assert {row["corpus"] for row in found["documents"]} == {"small"}
+    assert found["samples_with_no_corpus"] == 2
+    assert len(Sequences(tokens.corpus, 4, after=loader.state_dict())) < len(tokens)
+    other = Corpus.write(tmp_path / "other", [[1, 2, 3]], "int32")
+    with pytest.raises(ValueError, match="did not read this corpus"):
+        Sequences(other, 1, after=loader.state_dict())
+
+
+def test_its_description_is_compared_whole():
+    def described(fields):
+        kind = type("Described", (Multiples,), {"describe": lambda _: fields})
+        return loader_of(SourceDataset(kind(20, 1)), multiples(20, 7))
+
+    described({"shape": (1, 2)}).load_state_dict(described({"shape": (1, 2)}).state_dict())
+    with pytest.raises(ValueError, match="the key 'files', which only a corpus may have"):
+        described({"files": ["a"]}).state_dict()

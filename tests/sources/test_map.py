@@ -189,6 +189,41 @@ def test_boundaries_follow_the_new_tensors(corpus, style):
     torch.testing.assert_close(batch, DataLoader(whole, 3).peek())
 
 
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda item: item | {"input_ids": item["input_ids"][:4]},
+        lambda item: item | {"input_ids": item["input_ids"].numpy()},
+        lambda item: item | {"position_ids": item["position_ids"].int()},
+        lambda item: {key: item[key] for key in ("input_ids", "labels")},
+        lambda item: (item["input_ids"], item["labels"]),
+    ],
+)
+def test_an_item_whose_boundaries_cannot_be_found_is_refused(corpus, fn):
+    data = Sequences(corpus, 8, style="transformers", varlen=True).map(fn)
+    with pytest.raises(ValueError, match="with varlen=True, fn must return a dict whose position"):
+        DataLoader(data, 2).peek()
+
+
+def test_a_change_in_place_spares_the_items_that_a_source_keeps():
+    def add_one(item):
+        item["tensor"] += 1
+        item["nested"][0] += 1
+        return item
+
+    kept = [{"tensor": torch.zeros(1), "nested": [np.zeros(1)]}]
+    data = MixtureSampler([kept], [1]).concat().map(add_one).map(add_one)
+    for item, expected in ((data[0], 2), (data[0], 2), (kept[0], 0)):
+        assert item["tensor"].item() == item["nested"][0].item() == expected
+
+
+@pytest.mark.parametrize("make", [iter, DataLoader, torch.utils.data.DataLoader])
+@pytest.mark.parametrize("fn", [lambda _: [][0], lambda _: next(iter([]))])
+def test_no_error_of_the_function_passes_for_the_end_of_the_data(corpus, make, fn):
+    with pytest.raises(RuntimeError, match=r"fn raised (IndexError|StopIteration)"):
+        list(make(Sequences(corpus, 8).map(fn)))
+
+
 def test_it_pickles(corpus):
     data = copied(MixtureSampler([copied(Sequences(corpus, 8))], [1]).concat())
     twin = pickle.loads(pickle.dumps(data))
@@ -213,12 +248,13 @@ def manual(tmp_path, monkeypatch):
     return names
 
 
-def test_the_manuals_fill_in_the_middle_keeps_exclusions_and_masks(manual, tmp_path):
+@pytest.mark.parametrize("isolates", [True, "positions"])
+def test_the_manuals_fill_in_the_middle_keeps_exclusions_and_masks(manual, tmp_path, isolates):
     documents = numbered([9 + at * 7 % 30 for at in range(60)])
     masks = [np.asarray(document) % 3 != 0 for document in documents]
     corpus = Corpus.write(tmp_path / "masked", documents, "int32", masks)
-    data = Sequences(corpus, 64, exclude=range(0, 60, 2))
-    allowed = {token for document in documents[1::2] for token in document[1:] if token % 3}
+    data = Sequences(corpus, 64, exclude=range(0, 60, 2), isolate_documents=isolates)
+    allowed = {token for document in documents[1::2] for token in document if token % 3}
     loader = DataLoader(data.map(manual["fill_in_the_middle"]), 99, seed_samples=True)
     (batch,), (before,) = loader, DataLoader(data, 99)
     inputs, targets = batch["input_ids"], batch["targets"]

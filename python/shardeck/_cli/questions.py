@@ -42,12 +42,12 @@ def _usage(order: Order, end: int, data: Data) -> list[Answer]:
     rows = [use._asdict() for use in order.usage_before(end)]
     lengths: dict[str, set[int]] = {}
     for name, part, _ in located(order, data):
-        lengths.setdefault(name, set()).add(part.number("seq_len"))
-    if all(len(lengths.get(row["source"], ())) == 1 for row in rows):
+        lengths.setdefault(name, set()).add(part.number("seq_len") if part.is_corpus else 0)
+    if all(len(own := lengths.get(row["source"], ())) == 1 and all(own) for row in rows):
         tokens = [row["draws"] * min(lengths[row["source"]]) for row in rows]
         total, has_one_length = max(sum(tokens), 1), len(set().union(*lengths.values())) == 1
-        for row, own in zip(rows, tokens, strict=True):
-            row |= {"tokens": own, "share_of_tokens": own / total}
+        for row, count in zip(rows, tokens, strict=True):
+            row |= {"tokens": count, "share_of_tokens": count / total}
             if not has_one_length:  # A mean of such weights is no share of anything.
                 del row["weight"]
     return rows

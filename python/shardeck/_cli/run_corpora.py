@@ -73,6 +73,7 @@ class RunCorpus:
 
 def corpora_from(args: Namespace, order: Order, data: Data) -> tuple[list[RunCorpus], Answer]:
     """With what an answer must say of those that were not found."""
+    data = {name: parts for name, parts in data.items() if all(each.is_corpus for each in parts)}
     if not data:
         raise ValueError(
             "documents can be found only from a --state whose run read shardeck.Sequences, "

@@ -41,7 +41,7 @@ def part_at(contents: Contents, first: int, documents: int, tokens: int) -> Cont
 
 
 def starts_with(contents: Contents, saved: Description) -> bool:
-    start = part_at(contents, 0, *saved.counts())
+    start = part_at(contents, 0, *saved.counts()) if saved.is_corpus else None
     if start is None or start.fingerprint != saved.get("fingerprint"):
         return False
     if not saved.get("selection") or not contents.selection:

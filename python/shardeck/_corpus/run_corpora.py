@@ -58,7 +58,7 @@ def documents_in(
         name = sources.source_of(index)[0] if sources else WHOLE
         if name in data and name not in opened:
             pairs = zip(indices_of(order, name, data[name]), data[name], strict=True)
-            opened[name] = [(at, _sequences(own, name, p)) for at, p in pairs if "seq_len" in p]
+            opened[name] = [(at, _sequences(own, name, p)) for at, p in pairs if p.is_corpus]
         source = None if sources is None else name if sources.names else int(name)
         for indices, each in opened.get(name, ()):
             for span in each.spans(index - indices.start, lap) if index in indices else ():

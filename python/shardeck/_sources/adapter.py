@@ -30,6 +30,8 @@ OWN_SOURCE = "_shardeck_source"
 class Adapter(Source):
     """Its children are the sources that a search finds inside. Any others are refused when read."""
 
+    keeps_items = True
+
     def __init__(self, dataset: Any) -> None:
         self.dataset, self.wrong_guesses = dataset, 0
 

@@ -35,6 +35,7 @@ class Concatenation(Source):
         self._numbers = np.array(numbers, np.int64)
         self._table = _core.SourceTable(list(map(len, self._flat)))
         self.is_pure = all(part.is_pure for part in self._flat)
+        self.keeps_items = any(part.keeps_items for part in self._flat)
         self.maps = max((part.maps for part in parts), default=0)
 
     def __len__(self) -> int:

@@ -1,7 +1,11 @@
 """A source whose items pass through a user's function."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map
 
 from shardeck._base import show
 from shardeck._sources.concatenation import items_of
@@ -31,9 +35,18 @@ class Mapped(Source):
     def fetch(self, draws: Draws) -> list[Any]:
         items, leaves = [], self.leaves
         for at, item in enumerate(items_of(self._inner, draws, "the dataset")):
+            own = tree_map(_copied, item) if self._inner.keeps_items else item
             if draws.seeds is not None:
                 seed_generators((draws.seeds[at] + self.maps * _SEED_STEP) % 2**63)
-            if (mapped := self._fn(item)) is None:
+            try:
+                mapped = self._fn(own)
+            except (IndexError, StopIteration) as error:  # which a loop would take for its end
+                raise RuntimeError(f"fn raised {error!r}") from error
+            if mapped is None:
                 raise TypeError(f"fn must return an item, but {show(self._fn)} returned None")
             items.append(leaves[0].source.mend(mapped) if leaves else mapped)
         return items
+
+
+def _copied(value: Any) -> Any:
+    return value.clone() if torch.is_tensor(value) else copy.copy(value)

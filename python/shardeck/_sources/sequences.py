@@ -108,8 +108,16 @@ class SequenceSource(Cutting, _Rows):
 
     def mend(self, item: Any) -> Any:
         """The boundaries follow the new positions."""
-        if not (self.varlen and isinstance(item, Mapping) and "position_ids" in item):
+        if not self.varlen:
             return item
+        fields, key = item if isinstance(item, Mapping) else {}, _KEYS[self.style][0]
+        pair: Any = (positions := fields.get("position_ids")), fields.get(key, positions)
+        is_aligned = all(map(torch.is_tensor, pair)) and pair[0].shape == pair[1].shape
+        if not (is_aligned and pair[0].dtype == torch.int64):
+            raise ValueError(
+                f"with varlen=True, fn must return a dict whose position_ids are an int64 tensor "
+                f"as long as its tensor of {key}, but it returned {checks.show(item)}"
+            )
         return varlen_item({key: item[key] for key in item if key not in BOUNDARY_KEYS}, self.style)
 
 

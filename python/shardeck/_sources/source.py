@@ -44,6 +44,8 @@ class Source(ABC):
     is_pure = False
     #: Whether an index has another item in another lap.
     varies_by_lap = True
+    #: Whether it may hand out an item that it keeps, which a map must then not change.
+    keeps_items = False
     #: How many maps an item may pass through.
     maps = 0
     #: Set by `watch`.
@@ -101,7 +103,7 @@ class Source(ABC):
 
     @cached_property
     def description(self) -> Description:
-        return Description({"rows": len(self)} | self.describe())
+        return Description.of(len(self), self.describe())
 
     @property
     def leaves(self) -> list[Child]:

@@ -4,6 +4,7 @@ A *stage* is how a corpus was cut, and how far a run had come in its lap. The de
 lists the stages that it comes after.
 """
 
+import json
 from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -31,6 +32,17 @@ class Stretch(NamedTuple):
 
 class Description(dict[str, Any]):
     """A saved one may be damaged, so a field is checked as it is read."""
+
+    @classmethod
+    def of(cls, rows: int, fields: dict[str, Any]) -> "Description":
+        """Of data that is no corpus, as a saved state would give it back."""
+        if taken := fields.keys() & {*_NOTES, "after", "rows", "seq_len"}:
+            raise ValueError(f"describe() has the key {min(taken)!r}, which only a corpus may have")
+        return cls({"rows": rows} | json.loads(json.dumps(fields)))
+
+    @property
+    def is_corpus(self) -> bool:
+        return "seq_len" in self or "rows" not in self
 
     def bare(self) -> dict[str, Any]:
         return {field: value for field, value in self.items() if field not in _NOTES}

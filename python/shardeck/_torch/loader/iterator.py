@@ -119,7 +119,7 @@ class LoaderIterator(Iterator[Any]):
     def _end(self, pass_: Pass) -> None:
         if pass_.plan.has_step(pass_.steps):
             pass_.has_failed = pass_.must_retry = True
-            raise RuntimeError("this pass cannot continue after its earlier error") from None
+            raise RuntimeError("an earlier error or a dataset's StopIteration has ended this pass")
         pass_.exhausted = True
         self._close()
 
