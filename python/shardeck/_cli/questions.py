@@ -141,7 +141,7 @@ def _document(run: Timeline, data: Data, args: Namespace) -> Answer:
 
 def _document_named(corpora: list[RunCorpus], name: str | None, row: int) -> tuple[RunCorpus, int]:
     named = [data for data in corpora if name in (None, data.name)]
-    if name and not named and names.has_known_suffix(name):
+    if name and not named and names.known_suffix(name):
         row = checks.integer("the row", row)
         for data in corpora:
             if documents := data.documents_from(name, row):

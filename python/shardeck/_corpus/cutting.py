@@ -111,7 +111,8 @@ class Cutting:
                 keep_order=shuffle == "cuts",
                 after=after,
             )
-            after = earlier, reached.dataset_lap, reached.order(earlier.count), reached.drawn
+            lap = 0 if reached.order_seed is None else reached.lap
+            after = earlier, lap, reached.order(earlier.count), reached.drawn
         return after
 
     def __len__(self) -> int:

@@ -80,7 +80,7 @@ class Manifest:
 
 
 def target(path: Any) -> str:
-    return manifests.target(path, f"web{names.MANIFEST}", names.has_known_suffix)
+    return manifests.target(path, f"web{names.MANIFEST}", names.known_suffix)
 
 
 def write(path: str, contents: Contents) -> None:

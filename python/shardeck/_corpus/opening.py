@@ -113,7 +113,8 @@ def _token_files(places: Places, paths: list[str], format: str | None) -> dict[s
     for path in paths:
         if path not in totals:
             file = names.token_file(path)
-            files[file] = format or files.get(file) or names.format_of_index(path)
+            told = names.FORMAT_OF_INDEX.get(names.known_suffix(path))
+            files[file] = format or files.get(file) or told
     for file in sorted(names.cut_up(paths).intersection(files)):
         if not places.of(file).has(file):
             cause = (
@@ -150,7 +151,7 @@ def _listing(places: Places, format: str | None, pattern: str) -> Listing:
         return _folder(place, pattern, path, format)
     if is_file or place.has(path):
         is_manifest = path.endswith(names.MANIFEST)
-        if is_file and not (is_manifest or names.has_known_suffix(path)):
+        if is_file and not (is_manifest or names.known_suffix(path)):
             is_manifest = place.open(path).head.startswith(manifests.MAGIC)
         return Listing(pattern, [place.absolute(path)], is_manifest=is_manifest)
     if place.has(f"{path}.bin"):

@@ -28,7 +28,7 @@ _FIRST_READ = 32 << 20
 _LARGEST = 1 << 30
 
 
-def target(given: Any, example: str, is_for_data: Callable[[str], bool]) -> str:
+def target(given: Any, example: str, is_for_data: Callable[[str], object]) -> str:
     """Where a manifest may be saved, from what the user typed."""
     path = urls.typed("path", given, "a file's path")
     if urls.looks_like_url(path):

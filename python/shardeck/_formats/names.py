@@ -10,8 +10,8 @@ from shardeck._formats import loss_masks
 from shardeck._formats.files import TABLE
 
 _TOKEN_SUFFIXES = sorted({format.suffix for format in TABLE.values()} - {""})
-_FORMAT_OF_INDEX = {each.index_suffix: name for name, each in TABLE.items() if each.index_suffix}
-_INDEXES = {index: TABLE[name].suffix for index, name in _FORMAT_OF_INDEX.items()}
+FORMAT_OF_INDEX = {each.index_suffix: name for name, each in TABLE.items() if each.index_suffix}
+_INDEXES = {index: TABLE[name].suffix for index, name in FORMAT_OF_INDEX.items()}
 _OTHER_HALF = _INDEXES | {suffix: index for index, suffix in _INDEXES.items()}
 # Each suffix that marks part of a corpus, and the suffix of the file that holds its tokens.
 _SUFFIXES = {own + end: own for own in _TOKEN_SUFFIXES for end in ("", loss_masks.SUFFIX)}
@@ -35,27 +35,23 @@ def wanted_suffixes(format: str | None) -> list[str]:
     return [TABLE[format].suffix] if format and TABLE[format].suffix else _TOKEN_SUFFIXES
 
 
-def _suffix(path: str) -> str:
+def known_suffix(path: str) -> str:
     for suffix in _SUFFIXES:
         if path.endswith(suffix):
             return suffix
     return ""
 
 
-def has_known_suffix(path: str) -> bool:
-    return bool(_suffix(path))
-
-
 def chosen(paths: list[str], format: str | None) -> list[str]:
     """The files of tokens, with their indexes and the like."""
     wanted = wanted_suffixes(format)
-    found = [path for path in paths if _SUFFIXES.get(_suffix(path)) in wanted]
+    found = [path for path in paths if _SUFFIXES.get(known_suffix(path)) in wanted]
     return without_caches(found) if format is None else found
 
 
 def token_file(path: str) -> str:
     """The file that holds the tokens, given itself, its index or another file of its set."""
-    suffix = _suffix(path)
+    suffix = known_suffix(path)
     return path.removesuffix(suffix) + _SUFFIXES.get(suffix, "")
 
 
@@ -65,10 +61,6 @@ def check_once(paths: Sequence[str]) -> None:
         if path in named:
             raise ValueError(f"{path} is named twice, so its tokens would be read twice a lap")
         named.add(path)
-
-
-def format_of_index(path: str) -> str | None:
-    return _FORMAT_OF_INDEX.get(_suffix(path))
 
 
 def without_manifests(paths: list[str]) -> list[str]:
@@ -106,7 +98,7 @@ def near_misses(paths: Collection[str], selector: str, format: str | None) -> li
     """
     listed, missed = set(paths), []
     for path in paths:
-        if _suffix(path) or _CACHE.search(path):
+        if known_suffix(path) or _CACHE.search(path):
             continue
         folder, name = os.path.split(path)
         if name.startswith(".") or not (nearly := _NEARLY.fullmatch(name)):
@@ -125,7 +117,7 @@ def halves(paths: Collection[str], selector: str) -> list[str]:
     """Indexes with no tokens, and tokens with no index, where the glob asks for what is missing."""
     listed, found = set(paths) | cut_up(paths), []
     for path in paths:
-        suffix = _suffix(path)
+        suffix = known_suffix(path)
         other = path.removesuffix(suffix) + _OTHER_HALF.get(suffix, suffix)
         if other in listed or fnmatchcase(os.path.basename(path), selector):
             continue

@@ -38,10 +38,6 @@ class Progress(NamedTuple):
     def has_begun(self) -> bool:
         return bool(self.lap or self.drawn)
 
-    @property
-    def dataset_lap(self) -> int:
-        return 0 if self.order_seed is None else self.lap
-
     def order(self, size: int) -> _core.Order:
         if self.order_seed is None:
             return _core.Order.sequential(size)

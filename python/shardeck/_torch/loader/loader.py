@@ -121,25 +121,35 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED and name in vars(self):
             raise ValueError(f"setting {name} would have no effect: build a new loader")
-        # torch's constructor, or a subclass's before it calls ours, may set our properties.
-        if name in vars(self) or name not in ("sampler", "seed", "group"):
-            super().__setattr__(name, value)
+        super().__setattr__(name, value)
 
     @property
-    def sampler(self) -> Sampler:  # type: ignore[override]
+    def sampler(self) -> Sampler:
         """The shardeck sampler underneath."""
         self._host().note_inspection(self._dealer)
         return self._batches.sampler
+
+    @sampler.setter
+    def sampler(self, placeholder: object) -> None:
+        """Only torch's constructor gets this far."""
 
     @property
     def seed(self) -> int:
         """The sampler's seed. If none was given, it is a loaded state's, a framework's, or 0."""
         return self._batches.sampler.seed
 
+    @seed.setter
+    def seed(self, placeholder: object) -> None:
+        """Only a subclass's constructor gets this far, before it calls ours."""
+
     @property
     def group(self) -> Any:
         """The sampler's `group`, or None. The loader does not keep a destroyed one alive."""
         return given_group(Sharding.of(self._batches.sampler).group)
+
+    @group.setter
+    def group(self, placeholder: object) -> None:
+        """Only a subclass's constructor gets this far, before it calls ours."""
 
     def __bool__(self) -> bool:
         # Python would ask for the length, which can take a pass over the data.
