@@ -3,7 +3,9 @@
 import copy
 import json
 import pickle
+from collections import UserDict
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -205,16 +207,24 @@ def test_an_item_whose_boundaries_cannot_be_found_is_refused(corpus, fn):
         DataLoader(data, 2).peek()
 
 
-def test_a_change_in_place_spares_the_items_that_a_source_keeps():
+@pytest.mark.parametrize("kind", [dict, UserDict, type("Subclass", (dict,), {})])
+def test_a_change_in_place_spares_the_items_that_a_source_keeps(kind):
     def add_one(item):
         item["tensor"] += 1
         item["nested"][0] += 1
         return item
 
-    kept = [{"tensor": torch.zeros(1), "nested": [np.zeros(1)]}]
+    kept = [kind(tensor=torch.zeros(1), nested=[np.zeros(1)])]
     data = MixtureSampler([kept], [1]).concat().map(add_one).map(add_one)
     for item, expected in ((data[0], 2), (data[0], 2), (kept[0], 0)):
         assert item["tensor"].item() == item["nested"][0].item() == expected
+
+
+def test_a_kept_row_is_copied_without_the_rest_of_its_tensor():
+    table = torch.zeros(1000, 2)
+    data = MixtureSampler([[SimpleNamespace(row=table[0])]], [1]).concat()
+    row = data.map(lambda item: item.row.add_(1))[0]
+    assert (row.tolist(), row.untyped_storage().nbytes(), table.sum()) == ([1, 1], 8, 0)
 
 
 @pytest.mark.parametrize("make", [iter, DataLoader, torch.utils.data.DataLoader])
@@ -254,7 +264,8 @@ def test_the_manuals_fill_in_the_middle_keeps_exclusions_and_masks(manual, tmp_p
     masks = [np.asarray(document) % 3 != 0 for document in documents]
     corpus = Corpus.write(tmp_path / "masked", documents, "int32", masks)
     data = Sequences(corpus, 64, exclude=range(0, 60, 2), isolate_documents=isolates)
-    allowed = {token for document in documents[1::2] for token in document if token % 3}
+    first = 0 if isolates == "positions" else 1
+    allowed = {token for document in documents[1::2] for token in document[first:] if token % 3}
     loader = DataLoader(data.map(manual["fill_in_the_middle"]), 99, seed_samples=True)
     (batch,), (before,) = loader, DataLoader(data, 99)
     inputs, targets = batch["input_ids"], batch["targets"]

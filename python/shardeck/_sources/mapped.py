@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map
+from torch.overrides import TorchFunctionMode
 
 from shardeck._base import show
 from shardeck._sources.concatenation import items_of
@@ -34,12 +34,15 @@ class Mapped(Source):
 
     def fetch(self, draws: Draws) -> list[Any]:
         items, leaves = [], self.leaves
-        for at, item in enumerate(items_of(self._inner, draws, "the dataset")):
-            own = tree_map(_copied, item) if self._inner.keeps_items else item
+        fetched = items_of(self._inner, draws, "the dataset")
+        if self._inner.keeps_items:
+            with _CloningTensors():
+                fetched = list(map(copy.deepcopy, fetched))
+        for at, item in enumerate(fetched):
             if draws.seeds is not None:
                 seed_generators((draws.seeds[at] + self.maps * _SEED_STEP) % 2**63)
             try:
-                mapped = self._fn(own)
+                mapped = self._fn(item)
             except (IndexError, StopIteration) as error:  # which a loop would take for its end
                 raise RuntimeError(f"fn raised {error!r}") from error
             if mapped is None:
@@ -48,5 +51,8 @@ class Mapped(Source):
         return items
 
 
-def _copied(value: Any) -> Any:
-    return value.clone() if torch.is_tensor(value) else copy.copy(value)
+class _CloningTensors(TorchFunctionMode):
+    """torch's own deep copy of a row would copy the whole tensor that the row is a view of."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0].clone() if func is torch.Tensor.__deepcopy__ else func(*args, **kwargs or {})
