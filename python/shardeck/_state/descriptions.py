@@ -4,13 +4,12 @@ A *stage* is how a corpus was cut, and how far a run had come in its lap. The de
 lists the stages that it comes after.
 """
 
-import json
 from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from shardeck import _core
-from shardeck._base import checks, show
+from shardeck._base import checks, from_json, show, to_json
 from shardeck._orders import Order, Rest
 from shardeck._state.progress import Stage, next_lap
 
@@ -38,7 +37,7 @@ class Description(dict[str, Any]):
         """Of data that is no corpus, as a saved state would give it back."""
         if taken := fields.keys() & {*_NOTES, "after", "rows", "seq_len"}:
             raise ValueError(f"describe() has the key {min(taken)!r}, which only a corpus may have")
-        return cls({"rows": rows} | json.loads(json.dumps(fields)))
+        return cls({"rows": rows} | from_json(to_json(fields)))
 
     @property
     def is_corpus(self) -> bool:
