@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import zlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -122,4 +123,4 @@ def _write_selection(path: str, contents: Contents, facts: dict[str, Any], rows:
         saved = os.path.basename(name), core.documents, core.tokens, checksum, table.has_repeats
         manifests.write(path, facts | {"selection": selection.Saved(*saved)._asdict()}, rows)
     for copy in glob.glob(f"{glob.escape(path)}.{'[0-9a-f]' * 8}{names.SELECTION}"):
-        drafts.remove(copy)
+        Path(copy).unlink(missing_ok=True)

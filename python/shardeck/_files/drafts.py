@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 
@@ -16,12 +16,7 @@ def replace(path: str, *pieces: Any) -> None:
             os.fsync(file.fileno())
         os.replace(draft, path)
     finally:
-        remove(draft)
-
-
-def remove(path: str) -> None:
-    with suppress(FileNotFoundError):
-        os.remove(path)
+        Path(draft).unlink(missing_ok=True)
 
 
 def start_of(path: str, size: int) -> bytes:

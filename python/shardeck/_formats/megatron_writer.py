@@ -9,6 +9,7 @@ import sys
 import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ def write(prefix: str, documents: Any, dtype: Any, masks: Any) -> None:
         if drafts.start_of(f"{prefix}.idx", len(note)) == note:
             _finish(prefix, paths)
         for path in paths.values():
-            drafts.remove(path)
+            Path(path).unlink(missing_ok=True)
         raise
 
 
@@ -89,7 +90,7 @@ def _how_to_finish(prefix: str, paths: dict[str, str]) -> bytes:
 
 def _finish(prefix: str, paths: dict[str, str]) -> None:
     if _MASK not in paths:
-        drafts.remove(prefix + _MASK)
+        Path(prefix + _MASK).unlink(missing_ok=True)
     for end, path in paths.items():
         if os.path.exists(path):  # or else it was renamed before an interruption
             os.replace(path, prefix + end)
