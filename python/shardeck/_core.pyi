@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Final, TypeAlias, final
+from typing import Final, TypeAlias, TypeVar, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ _Words: TypeAlias = NDArray[np.uint64]
 _Weights: TypeAlias = NDArray[np.float64]
 _Pair: TypeAlias = tuple[int, int]
 _Pairs: TypeAlias = Sequence[_Pair]
+_Found = TypeVar("_Found")
 
 __version__: str
 
@@ -129,7 +130,10 @@ class Grouping(Packer):
 
 @final
 class Storage:
-    def __new__(cls, mmap: bool | None, options: dict[str, str], cache: str | None) -> Storage: ...
+    def __new__(
+        cls, mmap: bool | None, options: dict[str, str], cache: str | None, login_command: list[str]
+    ) -> Storage: ...
+    def retrying(self, look: Callable[[str], _Found], path: str) -> _Found: ...
     def open(self, path: str, is_index: bool, ahead: int) -> Opened: ...
     def entries(self, folder: str) -> tuple[list[str], list[str]]: ...
 
@@ -227,7 +231,10 @@ class SequenceList:
     def read(self, routed: Routed, counts: ReadCounts | None, is_item: bool) -> list[_Indices]: ...
 
 MAX_PACKED_LEN: int
+DEFAULT_READ_BUDGET: int
 
+def set_read_budget(bytes: int) -> None: ...
+def room_for_reads() -> int: ...
 def backend() -> str: ...
 def block_total(sizes: _Words) -> int: ...
 def boundaries(positions: _Indices, row_len: int) -> tuple[NDArray[np.int32], int]: ...

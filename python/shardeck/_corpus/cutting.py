@@ -16,6 +16,7 @@ from shardeck._state import Description, Stage, Stretch, codec, exclusions, prog
 
 _MAX_LAP = 2**64 - 1
 _DOLLARS_A_REQUEST = 0.0004 / 1000
+_DOLLARS_WORTH_TELLING = 1
 _IF_CONCATENATED = (
     'If the documents were shuffled when they were written, pass shuffle="cuts", which takes 1 to '
     "about 4 requests a sequence"
@@ -186,11 +187,13 @@ def warn_of_cost(cutting: Cutting) -> None:
         return
     if not (remote := [part for part in contents.parts if urls.is_url(part.path)]):
         return
-    opening.has_told_cost = True
     spans = 1 + seq_len * core.documents / core.tokens
     spans *= 1 + opening.has_loss_masks
     requests = spans * core.tokens / seq_len
     dollars, index = requests * _DOLLARS_A_REQUEST, sum(part.index_size for part in remote)
+    if dollars < _DOLLARS_WORTH_TELLING:
+        return
+    opening.has_told_cost = True
     way, cure = ("packing", _OTHERWISE) if is_packed else ("the default tape", _IF_CONCATENATED)
     if contents.selection:
         way, cure = "reading", _OTHERWISE

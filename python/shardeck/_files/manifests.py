@@ -16,7 +16,8 @@ from urllib.parse import quote
 from shardeck._base import from_json
 from shardeck._core import Opened
 from shardeck._files import drafts, urls
-from shardeck._files.places import Place, absolute
+from shardeck._files.places import Place
+from shardeck._files.urls import absolute
 
 VERSION = 1
 MAGIC = b"shardeck manifest "

@@ -3,117 +3,113 @@
 import errno
 import glob
 import os
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+import stat
+from collections.abc import Callable
 from fnmatch import fnmatchcase
-from pathlib import PurePath
-from typing import Any
+from typing import TypeAlias, TypeVar
 
 from shardeck import _core
-from shardeck._base import FileMissing, ReadRefused, checks
+from shardeck._base import FileMissing, ReadRefused
 from shardeck._files import urls
 from shardeck._files.threads import side_by_side
 
-_SECRET_NAME = re.compile("key|secret|token|sas|password|service_account", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Settings:
-    """None of them changes a byte that is read."""
-
-    mmap: bool | None = None
-    options: dict[str, str] = field(default_factory=dict, repr=False)
-    cache: str | None = None
-
-    @classmethod
-    def checked(cls, mmap: Any, storage_options: Any, cache: Any) -> "Settings":
-        mmap = None if mmap is None else checks.flag("mmap", mmap)
-        options = _options(storage_options)
-        if cache is None:
-            return cls(mmap, options)
-        path = urls.typed("cache", cache, "a folder's path")
-        if not path or urls.looks_like_url(path) or os.path.isfile(path):
-            raise ValueError(f"cache must be a local folder, got {path!r}")
-        return cls(mmap, options, absolute(path))
-
-    def for_url(self, url: str) -> "Settings":
-        if self.mmap:
-            raise ValueError(f"mmap=True cannot map {url}: leave it out")
-        return replace(self, mmap=False)
-
-    def without_secrets(self) -> "Settings":
-        kept = {
-            name: value
-            for name, value in self.options.items()
-            # A URL may have a login or a signature in it.
-            if not (_SECRET_NAME.search(name) or ("://" in value and re.search("[@?]", value)))
-        }
-        return replace(self, options=kept)
-
-    def storage(self) -> _core.Storage:
-        return _core.Storage(self.mmap, self.options, self.cache)
-
-
-def _options(given: Any) -> dict[str, str]:
-    """Its errors show types and not values, which may be secrets."""
-    if not isinstance(given, Mapping | None):
-        raise TypeError(f"storage_options must be a dict, got a {type(given).__name__}")
-    options = {}
-    for name, value in (given or {}).items():
-        if not (isinstance(name, str) and isinstance(value, str | int | float | os.PathLike)):
-            raise TypeError(
-                f"storage_options[{checks.show(name)}] must be a string, a number or a bool under "
-                f"a name, got a {type(value).__name__}. The options are not nested as s3fs's are: "
-                "pass endpoint, region, access_key_id and secret_access_key"
-            )
-        options[name] = str(value).lower() if isinstance(value, bool) else str(value)
-        if name.endswith("timeout") and not isinstance(value, str):
-            options[name] += "s"  # The client wants a unit.
-    return options
-
-
-def absolute(path: str) -> str:
-    """Keeps links, whose names matter, except before `..`: that is the parent of their target."""
-    if urls.is_url(path):
-        return path
-    if os.pardir in path and os.pardir in (parts := PurePath(path).parts):
-        last = len(parts) - parts[::-1].index(os.pardir)
-        path = os.path.join(os.path.realpath(os.path.join(*parts[:last])), *parts[last:])
-    return os.path.abspath(path)
+_Found = TypeVar("_Found")
+#: Those of a folder's files, and those of its folders.
+_Names: TypeAlias = tuple[set[str], list[str]]
+# What says that a path leads to nothing that can be seen.
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 class Place:
-    """A disk or a mount."""
+    """A disk or a mount.
 
-    absolute = staticmethod(absolute)
+    `os.path` and `glob` take any error for a missing file, and so an outage would drop a shard.
+    """
+
+    absolute = staticmethod(urls.absolute)
 
     def __init__(self, storage: _core.Storage) -> None:
         self.storage = storage
 
+    def _found(self, look: Callable[[str], _Found], path: str) -> _Found | None:
+        def unless_absent(path: str) -> _Found | None:
+            try:
+                return None if "\0" in path else look(path)
+            except OSError as error:
+                if error.errno in _ABSENT:
+                    return None
+                raise
+
+        try:
+            return unless_absent(path)
+        except OSError:
+            return self.storage.retrying(unless_absent, path)
+
     def is_file(self, path: str) -> bool:
-        return os.path.isfile(path)
+        return (status := self._found(os.stat, path)) is not None and stat.S_ISREG(status.st_mode)
 
     def is_folder(self, path: str) -> bool:
-        return os.path.isdir(path)
+        return (status := self._found(os.stat, path)) is not None and stat.S_ISDIR(status.st_mode)
 
     def has(self, path: str) -> bool:
         """Whether anything that should be a file has this name, even a broken link."""
-        return os.path.lexists(path)
+        return self._found(os.lstat, path) is not None
 
     def entries(self, folder: str) -> list[str]:
         """The paths of all in a folder that is not hidden."""
-        return [os.path.join(folder, name) for name in os.listdir(folder) if name[0] != "."]
+        names = self.storage.retrying(os.listdir, folder)
+        return [os.path.join(folder, name) for name in names if name[0] != "."]
 
     def seen_in(self, folder: str) -> list[str]:
         """Its entries, for a check that a folder which cannot be listed must do without."""
         try:
             return self.entries(folder)
-        except OSError:
+        except (FileMissing, ReadRefused):
             return []
 
+    def _list(self, folder: str) -> _Names:
+        def names_in(path: str) -> _Names:
+            with os.scandir(path) as found:
+                entries = list(found)
+            folders = [
+                entry.name
+                for entry in entries
+                if (self.is_folder(entry.path) if entry.is_symlink() else entry.is_dir())
+            ]
+            return {entry.name for entry in entries}.difference(folders), folders
+
+        return self._found(names_in, folder or os.curdir) or (set(), [])
+
     def glob(self, pattern: str) -> list[str]:
-        return [path for path in glob.glob(pattern, recursive=True) if not os.path.isdir(path)]
+        """The files that match."""
+        *steps, selector = pattern.replace(os.sep, "/").split("/")
+        folders = self._folders("/" * pattern.startswith("/"), steps, selector)
+        if glob.escape(selector) != selector:
+            return self._matching(folders, selector, of_folders=False)
+        paths = (folder + selector for folder in folders)
+        return [path for path in paths if self.has(path) and not self.is_folder(path)]
+
+    def _folders(self, root: str, steps: list[str], selector: str) -> list[str]:
+        folders = [root]
+        for step in steps + ["**"] * (selector == "**"):
+            if step == "**":
+                level = folders
+                while level := self._matching(level, "*", of_folders=True):
+                    folders = list(dict.fromkeys(folders + level))
+            elif glob.escape(step) != step:
+                folders = self._matching(folders, step, of_folders=True)
+            elif step:
+                folders = [f"{folder}{step}/" for folder in folders]
+        return folders
+
+    def _matching(self, folders: list[str], selector: str, *, of_folders: bool) -> list[str]:
+        listed = side_by_side(self._list, folders, folders)
+        return [
+            folder + name + "/" * of_folders
+            for folder, (files, inner) in zip(folders, listed, strict=True)
+            for name in (inner if of_folders else files)
+            if fnmatchcase(name, selector) and (name[0] != "." or selector[0] == ".")
+        ]
 
     def open(self, path: str, role: str = "file", ahead: int = 0) -> _core.Opened:
         """It reads the file's head, or `ahead` bytes if that is more."""
@@ -129,8 +125,7 @@ class Bucket(Place):
 
     def __init__(self, storage: _core.Storage) -> None:
         super().__init__(storage)
-        # The names of each listed folder's files, and of its folders.
-        self._listed: dict[str, tuple[set[str], list[str]]] = {}
+        self._listed: dict[str, _Names] = {}
         # Files that were opened to see whether they exist.
         self._tried: dict[str, _core.Opened | None] = {}
 
@@ -157,7 +152,7 @@ class Bucket(Place):
     def open(self, path: str, role: str = "file", ahead: int = 0) -> _core.Opened:
         return self._tried.pop(path, None) or super().open(path, role, ahead)
 
-    def _list(self, folder: str) -> tuple[set[str], list[str]]:
+    def _list(self, folder: str) -> _Names:
         if urls.is_plain_http(folder):
             return set(), []
         if folder not in self._listed:
@@ -174,26 +169,8 @@ class Bucket(Place):
 
     def glob(self, pattern: str) -> list[str]:
         scheme, _, bucket, *steps, selector = pattern.split("/")
-        folders = [f"{scheme}//{bucket}/"]
-        for step in steps + ["**"] * (selector == "**"):
-            if step == "**":
-                level = folders
-                while level := self._matching(level, "*", of_folders=True):
-                    folders = list(dict.fromkeys(folders + level))
-            elif glob.escape(step) != step:
-                folders = self._matching(folders, step, of_folders=True)
-            elif step:
-                folders = [f"{folder}{step}/" for folder in folders]
+        folders = self._folders(f"{scheme}//{bucket}/", steps, selector)
         return self._matching(folders, selector, of_folders=False)
-
-    def _matching(self, folders: list[str], selector: str, *, of_folders: bool) -> list[str]:
-        listed = side_by_side(self._list, folders, folders)
-        return [
-            folder + name + "/" * of_folders
-            for folder, (files, inner) in zip(folders, listed, strict=True)
-            for name in (inner if of_folders else files)
-            if fnmatchcase(name, selector) and (name[0] != "." or selector[0] == ".")
-        ]
 
 
 class Places:

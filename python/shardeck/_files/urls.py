@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from pathlib import PurePath
 from typing import Any
 
 from shardeck._base import show
@@ -66,3 +67,13 @@ def not_found(path: str, cause: str) -> FileNotFoundError:
     elif not is_url(path) and looks_like_url(path):
         cause += f"; a URL must start with one of {', '.join(_SCHEMES)}"
     return FileNotFoundError(errno.ENOENT, cause, path)
+
+
+def absolute(path: str) -> str:
+    """Keeps links, whose names matter, except before `..`: that is the parent of their target."""
+    if is_url(path):
+        return path
+    if os.pardir in path and os.pardir in (parts := PurePath(path).parts):
+        last = len(parts) - parts[::-1].index(os.pardir)
+        path = os.path.join(os.path.realpath(os.path.join(*parts[:last])), *parts[last:])
+    return os.path.abspath(path)

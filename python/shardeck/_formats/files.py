@@ -120,7 +120,9 @@ def _unpickled(
 ) -> Files:
     if (files := _UNPICKLED.get(key)) is None:
         own = _OPEN.get(key)
-        files = _UNPICKLED[key] = Files(parts, own.settings if own else settings, key=key)
+        files = _UNPICKLED[key] = Files(
+            parts, own.settings if own else settings.unpickled(), key=key
+        )
         files.core.expect_versions(versions, machine == platform.node())
         files.share_versions(seen)
     return files

@@ -18,6 +18,9 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<batches::Ticket>()?;
     module.add_class::<batches::SequenceList>()?;
     module.add("MAX_PACKED_LEN", shardeck_core::corpus::MAX_PACKED_LEN)?;
+    module.add("DEFAULT_READ_BUDGET", shardeck_storage::DEFAULT_BUDGET)?;
+    module.add_function(wrap_pyfunction!(batches::set_read_budget, module)?)?;
+    module.add_function(wrap_pyfunction!(batches::room_for_reads, module)?)?;
     module.add_function(wrap_pyfunction!(sequences::whole_rows, module)?)?;
     module.add_function(wrap_pyfunction!(sequences::boundaries, module)?)
 }

@@ -84,6 +84,14 @@ fn thread_limit() -> PyResult<usize> {
     Ok(cores.min(cap.get()))
 }
 
+fn log_any_wait(py: Python) -> PyResult<()> {
+    if let Some(notice) = storage::take_notice() {
+        let logger = py.import("logging")?.call_method1("getLogger", ("shardeck",))?;
+        logger.call_method1("warning", ("shardeck: %s", notice))?;
+    }
+    Ok(())
+}
+
 /// Runs `work` without the GIL, taking it back now and then to run signal handlers.
 pub fn detached<T: Send, E: Send + Into<storage::Error>>(
     py: Python,
@@ -93,7 +101,8 @@ pub fn detached<T: Send, E: Send + Into<storage::Error>>(
     let outcome = py.detach(|| {
         work(&mut || {
             if polled.elapsed() >= POLL_INTERVAL {
-                raised = Python::attach(|py| py.check_signals()).err();
+                raised =
+                    Python::attach(|py| py.check_signals().and_then(|()| log_any_wait(py))).err();
                 polled = Instant::now();
             }
             if raised.is_some() { Err(Error::Interrupted) } else { Ok(()) }

@@ -44,7 +44,7 @@ pub use part::{Part, Window};
 pub use rest::Progress;
 pub use row::{Labels, Row};
 pub use selection::SelectionRow;
-pub use sequences::{Packing, Sequences};
+pub use sequences::{Packing, RowCost, Sequences};
 pub use supply::{ByteRange, FileId, Missing, Supply};
 pub use tape::{Shuffle, Span};
 pub use whole::{Overlong, Whole};

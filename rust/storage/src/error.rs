@@ -38,7 +38,7 @@ impl Error {
         ))
     }
 
-    pub(crate) fn of_disk(location: &Location, error: &io::Error) -> Self {
+    pub fn of_disk(location: &Location, error: &io::Error) -> Self {
         let (fault, cause) = match error.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
                 (Fault::Missing, "the file is missing".into())

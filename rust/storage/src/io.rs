@@ -2,7 +2,9 @@
 
 pub(crate) mod answer;
 pub(crate) mod bucket;
+pub(crate) mod budget;
 pub(crate) mod counts;
+mod descriptors;
 mod disk;
 pub(crate) mod file;
 pub(crate) mod job;
@@ -10,8 +12,11 @@ pub(crate) mod maps;
 pub(crate) mod opened;
 pub(crate) mod pages;
 pub(crate) mod process;
+pub(crate) mod ranges;
+mod retries;
 mod shared;
 pub(crate) mod storage;
 #[cfg(test)]
 mod tests;
 pub(crate) mod threads;
+pub(crate) mod waits;

@@ -15,11 +15,13 @@ mod tokens;
 
 pub use bytes::Bytes;
 pub use error::{Error, Fault, Result};
+pub use io::budget::{BUDGET, DEFAULT_BUDGET};
 pub use io::counts::Counts;
 pub use io::file::File;
 pub use io::maps::Content;
 pub use io::opened::Opened;
 pub use io::storage::{Access, Storage};
+pub use io::waits::take_notice;
 pub use tokens::corpus::{Array, Chunk, Corpus};
 pub use tokens::formats::Entry;
 pub use tokens::selection::Table;

@@ -10,6 +10,7 @@ use std::{fs, thread};
 use tempfile::TempDir;
 
 use crate::error::{Error, Fault, Location, Result};
+use crate::io::bucket::settings::Settings;
 use crate::io::storage::{Access, Storage};
 use crate::io::threads::THREADS;
 
@@ -21,6 +22,11 @@ pub fn seeded_bytes(seed: u64, len: u64) -> Vec<u8> {
 
 pub fn options(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
     pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+}
+
+pub fn settings(pairs: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<Settings> {
+    let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+    Settings::new(options(pairs), variables.collect(), Vec::new())
 }
 
 pub fn wait<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -108,7 +114,7 @@ impl Site {
         // To name a proxy, though it is never used, turns off one that the environment names.
         let proxy = format!("http://{}", self.address);
         let direct = [("proxy_url", &*proxy), ("proxy_excludes", "127.0.0.1")];
-        Storage::new(access, options(&[&direct, more].concat()), cache).unwrap()
+        Storage::new(access, options(&[&direct, more].concat()), cache, Vec::new()).unwrap()
     }
 }
 

@@ -42,7 +42,8 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
 
     Over a corpus in a bucket, or one with `mmap=False`, it starts the reads of later batches early,
     a few at first and then more. `read_ahead` is the most batches, for all workers together: by
-    default 256 sequences' worth, and at least 8. 0 turns it off.
+    default 256 sequences' worth, and at least 8. 0 turns it off. Those reads take at most
+    256 MiB, or what the variable `SHARDECK_READ_AHEAD_MIB` says.
 
     If a batch fails, the iterator's next `next` tries it again.
     """

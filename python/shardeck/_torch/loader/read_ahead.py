@@ -1,5 +1,6 @@
 """Fetching a batch while the reads of later ones are under way, here or in a worker."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -10,18 +11,20 @@ import torch
 from torch.utils.data import get_worker_info
 
 from shardeck import _core
+from shardeck._base import checks
 from shardeck._run import COUNTS, ReadStats
 from shardeck._sources import Draws, Source, Ticket, judge_guesses, start_reads
 
 # By default a loader may be this far ahead: at 30 ms a read, enough for 8,000 sequences a second.
 _SEQUENCES, _BATCHES, _BATCHES_A_WORKER = 256, 8, 2
-# However much the user allows, this bounds the memory, and the planning before the first batch.
+# However much the user allows, this bounds the plans in memory, and those before the first batch.
 _MOST, _MOST_AT_ONCE = 1024, 16
 # Batches ahead at first, over all workers: few, so that a thousand ranks start with no burst.
 _FIRST_DEPTH = 4
 #: Batches are planned and started so many at a time. After a training step the CPU's caches are
 #: cold and the threads that read are asleep, so four cost little more than one.
 BUNCH = 4
+_BUDGET_VARIABLE, _MOST_MIB = "SHARDECK_READ_AHEAD_MIB", 2**30
 
 
 class Announced(NamedTuple):
@@ -55,6 +58,18 @@ def announced(batches: Iterator[Draws], workers: int, limit: int | None) -> Iter
         yield Announced(batch, later, is_first)
 
 
+def _budget() -> int:
+    """The bytes that a rank's reads may take."""
+    if not (text := os.getenv(_BUDGET_VARIABLE, "").strip()):
+        return _core.DEFAULT_READ_BUDGET
+    if not (text.isdecimal() and len(text) < 20 and 0 < int(text) <= _MOST_MIB):
+        raise ValueError(
+            f"{_BUDGET_VARIABLE} must be a whole number of MiB, from 1 to {_MOST_MIB}, "
+            f"got {checks.show(text)}"
+        )
+    return int(text) << 20
+
+
 class ReadAhead:
     """It goes one further ahead with each batch, and twice as far if one is late.
 
@@ -63,6 +78,9 @@ class ReadAhead:
 
     def __init__(self, stats: ReadStats, workers: int) -> None:
         self._depth = self._first_depth = max(_FIRST_DEPTH // max(workers, 1), 1)
+        self._budget = _budget() // max(workers, 1)
+        #: The most of it that one batch has taken.
+        self._largest = 0
         self._coming: deque[Draws] = deque()
         #: The reads of the first few of those.
         self._started: deque[list[Ticket]] = deque()
@@ -97,6 +115,7 @@ class ReadAhead:
         """Returns this batch with its reads, and starts those of later ones."""
         coming, started, draws = self._coming, self._started, batch.draws
         if batch.is_first:
+            _core.set_read_budget(self._budget)
             self._depth = self._first_depth
             coming.clear()
             started.clear()
@@ -110,8 +129,16 @@ class ReadAhead:
             if self._depth < len(coming):
                 self._depth += 1 if all(ticket.is_ready for ticket in own) else self._depth
         else:
-            own = start_reads(source, draws)
+            own = self._start(source, draws)
         if len(started) < self._depth:
             stop = self._depth if batch.is_first else max(self._depth, len(started) + BUNCH)
-            started.extend([start_reads(source, d) for d in islice(coming, len(started), stop)])
+            for later in islice(coming, len(started), stop):
+                if _core.room_for_reads() < self._largest:
+                    break
+                started.append(self._start(source, later))
         return draws, own
+
+    def _start(self, source: Source, draws: Draws) -> list[Ticket]:
+        room, tickets = _core.room_for_reads(), start_reads(source, draws)
+        self._largest = max(self._largest, room - _core.room_for_reads())
+        return tickets

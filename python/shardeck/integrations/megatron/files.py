@@ -2,13 +2,14 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch.distributed as dist
 from megatron.core.datasets.blended_megatron_dataset_config import parse_and_normalize_split
 
 from shardeck._base import checks, show
 from shardeck._corpus import Corpus, contents_of
+from shardeck._files import Settings
 from shardeck._run import sharing_tokens
 from shardeck._sources import sequences_in
 from shardeck._state import codec
@@ -22,17 +23,25 @@ _Blend: TypeAlias = tuple[list[str], list[float] | None]
 _Sources: TypeAlias = dict[str, Sequences]
 
 
-def open_splits(config: Any, wanted: set[str], shuffle: Shuffle, saved: Any, adopt: bool) -> Any:
+class Opening(NamedTuple):
+    """What Megatron has no flag for."""
+
+    shuffle: Shuffle
+    settings: Settings
+
+
+def open_splits(config: Any, wanted: set[str], opening: Opening, saved: Any, adopt: bool) -> Any:
     """Each wanted split's mixture, or its list of validation sets. None for any other split."""
     given = config.blend_per_split or [share and config.blend for share in config.split_matrix]
     blends = {split: b for split, b in zip(SPLITS, given, strict=True) if b and split in wanted}
     outcome: list[Any] = [None]
     if dist.get_rank() == 0:  # Thousands of ranks then put no load on storage before they read.
         try:
-            outcome = [_open_all(config, blends, shuffle)]
+            outcome = [_open_all(config, blends, opening)]
         except (OSError, TypeError, ValueError) as error:
             outcome = [error]  # so that no rank waits
-    dist.broadcast_object_list(outcome, src=0)
+    with opening.settings.supplying_options():
+        dist.broadcast_object_list(outcome, src=0)
     if isinstance(opened := outcome[0], Exception):
         raise opened
     data: dict[str, Any] = {}
@@ -51,13 +60,13 @@ def open_splits(config: Any, wanted: set[str], shuffle: Shuffle, saved: Any, ado
     return list(map(data.get, SPLITS))
 
 
-def _open_all(config: Any, blends: dict[str, _Blend], shuffle: Shuffle) -> dict[str, _Sources]:
+def _open_all(config: Any, blends: dict[str, _Blend], opening: Opening) -> dict[str, _Sources]:
     splits_of: dict[str, set[str]] = {}
     for split, (paths, _) in blends.items():
         for path in paths:
             splits_of.setdefault(path, set()).add(split)
     with ThreadPoolExecutor(max(config.num_dataset_builder_threads, _FEWEST_THREADS)) as pool:
-        parts = pool.map(partial(_open, config, shuffle), splits_of, splits_of.values())
+        parts = pool.map(partial(_open, config, opening), splits_of, splits_of.values())
         opened = dict(zip(splits_of, parts, strict=True))
     found: dict[str, _Sources] = {}
     for split, (paths, _) in blends.items():
@@ -74,9 +83,9 @@ def _open_all(config: Any, blends: dict[str, _Blend], shuffle: Shuffle) -> dict[
     return found
 
 
-def _open(config: Any, shuffle: Shuffle, path: str, splits: set[str]) -> _Sources:
+def _open(config: Any, opening: Opening, path: str, splits: set[str]) -> _Sources:
     """A path's part in each of some splits, unless that part is too short."""
-    corpus = _corpus(config, path)
+    corpus = _corpus(config, path, opening.settings.options)
     parts = corpus.split(parse_and_normalize_split(config.split)) if config.blend else [corpus] * 3
     opened = {}
     for split, part in zip(SPLITS, parts, strict=True):
@@ -85,7 +94,7 @@ def _open(config: Any, shuffle: Shuffle, path: str, splits: set[str]) -> _Source
                 part,
                 config.sequence_length,
                 seed=config.random_seed,
-                shuffle=split == TRAINING and shuffle,
+                shuffle=split == TRAINING and opening.shuffle,
                 isolate_documents=config.inter_document_masking and "positions",
                 style="megatron",
             )
@@ -93,13 +102,14 @@ def _open(config: Any, shuffle: Shuffle, path: str, splits: set[str]) -> _Source
     return opened
 
 
-def _corpus(config: Any, path: str) -> Corpus:
+def _corpus(config: Any, path: str, options: dict[str, str]) -> Corpus:
     cache = config.object_storage_cache_path or config.path_to_cache
-    opening = partial(Corpus, path, mmap=None if config.mmap_bin_files else False, cache=cache)
-    contents = contents_of(corpus := opening())
+    mmap = None if config.mmap_bin_files else False
+    opened = partial(Corpus, path, mmap=mmap, storage_options=options, cache=cache)
+    contents = contents_of(corpus := opened())
     knows_documents = contents.indexed or (contents.eos, contents.bos) != (None, None)
     if config.inter_document_masking and not knows_documents:
-        return opening(eos=config.tokenizer.eod)
+        return opened(eos=config.tokenizer.eod)
     return corpus
 
 

@@ -1,16 +1,24 @@
 """What `pretrain` calls to get its data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from megatron.training import get_run_config
 
 from shardeck._base import checks, show
+from shardeck._files import Settings
 from shardeck._implicit import dealer_of
 from shardeck._torch import Shuffle, checked_shuffle
 from shardeck.integrations.megatron import flags
 from shardeck.integrations.megatron.checkpoints import resumed_state
-from shardeck.integrations.megatron.files import SPLITS, TEST, TRAINING, VALIDATION, open_splits
+from shardeck.integrations.megatron.files import (
+    SPLITS,
+    TEST,
+    TRAINING,
+    VALIDATION,
+    Opening,
+    open_splits,
+)
 from shardeck.integrations.megatron.loaders import Evaluation, Training
 
 
@@ -25,6 +33,7 @@ class DatasetProvider:
             data. Each is a shardeck sampler, a dataset or None, with `Sequences` in the style
             "megatron".
         shuffle: True, or "cuts" to keep the documents in their stored order, as for `Sequences`.
+        storage_options: As for `Corpus`, for the flags' paths. Pass them on every rank.
         remix: Accept other sources or weights than the checkpoint's. Each source goes on where it
             was.
         adopt: Go on from a checkpoint although samples may then repeat, as when another loader made
@@ -40,15 +49,18 @@ class DatasetProvider:
         shuffle: Shuffle = True,
         remix: bool = False,
         adopt: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if data is not None and not callable(data):
             raise TypeError(
                 f"data must be a function that returns the data, got {show(data)}. Pass "
                 "DatasetProvider() to pretrain, with its brackets"
             )
-        self._data, self._shuffle = data, checked_shuffle(shuffle)
-        if data is not None and shuffle is not True:
-            raise ValueError("shuffle='cuts' would have no effect, because data is a function")
+        settings = Settings.checked(None, storage_options, None)
+        self._data, self._opening = data, Opening(checked_shuffle(shuffle), settings)
+        if data is not None and (shuffle is not True or settings.options):
+            given = "storage_options" if settings.options else "shuffle='cuts'"
+            raise ValueError(f"{given} would have no effect, because data is a function")
         self._remix, self._adopt = checks.flag("remix", remix), checks.flag("adopt", adopt)
 
     def __call__(self, sample_counts: Any, vp_stage: int | None = None) -> tuple[Any, Any, Any]:
@@ -60,7 +72,7 @@ class DatasetProvider:
             wanted |= {VALIDATION, TEST}
         saved = resumed_state(run, adopt=self._adopt) if TRAINING in wanted else None
         if self._data is None:
-            given = open_splits(run.data.dataset, wanted, self._shuffle, saved, self._adopt)
+            given = open_splits(run.data.dataset, wanted, self._opening, saved, self._adopt)
         else:
             given = self._data(run.data.dataset.sequence_length)
         if isinstance(given, tuple | list) and len(given) != len(SPLITS):

@@ -28,6 +28,18 @@ impl ReadCounts {
     }
 }
 
+/// Sets the memory that this process's reads may take.
+#[pyfunction]
+pub fn set_read_budget(bytes: u64) {
+    storage::BUDGET.get().set_limit(bytes);
+}
+
+/// How much of it further reads may hold.
+#[pyfunction]
+pub fn room_for_reads() -> i128 {
+    storage::BUDGET.get().room()
+}
+
 #[pyclass(frozen, module = "shardeck._core")]
 pub struct Ticket(Vec<storage::Ticket>);
 

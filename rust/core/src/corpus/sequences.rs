@@ -8,7 +8,7 @@ use super::rest::{Earlier, Progress, Rest, join};
 use super::supply::Supply;
 use super::tape::{Shuffle, Tape};
 use super::whole_laps::{LaterLaps, WholeLaps};
-use super::{Choice, Corpus, MAX_PACKED_LEN, Marks, Span, Whole};
+use super::{Choice, Corpus, MAX_PACKED_LEN, Marks, Part, Span, Whole};
 use crate::Result;
 use crate::error::{MAX_LEN, check_bound, check_range};
 
@@ -23,6 +23,15 @@ pub enum Packing {
     /// As `None`, but cut from what these sequences, over the corpus's start, had yet to give.
     /// Without later laps, each lap is that rest again.
     After(Arc<Sequences>, Progress, Option<LaterLaps>),
+}
+
+/// What a usual row takes, for a reader that keeps to a budget.
+#[derive(Clone, Copy, Default)]
+pub struct RowCost {
+    pub bytes: u64,
+    pub ranges: u64,
+    /// The places in the indexes that its search looks at.
+    pub index_places: u64,
 }
 
 pub struct Sequences {
@@ -117,6 +126,26 @@ impl Sequences {
 
     pub fn seq_len(&self) -> u64 {
         self.seq_len
+    }
+
+    /// It looks at every part.
+    pub fn row_cost(&self) -> RowCost {
+        const PLACES_A_STRAND: u64 = 16;
+        const PLACES_A_SPAN: u64 = 4;
+        let (corpus, parts) = (&self.corpus, &self.corpus.table.parts);
+        let width =
+            |part: &Part| part.tokens.kind.width() + part.loss.map_or(0, |l| l.kind.width());
+        let arrays = 1 + u64::from(parts.iter().any(|part| part.loss.is_some()));
+        let spans = 2 + self.seq_len / (corpus.tokens() / corpus.documents()).max(1);
+        let is_mixed = matches!(self.shuffle, Shuffle::Documents(_));
+        let strands = if is_mixed { Tape::strands(corpus, self.seq_len) } else { 1 };
+        RowCost {
+            bytes: (self.seq_len + 1).saturating_mul(parts.iter().map(width).max().unwrap_or(0)),
+            ranges: spans.saturating_mul(arrays),
+            index_places: spans
+                .saturating_mul(PLACES_A_SPAN)
+                .saturating_add(strands * PLACES_A_STRAND),
+        }
     }
 
     pub fn marks(&self) -> &Marks {

@@ -115,11 +115,7 @@ impl Tape {
         };
         let key = Key::new(Purpose::Tape, seed.unwrap_or(0)).with(lap);
         let documents = corpus.documents();
-        let wanted = (u128::from(seq_len) * u128::from(documents))
-            .saturating_mul(STRANDS_PER_DOCUMENT)
-            / u128::from(corpus.tokens());
-        let count =
-            if mixed { documents.min(wanted.clamp(MIN_STRANDS, MAX_STRANDS) as u64) } else { 1 };
+        let count = if mixed { Self::strands(corpus, seq_len) } else { 1 };
         let (short, longer, turn_key) = (documents / count, documents % count, key.with(1));
         let mut strands = Vec::with_capacity(count as usize);
         together(0..count, |strand| {
@@ -136,6 +132,14 @@ impl Tape {
         let (corpus, row_key) = (corpus.clone(), key.with(2));
         let hints = Hints::new(strands[0].len(), corpus.tokens());
         Ok(Self { corpus, strands, is_in_order: !mixed, hints, row_key, shift })
+    }
+
+    /// How many a tape has whose documents are shuffled.
+    pub fn strands(corpus: &Corpus, seq_len: u64) -> u64 {
+        let wanted = (u128::from(seq_len) * u128::from(corpus.documents()))
+            .saturating_mul(STRANDS_PER_DOCUMENT)
+            / u128::from(corpus.tokens());
+        corpus.documents().min(wanted.clamp(MIN_STRANDS, MAX_STRANDS) as u64)
     }
 
     /// For a row that exists.

@@ -1,28 +1,29 @@
 //! Objects behind URLs, through `object_store`.
 
 mod clients;
+mod connections;
 mod failure;
-pub(super) mod retry;
-pub(super) mod settings;
+mod listing;
+mod login;
+mod s3;
+pub(crate) mod settings;
+mod traffic;
 pub(crate) mod url;
 
 use std::ops::Range;
 
 use bytes::Bytes;
-use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use self::clients::CLIENTS;
+use self::clients::{CLIENTS, Client};
 use self::failure::Failure;
-use self::retry::Patience;
+use self::listing::Listing;
 use self::settings::Settings;
 use self::url::Url;
 use super::answer::{Answer, UNKNOWN_VERSION, version_from};
 use super::counts::Counts;
+use super::retries::{Patience, Retries};
 use crate::error::Result;
-
-/// The library's own, in a listing. One of ours would start again from the first name.
-const LISTING_RETRIES: usize = 3;
 
 /// What the object has of a range.
 pub(super) async fn read(
@@ -32,56 +33,103 @@ pub(super) async fn read(
     patience: Patience,
     counts: &Counts,
 ) -> Result<Answer> {
-    // The retries are ours, since they are counted, and race a slow read.
-    let store = CLIENTS.get().store(url, settings, 0)?;
-    let attempt = || read_once(url, &*store, range.clone(), counts);
-    let outcome =
-        retry::persist(settings, patience, Some(range.end - range.start), counts, attempt);
-    outcome.await.map_err(|failure| failure.explained(url, settings))
+    let bytes = Some(range.end - range.start);
+    let request = |client: Client| {
+        let range = range.clone();
+        async move { read_once(url, &*client.objects, range, patience, counts).await }
+    };
+    persist(url, settings, patience, bytes, counts, request).await
+}
+
+/// The names of a folder's files, and those of its folders.
+pub(super) async fn list(url: &Url<'_>, settings: &Settings) -> Result<(Vec<String>, Vec<String>)> {
+    let (mut listing, counts) = (Listing::new(&url.key), Counts::default());
+    loop {
+        let request = |client: Client| listing.next_page(client);
+        let page = persist(url, settings, Patience::OnOpening, None, &counts, request).await?;
+        if listing.add(page).map_err(|failure| failure.explained(url, settings))? {
+            return Ok(listing.names());
+        }
+    }
+}
+
+/// The retries are ours and not the library's, since they are counted, race a slow read, and
+/// renew keys. `bytes` is how many are asked for. A listing has no such number.
+async fn persist<T, Request: Future<Output = std::result::Result<T, Failure>>>(
+    url: &Url<'_>,
+    settings: &Settings,
+    patience: Patience,
+    bytes: Option<u64>,
+    counts: &Counts,
+    request: impl Fn(Client) -> Request,
+) -> Result<T> {
+    let (clients, mut retries) =
+        (CLIENTS.get(), Retries::new(url.location, settings.retry, patience));
+    let (mut is_retry, mut has_renewed) = (false, false);
+    loop {
+        let attempt = async {
+            let client = retries.watching("AWS's keys have not come", clients.get(url, settings));
+            let (client, signer) = client.await?;
+            let counted = || {
+                counts.add_request(std::mem::replace(&mut is_retry, true));
+                request(client.clone())
+            };
+            let failure = match (clients.traffic.send(&mut retries, bytes, counted).await, signer) {
+                (Err(failure), Some(signer)) if failure.is_refusal() => {
+                    let may_renew = !std::mem::replace(&mut has_renewed, true);
+                    signer.after_refusal(failure, may_renew).await
+                }
+                (outcome, _) => return outcome,
+            };
+            Err(failure)
+        };
+        match attempt.await {
+            Ok(value) => return Ok(value),
+            Err(Failure::OldKeys) => {}
+            Err(failure) => {
+                let (outlook, error) = (failure.outlook(), failure.explained(url, settings));
+                tokio::time::sleep(retries.pause_after(error, outlook)?).await;
+            }
+        }
+    }
 }
 
 async fn read_once(
     url: &Url<'_>,
     store: &dyn ObjectStore,
     range: Range<u64>,
+    patience: Patience,
     counts: &Counts,
 ) -> std::result::Result<Answer, Failure> {
     let options = GetOptions { range: Some(range.clone().into()), ..GetOptions::default() };
-    let (meta, bytes) = match store.get_opts(&url.key, options).await.map_err(Failure::from) {
-        // A copy, since the original may keep all of a connection's buffer alive.
+    let failure = match store.get_opts(&url.key, options).await {
         Ok(got) => {
-            (got.meta.clone(), (got.range.clone(), Bytes::copy_from_slice(&got.bytes().await?)))
+            let (size, version, promised) =
+                (got.meta.size, version_of(&got.meta), got.range.clone());
+            // A copy, since the original may keep all of a connection's buffer alive.
+            let bytes = Bytes::copy_from_slice(&got.bytes().await?);
+            counts.add_bytes(&bytes);
+            let is_whole = bytes.len() as u64 == promised.end - promised.start;
+            return is_whole.then_some(Answer { bytes, size, version }).ok_or(Failure::NoRange);
         }
-        // This is also how servers answer for a range that starts past the end.
-        Err(Failure::NoRange) => match store.head(&url.key).await? {
-            meta if meta.size <= range.start => (meta, (0..0, Bytes::new())),
-            _ => return Err(Failure::NoRange),
-        },
-        Err(failure) => return Err(failure),
+        Err(error) => Failure::from(error),
     };
-    let (promised, bytes) = bytes;
-    counts.add_bytes(&bytes);
-    if bytes.len() as u64 != promised.end - promised.start {
-        return Err(Failure::Broken("the answer has the wrong length".into()));
+    // A range past the end gets 416. Web servers answer 200 for an empty file.
+    let is_past_end = matches!(failure, Failure::Status(416, _));
+    if !(is_past_end || matches!(failure, Failure::NoRange) && patience == Patience::OnOpening) {
+        return Err(failure);
     }
-    Ok(Answer { bytes, size: meta.size, version: version_of(&meta) })
-}
-
-/// The names of a folder's files, and those of its folders.
-pub(super) async fn list(url: &Url<'_>, settings: &Settings) -> Result<(Vec<String>, Vec<String>)> {
-    let (store, counts) = (CLIENTS.get().store(url, settings, LISTING_RETRIES)?, Counts::default());
-    let attempt = || async { Ok(store.list_with_delimiter(Some(&url.key)).await?) };
-    let listed = retry::persist(settings, Patience::OnOpening, None, &counts, attempt).await;
-    let listed = listed.map_err(|failure| failure.explained(url, settings))?;
-    // Consoles mark a folder by an empty object, which is listed under the folder's own name.
-    let name = |path: &Path| path.filename().filter(|_| *path != url.key).map(str::to_owned);
-    let files = listed.objects.iter().filter_map(|object| name(&object.location));
-    Ok((files.collect(), listed.common_prefixes.iter().filter_map(name).collect()))
+    let meta = store.head(&url.key).await?;
+    let (size, version) = (meta.size, version_of(&meta));
+    // An error page has no version.
+    let is_file = size <= range.start && version != UNKNOWN_VERSION;
+    is_file.then_some(Answer { bytes: Bytes::new(), size, version }).ok_or(Failure::NoRange)
 }
 
 fn version_of(meta: &ObjectMeta) -> u64 {
     match &meta.e_tag {
-        Some(tag) => version_from(tag.as_bytes()),
+        // A cache on the way may mark the same tag as weak.
+        Some(tag) => version_from(tag.strip_prefix("W/").unwrap_or(tag).as_bytes()),
         None if meta.last_modified.timestamp() == 0 => UNKNOWN_VERSION,
         None => version_from(&meta.last_modified.timestamp().to_le_bytes()),
     }

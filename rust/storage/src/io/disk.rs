@@ -3,19 +3,20 @@
 use std::fs;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use positioned_io::ReadAt;
-use quick_cache::sync::Cache;
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{DefaultHashBuilder, OptionsBuilder, UnitWeighter};
 use tokio::sync::Semaphore;
 
 use super::answer::{Answer, clipped, room_for, version_from};
+use super::descriptors::{DESCRIPTORS, Descriptors};
 use super::process::PerProcess;
 use super::threads::{THREADS, Threads};
 use crate::error::{Error, Location, Result};
 
-const MOST_OPEN: u64 = 4096;
 /// Each holds a thread while it waits for a mount.
 const READS_AT_ONCE: usize = 64;
 
@@ -26,18 +27,33 @@ pub(super) struct Disks {
     pub open_files: Cache<u64, Arc<Handle>>,
     pub turns: Semaphore,
     pub threads: &'static Threads,
+    descriptors: &'static Descriptors,
 }
 
 impl Disks {
     fn new() -> Self {
-        #[cfg(unix)]
-        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-        #[cfg(not(unix))]
-        let limit: Option<u64> = None;
-        // The rest of the process's descriptors are for connections, and for the user.
-        let most = limit.map_or(MOST_OPEN, |limit| (limit / 4).clamp(1, MOST_OPEN));
-        let (open_files, turns) = (Cache::new(most as usize), Semaphore::new(READS_AT_ONCE));
-        Self { open_files, turns, threads: THREADS.get() }
+        let descriptors = DESCRIPTORS.get();
+        let most = descriptors.files();
+        // In several shards, one would be full before the others are.
+        let mut options = OptionsBuilder::new();
+        options.shards(1).estimated_items_capacity(most).weight_capacity(most as u64);
+        let options = options.build().expect("both capacities are set");
+        let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
+        let open_files = Cache::with_options(options, UnitWeighter, hasher, lifecycle);
+        let turns = Semaphore::new(READS_AT_ONCE.min(most.div_ceil(4)));
+        Self { open_files, turns, threads: THREADS.get(), descriptors }
+    }
+
+    /// Makes room for the connections to one more host.
+    pub fn add_host(&self) {
+        self.descriptors.add_host();
+        self.open_files.set_capacity(self.descriptors.files() as u64);
+    }
+
+    /// Makes a handle ready to join `open_files`.
+    pub fn to_keep(&self, handle: Handle) -> Arc<Handle> {
+        let file = self.descriptors.placed(handle.file, self.open_files.len());
+        Arc::new(Handle { file, ..handle })
     }
 }
 
@@ -91,10 +107,35 @@ impl Handle {
         let now = self.file.metadata().map_err(|error| Error::of_disk(&self.location, &error))?;
         Ok(Answer { bytes, size: now.len(), version: version_of(&now) })
     }
+
+    /// All of a range, if the system has it in memory. It never waits for a disk or a server.
+    #[cfg(target_os = "linux")]
+    pub fn answer_at_hand(&self, range: &Range<u64>) -> Option<Answer> {
+        use rustix::fs::{AtFlags, StatxFlags, statx};
+        use rustix::io::{ReadWriteFlags, preadv2};
+        let mut bytes = room_for(range).ok()?;
+        bytes.resize((range.end - range.start) as usize, 0);
+        let out = &mut [std::io::IoSliceMut::new(&mut bytes)];
+        let read = preadv2(&self.file, out, range.start, ReadWriteFlags::NOWAIT).ok()?;
+        (read == bytes.len()).then_some(())?;
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let now = statx(&self.file, c"", flags, StatxFlags::SIZE | StatxFlags::MTIME).ok()?;
+        let modified = Duration::new(now.stx_mtime.tv_sec.try_into().ok()?, now.stx_mtime.tv_nsec);
+        Some(Answer { bytes: bytes.into(), size: now.stx_size, version: version_at(modified) })
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn answer_at_hand(&self, _: &Range<u64>) -> Option<Answer> {
+        None
+    }
 }
 
 /// Not the inode, whose number some mounts make up anew.
 fn version_of(status: &fs::Metadata) -> u64 {
     let age = status.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    version_from(&age.unwrap_or_default().as_nanos().to_le_bytes())
+    version_at(age.unwrap_or_default())
+}
+
+fn version_at(modified: Duration) -> u64 {
+    version_from(&modified.as_nanos().to_le_bytes())
 }

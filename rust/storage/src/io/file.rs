@@ -11,12 +11,12 @@ use quick_cache::sync::Cache;
 
 use super::answer::{Answer, room_for};
 use super::bucket;
-use super::bucket::retry::Patience;
 use super::bucket::url::Url;
 use super::counts::Counts;
-use super::disk::{DISKS, Handle};
+use super::disk::{DISKS, Disks, Handle};
 use super::maps::{Content, Map};
 use super::process::{PerProcess, new_id};
+use super::retries::{Patience, Retries};
 use super::shared::shared;
 use super::storage::{Access, Storage};
 use crate::error::{Error, Fault, Location, Result};
@@ -24,9 +24,9 @@ use crate::error::{Error, Fault, Location, Result};
 /// A file's checksum is the CRC-32 of so many bytes at its start. Manifests hold it.
 pub(crate) const HEAD: u64 = 4096;
 /// A longer read goes in pieces, each of which a slow link can finish in time.
-const LONGEST_READ: u64 = 4 << 20;
+pub(super) const LONGEST_READ: u64 = 4 << 20;
 
-const REPLACED: &str = "it has been written or replaced";
+pub(super) const REPLACED: &str = "it has been written or replaced";
 
 /// The files whose first use is being checked, so that many reads share one check.
 static CHECKS: PerProcess<Cache<u64, Result<()>>> = PerProcess::new(|| Cache::new(4096));
@@ -199,17 +199,33 @@ impl File {
     }
 
     fn reopen(&self) -> Result<Arc<Handle>> {
-        let handle = Arc::new(Handle::open(&self.location)?);
+        let (handle, disks) = (Handle::open(&self.location)?, DISKS.get());
         self.check_size(handle.status.len())?;
         if self.sampled_at.load(Ordering::Relaxed) != handle.stamp() {
             self.check_head(&handle.answer(&(0..HEAD))?)?;
             self.check_sample(&handle)?;
         }
         self.map(&handle)?;
-        if self.held().is_none() {
-            DISKS.get().open_files.insert(self.id, handle.clone());
+        if self.held().is_some() {
+            return Ok(Arc::new(handle));
         }
+        let handle = disks.to_keep(handle);
+        disks.open_files.insert(self.id, handle.clone());
         Ok(handle)
+    }
+
+    /// Bytes of a checked, open file that take no wait. Whatever is amiss is left to `read`.
+    pub(super) fn read_at_hand(
+        &self,
+        disks: &Disks,
+        range: &Range<u64>,
+        counts: &Counts,
+    ) -> Option<Bytes> {
+        let answer = disks.open_files.get(&self.id)?.answer_at_hand(range)?;
+        ((answer.size, Some(answer.version)) == (self.size, self.version())).then_some(())?;
+        counts.add_request(false);
+        counts.add_bytes(&answer.bytes);
+        Some(answer.bytes)
     }
 
     /// Checks the file against its size and checksum, unless that has been done.
@@ -230,32 +246,52 @@ impl File {
         range: Range<u64>,
         counts: &Counts,
     ) -> Result<Bytes> {
+        if range.end - range.start <= LONGEST_READ && !range.is_empty() {
+            return self.read_piece(range, counts).await;
+        }
         let mut bytes = room_for(&range)?;
         for start in range.clone().step_by(LONGEST_READ as usize) {
-            let answer = self.ask(start..range.end.min(start + LONGEST_READ), counts);
-            let (version, answer) = join(self.check_first_use(counts), answer).await;
-            let (version, answer) = (version.inspect_err(|_| self.close())?, answer?);
-            self.check_size(answer.size)?;
-            if answer.version != version {
-                return Err(self.changed(REPLACED));
-            }
-            bytes.extend_from_slice(&answer.bytes);
+            let piece = start..range.end.min(start + LONGEST_READ);
+            bytes.extend_from_slice(&self.read_piece(piece, counts).await?);
         }
         Ok(bytes.into())
     }
 
+    async fn read_piece(self: &Arc<Self>, range: Range<u64>, counts: &Counts) -> Result<Bytes> {
+        let (version, answer) = join(self.check_first_use(counts), self.ask(range, counts)).await;
+        let (version, answer) = (version.inspect_err(|_| self.close())?, answer?);
+        self.check_size(answer.size)?;
+        if answer.version == version { Ok(answer.bytes) } else { Err(self.changed(REPLACED)) }
+    }
+
     async fn ask(self: &Arc<Self>, range: Range<u64>, counts: &Counts) -> Result<Answer> {
+        let settings = &self.storage.settings;
         if Url::is_one(&self.location) {
             let url = Url::parse(&self.location)?;
-            return bucket::read(&url, &self.storage.settings, range, Patience::InRun, counts)
-                .await;
+            return bucket::read(&url, settings, range, Patience::InRun, counts).await;
         }
+        let mut retries = Retries::new(&self.location, settings.retry, Patience::InRun);
+        loop {
+            let attempt = self.ask_disk(range.clone(), retries.has_failed(), counts);
+            match retries.watching("the disk or mount has not answered", attempt).await {
+                Err(error) => tokio::time::sleep(retries.pause_after_disk(error)?).await,
+                answer => return answer,
+            }
+        }
+    }
+
+    async fn ask_disk(
+        self: &Arc<Self>,
+        range: Range<u64>,
+        is_retry: bool,
+        counts: &Counts,
+    ) -> Result<Answer> {
         let (disks, file) = (DISKS.get(), self.clone());
         let turn = disks.turns.acquire().await;
-        counts.add_request(false);
+        counts.add_request(is_retry);
         let read = disks.threads.runtime()?.spawn_blocking(move || {
             let (_turn, pool) = (turn, &disks.open_files);
-            let open = || Handle::open(&file.location).map(Arc::new);
+            let open = || Handle::open(&file.location).map(|handle| disks.to_keep(handle));
             // After a mount's outage, a handle may be stale for good.
             let answer = pool.get_or_insert_with(&file.id, open)?.answer(&range);
             answer.inspect_err(|_| file.close())

@@ -1,69 +1,86 @@
-//! One item's reads, running beside others.
+//! One batch's reads, running beside others. Each of its items can be found by itself.
 
-use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use futures_util::FutureExt;
+use rustc_hash::FxHashMap;
 use tokio::sync::SetOnce;
 use tokio::task::AbortHandle;
 
+use super::budget::{BUDGET, Budget, Charge};
 use super::process::lock;
 use super::threads::{THREADS, Threads};
 use crate::error::{Error, Result};
 
-/// The number of a dataset, an index and a lap.
-type Key = (u64, u64, u64);
+/// An index and a lap.
+pub(crate) type Draw = (u64, u64);
+/// With the number of its dataset.
+type Key = (u64, Draw);
+/// A job, and a draw's place among its own.
+pub(crate) type Place<T> = (Arc<Job<T>>, usize);
+type WeakPlace<T> = (Weak<Job<T>>, usize);
 
 /// The jobs of one process that give a `T`. It belongs in a `PerProcess`.
 pub(crate) struct Jobs<T: 'static> {
-    held: Mutex<HashMap<Key, Weak<Job<T>>>>,
+    held: Mutex<FxHashMap<Key, WeakPlace<T>>>,
     threads: &'static Threads,
+    budget: &'static Budget,
 }
 
 impl<T: Send + Sync> Jobs<T> {
     pub fn new() -> Self {
-        Self { held: Mutex::default(), threads: THREADS.get() }
+        Self { held: Mutex::default(), threads: THREADS.get(), budget: BUDGET.get() }
     }
 
-    /// The job that has this key, unless it has failed: the store may have recovered since.
-    pub fn find_or_start<Work>(
-        &'static self,
-        key: Key,
-        work: impl FnOnce() -> Work,
-    ) -> Result<Arc<Job<T>>>
-    where
-        Work: Future<Output = Result<T>> + Send + 'static,
-    {
-        let found = lock(&self.held).get(&key).and_then(|job| job.upgrade());
-        if let Some(job) = found {
-            job.was_used.store(true, Ordering::Relaxed);
-            if !matches!(job.outcome.get(), Some(Err(_))) {
-                return Ok(job);
-            }
+    /// The job that has each draw, unless it has failed: the store may have recovered since.
+    pub fn find(&self, dataset: u64, draws: &[Draw]) -> Vec<Option<Place<T>>> {
+        let held = lock(&self.held);
+        let place =
+            |&draw| held.get(&(dataset, draw)).and_then(|(job, at)| Some((job.upgrade()?, *at)));
+        let mut found: Vec<_> = draws.iter().map(place).collect();
+        drop(held); // A job takes the lock when it is dropped.
+        for place in &mut found {
+            place.iter().for_each(|(job, _)| job.was_used.store(true, Ordering::Relaxed));
+            place.take_if(|(job, _)| matches!(job.outcome.get(), Some(Err(_))));
         }
-        let (outcome, work) = (Arc::new(SetOnce::new()), AssertUnwindSafe(work()).catch_unwind());
+        found
+    }
+
+    /// `memory` counts against the budget for as long as the job is held.
+    pub fn start(
+        &'static self,
+        dataset: u64,
+        draws: Arc<[Draw]>,
+        memory: u64,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<Arc<Job<T>>> {
+        let (outcome, work) = (Arc::new(SetOnce::new()), AssertUnwindSafe(work).catch_unwind());
         let shared = outcome.clone();
         let task = self.threads.runtime()?.spawn(async move {
             // Otherwise a bug would leave the loop waiting for ever.
             let panicked = |_| Err(Error::invalid("a bug in shardeck ended a read".into()));
             let _ = shared.set(work.await.unwrap_or_else(panicked));
         });
-        let (task, was_used) = (Some(task.abort_handle()), false.into());
-        let job = Arc::new(Job { key, jobs: self, task, outcome, was_used });
-        lock(&self.held).insert(key, Arc::downgrade(&job));
+        let (task, was_used, _charge) =
+            (Some(task.abort_handle()), false.into(), self.budget.charge(memory));
+        let job = Arc::new(Job { dataset, draws, jobs: self, task, outcome, was_used, _charge });
+        let entry = |(at, &draw)| ((dataset, draw), (Arc::downgrade(&job), at));
+        lock(&self.held).extend(job.draws.iter().enumerate().map(entry));
         Ok(job)
     }
 }
 
 /// It runs, and others can find it, for as long as anybody holds it.
 pub(crate) struct Job<T: 'static> {
-    key: Key,
+    dataset: u64,
+    pub draws: Arc<[Draw]>,
     jobs: &'static Jobs<T>,
     task: Option<AbortHandle>,
     outcome: Arc<SetOnce<Result<T>>>,
     was_used: AtomicBool,
+    _charge: Charge,
 }
 
 impl<T> Job<T> {
@@ -89,8 +106,10 @@ impl<T> Drop for Job<T> {
         }
         task.iter().for_each(AbortHandle::abort);
         let mut jobs = lock(&self.jobs.held);
-        if jobs.get(&self.key).is_some_and(|job| job.strong_count() == 0) {
-            jobs.remove(&self.key);
+        for key in self.draws.iter().map(|&draw| (self.dataset, draw)) {
+            if jobs.get(&key).is_some_and(|(job, _)| job.strong_count() == 0) {
+                jobs.remove(&key);
+            }
         }
     }
 }
@@ -104,7 +123,7 @@ mod tests {
     use super::*;
     use crate::testing::{assert_fails, wait};
 
-    const KEY: Key = (0, 0, 0);
+    const DRAWS: [Draw; 2] = [(5, 0), (6, 1)];
 
     fn jobs() -> &'static Jobs<u32> {
         Box::leak(Box::new(Jobs::new()))
@@ -117,11 +136,12 @@ mod tests {
             let _dropped_with_the_work = sender;
             std::future::pending().await
         };
-        let first = jobs.find_or_start(KEY, || endless).unwrap();
-        let second = jobs.find_or_start(KEY, || async { Ok(0) }).unwrap();
-        assert!(Arc::ptr_eq(&first, &second) && !first.is_ready());
+        let first = jobs.start(0, DRAWS.into(), 0, endless).unwrap();
+        let (second, at) = jobs.find(0, &DRAWS[1..]).pop().flatten().unwrap();
+        assert!(Arc::ptr_eq(&first, &second) && at == 1 && !first.is_ready());
+        assert!(jobs.find(1, &DRAWS).iter().all(Option::is_none));
         drop(first);
-        assert_eq!(lock(&jobs.held).len(), 1);
+        assert_eq!(lock(&jobs.held).len(), 2);
         drop(second);
         assert!(lock(&jobs.held).is_empty());
         let ended =
@@ -132,10 +152,11 @@ mod tests {
     #[test]
     fn a_job_that_panicked_is_an_error_and_is_started_again() {
         let jobs = jobs();
-        let failed = jobs.find_or_start(KEY, || async { panic!("on purpose") }).unwrap();
+        let failed = jobs.start(0, DRAWS.into(), 0, async { panic!("on purpose") }).unwrap();
         assert_fails(wait(failed.fetched()), "a bug in shardeck");
-        let again = jobs.find_or_start(KEY, || async { Ok(7) }).unwrap();
+        assert!(jobs.find(0, &DRAWS).iter().all(Option::is_none));
+        let again = jobs.start(0, DRAWS.into(), 0, async { Ok(7) }).unwrap();
         drop(failed);
-        assert_eq!((*wait(again.fetched()).unwrap(), lock(&jobs.held).len()), (7, 1));
+        assert_eq!((*wait(again.fetched()).unwrap(), lock(&jobs.held).len()), (7, 2));
     }
 }

@@ -8,16 +8,16 @@ use shardeck_core::Poll;
 
 use super::answer::{Answer, clipped};
 use super::bucket;
-use super::bucket::retry::Patience;
 use super::bucket::url::Url;
 use super::counts::Counts;
 use super::disk::Handle;
-use super::file::{File, HEAD};
+use super::file::{File, HEAD, REPLACED};
 use super::maps::Content;
 use super::pages::PAGES;
+use super::retries::Patience;
 use super::storage::{Access, Storage};
 use super::threads::THREADS;
-use crate::error::{Location, Result};
+use crate::error::{Error, Location, Result};
 
 pub struct Opened {
     pub file: Arc<File>,
@@ -36,17 +36,26 @@ impl Opened {
         poll: Poll,
     ) -> Result<Self> {
         let range = 0..ahead.max(HEAD);
-        let (handle, Answer { bytes: start, size, version }) = if Url::is_one(&location) {
+        if Url::is_one(&location) {
             let (url, counts) = (Url::parse(&location)?, Counts::default());
             let read = bucket::read(&url, &storage.settings, range, Patience::OnOpening, &counts);
-            (None, THREADS.get().wait(poll, read)?)
-        } else {
+            return Self::of(storage, &location, content, THREADS.get().wait(poll, read)?, None);
+        }
+        storage.retrying_briefly(poll, || {
             let handle = Handle::open(&location)?;
-            let answer = handle.answer(&range)?;
-            (Some(handle), answer)
-        };
-        let file =
-            File::expected(storage, location, content, (size, crc32fast::hash(head_of(&start))));
+            Self::of(storage, &location, content, handle.answer(&range)?, Some(handle))
+        })
+    }
+
+    fn of(
+        storage: &Arc<Storage>,
+        location: &Location,
+        content: Content,
+        Answer { bytes: start, size, version }: Answer,
+        handle: Option<Handle>,
+    ) -> Result<Self> {
+        let facts = (size, crc32fast::hash(head_of(&start)));
+        let file = File::expected(storage, location.clone(), content, facts);
         match &handle {
             Some(handle) if storage.access != Access::Ranges => file.check_sample(handle)?,
             _ => file.set_version(version),
@@ -68,10 +77,17 @@ impl Opened {
         if range.end <= self.start.len() as u64 {
             return Ok(self.start.slice(range.start as usize..range.end as usize));
         }
-        match &self.handle {
-            Some(handle) => handle.read(range),
-            None => THREADS.get().wait(poll, self.file.read(range, &Counts::default())),
-        }
+        let Some(first) = &self.handle else {
+            return THREADS.get().wait(poll, self.file.read(range, &Counts::default()));
+        };
+        let mut unspoilt = Some(first);
+        self.file.storage.retrying_briefly(poll, || match unspoilt.take() {
+            Some(handle) => handle.read(range.clone()),
+            None => match Handle::open(&self.file.location)? {
+                handle if handle.stamp() == first.stamp() => handle.read(range.clone()),
+                _ => Err(Error::changed(&self.file.location, REPLACED)),
+            },
+        })
     }
 
     /// The device and the inode, where there are such.

@@ -53,9 +53,13 @@ impl Pages {
         self.0.insert((file.id, 0), Ok(bytes));
     }
 
+    pub fn in_memory(&self, file: &File, page: u64) -> Option<Bytes> {
+        self.0.get(&(file.id, page))?.ok()
+    }
+
     /// A page that needs no request.
     pub fn at_hand(&self, file: &File, page: u64) -> Option<Bytes> {
-        self.0.get(&(file.id, page)).and_then(Result::ok).or_else(|| {
+        self.in_memory(file, page).or_else(|| {
             let bytes = Slot::of(file, page)?.load()?;
             self.0.insert((file.id, page), Ok(bytes.clone()));
             Some(bytes)

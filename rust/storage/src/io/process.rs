@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// A static of which each process has its own value, made at its first use and never dropped.
 ///
 /// A forked child never touches the parent's, whose locks may be held and whose threads are gone.
-pub(crate) struct PerProcess<T> {
+pub struct PerProcess<T> {
     /// With the id of the process that made it.
     latest: AtomicPtr<(u32, T)>,
     make: fn() -> T,

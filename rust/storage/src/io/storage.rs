@@ -1,16 +1,20 @@
 //! One dataset's way to its files.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
+use futures_util::FutureExt;
 use shardeck_core::Poll;
 
 use super::bucket;
 use super::bucket::settings::Settings;
 use super::bucket::url::Url;
+use super::retries::{Patience, Retries};
 use super::threads::THREADS;
-use crate::error::{Location, Result};
+use crate::error::{Error, Location, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -30,16 +34,51 @@ pub struct Storage {
 }
 
 impl Storage {
+    /// `login_command` runs `shardeck/_files/aws_login.py`.
     pub fn new(
         access: Access,
         options: BTreeMap<String, String>,
         cache: Option<PathBuf>,
+        login_command: Vec<OsString>,
     ) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            access,
-            settings: Settings::new(options, access == Access::Ranges)?,
-            cache,
-        }))
+        let variables = (access == Access::Ranges).then(std::env::vars_os).into_iter().flatten();
+        let settings = Settings::new(options, variables.collect(), login_command)?;
+        Ok(Arc::new(Self { access, settings, cache }))
+    }
+
+    /// Runs work that uses a disk or a mount on this thread, and again while an outage fails it.
+    pub fn retrying<T>(&self, poll: Poll, work: impl FnMut() -> Result<T>) -> Result<T> {
+        self.retrying_with(Patience::InRun, poll, work)
+    }
+
+    /// The same, while files are being opened.
+    pub fn retrying_briefly<T>(&self, poll: Poll, work: impl FnMut() -> Result<T>) -> Result<T> {
+        self.retrying_with(Patience::OnOpening, poll, work)
+    }
+
+    #[inline(always)]
+    fn retrying_with<T>(
+        &self,
+        patience: Patience,
+        poll: Poll,
+        mut work: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        let mut failing = None;
+        loop {
+            match work() {
+                Err(ref error @ Error::Read { ref location, .. }) => {
+                    let first = || {
+                        let retries = Retries::new(location, self.settings.retry, patience);
+                        (retries, Instant::now())
+                    };
+                    let (retries, began) = failing.get_or_insert_with(first);
+                    let pause = retries.pause_after_disk(error.clone())?;
+                    let pause = async { tokio::time::sleep(pause).map(Ok).await };
+                    THREADS.get().wait_since(*began, poll, pause)?;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     /// The names of the files in a bucket's folder, and those of its folders.

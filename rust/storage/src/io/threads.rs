@@ -1,12 +1,14 @@
 //! The threads on which reads run, and how a caller waits for them.
 
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use shardeck_core::Poll;
 use tokio::runtime::{Builder, Runtime};
+use tokio::time::timeout;
 
 use super::process::PerProcess;
+use super::waits;
 use crate::error::{Error, Result};
 
 const COUNT: usize = 2;
@@ -38,13 +40,25 @@ impl Threads {
 
     /// Runs `work` on this thread. An error from `poll` cancels it.
     pub fn wait<T>(&self, poll: Poll, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.wait_since(Instant::now(), poll, work)
+    }
+
+    /// For a wait that began earlier.
+    pub(super) fn wait_since<T>(
+        &self,
+        began: Instant,
+        poll: Poll,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let (runtime, mut work) = (self.runtime()?, std::pin::pin!(work));
         loop {
             // `poll` runs signal handlers, which may themselves read, so it is outside `block_on`.
-            match runtime.block_on(async { tokio::time::timeout(POLL_INTERVAL, &mut work).await }) {
-                Ok(outcome) => return outcome,
-                Err(_) => poll()?,
+            if let Ok(outcome) = runtime.block_on(async { timeout(POLL_INTERVAL, &mut work).await })
+            {
+                return outcome;
             }
+            waits::note(began.elapsed());
+            poll()?;
         }
     }
 }

@@ -39,7 +39,7 @@ pub struct Chunk {
 pub struct Corpus {
     pub core: core::Corpus,
     pub(crate) files: Arc<[Arc<File>]>,
-    pub(crate) by_ranges: bool,
+    pub(crate) storage: Arc<Storage>,
 }
 
 impl Corpus {
@@ -63,12 +63,16 @@ impl Corpus {
             parts.push(entry.part(&mut add)?);
             indexed &= entry.documents.is_some();
         }
-        let by_ranges = storage.access == Access::Ranges;
-        Ok(Self { core: core::Corpus::new(parts, indexed)?, files: files.into(), by_ranges })
+        let (core, storage) = (core::Corpus::new(parts, indexed)?, storage.clone());
+        Ok(Self { core, files: files.into(), storage })
+    }
+
+    pub(crate) fn by_ranges(&self) -> bool {
+        self.storage.access == Access::Ranges
     }
 
     pub fn in_memory(chunks: Vec<Chunk>) -> Result<Self> {
-        let storage = Storage::new(Access::Maps, Default::default(), None)?;
+        let storage = Storage::new(Access::Maps, Default::default(), None, Vec::new())?;
         let mut files = Vec::new();
         let mut add = |name: &str, (bytes, kind): Array| {
             let (file, len) = (files.len() as FileId, bytes.len() as u64 / kind.width());
@@ -83,7 +87,7 @@ impl Corpus {
             part
         });
         let core = core::Corpus::new(parts.collect(), true)?;
-        Ok(Self { core, files: files.into(), by_ranges: false })
+        Ok(Self { core, files: files.into(), storage })
     }
 
     /// Which version of each file has been seen, or 0 if none has.
@@ -94,7 +98,7 @@ impl Corpus {
     /// Takes another process's `versions`. Another machine's local files may be copies, of other times.
     pub fn expect_versions(&self, versions: &[u64], is_same_machine: bool) {
         for (file, &version) in self.files.iter().zip(versions) {
-            if is_same_machine || !self.by_ranges || Url::is_one(&file.location) {
+            if is_same_machine || !self.by_ranges() || Url::is_one(&file.location) {
                 file.set_version(version);
             }
         }
@@ -114,11 +118,11 @@ impl Corpus {
     pub fn settle<T>(
         &self,
         poll: Poll,
-        work: impl FnMut(&View) -> shardeck_core::Result<T>,
+        mut work: impl FnMut(&View) -> shardeck_core::Result<T>,
     ) -> Result<T> {
         let view = View::new(&self.files);
-        if !self.by_ranges {
-            return view.run(work);
+        if !self.by_ranges() {
+            return self.storage.retrying(poll, || view.run(&mut work));
         }
         THREADS.get().wait(poll, view.settle(&Counts::default(), work))
     }
@@ -138,8 +142,8 @@ impl Corpus {
         };
         let ByteRange { file, bytes } = tokens.slice(start, end - start).range();
         let file = &self.files[file as usize];
-        if !self.by_ranges {
-            return file.read_here(bytes);
+        if !self.by_ranges() {
+            return self.storage.retrying(poll, || file.read_here(bytes.clone()));
         }
         THREADS.get().wait(poll, file.read(bytes, &Counts::default()))
     }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use shardeck_core::corpus::{FileId, IntegerType, Integers};
 
 use super::corpus::Corpus;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::io::file::File;
 use crate::io::maps::Content;
 
@@ -25,20 +25,18 @@ pub enum Table<'a> {
 impl Corpus {
     /// The selection with these rows, from a corpus that is not one. It reads nothing.
     pub fn with_selection(&self, table: Table, tokens: u64) -> Result<Self> {
-        let first =
-            self.files.first().ok_or_else(|| Error::invalid("there are no files".to_owned()))?;
         let (file, offset) = match table {
             Table::InMemory(bytes) => {
-                (File::in_memory(&first.storage, Path::new("the selection").into(), bytes), 0)
+                (File::in_memory(&self.storage, Path::new("the selection").into(), bytes), 0)
             }
             Table::Saved { path, facts, header } => {
-                (File::expected(&first.storage, path.into(), Content::Index, facts), header)
+                (File::expected(&self.storage, path.into(), Content::Index, facts), header)
             }
         };
         let (len, kind) = (file.size.saturating_sub(offset) / 8, IntegerType::I64);
         let words = Integers { file: self.files.len() as FileId, offset, len, kind };
         let core = self.core.with_selection(&file.location.display().to_string(), words, tokens)?;
         let files = self.files.iter().cloned().chain([Arc::new(file)]).collect();
-        Ok(Self { core, files, by_ranges: self.by_ranges })
+        Ok(Self { core, files, storage: self.storage.clone() })
     }
 }

@@ -18,11 +18,11 @@ use crate::error::{Error, Result};
 use crate::io::answer::clipped;
 use crate::io::counts::Counts;
 use crate::io::file::File;
-use crate::io::pages::{PAGE, PAGES};
+use crate::io::pages::{PAGE, PAGES, Pages};
 use crate::io::storage::Access;
 
 /// Work keeps the lines that it has used, so that it ends even if the cache drops their pages.
-const LINE: u64 = 512;
+pub(super) const LINE: u64 = 512;
 const PAGES_AT_ONCE: usize = 256;
 
 #[derive(Default)]
@@ -31,16 +31,37 @@ struct State {
     /// The lines that were missed, by their file and page.
     wanted: BTreeMap<(FileId, u64), BTreeSet<u64>>,
     failure: Option<Error>,
+    /// Those that a glance has used.
+    pages: FxHashMap<(FileId, u64), Bytes>,
 }
 
 pub struct View<'a> {
     files: &'a [Arc<File>],
     state: RefCell<State>,
+    /// With these, it is only a glance.
+    in_memory: Option<&'static Pages>,
 }
 
 impl<'a> View<'a> {
     pub(crate) fn new(files: &'a [Arc<File>]) -> Self {
-        Self { files, state: RefCell::default() }
+        Self { files, state: RefCell::default(), in_memory: None }
+    }
+
+    /// It sees only the pages in memory, and spares the copying that a later round would need.
+    pub(crate) fn glancing(files: &'a [Arc<File>]) -> Self {
+        Self { in_memory: Some(PAGES.get()), ..Self::new(files) }
+    }
+
+    /// None if the work needs more than the glance sees.
+    pub(crate) fn glance<T>(
+        &mut self,
+        work: impl FnOnce(&Self) -> core::Result<T>,
+    ) -> Result<Option<T>> {
+        self.state.get_mut().pages.clear();
+        match work(self) {
+            Err(core::Error::Missing) => Ok(None),
+            outcome => Ok(Some(outcome?)),
+        }
     }
 
     /// For files that are not read by ranges.
@@ -82,6 +103,13 @@ fn line_of(page: &[u8], line: u64) -> Bytes {
 }
 
 impl State {
+    fn page(&mut self, id: FileId, file: &File, page: u64, pages: &Pages) -> Option<&Bytes> {
+        Some(match self.pages.entry((id, page)) {
+            Entry::Occupied(found) => found.into_mut(),
+            Entry::Vacant(vacant) => vacant.insert(pages.in_memory(file, page)?),
+        })
+    }
+
     fn line(&mut self, id: FileId, file: &File, line: u64) -> Option<&Bytes> {
         let vacant = match self.lines.entry((id, line)) {
             Entry::Occupied(found) => return Some(found.into_mut()),
@@ -117,11 +145,16 @@ impl Supply for View<'_> {
         mut at: u64,
         mut out: &mut [u8],
     ) -> std::result::Result<(), Missing> {
-        let mut state = self.state.borrow_mut();
+        let (mut state, file) = (self.state.borrow_mut(), &self.files[id as usize]);
         while !out.is_empty() {
-            let line = state.line(id, &self.files[id as usize], at / LINE).ok_or(Missing)?;
-            let (skipped, len) = ((at % LINE) as usize, out.len().min((LINE - at % LINE) as usize));
-            out[..len].copy_from_slice(&line[skipped..skipped + len]);
+            let (bytes, skipped) = match self.in_memory {
+                Some(pages) => (state.page(id, file, at / PAGE, pages), at % PAGE),
+                None => (state.line(id, file, at / LINE), at % LINE),
+            };
+            let bytes = &bytes.ok_or(Missing)?[skipped as usize..];
+            // A file's last page or line is short, and no array runs past it.
+            let len = out.len().min(bytes.len().max(1));
+            out[..len].copy_from_slice(&bytes[..len]);
             (at, out) = (at + len as u64, &mut out[len..]);
         }
         Ok(())

@@ -1,17 +1,18 @@
 //! Why a request failed, in our own words. A store's may hold keys, tokens and signatures.
 
 use std::error::Error as StdError;
-use std::time::Duration;
 
 use object_store::client::HttpError;
 
 use super::settings::Settings;
-use super::url::{Service, Url};
+use super::url::Url;
 use crate::error::{Error, Fault};
+use crate::io::retries::Outlook;
 
-pub(super) const NO_KEYS: &str = "No keys were given, and no AWS profile is read: set \
-    AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or skip_signature for a public bucket";
+const BUSY: [&str; 3] = ["RequestTimeout", "SlowDown", "Throttling"];
+const EXPIRED: [&str; 2] = ["ExpiredToken", "TokenRefreshRequired"];
 
+#[derive(Clone)]
 pub(super) enum Failure {
     /// An HTTP status, and the store's name for the error if it gave one.
     Status(u16, Option<String>),
@@ -20,9 +21,24 @@ pub(super) enum Failure {
     Silent,
     /// The answer was not the range that was asked for.
     NoRange,
+    NoListing,
+    /// There are no keys that work.
+    Keys(String, Outlook),
+    /// The request was refused, and there are newer keys to try.
+    OldKeys,
+    Settings(Error),
     Other(String),
-    /// The latest failure, when the retries had gone on for so long.
-    GivenUp(Box<Failure>, Duration),
+}
+
+/// What a connection gives for a whole answer to a request for a range.
+#[derive(Debug, thiserror::Error)]
+#[error("not a range")]
+pub(super) struct NotARange;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Settings(error)
+    }
 }
 
 fn causes<'a>(
@@ -39,6 +55,9 @@ pub(super) fn innermost<'a>(error: &'a (dyn StdError + 'static)) -> &'a (dyn Std
 impl From<object_store::Error> for Failure {
     fn from(error: object_store::Error) -> Self {
         let cause = innermost(&error).to_string();
+        if innermost(&error).is::<NotARange>() {
+            return Self::NoRange;
+        }
         if causes(&error).any(|error| error.is::<HttpError>()) {
             return Self::Broken(cause.split(" for url").next().unwrap_or_default().into());
         }
@@ -46,25 +65,33 @@ impl From<object_store::Error> for Failure {
         let after = |mark| cause.split_once(mark).map(|(_, rest)| rest);
         let status = after("status code: ").and_then(|rest| rest.get(..3)?.parse().ok());
         let code = after("<Code>").map(|rest| rest.chars().take_while(char::is_ascii_alphabetic));
-        let is_whole = matches!(error, object_store::Error::NotSupported { .. })
-            || cause.contains("non-partial response");
+        let is_another_range = cause.starts_with("Requested ") || cause.contains("Content-Range");
         match status {
-            Some(416) => Self::NoRange,
             Some(status) => Self::Status(status, code.map(|code| code.take(60).collect())),
             None if cause.contains("redirect without LOCATION") => Self::Status(301, None),
-            None if is_whole => Self::NoRange,
+            None if is_another_range => Self::NoRange,
             None => Self::Other(cause),
         }
     }
 }
 
 impl Failure {
-    pub fn may_pass(&self) -> bool {
+    pub fn outlook(&self) -> Outlook {
         match self {
-            Self::Status(400, Some(code)) => code == "RequestTimeout",
-            Self::Status(status, _) => matches!(status, 408 | 429 | 500 | 502..),
-            _ => matches!(self, Self::Broken(_) | Self::Silent),
+            Self::Status(400, Some(code)) if BUSY.contains(&&**code) => Outlook::Passing,
+            Self::Status(408 | 429 | 500 | 502.., _) => Outlook::Passing,
+            Self::Broken(_) | Self::Silent | Self::NoRange | Self::NoListing => Outlook::Doubtful,
+            Self::Keys(_, outlook) => *outlook,
+            _ => Outlook::Lasting,
         }
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Status(..)) && self.described().0 == Fault::Refused
+    }
+
+    pub fn is_expiry(&self) -> bool {
+        matches!(self, Self::Status(400 | 403, Some(code)) if EXPIRED.contains(&&**code))
     }
 
     fn described(&self) -> (Fault, String) {
@@ -75,7 +102,11 @@ impl Failure {
                         (Fault::Missing, "the bucket does not exist")
                     }
                     (404, _) => (Fault::Missing, "the file is missing"),
-                    (401 | 403, _) | (400, Some("ExpiredToken" | "InvalidToken")) => {
+                    _ if self.is_expiry() => (Fault::Refused, "the credentials have expired"),
+                    (403, Some("RequestTimeTooSkewed")) => {
+                        (Fault::Other(None), "this machine's clock is too far from the store's")
+                    }
+                    (401 | 403, _) | (400, Some("InvalidToken" | "InvalidTokenId")) => {
                         (Fault::Refused, "access is denied: check the credentials")
                     }
                     (301, _) | (400, Some("AuthorizationHeaderMalformed")) => (
@@ -90,25 +121,22 @@ impl Failure {
             Self::Broken(cause) => (Fault::Unreachable, format!("the connection failed ({cause})")),
             Self::Silent => (Fault::Unreachable, "the store did not answer".into()),
             Self::NoRange => {
-                let cause = "the server ignores the Range header: download the files, or use another server";
+                let cause = "the server ignores the Range header, or sent an error page";
                 (Fault::Other(None), cause.into())
             }
+            Self::NoListing => (Fault::Other(None), "the server's answer is not a listing".into()),
+            Self::Keys(cause, _) => (Fault::Refused, cause.clone()),
+            Self::OldKeys => (Fault::Refused, "the keys have been replaced".into()),
+            Self::Settings(error) => (Fault::Other(None), error.to_string()),
             Self::Other(cause) => (Fault::Other(None), format!("the request failed ({cause})")),
-            Self::GivenUp(latest, time) => {
-                let (cause, seconds) = (latest.described().1, time.as_secs_f64());
-                (
-                    Fault::Unreachable,
-                    format!("{cause}, and retries for {seconds:.1} s did not help"),
-                )
-            }
         }
     }
 
-    pub fn explained(&self, url: &Url, settings: &Settings) -> Error {
-        let (fault, mut cause) = self.described();
-        if url.service == Service::S3 && !settings.has_s3_credentials() {
-            cause = format!("{cause}. {NO_KEYS}");
+    pub fn explained(self, url: &Url, settings: &Settings) -> Error {
+        if let Self::Settings(error) = self {
+            return error;
         }
+        let (fault, cause) = self.described();
         Error::Read {
             fault,
             cause: settings.without_secrets(&cause),
@@ -122,7 +150,7 @@ mod tests {
     use object_store::client::HttpErrorKind;
 
     use super::*;
-    use crate::testing::options;
+    use crate::testing::settings;
 
     fn failure(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Failure {
         object_store::Error::Generic { store: "test", source: cause.into() }.into()
@@ -135,9 +163,9 @@ mod tests {
             (404, "NoSuchKey", false, Fault::Missing, "the file is missing"),
             (404, "NoSuchBucket", false, Fault::Missing, "the bucket does not exist"),
             (403, "AccessDenied", false, Fault::Refused, "access is denied"),
-            (400, "ExpiredToken", false, Fault::Refused, "access is denied"),
+            (400, "ExpiredToken", false, Fault::Refused, "have expired"),
             (301, "PermanentRedirect", false, other, "in another region"),
-            (416, "InvalidRange", false, other, "ignores the Range header"),
+            (403, "RequestTimeTooSkewed", false, other, "clock"),
             (501, "NotImplemented", false, other, "(HTTP 501 NotImplemented)"),
             (400, "RequestTimeout", true, other, "(HTTP 400 RequestTimeout)"),
             (429, "TooMany", true, other, "(HTTP 429 TooMany)"),
@@ -146,7 +174,11 @@ mod tests {
             let failure =
                 failure(format!("status code: {status}: <Code>{code}</Code><Key>hush</Key>"));
             let (found, cause) = failure.described();
-            assert_eq!((failure.may_pass(), found), (may_pass, fault), "{cause}");
+            assert_eq!(
+                (failure.outlook() == Outlook::Passing, found),
+                (may_pass, fault),
+                "{cause}"
+            );
             assert!(cause.contains(words) && !cause.contains("hush"), "{cause}");
         }
     }
@@ -155,7 +187,7 @@ mod tests {
     fn a_broken_connection_may_pass_and_its_url_is_not_shown() {
         let cause = std::io::Error::other("reset for url (http://b/a?signature=hush)");
         let failure = failure(HttpError::new(HttpErrorKind::Request, cause));
-        assert!(failure.may_pass());
+        assert_eq!(failure.outlook(), Outlook::Doubtful);
         assert_eq!(
             failure.described(),
             (Fault::Unreachable, "the connection failed (reset)".into())
@@ -163,15 +195,10 @@ mod tests {
     }
 
     #[test]
-    fn an_explanation_hides_secrets_and_says_if_keys_are_missing() {
+    fn an_explanation_hides_secrets() {
         let location = std::path::Path::new("s3://b/a").into();
-        let explained = |pairs| {
-            let settings = Settings::new(options(pairs), false).unwrap();
-            failure("hush is wrong")
-                .explained(&Url::parse(&location).unwrap(), &settings)
-                .to_string()
-        };
-        assert_eq!(explained(&[("access_key_id", "hush")]), "the request failed (*** is wrong)");
-        assert!(explained(&[]).ends_with(NO_KEYS));
+        let settings = settings(&[("access_key_id", "hush")], &[]).unwrap();
+        let error = failure("hush is wrong").explained(&Url::parse(&location).unwrap(), &settings);
+        assert_eq!(error.to_string(), "the request failed (*** is wrong)");
     }
 }

@@ -1,6 +1,8 @@
 //! A dataset's `storage_options`, and the environment as it was when the dataset was opened.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -10,7 +12,17 @@ use super::url::is_for_a_host;
 use crate::error::{Error, Result};
 
 const RETRY_SECONDS: &str = "retry_seconds";
-const DEFAULT_RETRY: Duration = Duration::from_secs(60);
+pub(super) const PROFILE: &str = "profile";
+pub(super) const CA_BUNDLE: &str = "ca_bundle";
+/// Azure's own tools have the first of each pair, and `object_store` the second.
+const SYNONYMS: [(&str, &str); 2] = [
+    ("azure_storage_account", "azure_storage_account_name"),
+    ("azure_storage_key", "azure_storage_account_key"),
+];
+const AWS_FILES: [(&str, &str); 2] =
+    [("aws_config_file", "~/.aws/config"), ("aws_shared_credentials_file", "~/.aws/credentials")];
+/// Half of the time after which NCCL gives up on a rank.
+const DEFAULT_RETRY: Duration = Duration::from_secs(300);
 const LONGEST_RETRY: Duration = Duration::from_secs(7 * 24 * 3600);
 const PREFIXES: [&str; 3] = ["aws_", "google_", "azure_"];
 /// A setting with one of these in its name may hold a secret.
@@ -21,13 +33,21 @@ pub(crate) struct Settings {
     /// Both have their names in lower case.
     options: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
+    /// The whole environment, for `login_command`.
+    pub(super) variables: Vec<(OsString, OsString)>,
+    pub(super) login_command: Vec<OsString>,
+    pub(super) has_aws_files: bool,
     /// Equal settings share their clients.
     pub(super) digest: u128,
-    pub(super) retry: Duration,
+    pub retry: Duration,
 }
 
 impl Settings {
-    pub fn new(options: BTreeMap<String, String>, may_have_urls: bool) -> Result<Self> {
+    pub fn new(
+        options: BTreeMap<String, String>,
+        variables: Vec<(OsString, OsString)>,
+        login_command: Vec<OsString>,
+    ) -> Result<Self> {
         let mut options: BTreeMap<_, _> = options.into_iter().map(lower_name).collect();
         let retry = options.remove(RETRY_SECONDS).map_or(Ok(DEFAULT_RETRY), |value| {
             let time = value.parse().ok().and_then(|n| Duration::try_from_secs_f64(n).ok());
@@ -36,16 +56,26 @@ impl Settings {
                 Error::invalid(format!("{RETRY_SECONDS} must be from 0 to {most}, got {value}"))
             })
         })?;
-        let environment: BTreeMap<_, _> = may_have_urls
-            .then(std::env::vars_os)
-            .into_iter()
-            .flatten()
-            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-            .map(lower_name)
-            .filter(|(name, value)| !value.is_empty() && is_for_a_store(name))
-            .collect();
-        let digest = xxh3_128(format!("{options:?}{environment:?}").as_bytes());
-        Ok(Self { options, environment, digest, retry })
+        let environment = for_stores(&variables);
+        // So that a file which has been edited is read again, for datasets that are opened later.
+        let stamp = |(name, usual)| {
+            let status =
+                expanded(environment.get(name).map_or(usual, |path| path)).metadata().ok()?;
+            (status.len() > 0).then(|| (status.len(), status.modified().ok()))
+        };
+        let stamps = if variables.is_empty() { [None; 2] } else { AWS_FILES.map(stamp) };
+        let digest = xxh3_128(format!("{options:?}{environment:?}{stamps:?}").as_bytes());
+        let has_aws_files = stamps.iter().any(Option::is_some);
+        Ok(Self { options, environment, variables, login_command, has_aws_files, digest, retry })
+    }
+
+    /// One of shardeck's own, which may also have AWS's prefix.
+    pub(super) fn option(&self, name: &str) -> Option<&str> {
+        self.options.get(name).or_else(|| self.options.get(&format!("aws_{name}"))).map(|v| &**v)
+    }
+
+    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.get(name).map(|value| &**value)
     }
 
     /// The variables with this prefix that a store knows.
@@ -60,6 +90,7 @@ impl Settings {
         &self,
         root: &str,
         known: &str,
+        own: &[&str],
     ) -> Result<Vec<(Key, &str)>> {
         let refusal = |name| {
             Error::invalid(format!(
@@ -67,47 +98,27 @@ impl Settings {
                  are {known} and {RETRY_SECONDS}"
             ))
         };
-        let pairs = self.options.iter().map(|(name, value)| {
+        let is_own = |name: &str| own.contains(&name.strip_prefix("aws_").unwrap_or(name));
+        let pairs = self.options.iter().filter(|(name, _)| !is_own(name)).map(|(name, value)| {
             let key = name.parse().map_err(|_| refusal(name))?;
             Ok((key, checked(&format!("storage_options[{name:?}]"), value)?))
         });
         pairs.collect()
     }
 
-    fn all(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.options.iter().chain(&self.environment)
-    }
-
-    /// Without these, an S3 client asks the machine's metadata service for keys.
-    pub(super) fn has_s3_credentials(&self) -> bool {
-        let find = |end| self.all().find(|(name, _)| name.ends_with(end));
-        let is_true =
-            |value: &str| ["1", "true", "on", "yes", "y"].contains(&&*value.to_lowercase());
-        let ways: [&[&str]; 4] = [
-            &["access_key_id"],
-            &["web_identity_token_file", "role_arn"],
-            &["container_credentials_relative_uri"],
-            &["container_credentials_full_uri", "container_authorization_token_file"],
-        ];
-        ways.iter().any(|names| names.iter().all(|&name| find(name).is_some()))
-            || find("skip_signature").is_some_and(|(_, value)| is_true(value))
-    }
-
-    /// AWS's own clients heed this variable, but `object_store` does not.
-    pub(super) fn forbids_metadata(&self) -> bool {
-        let value = self.environment.get("aws_ec2_metadata_disabled");
-        value.is_some_and(|value| value.eq_ignore_ascii_case("true"))
-    }
-
     pub(super) fn without_secrets(&self, text: &str) -> String {
         let is_secret = |name: &str| SECRET_WORDS.iter().any(|word| name.contains(word));
-        let secrets = self.all().filter(|(name, value)| is_secret(name) && value.len() > 3);
+        let secrets = self
+            .options
+            .iter()
+            .chain(&self.environment)
+            .filter(|(name, value)| is_secret(name) && value.len() > 3);
         secrets.fold(text.into(), |text, (_, secret)| text.replace(secret, "***"))
     }
 }
 
 /// `object_store` panics on what cannot be put in a request. The error does not show the value.
-fn checked<'a>(name: &str, value: &'a str) -> Result<&'a str> {
+pub(super) fn checked<'a>(name: &str, value: &'a str) -> Result<&'a str> {
     let is_named = |words: &[&str]| words.iter().any(|word| name.to_lowercase().contains(word));
     let is_text = is_named(&["service_account", "certificate"]);
     let is_url = value
@@ -125,6 +136,31 @@ fn checked<'a>(name: &str, value: &'a str) -> Result<&'a str> {
     Err(Error::invalid(format!("{name} {fault}")))
 }
 
+pub(super) fn is_true(value: &str) -> bool {
+    ["1", "true", "on", "yes", "y"].contains(&&*value.to_lowercase())
+}
+
+pub(super) fn expanded(path: &str) -> PathBuf {
+    let in_home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    in_home.unwrap_or_else(|| path.into())
+}
+
+/// The variables that a store may heed, with their names in lower case.
+pub(super) fn for_stores(variables: &[(OsString, OsString)]) -> BTreeMap<String, String> {
+    let texts = variables.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+    let mut found: BTreeMap<_, _> = texts
+        .map(|(name, value)| (name.to_ascii_lowercase(), value))
+        .filter(|(name, value)| !value.is_empty() && is_for_a_store(name))
+        .map(|(name, value)| (name, value.to_owned()))
+        .collect();
+    for (theirs, known) in SYNONYMS {
+        if let Some(value) = found.remove(theirs) {
+            found.entry(known.into()).or_insert(value);
+        }
+    }
+    found
+}
+
 fn is_for_a_store(name: &str) -> bool {
     name == "identity_endpoint" || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
@@ -138,11 +174,11 @@ mod tests {
     use object_store::aws::AmazonS3ConfigKey as S3Key;
 
     use super::*;
-    use crate::testing::{assert_fails, options};
+    use crate::testing::assert_fails;
 
     /// Without the environment.
     fn settings(pairs: &[(&str, &str)]) -> Result<Settings> {
-        Settings::new(options(pairs), false)
+        crate::testing::settings(pairs, &[])
     }
 
     #[test]
@@ -170,17 +206,9 @@ mod tests {
             ("region", "hush/1", "may have only letters"),
         ] {
             let settings = settings(&[(name, value)]).unwrap();
-            let message = settings.options::<S3Key>("s3://b", "").unwrap_err().to_string();
+            let message = settings.options::<S3Key>("s3://b", "", &[]).unwrap_err().to_string();
             assert!(message.contains(words) && !message.contains("hush"), "{message}");
         }
-    }
-
-    #[test]
-    fn only_a_whole_way_to_sign_counts_as_credentials() {
-        let has = |pairs: &[_]| settings(pairs).unwrap().has_s3_credentials();
-        assert!(has(&[("aws_access_key_id", "a")]) && has(&[("skip_signature", "True")]));
-        assert!(has(&[("role_arn", "a"), ("web_identity_token_file", "b")]));
-        assert!(!has(&[]) && !has(&[("role_arn", "a")]) && !has(&[("skip_signature", "false")]));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Asking again: after a pause if a request fails, and beside it if it is slow.
+//! Turns for requests, and rivals beside a request that is slow.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,39 +7,25 @@ use std::time::Duration;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::failure::Failure;
-use super::settings::Settings;
-use crate::io::counts::Counts;
-use crate::io::process::PerProcess;
+use crate::io::descriptors::DESCRIPTORS;
+use crate::io::retries::{Retries, SHORT_WAIT};
 
-/// Each needs a connection, and so one of the 1,024 descriptors that a process often has.
-const READS_AT_ONCE: usize = 256;
-const RIVALS_AT_ONCE: usize = 64;
+/// Of the requests that may be under way, one in so many is kept for rivals.
+const REQUESTS_A_RIVAL: usize = 5;
 /// A rival is paid for by so many reads, or rivals would swamp a store that is merely busy.
 const READS_A_RIVAL: u64 = 10;
 const MOST_CREDIT: u64 = 32 * READS_A_RIVAL;
-const FIRST_PAUSE: Duration = Duration::from_millis(40);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// A read is slow after both of these: a time, and a multiple of the usual time.
 const SLOW: Duration = Duration::from_millis(200);
 const SLOW_MULTIPLE: u32 = 4;
 const MOST_RIVALS: usize = 2;
 /// A large read gets more time, as if the link had this rate.
 const SLOW_BYTES_A_SECOND: f64 = 2e6;
-/// A wrong endpoint is reported after this. No request is given less, whatever the settings.
-const SHORT_WAIT: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Patience {
-    OnOpening,
-    InRun,
-}
-
-static TRAFFIC: PerProcess<Traffic> = PerProcess::new(Traffic::new);
-
-struct Traffic {
+pub(super) struct Traffic {
     turns: Semaphore,
     rivals: Semaphore,
     credit: AtomicU64,
@@ -48,8 +34,10 @@ struct Traffic {
 }
 
 impl Traffic {
-    fn new() -> Self {
-        let (turns, rivals) = (Semaphore::new(READS_AT_ONCE), Semaphore::new(RIVALS_AT_ONCE));
+    pub fn new() -> Self {
+        let requests = DESCRIPTORS.get().requests();
+        let rivals = requests / REQUESTS_A_RIVAL;
+        let (turns, rivals) = (Semaphore::new(requests - rivals), Semaphore::new(rivals));
         Self { turns, rivals, credit: MOST_CREDIT.into(), usual: AtomicU64::new(100_000) }
     }
 
@@ -73,51 +61,27 @@ impl Traffic {
         let usual = self.usual.load(Ordering::Relaxed);
         self.usual.store((usual * 15 + time.as_micros() as u64) / 16, Ordering::Relaxed);
     }
-}
 
-/// `bytes` is how many are asked for. A listing has no such number, and may take any time.
-pub(super) async fn persist<T, Attempt: Future<Output = Result<T, Failure>>>(
-    settings: &Settings,
-    patience: Patience,
-    bytes: Option<u64>,
-    counts: &Counts,
-    attempt: impl Fn() -> Attempt,
-) -> Result<T, Failure> {
-    let traffic = TRAFFIC.get();
-    let (mut began, mut failed, mut pause, mut is_retry) = (None, None, FIRST_PAUSE, false);
-    loop {
-        let turn = traffic.turns.acquire().await;
-        let began = *began.get_or_insert_with(Instant::now);
-        let mut counted = || {
-            counts.add_request(std::mem::replace(&mut is_retry, true));
-            // The library panics on some requests that it cannot form.
-            let unformed = |_| Err(Failure::Other("the URL or a setting is malformed".into()));
-            AssertUnwindSafe(attempt())
-                .catch_unwind()
-                .map(move |caught| caught.unwrap_or_else(unformed))
-        };
-        let outcome = match bytes {
-            Some(bytes) => {
-                race(traffic, bytes, settings.retry.saturating_sub(began.elapsed()), counted).await
+    /// One try, in its turn. Without `bytes` it may take any time, and has no rival.
+    pub async fn send<T, Request: Future<Output = Result<T, Failure>>>(
+        &self,
+        retries: &mut Retries,
+        bytes: Option<u64>,
+        mut request: impl FnMut() -> Request,
+    ) -> Result<T, Failure> {
+        let _turn = self.turns.acquire().await;
+        let left = retries.time_left();
+        // The library panics on some requests that it cannot form.
+        let unformed = |_| Err(Failure::Other("the URL or a setting is malformed".into()));
+        let mut caught =
+            || AssertUnwindSafe(request()).catch_unwind().map(move |c| c.unwrap_or_else(unformed));
+        let outcome = async move {
+            match bytes {
+                Some(bytes) => race(self, bytes, left, caught).await,
+                None => Box::pin(caught()).await,
             }
-            None => counted().await,
         };
-        drop(turn);
-        let failure = match outcome {
-            Err(failure) if failure.may_pass() => failure,
-            outcome => return outcome,
-        };
-        let failing = failed.get_or_insert_with(Instant::now).elapsed();
-        let mut left = settings.retry.saturating_sub(bytes.map_or(failing, |_| began.elapsed()));
-        if patience == Patience::OnOpening && !matches!(failure, Failure::Status(..)) {
-            left = left.min(SHORT_WAIT.saturating_sub(failing));
-        }
-        if left.is_zero() {
-            return Err(Failure::GivenUp(Box::new(failure), began.elapsed()));
-        }
-        // At random, or a thousand ranks would all come back at once.
-        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0).min(left)).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        retries.watching("the store has not answered", outcome).await
     }
 }
 

@@ -1,0 +1,305 @@
+//! AWS's keys and profile, and the renewal of keys.
+//!
+//! botocore finds them, in a process of its own. So no thread of ours runs Python, a fork finds
+//! nothing half done, and what botocore logs of a key stays out of the program's log.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use async_trait::async_trait;
+use object_store::CredentialProvider;
+use object_store::aws::{AwsCredential, AwsCredentialProvider};
+use serde::Deserialize;
+use tokio::sync::SetOnce;
+
+use super::failure::Failure;
+use super::settings::{Settings, checked, for_stores};
+use crate::io::process::lock;
+use crate::io::retries::Outlook;
+
+/// Keys are renewed half way through their life, but no earlier than this before its end.
+const EARLIEST_RENEWAL: Duration = Duration::from_secs(600);
+/// After a run that brought no new keys. It doubles.
+const FIRST_REST: Duration = Duration::from_millis(500);
+const LONGEST_REST: Duration = Duration::from_secs(16);
+/// The helper itself gives up after a minute.
+const LONGEST_RUN: Duration = Duration::from_secs(90);
+const KEY_VARIABLES: [&str; 3] =
+    ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"];
+
+/// What each login last found, so that forked workers need not ask again. Nothing waits for the
+/// lock: after a fork, its holder may not exist.
+static INHERITED: Mutex<BTreeMap<u128, Arc<Found>>> = Mutex::new(BTreeMap::new());
+
+pub(super) enum Given {
+    Unsigned,
+    Options(AwsCredential),
+    Environment(AwsCredential),
+    Nothing,
+}
+
+pub(super) struct Helper {
+    pub command: Vec<OsString>,
+    pub variables: Vec<(OsString, OsString)>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Profile {
+    pub region: Option<String>,
+    pub endpoint: Option<String>,
+    pub ca_bundle: Option<String>,
+    pub is_virtual_hosted: bool,
+}
+
+/// The line that the helper prints.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Report {
+    profile: Profile,
+    keys: Option<(String, String, Option<String>)>,
+    /// In seconds since 1970.
+    expiry: Option<f64>,
+    /// Its cause, and its outlook.
+    error: Option<(String, String)>,
+}
+
+struct Found {
+    profile: Profile,
+    keys: Arc<AwsCredential>,
+    /// When to renew them, and when they expire. A wall clock also counts a machine's sleep.
+    times: Option<(SystemTime, SystemTime)>,
+}
+
+type Outcome = Result<Arc<Found>, Failure>;
+
+#[derive(Default)]
+struct State {
+    found: Option<Arc<Found>>,
+    /// The run under way. One that brought nothing new stays a while, and answers for the helper.
+    run: Option<Arc<SetOnce<Outcome>>>,
+    rest: Duration,
+}
+
+pub(super) struct Login {
+    digest: u128,
+    given: Given,
+    helper: Option<Helper>,
+    /// The stores' variables at the opening.
+    environment: BTreeMap<String, String>,
+    state: Mutex<State>,
+}
+
+impl Login {
+    pub fn new(settings: &Settings, given: Given, helper: Option<Helper>) -> Self {
+        let (digest, environment) = (settings.digest, for_stores(&settings.variables));
+        let login = Self { digest, given, helper, environment, state: Mutex::default() };
+        let inherited = INHERITED.try_lock().ok().and_then(|all| all.get(&digest).cloned());
+        let plain = || login.helper.is_none().then(|| login.found(Report::default()).ok())?;
+        lock(&login.state).found = inherited.or_else(plain);
+        login
+    }
+
+    pub async fn signer(self: Arc<Self>) -> Result<Signer, Failure> {
+        let (found, now) = (lock(&self.state).found.clone(), SystemTime::now());
+        let found = match found.map(|found| (found.times, found)) {
+            Some((Some((renewal, expiry)), found)) if (renewal..expiry).contains(&now) => {
+                self.run();
+                found
+            }
+            Some((times, found)) if times.is_none_or(|(_, expiry)| now < expiry) => found,
+            _ => self.run().wait().await.clone()?,
+        };
+        Ok(Signer { login: self, found })
+    }
+
+    /// All who want keys share one run, which goes on though they stop waiting.
+    fn run(self: &Arc<Self>) -> Arc<SetOnce<Outcome>> {
+        let mut state = lock(&self.state);
+        let start = || {
+            let run = Arc::new(SetOnce::new());
+            tokio::spawn(self.clone().renew(run.clone()));
+            run
+        };
+        state.run.get_or_insert_with(start).clone()
+    }
+
+    async fn renew(self: Arc<Self>, run: Arc<SetOnce<Outcome>>) {
+        let login = self.clone();
+        let report = tokio::task::spawn_blocking(move || login.helper.as_ref()?.report());
+        let report = tokio::time::timeout(LONGEST_RUN, report).await;
+        let silent =
+            || Failure::Keys("botocore's process gave no answer".into(), Outlook::Doubtful);
+        let report = report.ok().and_then(Result::ok).flatten().ok_or_else(silent);
+        let mut outcome = report.and_then(|report| self.found(report));
+        let rest = {
+            let mut state = lock(&self.state);
+            let is_in_vain = match (&mut outcome, &state.found) {
+                // What has worked may work again, as when somebody signs in anew.
+                (Err(Failure::Keys(_, outlook @ Outlook::Lasting)), Some(_)) => {
+                    *outlook = Outlook::Doubtful;
+                    true
+                }
+                (Err(failure), _) => failure.outlook() != Outlook::Lasting,
+                (Ok(new), old) => old.as_ref().is_some_and(|old| old.keys == new.keys),
+            };
+            outcome.iter().for_each(|found| self.keep(&mut state, found.clone()));
+            state.rest = (state.rest * 2).clamp(FIRST_REST, LONGEST_REST) * u32::from(is_in_vain);
+            state.run.take_if(|_| !is_in_vain);
+            state.rest
+        };
+        let _ = run.set(outcome);
+        tokio::time::sleep(rest).await;
+        lock(&self.state).run.take_if(|latest| Arc::ptr_eq(latest, &run));
+    }
+
+    fn keep(&self, state: &mut State, found: Arc<Found>) {
+        if let Ok(mut all) = INHERITED.try_lock() {
+            all.insert(self.digest, found.clone());
+        }
+        state.found = Some(found);
+    }
+
+    fn found(&self, Report { profile, keys, expiry, error }: Report) -> Outcome {
+        if let Some((cause, outlook)) = error {
+            let outlook = match &*outlook {
+                "passing" => Outlook::Passing,
+                "doubtful" => Outlook::Doubtful,
+                _ => Outlook::Lasting,
+            };
+            return Err(Failure::Keys(cause, outlook));
+        }
+        let (key_id, secret_key, token) = match &self.given {
+            Given::Options(own) | Given::Environment(own) => {
+                (own.key_id.clone(), own.secret_key.clone(), own.token.clone())
+            }
+            _ => keys.unwrap_or_default(),
+        };
+        let expiry =
+            expiry.and_then(|at| UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(at).ok()?));
+        let times = expiry.map(|expiry| {
+            let life = expiry.duration_since(SystemTime::now()).unwrap_or_default();
+            (expiry - EARLIEST_RENEWAL.min(life / 2), expiry)
+        });
+        Ok(Arc::new(Found { profile, keys: usable(key_id, secret_key, token)?, times }))
+    }
+
+    /// The keys that the environment has now, unless it has been set for another store since.
+    fn keys_in_environment(&self) -> Option<Arc<AwsCredential>> {
+        let mut now = for_stores(&std::env::vars_os().collect::<Vec<_>>());
+        let [key_id, secret_key, token] = KEY_VARIABLES.map(|name| now.remove(name));
+        let is_of_place =
+            |(name, _): &(&String, &String)| name.contains("endpoint") || name.contains("region");
+        let is_same =
+            now.iter().filter(is_of_place).eq(self.environment.iter().filter(is_of_place));
+        usable(key_id?, secret_key?, token).ok().filter(|_| is_same)
+    }
+}
+
+fn usable(
+    key_id: String,
+    secret_key: String,
+    token: Option<String>,
+) -> Result<Arc<AwsCredential>, Failure> {
+    for text in [&key_id, &secret_key].into_iter().chain(&token) {
+        checked("one of AWS's keys", text)?;
+    }
+    Ok(Arc::new(AwsCredential {
+        key_id,
+        secret_key,
+        token: token.filter(|token| !token.is_empty()),
+    }))
+}
+
+impl Helper {
+    fn report(&self) -> Option<Report> {
+        let (program, arguments) = self.command.split_first()?;
+        let mut command = Command::new(program);
+        command.args(arguments).env_clear().envs(self.variables.iter().cloned());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.spawn().ok()?;
+        // Not to the end: a worker that is forked meanwhile may hold the pipe open.
+        let mut lines = BufReader::new(child.stdout.take()?).lines().map_while(Result::ok);
+        // A site's start-up hook may print first.
+        let report =
+            lines.find_map(|line| serde_json::from_str(line.strip_prefix("shardeck ")?).ok());
+        let _ = child.wait();
+        report
+    }
+}
+
+/// A login, and what it had found when a request began.
+pub(super) struct Signer {
+    login: Arc<Login>,
+    found: Arc<Found>,
+}
+
+impl Signer {
+    pub fn profile(&self) -> &Profile {
+        &self.found.profile
+    }
+
+    pub fn provider(&self) -> AwsCredentialProvider {
+        self.login.clone()
+    }
+
+    /// What a refusal comes to. Keys may be replaced with no expiry given, so a read `may_renew`
+    /// them once. More would never end where access is denied, and each run brings new keys.
+    pub async fn after_refusal(self, refusal: Failure, may_renew: bool) -> Failure {
+        let (login, used) = (&self.login, &self.found);
+        match login.given {
+            Given::Unsigned | Given::Options(_) => return refusal,
+            Given::Environment(_) => {
+                let Some(keys) = login.keys_in_environment().filter(|keys| *keys != used.keys)
+                else {
+                    return refusal;
+                };
+                let found = Found { profile: used.profile.clone(), keys, times: None };
+                login.keep(&mut lock(&login.state), Arc::new(found));
+                return Failure::OldKeys;
+            }
+            Given::Nothing => {}
+        }
+        let has_lapsed =
+            used.times.is_some_and(|(_, expiry)| expiry <= SystemTime::now() + FIRST_REST);
+        let has_expired = refusal.is_expiry() || has_lapsed;
+        if !(may_renew || has_expired) {
+            return refusal;
+        }
+        let newer = lock(&login.state).found.clone().filter(|latest| latest.keys != used.keys);
+        let latest = match newer {
+            Some(newer) => Ok(newer),
+            None => login.run().wait().await.clone(),
+        };
+        match latest {
+            Ok(latest) if may_renew && latest.keys != used.keys => Failure::OldKeys,
+            // Whatever writes the keys' file may be a little late.
+            Ok(_) if has_expired => {
+                Failure::Keys("the credentials have expired".into(), Outlook::Doubtful)
+            }
+            Ok(_) => refusal,
+            Err(failure) => failure,
+        }
+    }
+}
+
+#[async_trait]
+impl CredentialProvider for Login {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
+        let keys = lock(&self.state).found.as_ref().map(|found| found.keys.clone());
+        keys.ok_or_else(|| object_store::Error::Generic { store: "S3", source: "no keys".into() })
+    }
+}
+
+impl fmt::Debug for Login {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("Login")
+    }
+}
