@@ -1,6 +1,6 @@
 """Tokens in a bucket, on a mount and by the trillion. It uses every core, and needs FUSE.
 
-`python -m benches.storage NAME ...` runs only the measures named. They write 2 GB under TMPDIR, or
+`python -m benches.storage NAME ...` runs only the measures named. They write 3 GB under TMPDIR, or
 under STORAGE_BENCH_FOLDER, which keeps the files for the next run.
 """
 
@@ -18,14 +18,21 @@ from tests.support.store import running_store
 
 IN_A_BUCKET = {
     "no_index": storage_bucket.no_index,
+    "no_index_tls": storage_bucket.no_index_tls,
     "no_index_minio": storage_bucket.no_index_minio,
     "cuts": storage_bucket.cuts,
+    "rests": storage_bucket.rests,
     "default_tape": storage_bucket.default_tape,
     "manifest": storage_opening.manifest,
     "listing": storage_opening.listing,
     "faults": storage_bucket.faults,
 }
-LOCAL = {"mount": storage_local.mount, "memory": storage_local.memory}
+LOCAL = {
+    "warm": storage_local.warm,
+    "long_rows": storage_local.long_rows,
+    "mount": storage_local.mount,
+    "memory": storage_local.memory,
+}
 
 
 def rows(names: Iterable[str] = (*IN_A_BUCKET, *LOCAL)) -> Iterator[Row]:

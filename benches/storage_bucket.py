@@ -19,6 +19,7 @@ import numpy as np
 
 import shardeck
 from benches import storage_files as files
+from benches.corpus import SEQ_LEN
 from benches.harness import Row, drain
 from benches.storage_files import BATCH, SEQUENCE_BYTES, loader
 from tests.support.store import Bucket, Store, s3_client
@@ -37,9 +38,10 @@ def opened(store: Store, url: str, **options: Any) -> shardeck.Corpus:
     return shardeck.Corpus(url, storage_options=store.storage_options, **options)
 
 
-def _pool_seconds(store: Store, bucket: Bucket, folder: Path, threads: int) -> float:
+def _pool_seconds(options: dict[str, str], bucket: Bucket, folder: Path, threads: int) -> float:
     """For each sequence, once the pool has its connections."""
-    client, draws = s3_client(store.endpoint, threads), random.Random(0)
+    client = s3_client(options["endpoint"], threads, options.get("ca_bundle"))
+    draws = random.Random(0)
     sizes = [(file.name, file.stat().st_size) for file in sorted(folder.iterdir())]
 
     def fetch(_: int) -> None:
@@ -54,12 +56,15 @@ def _pool_seconds(store: Store, bucket: Bucket, folder: Path, threads: int) -> f
         return timeit(lambda: drain(pool.map(fetch, range(1024))), number=1) / 1024
 
 
-def _beside_a_pool(store: Store, bucket: Bucket, folder: Path) -> tuple[Row, float, float]:
+def _beside_a_pool(
+    store: Store, bucket: Bucket, folder: Path, **more: str
+) -> tuple[Row, float, float]:
     """The time of a whole epoch, and its requests and bytes, all for each sequence."""
-    batches = loader(opened(store, bucket.url()))
+    options = store.storage_options | more
+    batches = loader(shardeck.Corpus(bucket.url(), storage_options=options))
     ours = timeit(lambda: drain(batches), number=1)
     counts, sequences = store.proxy.counts(), len(batches.dataset)
-    peer, threads = min((_pool_seconds(store, bucket, folder, n), n) for n in (16, 32, 64, 128))
+    peer, threads = min((_pool_seconds(options, bucket, folder, n), n) for n in (16, 32, 64, 128))
     name, peer_name = "Sequences from a bucket, no index", f"boto3 in {threads} threads"
     row = Row(name, ours / sequences * 1e6, peer * 1e6, "µs/item", peer_name)
     return row, counts.requests / sequences, counts.bytes / sequences
@@ -71,6 +76,13 @@ def no_index(scratch: Path, store: Store) -> Iterator[Row]:
     yield speed._replace(faster=5)
     yield Row("Their requests, with the opening", requests, 1.1, "requests/item", at_most=1)
     yield Row("Their bytes", size, SEQUENCE_BYTES, "B/item", "those needed", at_most=1.1)
+
+
+def no_index_tls(scratch: Path, store: Store) -> Iterator[Row]:
+    folder, authority = files.many_arrays(scratch), scratch / "authority.pem"
+    secure = {"endpoint": store.proxy.add_tls(authority), "ca_bundle": str(authority)}
+    speed, _, _ = _beside_a_pool(store, served(store, folder), folder, **secure)
+    yield speed._replace(measure=f"{speed.measure}, over TLS")
 
 
 def no_index_minio(scratch: Path, store: Store) -> Iterator[Row]:
@@ -91,6 +103,23 @@ def cuts(scratch: Path, store: Store, count: int = 2000) -> Iterator[Row]:
     counts, name = store.proxy.counts(), f'The first {count:,} "cuts" of 3e7 documents in a bucket'
     yield Row(name, counts.requests / count, 4, "requests/item", at_most=1)
     yield Row("Their bytes", counts.bytes / count / 1024, 128, "KiB/item", at_most=1)
+
+
+def rests(scratch: Path, store: Store, count: int = 400) -> Iterator[Row]:
+    """Each stage draws one batch. The second opening finds the index cached."""
+    bucket = served(store, files.large_prefix(scratch))
+    store.proxy.set()  # only requests are counted
+    for stages in (2, 20):
+        with tempfile.TemporaryDirectory() as cache:
+            for index in ("cold", "cached"):
+                tokens, state = opened(store, bucket.url("web"), cache=cache), None
+                for stage in range(stages + 1):
+                    data = shardeck.Sequences(tokens, SEQ_LEN, shuffle="cuts", after=state)
+                    batches = shardeck.DataLoader(data, BATCH, shuffle=True, read_ahead=0)
+                    drain(islice(batches, count // BATCH if stage == stages else 1))
+                    state = batches.state_dict()
+                name = f'"cuts" in a bucket after {stages} rests, with a {index} index'
+                yield Row(name, batches.read_stats()["requests"] / count, 0, "requests/item")
 
 
 def default_tape(scratch: Path, store: Store, count: int = 2000, depth: int = 4) -> Iterator[Row]:

@@ -76,6 +76,12 @@ def large_prefix(folder: Path) -> None:
 
 
 @_once
+def real_prefix(folder: Path) -> None:
+    """A million documents with no holes, as `web`."""
+    corpus.write(folder / "web", 1, sparse=False)
+
+
+@_once
 def thousand_prefixes(folder: Path) -> None:
     _prefixes(folder, 1000)
 

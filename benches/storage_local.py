@@ -1,9 +1,10 @@
-"""A slow mount, and a local corpus that is too large to keep mapped."""
+"""Local files that are not mapped: on a warm disk, on a slow mount, and too many to map."""
 
 import gc
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 import shardeck
 from benches import corpus
 from benches import storage_files as files
-from benches.harness import Row, drain
+from benches.harness import Row, drain, seconds
 from benches.storage_files import BATCH, loader
 from tests.support.mount import slow_mount
 
@@ -36,11 +37,29 @@ def _peer_seconds(prefix: Path, count: int = 400) -> float:
         return timeit(lambda: corpus.read(data, np.random.default_rng(0), count), number=1) / count
 
 
+def warm(scratch: Path, count: int = 4000) -> Iterator[Row]:
+    prefix = files.real_prefix(scratch) / "web"
+    with open(f"{prefix}.bin", "rb") as tokens:
+        drain(iter(lambda: tokens.read(2**20), b""))
+    for shuffle, name in ((True, "The default tape"), ("cuts", '"cuts"')):
+        loaders = (loader(shardeck.Corpus(prefix, mmap=mmap), shuffle) for mmap in (False, True))
+        jobs = (lambda each=each: drain(islice(each, count // BATCH)) for each in loaders)
+        times = (each / count * 1e6 for each in seconds(*jobs))
+        yield Row(f"{name} by ranges from a warm disk", *times, "µs/item", "mapped")
+
+
+def long_rows(scratch: Path) -> Iterator[Row]:
+    for length in (2**17, 2**20):
+        command = [sys.executable, "-m", __name__, files.large_prefix(scratch), str(length)]
+        name = f"Memory for reading best-fit rows of {length:,} tokens ahead, at its peak"
+        yield Row(name, float(subprocess.check_output(command)), 256, "MiB", at_most=1)
+
+
 def mount(scratch: Path) -> Iterator[Row]:
     times = []
-    for seconds in (_our_seconds, _peer_seconds):
+    for timed in (_our_seconds, _peer_seconds):
         with slow_mount(files.large_prefix(scratch)) as point:
-            times.append(seconds(Path(point, "web")) * 1e3)
+            times.append(timed(Path(point, "web")) * 1e3)
             gc.collect()  # closes its files
     name = '"cuts" of 3e7 documents on a mount at 2 ms a call, cold'
     label = f"Sequences from a slow mount\nbeside {corpus.PEER}"
@@ -68,5 +87,18 @@ def _added_memory(folder: Path) -> float:
     return peak - before
 
 
+def _memory_ahead(folder: Path, length: int) -> float:
+    """In MiB, for a loop that is slower than the reads. The pages of the index are not counted."""
+    tokens = shardeck.Corpus(folder / "web", mmap=False)
+    drain(islice(loader(tokens), 2000))  # This fills the memory for those pages.
+    data = shardeck.Sequences(tokens, length, packing="best_fit")
+    before = peak = _held_memory()
+    for _ in islice(shardeck.DataLoader(data, shuffle=True), 300):
+        time.sleep(0.05)
+        peak = max(peak, _held_memory())
+    return peak - before
+
+
 if __name__ == "__main__":
-    print(_added_memory(Path(sys.argv[1])))
+    given, *lengths = Path(sys.argv[1]), *map(int, sys.argv[2:])
+    print(_memory_ahead(given, *lengths) if lengths else _added_memory(given))

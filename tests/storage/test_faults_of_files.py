@@ -95,7 +95,8 @@ def test_a_mount_that_goes_away(web_folder):
             point = mounted.enter_context(slow_mount(web_folder))
         except NoFuse as error:
             pytest.skip(str(error))
-        batches = iter(stored.loader(Corpus(f"{point}/web", mmap=False), read_ahead=2))
+        corpus = Corpus(f"{point}/web", mmap=False, storage_options={"retry_seconds": 0.2})
+        batches = iter(stored.loader(corpus, read_ahead=2))
         assert stored.taken(batches, 4) == stored.right_batches(web_folder, 4)
     with pytest.raises(OSError, match=r"not connected|abort|missing") as caught:
         stored.taken(batches, 50)

@@ -1,5 +1,7 @@
 """A fault that passes costs only time. One that lasts gets an error, and loses nothing."""
 
+import logging
+import re
 import threading
 import time
 
@@ -16,23 +18,24 @@ LASTING = [
     ({"outage": "reset"}, "connection"),
     ({"unavailable": 1}, "503"),
     ({"cut_short": 1}, "connection"),
+    ({"error_page": 1}, "error page"),
 ]
 
 
-@pytest.mark.filterwarnings("ignore:shardeck")  # of the default tape's cost
 @pytest.mark.parametrize("shuffle", ["cuts", True])
 def test_slow_refused_and_broken_reads_give_the_right_tokens(
     store, web_folder, web_bucket, shuffle
 ):
-    store.proxy.set(slow=0.05, slow_seconds=0.5, unavailable=0.1, cut_short=0.1)
+    spoilt = dict.fromkeys(("unavailable", "cut_short", "error_page", "weak_tag"), 0.08)
+    store.proxy.set(slow=0.05, slow_seconds=0.5, **spoilt)
     loader = stored.loader(opened(store, web_bucket.url("web")), shuffle, read_ahead=8)
     assert taken(loader, 25) == right_batches(web_folder, 25, shuffle)
     counts = store.proxy.counts()
-    assert min(counts.slow, counts.unavailable, counts.cut_short) > 0
+    assert min(getattr(counts, fault) for fault in ("slow", *spoilt)) > 0
     assert loader.read_stats()["retries"] > 0
 
 
-@pytest.mark.parametrize("fault", ["unavailable", "cut_short"])
+@pytest.mark.parametrize("fault", ["unavailable", "cut_short", "error_page"])
 def test_a_listing_is_retried(store, web_bucket, fault):
     store.proxy.set(**{fault: 0.7}, only="list-type", seed=4)
     corpus = opened(store, web_bucket.url())
@@ -80,16 +83,36 @@ def test_an_outage_at_the_opening(store, web_bucket, faults, cause):
     assert f"s3://{web_bucket.name}" in str(caught.value)
 
 
+def test_a_long_wait_is_logged_with_its_cause(store, web_folder, web_bucket):
+    class Mending(logging.Handler):
+        def emit(self, record):
+            logged.append((record.levelname, record.getMessage()))
+            store.proxy.set()
+
+    logged, batches = [], iter(stored.loader(opened(store, web_bucket.url("web"))))
+    store.proxy.set(unavailable=1)
+    logging.getLogger("shardeck").addHandler(handler := Mending())
+    try:
+        assert taken(batches, 2) == right_batches(web_folder, 2)
+    finally:
+        logging.getLogger("shardeck").removeHandler(handler)
+    level, message = logged[0]
+    cause = rf"{web_bucket.url('web')}\.\w+: .*HTTP 503 SlowDown.* for up to 2\d\d s more"
+    assert level == "WARNING"
+    assert re.fullmatch(rf"shardeck: waiting for storage, \d+ s so far: {cause}", message)
+
+
 def test_a_server_that_ignores_range(store, public_web_bucket):
     store.proxy.set(ignore_range=True)
     with pytest.raises(OSError, match="Range") as caught:
-        Corpus(public_web_bucket.http_url("web.idx"))
+        Corpus(public_web_bucket.http_url("web.idx"), storage_options={"retry_seconds": 0})
     assert public_web_bucket.http_url("web.") in str(caught.value)
     assert store.proxy.counts().requests <= 8
 
 
 def test_a_server_that_begins_to_ignore_range(store, web_folder, public_web_bucket):
-    batches = iter(stored.loader(opened(store, public_web_bucket.url("web")), read_ahead=0))
+    corpus = opened(store, public_web_bucket.url("web"), retry_seconds=0.2)
+    batches = iter(stored.loader(corpus, read_ahead=0))
     seen = taken(batches, 2)
     with store.proxy.faults(ignore_range=True), pytest.raises(OSError, match="Range") as caught:
         next(batches)

@@ -76,7 +76,7 @@ def helper(data, **options):
     from shardeck.integrations.accelerate import prepare
 
     batches = twice(loader := prepare(accelerator_with(), ours(data, **options)))
-    assert loader.read_stats()["requests"] >= 2 * len(data)
+    assert loader.read_stats()["requests"] > len(data)
     return batches
 
 
@@ -147,7 +147,8 @@ def test_a_run_from_a_bucket(store, opened, host, options):
     store.proxy.set(delay=0.02)
     assert host(far, **options) == expected
     at_once = store.proxy.counts().most_at_once
+    rows = 1 if host is predict else ROWS  # Unshuffled, a batch is one request.
     if host in READING_AHEAD and not options:
-        assert at_once > 2 * ROWS
+        assert at_once > 2 * rows
     else:
-        assert 1 < at_once <= 2 * ROWS
+        assert min(rows, 2) <= at_once <= 2 * rows

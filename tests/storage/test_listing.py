@@ -6,6 +6,7 @@ from urllib.parse import quote
 import pytest
 from support import corpora
 from support.corpora import as_lists, numbered
+from support.identity import serving
 
 from shardeck import Corpus, DataLoader, Sequences
 from shardeck._corpus.opening import open_files
@@ -171,8 +172,10 @@ def test_the_first_batch_of_cuts_touches_only_the_files_that_it_reads(store, sha
     assert {key.partition("/")[2] for key in store.proxy.counts().keys} == {"all.corpus", *read}
 
 
-def test_the_default_tape_tells_its_cost_once(store, shards):
+def test_the_default_tape_tells_its_cost_once(store, shards, monkeypatch):
     corpus = Corpus(f"{shards}all.corpus", storage_options=store.storage_options)
+    Sequences(corpus, 20)  # A cost of less than a dollar is not worth a word.
+    monkeypatch.setattr("shardeck._corpus.cutting._DOLLARS_A_REQUEST", 1)
     for shuffle in ("cuts", False):  # Any warning here is an error.
         Sequences(corpus, 20, shuffle=shuffle)
     with pytest.warns(UserWarning, match='3.0 a sequence and 4,500 a lap.*shuffle="cuts"'):
@@ -182,8 +185,43 @@ def test_the_default_tape_tells_its_cost_once(store, shards):
     pickle.loads(pickle.dumps(data))[0]
 
 
-def test_no_cost_is_told_for_a_mount_or_for_files_with_no_index(store, tmp_path):
+def test_no_cost_is_told_for_a_mount_or_for_files_with_no_index(store, tmp_path, monkeypatch):
+    monkeypatch.setattr("shardeck._corpus.cutting._DOLLARS_A_REQUEST", 1)
     Sequences(Corpus(corpora.megatron(tmp_path / "web", numbered([9] * 9)), mmap=False), 4)
     corpora.npy(tmp_path / "line", numbered([99]))
     url = store.bucket(tmp_path).url("line.npy")
     Sequences(Corpus(url, storage_options=store.storage_options), 4)  # A warning would raise.
+
+
+@pytest.fixture
+def served(store, tmp_path):
+    """A bucket that the proxy answers for, since MinIO refuses odd keys."""
+    store.proxy.serve((bucket := store.bucket()).name, tmp_path)
+    return bucket
+
+
+def test_an_odd_key_is_passed_over(store, served, tmp_path):
+    (tmp_path / "web/x\ty").mkdir(parents=True)
+    corpora.megatron(tmp_path / "web/0", [[7]])
+    for name in ("Icon\r", "x\ty/notes"):
+        (tmp_path / "web" / name).touch()
+    for path in ("web", "web/**"):
+        assert as_lists(Corpus(served.url(path), storage_options=store.storage_options)) == [[7]]
+
+
+def test_a_listing_that_is_cut_and_has_no_token_goes_on(store, served, tmp_path):
+    for number in range(1000):  # a page of them
+        (tmp_path / f".{number}").touch()
+    corpora.megatron(tmp_path / "0", [[7]])
+    store.proxy.set(drop_tokens=True)
+    assert as_lists(Corpus(served.url(), storage_options=store.storage_options)) == [[7]]
+    assert store.proxy.counts().listings == 2
+
+
+def test_a_listing_that_cannot_go_on_is_refused(store):
+    page = "<Contents><Key>0.npy</Key></Contents><IsTruncated>true</IsTruncated>"
+    with (
+        serving(lambda _: (200, f"<ListBucketResult>{page}</ListBucketResult>".encode())) as server,
+        pytest.raises(OSError, match="cuts its listing short"),
+    ):
+        Corpus("s3://web/", storage_options=store.storage_options | {"endpoint": server})

@@ -14,8 +14,6 @@ from support.corpora import megatron, npy, numbered
 import shardeck
 from shardeck import Corpus, DataLoader, MixtureSampler, Sequences
 
-pytestmark = pytest.mark.filterwarnings("ignore:shardeck. the default tape over")
-
 SEQ_LEN, ROWS = 16, 4
 FORKED = {"num_workers": 2, "multiprocessing_context": "fork"}
 PERSISTENT = FORKED | {"persistent_workers": True}
@@ -149,7 +147,8 @@ def test_each_row_is_read_early_once_and_counted(store, opened, options):
     stats, counts = loader.read_stats(), store.proxy.counts()
     assert counts.most_at_once > 4 * ROWS
     # On a busy machine, slow reads get rivals. Those count as retries, and may be cut short.
-    assert stats["requests"] - stats["retries"] == 2 * (len(far) + 1)  # one row wraps round
+    # One row wraps round, and a few have a neighbour in their batch.
+    assert 0.95 < (stats["requests"] - stats["retries"]) / (2 * (len(far) + 1)) <= 1
     rivals = stats["retries"] / (2 * len(far))
     assert stats["requests"] == pytest.approx(counts.requests, rel=0.05 + rivals)
     assert stats["bytes"] == pytest.approx(counts.bytes, rel=0.05 + rivals)
@@ -173,7 +172,7 @@ def test_batches_that_were_read_ahead_need_no_storage(tmp_path):
     expected = list(map(tokens, islice(plain(Sequences(Corpus(path), SEQ_LEN), None), 5)))
     loader = plain(Sequences(Corpus(path, mmap=False), SEQ_LEN), None, read_ahead=4)
     found = [tokens(next(batches := iter(loader)))]
-    while loader.read_stats()["bytes"] < 5 * ROWS * (SEQ_LEN + 1) * 4:
+    while loader.read_stats()["bytes"] < 5 * ROWS * SEQ_LEN * 4:  # Neighbours share a token.
         time.sleep(0.01)
     os.truncate(path, 0)
     assert found + list(map(tokens, islice(batches, 4))) == expected

@@ -259,7 +259,7 @@ def test_read_ahead_is_fixed_and_survives_copies(spy):
         loader.read_ahead = 3
     next(iter(loader))
     before = loader.read_stats()
-    assert before["bytes"] >= 8 * 5 * 4
+    assert before["bytes"] >= (8 * 4 + 1) * 4
     for twin in (copy.deepcopy(loader), pickle.loads(pickle.dumps(loader))):
         assert (twin.read_ahead, twin.read_stats()) == (0, before)
         next(iter(twin))

@@ -9,8 +9,6 @@ from support.corpora import as_lists, numbered
 
 from shardeck import Corpus, DataLoader, Sequences
 
-pytestmark = pytest.mark.filterwarnings("ignore:shardeck.*takes a request for each document")
-
 SEQ_LEN, PACKINGS = 12, ("best_fit", "whole")
 # A fifth of them are empty. The last file's index spans from 4 to 10 blocks of 32 KiB.
 LENGTHS = np.random.default_rng(0).integers(0, 5, 16_000).tolist()

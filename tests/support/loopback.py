@@ -21,6 +21,10 @@ def _held_port():
     return held
 
 
+def closed_url():
+    return f"http://127.0.0.1:{_held_port().getsockname()[1]}"
+
+
 def aws_environment(endpoint):
     return {
         "AWS_ENDPOINT_URL": endpoint,
@@ -34,8 +38,8 @@ def confine():
     """Replaces the clouds' settings, for this process and all that it starts."""
     for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
         del os.environ[name]
-    address = f"127.0.0.1:{_held_port().getsockname()[1]}"
-    nowhere = f"http://{address}"
+    nowhere = closed_url()
+    address = nowhere.removeprefix("http://")
     unproxied = os.getenv("no_proxy") or os.getenv("NO_PROXY") or "localhost"
     os.environ |= aws_environment(nowhere) | {
         "AWS_CONFIG_FILE": os.devnull,

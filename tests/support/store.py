@@ -11,12 +11,13 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from itertools import count
 from pathlib import Path
 
 from . import loopback
+from .identity import running_provider
 from .processes import ROOT, free_port, kill
 from .proxy import running_proxy
 
@@ -24,7 +25,7 @@ SERVER = ROOT / "build/minio/bin/minio"
 MISSING = f"there is no S3 server at {SERVER}: `make build/minio` installs it with micromamba"
 
 
-def s3_client(endpoint, connections=16):
+def s3_client(endpoint, connections=16, ca_bundle=None):
     import boto3
     from botocore.config import Config
 
@@ -33,6 +34,7 @@ def s3_client(endpoint, connections=16):
         endpoint_url=endpoint,
         aws_access_key_id=loopback.ACCESS_KEY_ID,
         aws_secret_access_key=loopback.SECRET_ACCESS_KEY,
+        verify=ca_bundle,
         region_name=loopback.REGION,
         config=Config(max_pool_connections=connections, s3={"addressing_style": "path"}),
     )
@@ -81,8 +83,9 @@ class Bucket:
 class Store:
     """`endpoint`, `storage_options` and `environment` all lead through `proxy`."""
 
-    def __init__(self, server_endpoint, proxy):
-        self.server_endpoint, self.proxy = server_endpoint, proxy
+    def __init__(self, server, proxy, provider):
+        self.server, self.proxy, self.provider = server, proxy, provider
+        self.server_endpoint = server_endpoint = f"http://127.0.0.1:{server.port}"
         self.endpoint = f"http://127.0.0.1:{proxy.port}"
         self._client, self._numbers = s3_client(server_endpoint), count()
 
@@ -112,39 +115,45 @@ def running_store():
     loopback.confine()
     if not SERVER.exists():
         raise FileNotFoundError(MISSING)
-    port = int(free_port())
     with (
         tempfile.TemporaryDirectory() as folder,
-        _running_server(Path(folder), port),
-        running_proxy(port) as proxy,
+        running_provider() as provider,
+        closing(Server(Path(folder), provider)) as server,
+        running_proxy(server.port) as proxy,
     ):
-        yield Store(f"http://127.0.0.1:{port}", proxy)
+        server.start()
+        yield Store(server, proxy, provider)
 
 
-@contextmanager
-def _running_server(folder, port):
-    command = [SERVER, "server", "--quiet", "--address", f"127.0.0.1:{port}"]
-    command += ["--certs-dir", folder / "certs", folder / "data"]
-    settings = {
-        "HOME": str(folder),
-        "PATH": os.environ["PATH"],
-        "MINIO_ROOT_USER": loopback.ACCESS_KEY_ID,
-        "MINIO_ROOT_PASSWORD": loopback.SECRET_ACCESS_KEY,
-        "MINIO_UPDATE": "off",
-        "MINIO_BROWSER": "off",
-        "MINIO_CALLHOME_ENABLE": "off",
-    }
-    with open(folder / "log", "w") as log:
-        server = subprocess.Popen(command, env=settings, stdout=log, stderr=log)
-    try:
+class Server:
+    def __init__(self, folder, provider):
+        self.port, self._folder, self._provider = int(free_port()), folder, provider
+        self._process = None
+
+    def start(self):
+        folder = self._folder
+        command = [SERVER, "server", "--quiet", "--address", f"127.0.0.1:{self.port}"]
+        command += ["--certs-dir", folder / "certs", folder / "data"]
+        settings = self._provider.settings_of_minio | {
+            "HOME": str(folder),
+            "PATH": os.environ["PATH"],
+            "MINIO_ROOT_USER": loopback.ACCESS_KEY_ID,
+            "MINIO_ROOT_PASSWORD": loopback.SECRET_ACCESS_KEY,
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+        }
+        with open(folder / "log", "w") as log:
+            self._process = subprocess.Popen(command, env=settings, stdout=log, stderr=log)
         deadline = time.monotonic() + 60
-        while not _is_ready(port):
-            if server.poll() is not None or time.monotonic() > deadline:
+        while not _is_ready(self.port):
+            if self._process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"the S3 server did not start:\n{(folder / 'log').read_text()}")
             time.sleep(0.05)
-        yield
-    finally:
-        kill(server)
+
+    def close(self):
+        if self._process:
+            kill(self._process)
 
 
 def _is_ready(port):

@@ -139,6 +139,8 @@ class Bucket(Place):
             except FileMissing:
                 self._tried[path] = None
             except ReadRefused as error:
+                if "access is denied" not in str(error.strerror):
+                    raise
                 # Taking it for missing could drop an index or a loss mask.
                 cause = (
                     f"{error.strerror}. A store that may not be listed also says so of a file that "

@@ -289,11 +289,11 @@ def test_another_order_is_refused(stopped, flags):
 def test_the_files_may_move_to_a_bucket(unbroken, stopped, store, tmp_path, monkeypatch):
     (moved := tmp_path / "moved").mkdir()
     bucket = store.bucket(write_all(moved))
-    for name, value in store.environment.items():
-        monkeypatch.setenv(name, value)
     paths = f"--data-path 3 {bucket.url('web')} 1 {bucket.url('code')}"
     flags = f"{RUN} {paths} --object-storage-cache-path cache"
-    record = train(2, flags, stopped, "the default tape over")
+    # The environment's keys are wrong, so the second rank needs the options' secret too.
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another-dummy-key")
+    record = train(2, flags, stopped, storage_options=store.storage_options)
     assert record.rows("training") == between(5, STEPS, unbroken.rows("training"))
     assert any((stopped / "cache").iterdir())
 

@@ -261,8 +261,7 @@ def test_a_bucket_is_read_ahead(store, tmp_path):
     write("web", 5000)  # Opening reads the whole of a small index.
     url = store.bucket(tmp_path).url("web")
     storage = {"storage_options": store.storage_options, "cache": "cache"}
-    with pytest.warns(UserWarning, match="the default tape over"):
-        loader = build(dataset=url, **storage)
+    loader = build(dataset=url, **storage)
     assert read([loader], 20) == read([build()], 20)
     assert loader._loader.read_stats()["requests"]
     assert any(Path("cache").iterdir())

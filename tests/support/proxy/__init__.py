@@ -28,6 +28,10 @@ class Proxy:
         finally:
             self.set()
 
+    def add_tls(self, authority_file):
+        """One more endpoint. It writes the certificate of the authority that signed its own."""
+        return f"https://127.0.0.1:{self._call('add_tls', str(authority_file))}"
+
     def counts(self):
         return Counts(**self._call("read_counts"))
 

@@ -4,10 +4,15 @@ Requests pass unchanged, Host included, so their signatures hold.
 """
 
 import asyncio
+import re
 import socket
 import struct
+from http import HTTPStatus
 
 from .messages import BLANK_LINE, Request
+from .settings import DRAWN
+
+_ERROR_PAGES = (b"", b"<html><body>Busy</body></html>", b"<Error><Code>SlowDown</Code></Error>")
 
 
 class Client(asyncio.Protocol):
@@ -58,6 +63,8 @@ class Client(asyncio.Protocol):
         self.hub.waiting.add(self)
         counts.requests += 1
         counts.most_at_once = max(counts.most_at_once, len(self.hub.waiting))
+        if signer := re.search(r"Credential=(\w+)/", self.request.raw.decode()):
+            counts.signers[signer[1]] = counts.signers.get(signer[1], 0) + 1
         if self.request.key:
             counts.keys[path] = counts.keys.get(path, 0) + 1
         else:
@@ -66,7 +73,7 @@ class Client(asyncio.Protocol):
     def _draw_fault(self):
         faults, counts, draw = self.hub.faults, self.hub.counts, self.hub.random.random()
         if faults.only in self.request.path or faults.only in self.request.query:
-            for fault in ("slow", "unavailable", "cut_short"):
+            for fault in DRAWN:
                 if (draw := draw - getattr(faults, fault)) < 0:
                     setattr(counts, fault, getattr(counts, fault) + 1)
                     return fault
@@ -75,6 +82,8 @@ class Client(asyncio.Protocol):
     def _fetch(self):
         if self.fault == "unavailable":
             self.answer(self.request.error(503, "SlowDown"))
+        elif self.fault == "error_page":
+            self.answer(self.request.response(HTTPStatus.OK, self.hub.random.choice(_ERROR_PAGES)))
         elif folder := self.hub.folders.get(self.request.bucket):
             self.answer(folder.answer(self.request))
         elif self.server:
@@ -91,6 +100,10 @@ class Client(asyncio.Protocol):
 
     def answer(self, response):
         self.hub.waiting.discard(self)
+        if self.fault == "weak_tag":
+            response = re.sub(rb"(?i)(\r\netag: *)", rb"\1W/", response, count=1)
+        if self.hub.faults.drop_tokens:  # The length stays.
+            response = response.replace(b"NextContinuationToken", b"NoneContinuationToken")
         body = len(response) - response.find(BLANK_LINE) - len(BLANK_LINE)
         lost = body // 2 + 1 if self.fault == "cut_short" else 0
         self.hub.counts.bytes += max(body - lost, 0)

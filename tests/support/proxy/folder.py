@@ -13,6 +13,7 @@ from xml.sax.saxutils import escape
 
 _RANGE = re.compile(rb"\r\nrange: *bytes=(\d*)-(\d*)", re.I)
 _PAGE = 1000
+_RETURN = {"\r": "&#13;"}
 _MODIFIED = "Last-Modified: Wed, 01 Jan 2025 00:00:00 GMT\r\n"
 
 
@@ -75,7 +76,7 @@ class Folder:
             return f"<CommonPrefixes><Prefix>{escape(name)}</Prefix></CommonPrefixes>"
         status = os.stat(f"{self.path}/{name}")
         return (
-            f"<Contents><Key>{escape(name)}</Key><Size>{status.st_size}</Size>"
+            f"<Contents><Key>{escape(name, _RETURN)}</Key><Size>{status.st_size}</Size>"
             f"<LastModified>2025-01-01T00:00:00.000Z</LastModified><ETag>{_tag(status)}</ETag>"
             "</Contents>"
         )

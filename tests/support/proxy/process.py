@@ -5,6 +5,7 @@ import json
 import random
 import resource
 import socket
+import ssl
 import sys
 from dataclasses import asdict
 
@@ -40,6 +41,16 @@ class Hub:
         if self.faults.outage:
             for client in list(self.clients):
                 client.reset()
+
+    async def add_tls(self, authority_file):
+        import trustme
+
+        authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert("127.0.0.1").configure_cert(context)
+        authority.cert_pem.write_to_path(authority_file)
+        options = {"ssl": context, "backlog": 4096}
+        server = await self.loop.create_server(lambda: Client(self), "127.0.0.1", 0, **options)
+        return server.sockets[0].getsockname()[1]
 
     async def read_counts(self):
         return asdict(self.counts)

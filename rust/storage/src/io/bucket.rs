@@ -122,7 +122,7 @@ async fn read_once(
     let meta = store.head(&url.key).await?;
     let (size, version) = (meta.size, version_of(&meta));
     // An error page has no version.
-    let is_file = size <= range.start && version != UNKNOWN_VERSION;
+    let is_file = size <= range.start && (is_past_end || version != UNKNOWN_VERSION);
     is_file.then_some(Answer { bytes: Bytes::new(), size, version }).ok_or(Failure::NoRange)
 }
 

@@ -22,6 +22,13 @@ type Key = (u64, Draw);
 pub(crate) type Place<T> = (Arc<Job<T>>, usize);
 type WeakPlace<T> = (Weak<Job<T>>, usize);
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Start {
+    Aside,
+    /// On this thread, until it must wait. To wake another takes longer than a warm row does.
+    Here,
+}
+
 /// The jobs of one process that give a `T`. It belongs in a `PerProcess`.
 pub(crate) struct Jobs<T: 'static> {
     held: Mutex<FxHashMap<Key, WeakPlace<T>>>,
@@ -54,17 +61,23 @@ impl<T: Send + Sync> Jobs<T> {
         dataset: u64,
         draws: Arc<[Draw]>,
         memory: u64,
+        start: Start,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<Arc<Job<T>>> {
         let (outcome, work) = (Arc::new(SetOnce::new()), AssertUnwindSafe(work).catch_unwind());
         let shared = outcome.clone();
-        let task = self.threads.runtime()?.spawn(async move {
+        let mut work = Box::pin(async move {
             // Otherwise a bug would leave the loop waiting for ever.
             let panicked = |_| Err(Error::invalid("a bug in shardeck ended a read".into()));
             let _ = shared.set(work.await.unwrap_or_else(panicked));
         });
-        let (task, was_used, _charge) =
-            (Some(task.abort_handle()), false.into(), self.budget.charge(memory));
+        let runtime = self.threads.runtime()?;
+        let is_done = start == Start::Here && {
+            let _inside = runtime.enter();
+            (&mut work).now_or_never().is_some()
+        };
+        let task = (!is_done).then(|| runtime.spawn(work).abort_handle());
+        let (was_used, _charge) = (false.into(), self.budget.charge(memory));
         let job = Arc::new(Job { dataset, draws, jobs: self, task, outcome, was_used, _charge });
         let entry = |(at, &draw)| ((dataset, draw), (Arc::downgrade(&job), at));
         lock(&self.held).extend(job.draws.iter().enumerate().map(entry));
@@ -136,7 +149,7 @@ mod tests {
             let _dropped_with_the_work = sender;
             std::future::pending().await
         };
-        let first = jobs.start(0, DRAWS.into(), 0, endless).unwrap();
+        let first = jobs.start(0, DRAWS.into(), 0, Start::Here, endless).unwrap();
         let (second, at) = jobs.find(0, &DRAWS[1..]).pop().flatten().unwrap();
         assert!(Arc::ptr_eq(&first, &second) && at == 1 && !first.is_ready());
         assert!(jobs.find(1, &DRAWS).iter().all(Option::is_none));
@@ -152,10 +165,11 @@ mod tests {
     #[test]
     fn a_job_that_panicked_is_an_error_and_is_started_again() {
         let jobs = jobs();
-        let failed = jobs.start(0, DRAWS.into(), 0, async { panic!("on purpose") }).unwrap();
+        let failed =
+            jobs.start(0, DRAWS.into(), 0, Start::Aside, async { panic!("on purpose") }).unwrap();
         assert_fails(wait(failed.fetched()), "a bug in shardeck");
         assert!(jobs.find(0, &DRAWS).iter().all(Option::is_none));
-        let again = jobs.start(0, DRAWS.into(), 0, async { Ok(7) }).unwrap();
+        let again = jobs.start(0, DRAWS.into(), 0, Start::Here, async { Ok(7) }).unwrap();
         drop(failed);
         assert_eq!((*wait(again.fetched()).unwrap(), lock(&jobs.held).len()), (7, 2));
     }

@@ -118,11 +118,11 @@ impl Corpus {
     pub fn settle<T>(
         &self,
         poll: Poll,
-        mut work: impl FnMut(&View) -> shardeck_core::Result<T>,
+        work: impl FnMut(&View) -> shardeck_core::Result<T>,
     ) -> Result<T> {
         let view = View::new(&self.files);
         if !self.by_ranges() {
-            return self.storage.retrying(poll, || view.run(&mut work));
+            return view.run(poll, work);
         }
         THREADS.get().wait(poll, view.settle(&Counts::default(), work))
     }

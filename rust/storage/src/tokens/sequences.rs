@@ -14,7 +14,7 @@ use super::view::{LINE, View};
 use crate::error::{Error, Fault, Result};
 use crate::io::budget::BUDGET;
 use crate::io::counts::Counts;
-use crate::io::job::{Draw, Jobs, Place};
+use crate::io::job::{Draw, Jobs, Place, Start};
 use crate::io::process::{PerProcess, new_id};
 use crate::io::ranges::{memory_for, read_all};
 use crate::io::threads::THREADS;
@@ -90,21 +90,35 @@ impl Sequences {
 
     /// Starts these sequences' reads, if the corpus is read by ranges.
     pub fn will_need(self: &Arc<Self>, draws: &[Draw], counts: &Arc<Counts>) -> Result<Ticket> {
-        let draws = if self.corpus.by_ranges() { draws } else { &[] };
+        self.ticket(if self.corpus.by_ranges() { draws } else { &[] }, counts, Start::Aside)
+    }
+
+    fn ticket(
+        self: &Arc<Self>,
+        draws: &[Draw],
+        counts: &Arc<Counts>,
+        start: Start,
+    ) -> Result<Ticket> {
         let found = JOBS.get().find(self.id, draws);
         let new = draws.iter().zip(&found).filter(|(_, place)| place.is_none());
-        let mut started = self.start(new.map(|(&draw, _)| draw).collect(), counts)?.0.into_iter();
+        let mut started =
+            self.start(new.map(|(&draw, _)| draw).collect(), counts, start)?.0.into_iter();
         Ok(Ticket(found.into_iter().filter_map(|place| place.or_else(|| started.next())).collect()))
     }
 
-    fn start(self: &Arc<Self>, draws: Arc<[Draw]>, counts: &Arc<Counts>) -> Result<Ticket> {
+    fn start(
+        self: &Arc<Self>,
+        draws: Arc<[Draw]>,
+        counts: &Arc<Counts>,
+        start: Start,
+    ) -> Result<Ticket> {
         if draws.is_empty() {
             return Ok(Ticket(Vec::new()));
         }
         let (rows, cost) = (draws.len() as u64, self.cost);
         let memory = memory_for(cost.ranges.saturating_mul(rows), cost.bytes.saturating_mul(rows));
         let work = self.clone().fetch(draws.clone(), counts.clone());
-        let job = JOBS.get().start(self.id, draws, memory, work)?;
+        let job = JOBS.get().start(self.id, draws, memory, start, work)?;
         Ok(Ticket((0..rows as usize).map(|at| (job.clone(), at)).collect()))
     }
 
@@ -161,11 +175,11 @@ impl Sequences {
         if self.corpus.by_ranges() {
             let counts = counts.cloned().unwrap_or_default();
             let (ticket, own);
-            ticket = self.will_need(draws, &counts)?;
+            ticket = self.ticket(draws, &counts, Start::Here)?;
             let fetched = match ticket.wait(poll) {
                 // The failure may be that of another row, which was read ahead with one of these.
                 Err(error) if is_of_one_row(&error) && ticket.has_other_rows(draws) => {
-                    own = self.start(draws.into(), &counts)?;
+                    own = self.start(draws.into(), &counts, Start::Here)?;
                     own.wait(poll)?
                 }
                 outcome => outcome?,
@@ -177,15 +191,15 @@ impl Sequences {
         }
         for (&draw, row) in draws.iter().zip(rows) {
             poll()?;
-            let (choice, bytes) = self.corpus.storage.retrying(poll, || self.fetch_here(draw))?;
+            let (choice, bytes) = self.fetch_here(draw, poll)?;
             row.write(&choice, &bytes, self.core.marks());
         }
         Ok(())
     }
 
-    fn fetch_here(&self, (index, lap): Draw) -> Result<(Choice, Vec<Local<'_>>)> {
+    fn fetch_here(&self, (index, lap): Draw, poll: Poll) -> Result<(Choice, Vec<Local<'_>>)> {
         let files = &self.corpus.files;
-        let choice = View::new(files).run(|view| self.core.choose(view, index, lap))?;
+        let choice = View::new(files).run(poll, |view| self.core.choose(view, index, lap))?;
         let mut read = Vec::with_capacity(16);
         for ByteRange { file, bytes } in choice.ranges() {
             let file = &files[file as usize];
@@ -195,7 +209,7 @@ impl Sequences {
                     core::prefetch(bytes);
                     Local::Mapped(bytes)
                 }
-                None => Local::Read(file.read_here(bytes)?),
+                None => Local::Read(file.storage.retrying(poll, || file.read_here(bytes.clone()))?),
             });
         }
         Ok((choice, read))

@@ -6,12 +6,14 @@
 use std::cell::RefCell;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rustc_hash::FxHashMap;
 use shardeck_core as core;
+use shardeck_core::Poll;
 use shardeck_core::corpus::{FileId, Missing, Supply};
 
 use crate::error::{Error, Result};
@@ -30,7 +32,8 @@ struct State {
     lines: FxHashMap<(FileId, u64), Bytes>,
     /// The lines that were missed, by their file and page.
     wanted: BTreeMap<(FileId, u64), BTreeSet<u64>>,
-    failure: Option<Error>,
+    /// The local line that could not be read, and why.
+    failure: Option<((FileId, u64), Error)>,
     /// Those that a glance has used.
     pages: FxHashMap<(FileId, u64), Bytes>,
 }
@@ -64,10 +67,19 @@ impl<'a> View<'a> {
         }
     }
 
-    /// For files that are not read by ranges.
+    /// For files that are not read by ranges. After an outage, the work keeps what it had read.
     #[inline(always)]
-    pub(crate) fn run<T>(&self, work: impl FnOnce(&Self) -> core::Result<T>) -> Result<T> {
-        work(self).map_err(|error| self.state.take().failure.unwrap_or(error.into()))
+    pub(crate) fn run<T>(
+        mut self,
+        poll: Poll,
+        mut work: impl FnMut(&Self) -> core::Result<T>,
+    ) -> Result<T> {
+        loop {
+            match work(&self) {
+                Ok(value) => return Ok(value),
+                Err(error) => self.state.get_mut().read_again(self.files, error, poll)?,
+            }
+        }
     }
 
     pub(crate) async fn settle<T>(
@@ -102,7 +114,21 @@ fn line_of(page: &[u8], line: u64) -> Bytes {
     Bytes::copy_from_slice(&rest[..rest.len().min(LINE as usize)])
 }
 
+fn range_of(file: &File, line: u64) -> Range<u64> {
+    clipped(&(line * LINE..(line + 1) * LINE), file.size)
+}
+
 impl State {
+    /// Reads the line that made the work fail, if one did.
+    #[cold]
+    fn read_again(&mut self, files: &[Arc<File>], of_work: core::Error, poll: Poll) -> Result<()> {
+        let ((id, line), first) = self.failure.take().ok_or(of_work)?;
+        let (file, mut first) = (&files[id as usize], Some(Err(first)));
+        let read = || first.take().unwrap_or_else(|| file.read_here(range_of(file, line)));
+        self.lines.insert((id, line), file.storage.retrying(poll, read)?);
+        Ok(())
+    }
+
     fn page(&mut self, id: FileId, file: &File, page: u64, pages: &Pages) -> Option<&Bytes> {
         Some(match self.pages.entry((id, page)) {
             Entry::Occupied(found) => found.into_mut(),
@@ -124,9 +150,9 @@ impl State {
             }
             self.wanted.entry((id, page)).or_default().insert(line);
         } else if self.failure.is_none() {
-            match file.read_here(clipped(&(line * LINE..(line + 1) * LINE), file.size)) {
+            match file.read_here(range_of(file, line)) {
                 Ok(bytes) => return Some(vacant.insert(bytes)),
-                Err(error) => self.failure = Some(error),
+                Err(error) => self.failure = Some(((id, line), error)),
             }
         }
         None

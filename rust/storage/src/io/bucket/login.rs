@@ -303,3 +303,48 @@ impl fmt::Debug for Login {
         out.write_str("Login")
     }
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+    use crate::testing::{settings, wait};
+
+    /// It has the key "old", whose time for renewal has come, and a helper that prints `report`.
+    fn due(report: &str) -> Arc<Login> {
+        let command = ["/bin/echo", "shardeck", report].map(OsString::from).into();
+        let (helper, settings) =
+            (Helper { command, variables: Vec::new() }, settings(&[("for", report)], &[]));
+        let login = Arc::new(Login::new(&settings.unwrap(), Given::Nothing, Some(helper)));
+        let keys = usable("old".into(), "secret".into(), None).ok().unwrap();
+        let times = Some((UNIX_EPOCH, SystemTime::now() + EARLIEST_RENEWAL));
+        lock(&login.state).found =
+            Some(Arc::new(Found { profile: Profile::default(), keys, times }));
+        login
+    }
+
+    /// The keys that sign as a renewal begins, and once it has ended.
+    fn keys_around_a_renewal(login: Arc<Login>) -> [String; 2] {
+        let key = || async { login.clone().signer().await.ok().unwrap().found.keys.key_id.clone() };
+        let both = async {
+            let before = key().await;
+            let run = lock(&login.state).run.clone();
+            if let Some(run) = run {
+                run.wait().await;
+            }
+            Ok([before, key().await])
+        };
+        wait(both).unwrap()
+    }
+
+    #[test]
+    fn keys_are_renewed_before_they_expire_and_no_read_waits_for_that() {
+        let login = due(r#"{"keys": ["new", "secret", null], "expiry": 4e9}"#);
+        assert_eq!(keys_around_a_renewal(login), ["old", "new"]);
+    }
+
+    #[test]
+    fn keys_that_still_hold_outlast_a_failed_renewal() {
+        let login = due(r#"{"error": ["an outage", "lasting"]}"#);
+        assert_eq!(keys_around_a_renewal(login), ["old", "old"]);
+    }
+}
