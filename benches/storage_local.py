@@ -51,8 +51,8 @@ def warm(scratch: Path, count: int = 4000) -> Iterator[Row]:
 def long_rows(scratch: Path) -> Iterator[Row]:
     for length in (2**17, 2**20):
         command = [sys.executable, "-m", __name__, files.large_prefix(scratch), str(length)]
-        name = f"Memory for reading best-fit rows of {length:,} tokens ahead, at its peak"
-        yield Row(name, float(subprocess.check_output(command)), 256, "MiB", at_most=1)
+        name = f"Peak memory for best-fit rows of {length:,} tokens, with 256 MiB of index pages"
+        yield Row(name, float(subprocess.check_output(command)), 2 * 256, "MiB", at_most=1)
 
 
 def mount(scratch: Path) -> Iterator[Row]:
@@ -88,15 +88,14 @@ def _added_memory(folder: Path) -> float:
 
 
 def _memory_ahead(folder: Path, length: int) -> float:
-    """In MiB, for a loop that is slower than the reads. The pages of the index are not counted."""
+    """In MiB. The loop stops, and the reads go on as far ahead as they may."""
     tokens = shardeck.Corpus(folder / "web", mmap=False)
-    drain(islice(loader(tokens), 2000))  # This fills the memory for those pages.
-    data = shardeck.Sequences(tokens, length, packing="best_fit")
-    before = peak = _held_memory()
-    for _ in islice(shardeck.DataLoader(data, shuffle=True), 300):
-        time.sleep(0.05)
-        peak = max(peak, _held_memory())
-    return peak - before
+    batches = shardeck.DataLoader(shardeck.Sequences(tokens, length, packing="best_fit"), 1, True)
+    before, earlier = corpus.counter("status", "VmRSS"), None
+    drain(islice(_running := iter(batches), 20))
+    while earlier != (earlier := batches.read_stats()):
+        time.sleep(2)
+    return (corpus.counter("status", "VmHWM") - before) / 1024
 
 
 if __name__ == "__main__":

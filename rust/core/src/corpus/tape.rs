@@ -185,6 +185,19 @@ impl Tape {
         Ok(found)
     }
 
+    /// Misses at once the offsets of about so many tokens from a row on. Found one by one, each
+    /// would take a request's time, and the whole work again.
+    #[cold]
+    fn ask_ahead(&self, supply: &impl Supply, row: u64, tokens: u64) {
+        let all = self.strands[0].len();
+        let rows = (tokens as f64 * all as f64 / self.corpus.tokens() as f64) as u64;
+        for row in row..=all.min(row + 1 + rows) {
+            for strand in self.strands.iter().filter(|strand| row <= strand.len()) {
+                let _ = strand.tokens_before(row, &self.corpus, supply);
+            }
+        }
+    }
+
     /// The spans of `len` tokens from a place.
     pub fn read(&self, supply: &impl Supply, place: u64, len: u64) -> Result<Vec<Span>> {
         let total = self.corpus.tokens();
@@ -197,7 +210,8 @@ impl Tape {
             let row_start = before;
             self.row(row, &mut documents);
             for &document in &documents {
-                let extent = self.corpus.extent(supply, document..document + 1)?;
+                let extent = self.corpus.extent(supply, document..document + 1);
+                let extent = extent.inspect_err(|_| self.ask_ahead(supply, row, left))?;
                 let after = before + (extent.end - extent.start);
                 if token < after {
                     let (start, taken) = (token - before, left.min(after - token));
