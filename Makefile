@@ -14,7 +14,7 @@ OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1
 # These tests compute little, and to optimise the HTTP client would take minutes.
 STORAGE_TESTS := cargo test --quiet --package shardeck-storage --profile dev --config profile.dev.debug=false
 
-.PHONY: demo quick test hosts compare lint docs bench dist setup compile
+.PHONY: demo quick test hosts soak compare lint docs bench dist setup compile
 
 demo: $(DONE)/shardeck $(DONE)/demo
 	$(PY) examples/demo.py
@@ -33,6 +33,9 @@ test: $(DONE)/shardeck $(DONE)/test build/oldest-accelerate build/minio
 hosts: $(DONE)/shardeck $(DONE)/test $(DONE)/hosts build/hosts build/minio build/pretraining
 	$(PY) -m pytest tests/hosts/others $(ARGS)
 	PYTHONPATH=$(CURDIR)/python build/pretraining/bin/python -m pytest tests/hosts/pretraining $(ARGS)
+
+soak: $(DONE)/shardeck $(DONE)/test build/minio
+	PYTHONPATH=tests $(PY) -m storage.soak $(ARGS)
 
 compare: $(DONE)/shardeck $(DONE)/test
 	$(PY) -m torch.distributed.run --nproc-per-node 2 examples/four_failures.py

@@ -3,6 +3,7 @@
 import glob
 import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from support import corpora, stored
@@ -49,10 +50,20 @@ def test_reads_go_on(mount, failing, web_folder):
 
 
 def test_reads_of_files_that_are_not_mapped_go_on(mount, failing, web_folder):
-    corpus = Corpus(f"{mount[0]}/web")  # This mount refuses maps.
+    corpus = Corpus(f"{mount[0]}/web")
     failing(0.03)
     assert stored.taken(stored.loader(corpus), 10) == stored.right_batches(web_folder, 10)
     assert stored.documents(corpus) == stored.right_documents()
+
+
+@pytest.mark.usefixtures("mount")  # for its skip
+@pytest.mark.parametrize("mmap", [None, True])
+def test_a_mounts_files_are_mapped_only_if_that_is_asked_for(web_folder, mmap):
+    with slow_mount(web_folder, 0) as point:
+        corpus = Corpus(f"{point}/web", mmap=mmap)
+        assert stored.documents(corpus) == stored.right_documents()
+        assert (point in Path("/proc/self/maps").read_text()) == bool(mmap)
+        del corpus
 
 
 def test_opening_loses_no_file(mount, failing):

@@ -31,8 +31,8 @@ class Corpus:
         eos: A token that ends each document, for files with no document index.
         bos: A token that starts each document, likewise.
         mmap: False reads by ranges, which suits a network mount, and a URL implies it. True maps
-            every file. By default, files are mapped up to a budget.
-        storage_options: A store's endpoint and credentials, where the environment lacks them.
+            every file. By default, a local disk's files are mapped up to a budget.
+        storage_options: A store's endpoint, profile or keys, and `retry_seconds`.
         cache: A local folder that keeps the blocks of indexes that are read by ranges.
         loss_masks: Files with a byte a token, which is 0 if the token is not to be a target. Name
             one for each token file, as for `paths`. By default, a file's mask is its `.loss` file.

@@ -15,7 +15,9 @@ from shardeck._files import urls
 
 _AWS_LOGIN = os.path.join(os.path.dirname(__file__), "aws_login.py")
 _SUPPLIED: ContextVar["Settings | None"] = ContextVar("supplied", default=None)
-_SECRET_NAME = re.compile("key|secret|token|sas|password|service_account", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    "(key|secret|token|sas|password|service_account)(?!.*_(file|path)$)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)

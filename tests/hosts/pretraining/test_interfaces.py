@@ -9,7 +9,7 @@ pytestmark = pytest.mark.slow
 def test_the_public_names():
     modules = [f"shardeck.integrations.{name}" for name in ("megatron", "torchtitan")]
     surface = {name.split(".", 2)[2]: value for name, value in api.surface(modules)}
-    options = ["*, shuffle=True", "*, remix=False", "*, adopt=False"]
+    options = ["*, shuffle=True", "*, remix=False", "*, adopt=False", "*, storage_options=None"]
     assert surface["megatron.DatasetProvider"] == ["data=None", *options]
     fields = """max_num_documents=None num_mtp_layers=0 dataset weights=None split=None part=None
         seed=0 shuffle=True mmap=None storage_options=None cache=None remix=False adopt=False

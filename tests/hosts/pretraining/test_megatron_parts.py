@@ -79,6 +79,8 @@ def test_saving_logits_is_refused(monkeypatch):
         ({"data": [100, 10, 10]}, "data must be a function"),
         ({"shuffle": False}, "shuffle must be True or 'cuts', got False"),
         ({"data": len, "shuffle": "cuts"}, "shuffle='cuts' would have no effect"),
+        ({"data": len, "storage_options": {"region": "a"}}, "storage_options would have no effect"),
+        ({"storage_options": "s3"}, "storage_options must be a dict"),
         ({"remix": "no"}, "remix must be True or False, got 'no'"),
         ({"adopt": 2}, "adopt must be True or False, got 2"),
     ],

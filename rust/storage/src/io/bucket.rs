@@ -119,7 +119,7 @@ async fn read_once(
     if !(is_past_end || matches!(failure, Failure::NoRange) && patience == Patience::OnOpening) {
         return Err(failure);
     }
-    let meta = store.head(&url.key).await?;
+    let meta = store.head(&url.key).await.map_err(|_| Failure::NoRange)?;
     let (size, version) = (meta.size, version_of(&meta));
     // An error page has no version.
     let is_file = size <= range.start && (is_past_end || version != UNKNOWN_VERSION);

@@ -10,6 +10,7 @@ use super::process::PerProcess;
 const MOST_FILES: usize = 4096;
 const MOST_REQUESTS: usize = 320;
 const MOST_SPARE_CONNECTIONS: usize = 3 * MOST_REQUESTS;
+const FEW_FILES: usize = 64;
 const LEAST_BUDGET: usize = 16;
 
 pub(super) static DESCRIPTORS: PerProcess<Descriptors> = PerProcess::new(|| {
@@ -62,10 +63,11 @@ impl Descriptors {
         MOST_FILES.min(self.files_within_limit() + self.beyond)
     }
 
-    /// A file to keep beside `kept` others. Past the budget it is moved above the soft limit, so
-    /// that the program's own descriptors keep the low numbers that `select` needs.
+    /// A file to keep beside `kept` others. Where the soft limit is tight, it is moved above that,
+    /// so that the program's own descriptors keep the low numbers that `select` needs.
     pub fn placed(&self, file: fs::File, kept: usize) -> fs::File {
-        if self.beyond == 0 || kept < self.files_within_limit() {
+        let is_tight = self.files_within_limit() < MOST_FILES;
+        if !is_tight || self.beyond == 0 || kept < (self.files() - self.beyond).max(FEW_FILES) {
             return file;
         }
         moved_above(&file, self.soft_limit, self.soft_limit + self.beyond).unwrap_or(file)

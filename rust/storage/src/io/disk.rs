@@ -20,6 +20,21 @@ use crate::error::{Error, Location, Result};
 /// Each holds a thread while it waits for a mount.
 const READS_AT_ONCE: usize = 64;
 
+#[cfg(target_os = "linux")]
+const MOUNTS: [u32; 11] = [
+    0x0000_6969, // NFS
+    0x6573_5546, // FUSE
+    0x0BD0_0BD0, // Lustre
+    0x4750_4653, // GPFS
+    0x1803_1977, // Weka
+    0x1983_0326, // BeeGFS
+    0x00C3_6400, // Ceph
+    0xAAD7_AAEA, // PanFS
+    0xFF53_4D42, // CIFS
+    0xFE53_4D42, // SMB2
+    0x0102_1997, // 9P
+];
+
 pub(super) static DISKS: PerProcess<Disks> = PerProcess::new(Disks::new);
 
 pub(super) struct Disks {
@@ -76,6 +91,22 @@ impl Handle {
         #[cfg(target_os = "linux")]
         let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random);
         Ok(Self { status: file.metadata().map_err(failed)?, file, location: location.clone() })
+    }
+
+    /// Whether a server or a program stands behind it. A read of its map may then fail, and the
+    /// system answers that by killing the process.
+    #[cfg(target_os = "linux")]
+    pub fn is_on_a_mount(&self) -> bool {
+        // Asking may take a request.
+        static BY_DEVICE: PerProcess<Cache<u64, bool>> = PerProcess::new(|| Cache::new(64));
+        let ask = || rustix::fs::fstatfs(&self.file).map(|of| MOUNTS.contains(&(of.f_type as u32)));
+        let device = std::os::unix::fs::MetadataExt::dev(&self.status);
+        BY_DEVICE.get().get_or_insert_with(&device, ask).unwrap_or(true)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn is_on_a_mount(&self) -> bool {
+        false
     }
 
     /// It changes when the file is written, but also when it is touched.

@@ -25,6 +25,8 @@ use crate::error::{Error, Fault, Location, Result};
 pub(crate) const HEAD: u64 = 4096;
 /// A longer read goes in pieces, each of which a slow link can finish in time.
 pub(super) const LONGEST_READ: u64 = 4 << 20;
+/// Of a mount's bytes, in place of a map.
+const LONGEST_COPY: u64 = 1 << 30;
 
 pub(super) const REPLACED: &str = "it has been written or replaced";
 
@@ -152,6 +154,7 @@ impl File {
     pub(super) fn map(&self, handle: &Handle) -> Result<()> {
         let map = match self.storage.access {
             Access::Ranges => None,
+            Access::MapsWithinBudget if handle.is_on_a_mount() => None,
             Access::MapsWithinBudget => Map::within_budget(handle, self.content),
             Access::Maps => Some(Map::new(handle).map_err(|error| Error::Read {
                 fault: Fault::Other(error.raw_os_error()),
@@ -190,6 +193,7 @@ impl File {
         let handle = pool.get(&self.id).map_or_else(|| self.reopen(), Ok)?;
         // A document may be a whole file, and larger than memory. This map ends with its bytes.
         if range.end - range.start > LONGEST_READ
+            && (range.end - range.start > LONGEST_COPY || !handle.is_on_a_mount())
             && let Ok(map) = Map::new(&handle)
         {
             self.check_size(map.as_ref().len() as u64)?;

@@ -20,7 +20,7 @@ use crate::error::{Error, Location, Result};
 pub enum Access {
     /// Every file is mapped.
     Maps,
-    /// Files are mapped within the process's budget, and the rest are read where they are needed.
+    /// A local disk's files are mapped within the process's budget, and the rest are read directly.
     MapsWithinBudget,
     /// Nothing is mapped, and reads run side by side. A URL needs this.
     Ranges,
