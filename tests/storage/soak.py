@@ -1,7 +1,7 @@
 """Reads a mixture under every fault at once, and checks each batch and what the readers hold.
 
-`make soak` runs it. The bucket's keys expire, and its answers are refused, cut, slow or error pages.
-Its server is killed and started again. The mount gives EIO, ESTALE and ETIMEDOUT.
+The bucket's keys expire, and its answers are refused, cut, slow or error pages. Its server is
+killed and started again. The mount gives EIO, ESTALE and ETIMEDOUT. `make soak` runs this.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """A program that prints what the AWS CLI would use: a profile's settings and, if asked, its keys.
 
-`login.rs` runs it, and reads its one line. The arguments are the caller's `sys.path`, "keys" or
+`botocore.rs` runs it, and reads its one line. The arguments are the caller's `sys.path`, "keys" or
 "settings", and a profile's name or nothing. It imports nothing of shardeck's, so it starts quickly.
 """
 

@@ -1,5 +1,6 @@
 //! Objects behind URLs, through `object_store`.
 
+mod botocore;
 mod clients;
 mod connections;
 mod failure;

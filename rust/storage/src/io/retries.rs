@@ -20,7 +20,8 @@ pub(super) enum Patience {
 }
 
 /// Whether a failure may pass.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(super) enum Outlook {
     Lasting,
     /// In a run it is an outage. On opening, it is more likely a wrong setting.

@@ -1,22 +1,16 @@
-//! AWS's keys and profile, and the renewal of keys.
-//!
-//! botocore finds them, in a process of its own. So no thread of ours runs Python, a fork finds
-//! nothing half done, and what botocore logs of a key stays out of the program's log.
+//! AWS's keys: which are in use, and their renewal.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fmt;
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use object_store::CredentialProvider;
 use object_store::aws::{AwsCredential, AwsCredentialProvider};
-use serde::Deserialize;
 use tokio::sync::SetOnce;
 
+use super::botocore::{Helper, Profile, Report};
 use super::failure::Failure;
 use super::settings::{Settings, checked, for_stores};
 use crate::io::process::lock;
@@ -41,32 +35,6 @@ pub(super) enum Given {
     Options(AwsCredential),
     Environment(AwsCredential),
     Nothing,
-}
-
-pub(super) struct Helper {
-    pub command: Vec<OsString>,
-    pub variables: Vec<(OsString, OsString)>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Profile {
-    pub region: Option<String>,
-    pub endpoint: Option<String>,
-    pub ca_bundle: Option<String>,
-    pub is_virtual_hosted: bool,
-}
-
-/// The line that the helper prints.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Report {
-    profile: Profile,
-    keys: Option<(String, String, Option<String>)>,
-    /// In seconds since 1970.
-    expiry: Option<f64>,
-    /// Its cause, and its outlook.
-    error: Option<(String, String)>,
 }
 
 struct Found {
@@ -167,11 +135,6 @@ impl Login {
 
     fn found(&self, Report { profile, keys, expiry, error }: Report) -> Outcome {
         if let Some((cause, outlook)) = error {
-            let outlook = match &*outlook {
-                "passing" => Outlook::Passing,
-                "doubtful" => Outlook::Doubtful,
-                _ => Outlook::Lasting,
-            };
             return Err(Failure::Keys(cause, outlook));
         }
         let (key_id, secret_key, token) = match &self.given {
@@ -184,7 +147,9 @@ impl Login {
             expiry.and_then(|at| UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(at).ok()?));
         let times = expiry.map(|expiry| {
             let life = expiry.duration_since(SystemTime::now()).unwrap_or_default();
-            (expiry - EARLIEST_RENEWAL.min(life / 2), expiry)
+            // At random, or a thousand ranks would all ask at once.
+            let earliest = EARLIEST_RENEWAL.mul_f64(0.5 + fastrand::f64() / 2.0);
+            (expiry - earliest.min(life / 2), expiry)
         });
         Ok(Arc::new(Found { profile, keys: usable(key_id, secret_key, token)?, times }))
     }
@@ -214,23 +179,6 @@ fn usable(
         secret_key,
         token: token.filter(|token| !token.is_empty()),
     }))
-}
-
-impl Helper {
-    fn report(&self) -> Option<Report> {
-        let (program, arguments) = self.command.split_first()?;
-        let mut command = Command::new(program);
-        command.args(arguments).env_clear().envs(self.variables.iter().cloned());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut child = command.spawn().ok()?;
-        // Not to the end: a worker that is forked meanwhile may hold the pipe open.
-        let mut lines = BufReader::new(child.stdout.take()?).lines().map_while(Result::ok);
-        // A site's start-up hook may print first.
-        let report =
-            lines.find_map(|line| serde_json::from_str(line.strip_prefix("shardeck ")?).ok());
-        let _ = child.wait();
-        report
-    }
 }
 
 /// A login, and what it had found when a request began.
@@ -306,6 +254,8 @@ impl fmt::Debug for Login {
 
 #[cfg(all(test, unix))]
 mod tests {
+    use std::ffi::OsString;
+
     use super::*;
     use crate::testing::{settings, wait};
 

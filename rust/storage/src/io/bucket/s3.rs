@@ -5,8 +5,9 @@ use std::net::IpAddr;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential};
 
+use super::botocore::Helper;
 use super::clients::{is_plain, layered};
-use super::login::{Given, Helper, Login, Signer};
+use super::login::{Given, Login, Signer};
 use super::settings::{CA_BUNDLE, PROFILE, Settings, checked, is_true};
 use super::url::Url;
 use crate::error::{Error, Result};
