@@ -2,11 +2,16 @@
 
 import calendar
 import json
+import os
 import pickle
+import subprocess
 import sys
+import threading
 import time
+from contextlib import suppress
 from hashlib import sha1
 
+import psutil
 import pytest
 from support import identity, loopback, stored
 from support.identity import ROLE, serving
@@ -202,10 +207,11 @@ def test_keys_that_are_replaced_with_no_expiry_given(
     right = stored.right_batches(web_folder, 3)
     assert stored.taken(of_variables, 1) == stored.taken(of_file, 1) == right[:1]
     wait_until_refused(first)
-    with pytest.raises(PermissionError, match="credentials"):
+    with pytest.raises(PermissionError, match="The keys came from AWS_ACCESS_KEY_ID"):
         next(of_variables)
-    give(new_keys(store))
+    (agent := threading.Timer(2, give, [new_keys(store)])).start()  # as an agent that is late
     assert stored.taken(of_file, 2) == right[1:]
+    agent.join()
     with monkeypatch.context() as elsewhere:  # These keys are for another store.
         elsewhere.setenv("AWS_ENDPOINT_URL_S3", loopback.closed_url())
         with pytest.raises(PermissionError, match="credentials"):
@@ -242,11 +248,12 @@ ROOT = f"aws_access_key_id = a\naws_secret_access_key = {SECRET}"
 @pytest.mark.parametrize(
     ("config", "options", "words"),
     [
-        ("", {}, "No keys were found"),
+        ("", {}, "No keys were found .* in the profile default"),
         ("", {"profile": "typo"}, r"profile \(typo\) could not be found"),
-        (f"[default\n{ROOT}", {}, "Unable to parse config file"),
+        (f"[default\n{ROOT}", {}, "Unable to parse config file: .*, line 1: it must be"),
         (f"import sys; sys.exit('{SECRET}')", {}, "credential_process failed"),
-        (f"print('{SECRET}')", {}, "credential_process failed"),
+        (f"print('{SECRET}')", {}, "other than JSON"),
+        (f"[default]\n{ROOT}\n{SECRET}", {}, "line 4"),
         (f"[default]\nrole_arn={ROLE}\nsource_profile=default\nmfa_serial=1\n{ROOT}", {}, "MFA"),
     ],
 )
@@ -259,6 +266,23 @@ def test_a_source_that_fails_is_named_and_its_words_are_not_shown(
     assert SECRET not in shown(caught.value) + repr(capfd.readouterr())
     assert "may not be listed" not in str(caught.value)
     assert store.proxy.counts().requests == 0
+
+
+@pytest.mark.slow
+def test_a_credential_process_that_hangs_ends_with_the_run(web_bucket, tmp_path, configure):
+    code = f"import os, time; os.symlink(str(os.getpid()), '{tmp_path}/id'); time.sleep(600)"
+    configure("[default]", script(tmp_path, code))
+    command = [sys.executable, "-m", "shardeck", "corpus", web_bucket.url("web")]
+    with subprocess.Popen(command) as run:
+        while not (tmp_path / "id").is_symlink():
+            assert run.poll() is None
+            time.sleep(0.05)
+        hanging = psutil.Process(int(os.readlink(tmp_path / "id")))
+        run.kill()
+    with suppress(psutil.NoSuchProcess):
+        while hanging.status() != psutil.STATUS_ZOMBIE:
+            assert time.time() < hanging.create_time() + 25  # The helper's own limit is 30 s.
+            time.sleep(0.05)
 
 
 def test_half_a_key_is_refused(web_bucket):

@@ -99,6 +99,7 @@ def test_a_long_wait_is_logged_with_its_cause(store, web_folder, web_bucket):
     level, message = logged[0]
     cause = rf"{web_bucket.url('web')}\.\w+: .*HTTP 503 SlowDown.* for up to 2\d\d s more"
     assert level == "WARNING"
+    assert re.fullmatch(r"shardeck: storage has answered, after \d+ s", logged[-1][1])
     assert re.fullmatch(rf"shardeck: waiting for storage, \d+ s so far: {cause}", message)
 
 

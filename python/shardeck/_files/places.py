@@ -3,6 +3,7 @@
 import errno
 import glob
 import os
+import re
 import stat
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -139,7 +140,7 @@ class Bucket(Place):
             except FileMissing:
                 self._tried[path] = None
             except ReadRefused as error:
-                if "access is denied" not in str(error.strerror):
+                if not re.search(r"HTTP 40[13]( AccessDenied)?\)", str(error.strerror)):
                     raise
                 # Taking it for missing could drop an index or a loss mask.
                 cause = (

@@ -108,7 +108,9 @@ pub fn detached<T: Send, E: Send + Into<storage::Error>>(
             if raised.is_some() { Err(Error::Interrupted) } else { Ok(()) }
         })
     });
-    outcome.map_err(|error| raised.unwrap_or_else(|| to_python(error)))
+    let logged = log_any_wait(py);
+    let value = outcome.map_err(|error| raised.unwrap_or_else(|| to_python(error)))?;
+    logged.map(|()| value)
 }
 
 /// Runs `work` on `len` items, without the GIL if they are many.

@@ -69,7 +69,10 @@ async fn persist<T, Request: Future<Output = std::result::Result<T, Failure>>>(
     let (mut is_retry, mut has_renewed) = (false, false);
     loop {
         let attempt = async {
-            let client = retries.watching("AWS's keys have not come", clients.get(url, settings));
+            let client = retries.watching(
+                "AWS's keys have not come from their profile or token service",
+                clients.get(url, settings),
+            );
             let (client, signer) = client.await?;
             let counted = || {
                 counts.add_request(std::mem::replace(&mut is_retry, true));
@@ -78,7 +81,7 @@ async fn persist<T, Request: Future<Output = std::result::Result<T, Failure>>>(
             let failure = match (clients.traffic.send(&mut retries, bytes, counted).await, signer) {
                 (Err(failure), Some(signer)) if failure.is_refusal() => {
                     let may_renew = !std::mem::replace(&mut has_renewed, true);
-                    signer.after_refusal(failure, may_renew).await
+                    signer.after_refusal(failure, may_renew, patience).await
                 }
                 (outcome, _) => return outcome,
             };

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_util::FutureExt;
 use shardeck_core::Poll;
@@ -14,6 +13,7 @@ use super::bucket::settings::Settings;
 use super::bucket::url::Url;
 use super::retries::{Patience, Retries};
 use super::threads::THREADS;
+use super::waits::Wait;
 use crate::error::{Error, Location, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,14 +69,16 @@ impl Storage {
                 Err(ref error @ Error::Read { ref location, .. }) => {
                     let first = || {
                         let retries = Retries::new(location, self.settings.retry, patience);
-                        (retries, Instant::now())
+                        (retries, Wait::new())
                     };
-                    let (retries, began) = failing.get_or_insert_with(first);
+                    let (retries, wait) = failing.get_or_insert_with(first);
                     let pause = retries.pause_after_disk(error.clone())?;
                     let pause = async { tokio::time::sleep(pause).map(Ok).await };
-                    THREADS.get().wait_since(*began, poll, pause)?;
+                    THREADS.get().wait_more(wait, poll, pause)?;
                 }
-                outcome => return outcome,
+                outcome => {
+                    return outcome.inspect(|_| failing.iter().for_each(|(_, wait)| wait.end()));
+                }
             }
         }
     }

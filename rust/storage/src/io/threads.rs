@@ -1,14 +1,14 @@
 //! The threads on which reads run, and how a caller waits for them.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use shardeck_core::Poll;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 
 use super::process::PerProcess;
-use super::waits;
+use super::waits::Wait;
 use crate::error::{Error, Result};
 
 const COUNT: usize = 2;
@@ -40,13 +40,14 @@ impl Threads {
 
     /// Runs `work` on this thread. An error from `poll` cancels it.
     pub fn wait<T>(&self, poll: Poll, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.wait_since(Instant::now(), poll, work)
+        let mut wait = Wait::new();
+        self.wait_more(&mut wait, poll, work).inspect(|_| wait.end())
     }
 
-    /// For a wait that began earlier.
-    pub(super) fn wait_since<T>(
+    /// One part of a longer wait.
+    pub(super) fn wait_more<T>(
         &self,
-        began: Instant,
+        wait: &mut Wait,
         poll: Poll,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
@@ -57,7 +58,7 @@ impl Threads {
             {
                 return outcome;
             }
-            waits::note(began.elapsed());
+            wait.note();
             poll()?;
         }
     }

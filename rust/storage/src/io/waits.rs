@@ -42,20 +42,43 @@ impl Drop for Trouble {
     }
 }
 
-/// Leaves a notice for this thread, if its wait has been long and no other thread has just told.
-pub(super) fn note(waited: Duration) {
-    if waited < FIRST_NOTICE {
-        return;
+/// One thread's wait.
+pub(super) struct Wait {
+    began: Instant,
+    was_told: bool,
+}
+
+impl Wait {
+    pub fn new() -> Self {
+        Self { began: Instant::now(), was_told: false }
     }
-    let mut waits = lock(WAITS.get());
-    if waits.latest_notice.is_none_or(|latest| latest.elapsed() >= BETWEEN_NOTICES.min(waited)) {
-        waits.latest_notice = Some(Instant::now());
-        let cause = waits.troubles.values().next().map_or("reads are slow, but none fails", |c| c);
-        NOTICE.set(Some(format!("waiting for storage, {} s so far: {cause}", waited.as_secs())));
+
+    /// Leaves a notice for this thread, if the wait is long and no other thread has just told.
+    pub fn note(&mut self) {
+        let waited = self.began.elapsed();
+        if waited < FIRST_NOTICE {
+            return;
+        }
+        let mut waits = lock(WAITS.get());
+        if waits.latest_notice.is_none_or(|latest| latest.elapsed() >= BETWEEN_NOTICES.min(waited))
+        {
+            (waits.latest_notice, self.was_told) = (Some(Instant::now()), true);
+            let cause =
+                waits.troubles.values().next().map_or("reads are slow, but none fails", |c| c);
+            NOTICE
+                .set(Some(format!("waiting for storage, {} s so far: {cause}", waited.as_secs())));
+        }
+    }
+
+    pub fn end(&self) {
+        if self.was_told {
+            let seconds = self.began.elapsed().as_secs();
+            NOTICE.set(Some(format!("storage has answered, after {seconds} s")));
+        }
     }
 }
 
-/// For a `Poll` to log.
+/// To be logged by a `Poll`, and after the work.
 pub fn take_notice() -> Option<String> {
     NOTICE.take()
 }

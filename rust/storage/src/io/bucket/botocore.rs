@@ -20,6 +20,7 @@ pub(super) struct Helper {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Profile {
+    pub name: String,
     pub region: Option<String>,
     pub endpoint: Option<String>,
     pub ca_bundle: Option<String>,

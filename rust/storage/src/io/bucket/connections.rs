@@ -55,8 +55,7 @@ impl Connector {
         let read = |path| {
             let refusal = |cause| Error::invalid(format!("the CA bundle {path} {cause}"));
             let text = std::fs::read(expanded(path));
-            let text =
-                text.map_err(|error| refusal(format!("cannot be read: {}", error.kind())))?;
+            let text = text.map_err(|error| refusal(format!("cannot be read: {error}")))?;
             let has_any = Certificate::from_pem_bundle(&text).is_ok_and(|all| !all.is_empty());
             has_any.then_some(text).ok_or_else(|| refusal("has no PEM certificates".into()))
         };

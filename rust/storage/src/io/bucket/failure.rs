@@ -10,6 +10,7 @@ use crate::error::{Error, Fault};
 use crate::io::retries::Outlook;
 
 const BUSY: [&str; 3] = ["RequestTimeout", "SlowDown", "Throttling"];
+const UNKNOWN_KEYS: [&str; 3] = ["InvalidAccessKeyId", "InvalidToken", "InvalidTokenId"];
 const EXPIRED: [&str; 2] = ["ExpiredToken", "TokenRefreshRequired"];
 
 #[derive(Clone)]
@@ -92,6 +93,16 @@ impl Failure {
 
     pub fn is_expiry(&self) -> bool {
         matches!(self, Self::Status(400 | 403, Some(code)) if EXPIRED.contains(&&**code))
+    }
+
+    /// It is also how some stores answer for temporary keys that have expired.
+    pub fn is_of_unknown_keys(&self) -> bool {
+        matches!(self, Self::Status(_, Some(code)) if UNKNOWN_KEYS.contains(&&**code))
+    }
+
+    /// A refusal, with where the keys came from.
+    pub fn of_keys(&self, origin: &str, outlook: Outlook) -> Self {
+        Self::Keys(format!("{}. The keys came from {origin}", self.described().1), outlook)
     }
 
     fn described(&self) -> (Fault, String) {

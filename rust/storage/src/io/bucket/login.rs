@@ -14,15 +14,15 @@ use super::botocore::{Helper, Profile, Report};
 use super::failure::Failure;
 use super::settings::{Settings, checked, for_stores};
 use crate::io::process::lock;
-use crate::io::retries::Outlook;
+use crate::io::retries::{Outlook, Patience};
 
 /// Keys are renewed half way through their life, but no earlier than this before its end.
 const EARLIEST_RENEWAL: Duration = Duration::from_secs(600);
 /// After a run that brought no new keys. It doubles.
 const FIRST_REST: Duration = Duration::from_millis(500);
 const LONGEST_REST: Duration = Duration::from_secs(16);
-/// The helper itself gives up after a minute.
-const LONGEST_RUN: Duration = Duration::from_secs(90);
+/// The helper itself gives up after 30 s.
+const LONGEST_RUN: Duration = Duration::from_secs(45);
 const KEY_VARIABLES: [&str; 3] =
     ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"];
 
@@ -198,14 +198,23 @@ impl Signer {
 
     /// What a refusal comes to. Keys may be replaced with no expiry given, so a read `may_renew`
     /// them once. More would never end where access is denied, and each run brings new keys.
-    pub async fn after_refusal(self, refusal: Failure, may_renew: bool) -> Failure {
+    pub async fn after_refusal(
+        self,
+        refusal: Failure,
+        may_renew: bool,
+        patience: Patience,
+    ) -> Failure {
         let (login, used) = (&self.login, &self.found);
         match login.given {
-            Given::Unsigned | Given::Options(_) => return refusal,
+            Given::Unsigned => return refusal,
+            Given::Options(_) => return refusal.of_keys("storage_options", Outlook::Lasting),
             Given::Environment(_) => {
                 let Some(keys) = login.keys_in_environment().filter(|keys| *keys != used.keys)
                 else {
-                    return refusal;
+                    return refusal.of_keys(
+                        "AWS_ACCESS_KEY_ID, which wins over AWS_PROFILE",
+                        Outlook::Lasting,
+                    );
                 };
                 let found = Found { profile: used.profile.clone(), keys, times: None };
                 login.keep(&mut lock(&login.state), Arc::new(found));
@@ -213,26 +222,24 @@ impl Signer {
             }
             Given::Nothing => {}
         }
-        let has_lapsed =
-            used.times.is_some_and(|(_, expiry)| expiry <= SystemTime::now() + FIRST_REST);
-        let has_expired = refusal.is_expiry() || has_lapsed;
-        if !(may_renew || has_expired) {
-            return refusal;
-        }
-        let newer = lock(&login.state).found.clone().filter(|latest| latest.keys != used.keys);
-        let latest = match newer {
-            Some(newer) => Ok(newer),
-            None => login.run().wait().await.clone(),
-        };
-        match latest {
-            Ok(latest) if may_renew && latest.keys != used.keys => Failure::OldKeys,
-            // Whatever writes the keys' file may be a little late.
-            Ok(_) if has_expired => {
-                Failure::Keys("the credentials have expired".into(), Outlook::Doubtful)
+        // Whatever writes the keys' file may be late, so expired keys are waited out.
+        let has_expired = refusal.is_expiry()
+            || used.times.is_some_and(|(_, expiry)| expiry <= SystemTime::now() + FIRST_REST)
+            || (refusal.is_of_unknown_keys() && patience == Patience::InRun);
+        if may_renew || has_expired {
+            let newer = lock(&login.state).found.clone().filter(|latest| latest.keys != used.keys);
+            let latest = match newer {
+                Some(newer) => Ok(newer),
+                None => login.run().wait().await.clone(),
+            };
+            match latest {
+                Ok(latest) if may_renew && latest.keys != used.keys => return Failure::OldKeys,
+                Ok(_) => {}
+                Err(failure) => return failure,
             }
-            Ok(_) => refusal,
-            Err(failure) => failure,
         }
+        let outlook = if has_expired { Outlook::Doubtful } else { Outlook::Lasting };
+        refusal.of_keys(&format!("AWS's profile {}, or a role", used.profile.name), outlook)
     }
 }
 
