@@ -24,8 +24,10 @@ from support.store import running_store
 from shardeck import Corpus, DataLoader, MixtureSampler, Sequences
 
 KEY_SECONDS, DOWN_SECONDS, SECONDS_BETWEEN_RESTARTS = 5, 2, 180
-#: How much more the last quarter of a run may hold than the first or the second.
-GROWTH = {"MiB": 16, "threads": 16, "descriptors": 64}
+#: Threads and connections come and go with the faults, so each of three processes has a ceiling.
+MOST = {"threads": 3 * 85, "descriptors": 3 * 400}
+#: How much more the last quarter of a run may hold than the first half did.
+GROWTH_IN_MIB = 16
 
 
 def endless(corpora, seed, **options):
@@ -38,7 +40,7 @@ def endless(corpora, seed, **options):
 
 def held():
     """By this process and its workers, which are forks of it."""
-    own, totals = psutil.Process(), dict.fromkeys(GROWTH, 0)
+    own, totals = psutil.Process(), dict.fromkeys(["MiB", *MOST], 0)
     for process in (
         own,
         *map(psutil.Process, (c.pid for c in torch.multiprocessing.active_children())),
@@ -106,11 +108,11 @@ def soak(seconds, seed, folder, store):
 def check_is_flat(samples):
     """By samples and not by time, since an outage may take all of a short run's quarter."""
     size = len(samples) // 4
-    for name, most in GROWTH.items():
+    for name in samples[0]:
         values = [sample[name] for sample in samples]
         quarters = [statistics.median(values[at * size :][:size]) for at in range(4)]
         print(f"{name} in each quarter: {list(map(round, quarters))}, at most {max(values):.0f}")
-        assert quarters[3] <= max(quarters[:2]) + most, name
+        assert quarters[3] <= MOST.get(name, max(values[: 2 * size]) + GROWTH_IN_MIB), name
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ use super::threads::{THREADS, Threads};
 use crate::error::{Error, Location, Result};
 
 /// Each holds a thread while it waits for a mount.
-const READS_AT_ONCE: usize = 64;
+pub(super) const READS_AT_ONCE: usize = 64;
 
 #[cfg(target_os = "linux")]
 const MOUNTS: [u32; 11] = [

@@ -12,6 +12,9 @@ use super::waits::Wait;
 use crate::error::{Error, Result};
 
 const COUNT: usize = 2;
+/// For a mount's reads, and a few more for look-ups of names and keys. A busy pool never shrinks,
+/// so without this it would creep up to 512.
+const MOST_BLOCKING: usize = super::disk::READS_AT_ONCE + 8;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(crate) static THREADS: PerProcess<Threads> =
@@ -23,7 +26,13 @@ pub(crate) struct Threads {
 }
 
 fn start() -> std::io::Result<Runtime> {
-    Builder::new_multi_thread().worker_threads(COUNT).thread_name("shardeck").enable_all().build()
+    let mut builder = Builder::new_multi_thread();
+    builder
+        .worker_threads(COUNT)
+        .max_blocking_threads(MOST_BLOCKING)
+        .thread_name("shardeck")
+        .enable_all()
+        .build()
 }
 
 impl Threads {
