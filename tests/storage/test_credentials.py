@@ -87,6 +87,7 @@ def test_workers_read_on_through_five_expiries(
             assert found == [right, right]
             began = began or time.monotonic()
             time.sleep(0.05)
+        del steps  # which ends the workers
     issued, signers = identity.logged_keys(log), store.proxy.counts().signers.keys()
     of_process = {keys["AccessKeyId"] for keys in issued}
     assert min(len(signers & of_process), len(signers - of_process)) >= 2 * 5

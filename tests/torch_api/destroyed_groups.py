@@ -35,6 +35,7 @@ GROUPS = {
 def start(name):
     place = Path(name).absolute().as_uri()
     dist.init_process_group("gloo", place, timedelta(seconds=90), 2, int(os.environ["RANK"]))
+    dist.barrier()  # Or one rank may destroy the group while the other still connects.
 
 
 def assert_gathers(loader):

@@ -14,11 +14,8 @@ use tokio::sync::Semaphore;
 use super::answer::{Answer, clipped, room_for, version_from};
 use super::descriptors::{DESCRIPTORS, Descriptors};
 use super::process::PerProcess;
-use super::threads::{THREADS, Threads};
+use super::threads::{DISK_READS_AT_ONCE, THREADS, Threads};
 use crate::error::{Error, Location, Result};
-
-/// Each holds a thread while it waits for a mount.
-pub(super) const READS_AT_ONCE: usize = 64;
 
 #[cfg(target_os = "linux")]
 const MOUNTS: [u32; 11] = [
@@ -55,7 +52,7 @@ impl Disks {
         let options = options.build().expect("both capacities are set");
         let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
         let open_files = Cache::with_options(options, UnitWeighter, hasher, lifecycle);
-        let turns = Semaphore::new(READS_AT_ONCE.min(most.div_ceil(4)));
+        let turns = Semaphore::new(DISK_READS_AT_ONCE.min(most.div_ceil(4)));
         Self { open_files, turns, threads: THREADS.get(), descriptors }
     }
 

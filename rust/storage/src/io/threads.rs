@@ -12,9 +12,11 @@ use super::waits::Wait;
 use crate::error::{Error, Result};
 
 const COUNT: usize = 2;
-/// For a mount's reads, and a few more for look-ups of names and keys. A busy pool never shrinks,
+/// Each holds a thread while it waits for a mount.
+pub(super) const DISK_READS_AT_ONCE: usize = 64;
+/// For those, and a few more for look-ups of names and keys. A busy pool never shrinks,
 /// so without this it would creep up to 512.
-const MOST_BLOCKING: usize = super::disk::READS_AT_ONCE + 8;
+const MOST_BLOCKING: usize = DISK_READS_AT_ONCE + 8;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(crate) static THREADS: PerProcess<Threads> =

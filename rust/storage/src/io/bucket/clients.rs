@@ -13,7 +13,7 @@ use super::connections::Connector;
 use super::failure::{Failure, innermost};
 use super::login::{Login, Signer};
 use super::s3;
-use super::settings::{CA_BUNDLE, Settings, is_true};
+use super::settings::{CA_BUNDLE, Settings, is_plain, is_true, layered};
 use super::traffic::Traffic;
 use super::url::{Service, Url};
 use crate::error::{Error, Result};
@@ -88,24 +88,6 @@ fn in_our_words(cause: String) -> String {
         return cause;
     };
     ours.into()
-}
-
-/// The environment's settings and then the options, which win. Where the options have one of a
-/// group, the environment's whole group is left out, or the library might prefer another of it.
-pub(super) fn layered<'a, Key: PartialEq>(
-    mut environment: Vec<(Key, &'a str)>,
-    options: Vec<(Key, &'a str)>,
-    groups: &[&[Key]],
-) -> Vec<(Key, &'a str)> {
-    for group in groups.iter().filter(|group| options.iter().any(|(key, _)| group.contains(key))) {
-        environment.retain(|(key, _)| !group.contains(key));
-    }
-    environment.extend(options);
-    environment
-}
-
-pub(super) fn is_plain(endpoint: &str) -> bool {
-    endpoint.starts_with("http://")
 }
 
 fn build(

@@ -259,7 +259,8 @@ impl fmt::Debug for Login {
     }
 }
 
-#[cfg(all(test, unix))]
+#[cfg(unix)]
+#[cfg(test)]
 mod tests {
     use std::ffi::OsString;
 

@@ -6,9 +6,8 @@ use std::net::IpAddr;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential};
 
 use super::botocore::Helper;
-use super::clients::{is_plain, layered};
 use super::login::{Given, Login, Signer};
-use super::settings::{CA_BUNDLE, PROFILE, Settings, checked, is_true};
+use super::settings::{CA_BUNDLE, PROFILE, Settings, checked, is_plain, is_true, layered};
 use super::url::Url;
 use crate::error::{Error, Result};
 

@@ -136,6 +136,24 @@ pub(super) fn checked<'a>(name: &str, value: &'a str) -> Result<&'a str> {
     Err(Error::invalid(format!("{name} {fault}")))
 }
 
+/// The environment's settings and then the options, which win. Where the options have one of a
+/// group, the environment's whole group is left out, or the library might prefer another of it.
+pub(super) fn layered<'a, Key: PartialEq>(
+    mut environment: Vec<(Key, &'a str)>,
+    options: Vec<(Key, &'a str)>,
+    groups: &[&[Key]],
+) -> Vec<(Key, &'a str)> {
+    for group in groups.iter().filter(|group| options.iter().any(|(key, _)| group.contains(key))) {
+        environment.retain(|(key, _)| !group.contains(key));
+    }
+    environment.extend(options);
+    environment
+}
+
+pub(super) fn is_plain(endpoint: &str) -> bool {
+    endpoint.starts_with("http://")
+}
+
 pub(super) fn is_true(value: &str) -> bool {
     ["1", "true", "on", "yes", "y"].contains(&&*value.to_lowercase())
 }
