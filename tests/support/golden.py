@@ -75,6 +75,9 @@ def vectors():
         "with replacement": shardeck.WeightedSampler(weights, 10**12, True, seed=5),
         "without replacement": shardeck.WeightedSampler(weights, 2000, False, seed=5),
         "blocks": shardeck.BlockShuffleSampler(block_sizes, open_blocks=4, lanes=6, seed=5),
+        "chunks": shardeck.DistributedSampler(5003, seed=5, chunk=16),
+        "chunks of many": shardeck.DistributedSampler(10**12 + 1, seed=5, chunk=7),
+        "mixture in chunks": shardeck.MixtureSampler([10**10, 7, 500], [7, 1, 2], seed=5, chunk=16),
     }
     streams = {name: shardeck.DistributedBatchSampler(s, 1) for name, s in samplers.items()} | {
         "tokens padded": token_batches(1000, "padded"),

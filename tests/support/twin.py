@@ -45,6 +45,13 @@ def shuffle(n, seed, epoch, position):
     return permute(n, key(1, seed, epoch), position)
 
 
+def chunked(n, chunk, seed, reader, lap, position):
+    k, (number, within) = key(14, seed, reader, lap), divmod(position, chunk)
+    if number < n // chunk:
+        number = permute(n // chunk, absorb(k, 1), number)
+    return ((absorb(k, 0) * n >> 64) + number * chunk + within) % n
+
+
 def decompose(weight):
     exponent = max(math.frexp(weight)[1] + 1022, 1) if weight else 1
     return int(math.ldexp(weight, 1075 - exponent)), exponent

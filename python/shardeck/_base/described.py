@@ -44,6 +44,8 @@ class Described(ABC):
     arrays: ClassVar[Mapping[str, str]] = MappingProxyType({})
     #: Fields that a description may lack, and that `check_same` leaves out.
     _optional: ClassVar[Collection[str]] = ()
+    #: Fields that a description has only if they differ from these values.
+    _implied: ClassVar[Mapping[str, Any]] = MappingProxyType({})
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -63,6 +65,10 @@ class Described(ABC):
     def check_same(self, saved: dict[str, Any], but: Collection[str] = (), hint: str = "") -> None:
         """Raises for the first field, other than those in `but`, in which `saved` differs."""
         own = self.describe()
+        implied = {name: value for name, value in self._implied.items() if name in own | saved}
+        own, saved = (
+            each | {k: each.get(k, v) for k, v in implied.items()} for each in (own, saved)
+        )
         for field in (field for field in own | saved if field not in self._optional):
             if field not in saved:
                 raise ValueError(f"state's order is missing the field {field!r}")

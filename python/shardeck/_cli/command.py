@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from shardeck import _core
 from shardeck._base import printable, show
-from shardeck._cli import corpus, questions
+from shardeck._cli import corpus, index, questions
 from shardeck._cli.orders import ARRAYS, SOURCE_ARRAYS, flag
 from shardeck._cli.output import for_people, say, show_warnings_plainly
 from shardeck._formats import FORMATS
@@ -78,6 +78,14 @@ def in_source(text: str) -> tuple[str | None, int]:
     return name.strip() if colon else None, whole(number.strip())
 
 
+def one_of(text: str) -> tuple[int, int]:
+    """`3/32`."""
+    found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+    if not found or int(found[1]) > int(found[2]) or not int(found[2]):
+        raise ArgumentTypeError(f"{show(text)} is not a part such as 3/32")
+    return int(found[1]), int(found[2])
+
+
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # It quotes arguments as they are, and a shell's glob may have supplied those.
@@ -102,6 +110,7 @@ def _add_run_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the order, from flags").add_argument
     add("--size", type=whole, metavar="N", help="a DistributedSampler's samples")
     add("--no-shuffle", action="store_true", default=None, help="as shuffle=False")
+    add("--chunk", type=whole, metavar="N", help="as chunk=N")
     add("--seed", type=whole, help="default 0")
     add("--sources", type=sizes, metavar="SIZES", help="a mixture: web=1e9,code=5e7")
     add("--weights", type=weights, help="the mixture's weights: web=3,code=1")
@@ -182,6 +191,17 @@ def _parser() -> ArgumentParser:
     add("--eos", type=int, help="the token that ends each document, for the manifest")
     add("--bos", type=int, help="the token that starts each document, likewise")
     add("--json", action="store_true", help="print JSON instead of a table")
+
+    add = command(
+        "index", "find the records of tar shards, or the documents of bare tokens"
+    ).add_argument
+    add("paths", nargs="+", metavar="PATH", help="a file, a folder, a glob or a URL")
+    add("--save", required=True, metavar="FILE", help="the manifest: laion.records, dolma.corpus")
+    add("--part", type=one_of, metavar="K/N", help="scan one machine's share: 3/32")
+    add("--dtype", help="the type of bare tokens, such as uint32")
+    add("--eos", type=int, help="the token that ends each document, where no .csv.gz lists them")
+    add("--loss-masks", nargs="+", metavar="PATH", help="a mask for each token file, in order")
+    add("--json", action="store_true", help="print JSON instead of a table")
     return top
 
 
@@ -192,7 +212,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings():
             show_warnings_plainly()
-            answer = (corpus if args.command == "corpus" else questions).answer(args)
+            answer = {"corpus": corpus, "index": index}.get(args.command, questions).answer(args)
         print(json.dumps(answer) if args.json else for_people(answer), flush=True)
     except BrokenPipeError:  # as under `| head`; Python would complain again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -14,7 +14,7 @@ from shardeck._plans import Batching, Fixed, GroupedBatches, TokenBatches
 from shardeck._state import Data, codec, rests_in
 
 _PARAMETERS = (
-    *("size", "no_shuffle", "seed", "sources", "weights", "epoch_size"),
+    *("size", "no_shuffle", "chunk", "seed", "sources", "weights", "epoch_size"),
     *("no_replacement", "open_blocks", "lanes", "max_tokens", "cost", "max_rows", "too_long"),
     *("group_by_source", "global_batch_size", "steps_per_epoch", "key"),
 )
@@ -162,12 +162,12 @@ def _from_flags(flags: Flags) -> Batching:
     seed = flags.get("seed", 0)
     order: Order
     if (size := flags.get("size")) is not None:
-        order = Shuffle(size, not flags.get("no_shuffle"), seed)
+        order = Shuffle(size, not flags.get("no_shuffle"), seed, flags.get("chunk", 1))
     elif (sources := flags.get("sources")) is not None:
         weights = flags.need("weights", "a mixture has weights")
         epoch_size = flags.need("epoch_size", "a mixture has an epoch size")
         cls = UnshuffledMixture if flags.get("no_shuffle") else Mixture
-        order = cls(sources[0], sources[1], weights, epoch_size, seed)
+        order = cls(sources[0], sources[1], weights, epoch_size, seed, chunk=flags.get("chunk", 1))
     elif flags.get("sample_weights") is not None:
         epoch_size = flags.need("epoch_size", "weighted draws have an epoch size")
         weights = flags.need("sample_weights", "")

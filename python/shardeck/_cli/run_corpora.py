@@ -196,7 +196,7 @@ def _mismatch(given: str, contents: Contents, wanted: Data) -> str:
 def _corpora_under(given: str, format: str | None, dtypes: Iterable[Any]) -> Iterator[Contents]:
     """Every likely way to open its files. Manifests open at once, so they come first."""
     folder = os.path.expanduser(urls.checked(given))
-    settings = Settings().for_url(folder) if urls.is_url(folder) else Settings()
+    settings = Settings().for_paths([folder])
     place = Places(settings.storage()).of(folder)
     if not place.is_folder(folder):
         raise ValueError(f"--corpora {given} is not a folder. For one corpus, use --corpus")

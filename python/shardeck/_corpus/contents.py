@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from shardeck._base import changed, checks
+from shardeck._base import changed, checks, digest
 from shardeck._corpus.selection import Selection, digest_of, origins_of, select
 from shardeck._formats import Opening
 
@@ -73,12 +73,12 @@ class Contents:
         if not self.indexed:
             raise ValueError(
                 f"select needs a document index, and there is none in {self}: open only the files "
-                "that you want, or give the documents an index with Corpus.write"
+                "that you want, or give the documents an index with `shardeck index`"
             )
         # The extents keep what a split has held out, which the table alone would forget.
         is_cut = not self.selection and self.core.bounds != self.uncut
         whole = self.viewing(self.core.windows(), None) if is_cut else self
-        return whole.viewing(whole.extents, select(whole.core, documents))
+        return whole.viewing(whole.extents, select(whole.core, documents, self.opening.unit))
 
     def stretches(self) -> list[tuple[int, int, int]]:
         """Each part that it has tokens of, and which. A selection gives what it chooses from."""
@@ -124,7 +124,14 @@ class Contents:
 
     @cached_property
     def fingerprint(self) -> str:
-        return f"{self.core.fingerprint():016x}"
+        if not self.opening.holds_records:
+            return f"{self.core.fingerprint():016x}"
+        # It reads no shard. It is part of the state format.
+        known = (self.parts.by_name[name] for name in ("size", "checksum", "index_checksum"))
+        starts, stops = np.array(self.core.windows(), np.uint64).T[:2]
+        shards = np.array([*known, starts, stops], np.uint64).T[starts < stops].ravel()
+        chosen = [int(digest_of(self.core), 16)] if self.selection else []
+        return digest(np.append(shards, np.array(chosen, np.uint64)))
 
     @property
     def digest(self) -> str | None:

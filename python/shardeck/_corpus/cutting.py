@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from shardeck import _core
-from shardeck._base import checks
+from shardeck._base import checks, costs
 from shardeck._corpus import overlap
 from shardeck._corpus.corpus import Corpus, contents_of
 from shardeck._corpus.packing import Lengths, Packing, all_lengths, report_too_long
@@ -15,8 +15,6 @@ from shardeck._files import urls
 from shardeck._state import Description, Stage, Stretch, codec, exclusions, progress
 
 _MAX_LAP = 2**64 - 1
-_DOLLARS_A_REQUEST = 0.0004 / 1000
-_DOLLARS_WORTH_TELLING = 1
 _IF_CONCATENATED = (
     'If the documents were shuffled when they were written, pass shuffle="cuts", which takes 1 to '
     "about 4 requests a sequence"
@@ -88,7 +86,7 @@ class Cutting:
             pad=self.pad_token or 0,
             stop=contents.bos if contents.eos is None else None,
             after=(after := self._earlier()),
-            later=later and (later.lap % 2**64, later.order_seed or 0, later.source),
+            later=later and (later.lap % 2**64, later.order_seed or 0, later.source, later.chunk),
         )
         self._count, self.is_rest = self.core.count, after is not None
         self.reads_by_ranges = contents.opening.reads_by_ranges
@@ -190,8 +188,8 @@ def warn_of_cost(cutting: Cutting) -> None:
     spans = 1 + seq_len * core.documents / core.tokens
     spans *= 1 + opening.has_loss_masks
     requests = spans * core.tokens / seq_len
-    dollars, index = requests * _DOLLARS_A_REQUEST, sum(part.index_size for part in remote)
-    if dollars < _DOLLARS_WORTH_TELLING:
+    dollars, index = costs.of_requests(requests), sum(part.index_size for part in remote)
+    if not dollars:
         return
     opening.has_told_cost = True
     way, cure = ("packing", _OTHERWISE) if is_packed else ("the default tape", _IF_CONCATENATED)

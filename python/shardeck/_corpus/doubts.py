@@ -1,13 +1,14 @@
 """Where opened files may not be the tokens that the user meant. Each doubt is a refusal."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._corpus.contents import Contents, lacks_targets
 from shardeck._corpus.overlap import spread
-from shardeck._files import Listing, Place, Places, families, side_by_side
+from shardeck._files import Listing, Place, Places, sets, side_by_side
+from shardeck._files.sets import some
 from shardeck._formats import Found, Part, datatrove, dolma, foreign, loss_masks, names
 
 # Each sample costs a few reads, which are slow on a cold or remote disk.
@@ -15,7 +16,6 @@ _SAMPLED_FILES, _SAMPLED_LISTS, _TOKENS_COMPARED = 64, 4, 1 << 19
 _TOKENS_AT_ONCE, _SCANNED_FOR_MARKERS = 1 << 22, 1 << 14
 # So many zeros in a row are no text.
 _LEAST_ZEROS = 1024
-_SHOWN = 6
 _IF_MEANT = "If you mean it, give Corpus the files as a list"
 _IF_TOKENS = 'If it really is bare tokens, name it, and pass format="flat"'
 
@@ -39,7 +39,7 @@ def check(
     if len(kinds) > 1:
         listed = sorted(f"{path} ({name})" for name, path in kinds.items())
         raise ValueError(
-            f"these files were made by different tokenizers: {_some(listed)}. {_IF_MEANT}"
+            f"these files were made by different tokenizers: {some(listed)}. {_IF_MEANT}"
         )
     if not (found or is_thorough):
         return
@@ -48,7 +48,7 @@ def check(
     judged = [each for each in found if format != "flat" or each.part.path not in named]
     for kind in filter(None, (each.seems for each in judged)):
         files = [each.part.path for each in judged if each.seems == kind]
-        raise ValueError(f"{_some(files)} is not a token file: it is {kind}. {_IF_TOKENS}")
+        raise ValueError(f"{some(files)} is not a token file: it is {kind}. {_IF_TOKENS}")
     _check_were_written(places, contents, judged)
     if format != "flat":
         paths = numbers if is_thorough else parts
@@ -69,14 +69,7 @@ def _check_names(
 ) -> None:
     for ambiguity in filter(None, (listing.ambiguity for listing in listings)):
         raise ValueError(ambiguity)
-    # In a list too, which `sorted(glob(...))` makes unawares.
-    held, others = families.by_role([path for path, part in parts.items() if part.tokens])
-    if held and others:
-        raise ValueError(
-            f"{_some(held)} may be held out from training, but would be one corpus with "
-            f"{_some(others)}: open each on its own. If you mean it, save each as a manifest, and "
-            "open a list of those"
-        )
+    sets.check_roles([path for path, part in parts.items() if part.tokens], "corpus")
     for listing in listings:
         if listing.selector is not None:
             _check_left_out(listing, listing.selector, format)
@@ -88,45 +81,34 @@ def _check_left_out(listing: Listing, selector: str, format: str | None) -> None
     if missed := [path for path in missed if path not in taken]:
         raise ValueError(
             f"{listing.pattern} leaves out what may be token files that are unfinished, packed or "
-            f"misnamed: {_some(missed)}. Finish, unpack, rename or remove them. {_IF_MEANT}"
+            f"misnamed: {some(missed)}. Finish, unpack, rename or remove them. {_IF_MEANT}"
         )
     if halves := names.halves(listing.neighbours, selector):
         raise ValueError(
             f"{listing.pattern} leaves out files whose tokens or index are missing: "
-            f"{_some(halves)}. Restore what is missing, or remove them. {_IF_MEANT}"
+            f"{some(halves)}. Restore what is missing, or remove them. {_IF_MEANT}"
         )
 
 
 def _check_family(place: Place, listing: Listing, parts: dict[str, Part]) -> None:
     own = {file: parts[file] for file in map(names.token_file, listing.paths) if file in parts}
     filled = [file for file, part in own.items() if part.tokens]
-    if len(groups := families.families(filled)) > 1:
-        globs = [families.glob_of(group, filled) for group in groups[:_SHOWN]]
-        raise ValueError(
-            f"{listing.pattern} joins files whose names differ in more than their numbers, and so "
-            "may hold a validation set, a mask or a second copy. Open one of "
-            f"{_some(globs, len(groups))}. {_IF_MEANT}"
-        )
+    sets.check_is_one_family(listing, filled, _IF_MEANT)
     kinds = {(own[file].format, own[file].dtype): file for file in reversed(filled)}
     if len(kinds) > 1:
         found = sorted(f"{file} ({format}, {dtype})" for (format, dtype), file in kinds.items())
         raise ValueError(
             f"{listing.pattern} joins files of several formats or token types, which may come from "
-            f"different tokenizers: {_some(found)}. Keep each kind in its own folder. {_IF_MEANT}"
+            f"different tokenizers: {some(found)}. Keep each kind in its own folder. {_IF_MEANT}"
         )
     lost = [file + loss_masks.SUFFIX for file in filled if own[file].loss_checksum is None]
     if 0 < len(lost) < len(filled):
         raise ValueError(
             f"{listing.pattern} has loss masks for only some of its files, so all of the others' "
-            f"tokens are targets: it lacks {_some(lost)}. Restore what is missing. {_IF_MEANT}"
+            f"tokens are targets: it lacks {some(lost)}. Restore what is missing. {_IF_MEANT}"
         )
     empty = [file for file, part in own.items() if not part.tokens]
-    if gaps := list(families.gaps(filled, listing.neighbours, empty)):
-        lacked = _some([path for path, _ in gaps], sum(missing for _, missing in gaps))
-        raise ValueError(
-            f"{listing.pattern} has a gap in its files' numbers: it lacks {lacked}. Restore what "
-            f"is missing. {_IF_MEANT}"
-        )
+    sets.check_has_no_gap(listing, filled, empty, _IF_MEANT)
     for total, merged in names.totals(listing.neighbours).items():
         if not all(file in own for file in merged):  # a glob chose some
             continue
@@ -147,7 +129,7 @@ def _check_links(found: list[Found], unlisted: set[str]) -> None:
             pairs.append(f"{part.path} is {known}")
     if pairs:
         raise ValueError(
-            f"links lead to the same file, whose tokens would be read twice a lap: {_some(pairs)}. "
+            f"links lead to the same file, whose tokens would be read twice a lap: {some(pairs)}. "
             f"Name each file once. {_IF_MEANT}"
         )
 
@@ -168,7 +150,7 @@ def _check_were_written(places: Places, contents: Contents, found: list[Found]) 
     blanks = side_by_side(is_unwritten, tried, sampled)
     if files := [each.part.path for each, is_blank in zip(tried, blanks, strict=True) if is_blank]:
         raise ValueError(
-            f"{_some(files)} ends in nothing but zeros, as a file does whose writer was killed. "
+            f"{some(files)} ends in nothing but zeros, as a file does whose writer was killed. "
             f"Write it again, or remove it. {_IF_TOKENS}"
         )
 
@@ -220,7 +202,7 @@ def _check_against_list(places: Places, contents: Contents, at: int, is_thorough
     if contents.eos is not None and (how := _disagreement(contents, at, rows)):
         raise ValueError(
             f"eos={contents.eos} does not mark the documents that {path} lists: {how}. Check "
-            f"eos, or divide the tokens by that list and pass them to Corpus.write. {_IF_MEANT}"
+            f"eos, or leave it out and index the files with `shardeck index`. {_IF_MEANT}"
         )
 
 
@@ -247,11 +229,6 @@ def _check_have_targets(contents: Contents, found: list[Found], unlisted: list[F
     if is_unlisted or len(blank) == len(contents.parts):
         masks = [part.loss_path or part.path + loss_masks.SUFFIX for part in blank]
         raise ValueError(
-            f"the loss mask {_some(masks)} starts with nothing but 0. {loss_masks.NO_TARGET}. "
+            f"the loss mask {some(masks)} starts with nothing but 0. {loss_masks.NO_TARGET}. "
             f"Make it again, or leave its file out{f'. {_IF_MEANT}' * (len(blank) < len(found))}"
         )
-
-
-def _some(items: Sequence[str], count: int | None = None) -> str:
-    more = (len(items) if count is None else count) - len(items[:_SHOWN])
-    return ", ".join(items[:_SHOWN]) + (f" and {more:,} more" if more else "")

@@ -1,42 +1,37 @@
-"""A corpus's manifest: its files with their counts, so that opening it is one read."""
+"""A manifest of token files or of shards, with their counts, so that opening them is one read."""
 
 import glob
 import os
 import re
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from shardeck._corpus import selection
+from shardeck._corpus import manifest_rows, selection, tables
 from shardeck._corpus.contents import Contents, restored
 from shardeck._files import Places, Settings, drafts, manifests, side_by_side
-from shardeck._formats import Files, Part, Parts, find, names, what_it_is
+from shardeck._formats import Files, Part, Parts, Table, find, mds, names, what_it_is
+from shardeck._formats.parts import SHARD_FORMATS
 
 _FINGERPRINT = re.compile("[0-9a-f]{16}")
 _BYTES_AT_ONCE = 32 << 20
 # A file's checksum is that of so many bytes at its start.
 _HEAD = 4096
-# A file's list has two more only if some loss mask was named.
-_USUAL_VALUES = 11
+_OF_A_TABLE = ("documents", "pieces", "index_size", "index_checksum", "table", "table_offset")
 
 
 class Manifest:
-    def __init__(self, places: Places, path: str) -> None:
+    def __init__(self, places: Places, path: str, holds_records: bool = False) -> None:
         self.path, folder = path, path[: len(path) - len(os.path.basename(path))]
         with manifests.reading(places.of(path), path, what_it_is) as facts:
             if not (_FINGERPRINT.fullmatch(facts["fingerprint"]) and facts["files"]):
                 raise ValueError("it lacks its fingerprint or its files")
-            paths, *columns = zip(*facts.pop("files"), strict=True)
-            if 1 + len(columns) == _USUAL_VALUES:
-                columns += [(None,) * len(paths), (0,) * len(paths)]
-            elif 1 + len(columns) == len(Part._fields):
-                masks = columns[-2]
-                columns[-2] = tuple(mask and manifests.located(mask, folder) for mask in masks)
-            else:
-                raise ValueError(f"a file has {1 + len(columns)} values, and not {_USUAL_VALUES}")
-            self.parts = Parts([manifests.all_located(paths, folder), *columns])
+            self.parts = manifest_rows.read(facts, folder)
+            self.tables = [folder + facts["table"]["path"]] if "table" in facts else []
             extents = list(map(tuple, facts["windows"])) if "windows" in facts else None
             table = selection.Saved(**facts["selection"]) if "selection" in facts else None
             table = table and table._replace(path=manifests.located(os.fspath(table.path), folder))
@@ -45,6 +40,9 @@ class Manifest:
             if (digest := facts.get("digest")) is not None and not _FINGERPRINT.fullmatch(digest):
                 raise ValueError("its digest is not 16 digits")
             self._view = tuple(facts["bounds"]), facts["fingerprint"], extents, table, digest
+        if any((part.format in SHARD_FORMATS) != holds_records for part in self.parts.kinds):
+            what, opener = ("token files", "Corpus") if holds_records else ("shards", "Records")
+            raise ValueError(f"{path} is a manifest of {what}: open it with shardeck.{opener}")
 
     def open(self, settings: Settings, eos: Any = None, bos: Any = None) -> Contents:
         with manifests.blamed(self.path):
@@ -61,6 +59,7 @@ class Manifest:
 
         def check(part: Part) -> None:
             now = find(places, part.path, part.format, part.type, part.loss_path).part
+            now = now._replace(**{name: getattr(part, name) for name in _OF_A_TABLE if part.table})
             for field, then, found in zip(Part._fields, part, now, strict=True):
                 if then != found:
                     raise ValueError(
@@ -80,8 +79,13 @@ class Manifest:
                 )
 
 
-def target(path: Any) -> str:
-    return manifests.target(path, f"web{names.MANIFEST}", names.known_suffix)
+def target(path: Any, holds_records: bool = False) -> str:
+    def is_for_data(path: str) -> bool:
+        other = names.MANIFEST if holds_records else names.RECORDS
+        return bool(names.known_suffix(path)) or path.endswith((".tar", ".mds", other))
+
+    example = f"laion{names.RECORDS}" if holds_records else f"web{names.MANIFEST}"
+    return manifests.target(path, example, is_for_data)
 
 
 def write(path: str, contents: Contents) -> None:
@@ -92,20 +96,21 @@ def write(path: str, contents: Contents) -> None:
     facts |= {"eos": contents.eos, "bos": contents.bos}
     if contents.extents:
         facts["windows"] = contents.extents
-    values = len(Part._fields) if any(contents.parts.by_name["loss_path"]) else _USUAL_VALUES
-    rows = []
-    for part in contents.parts:
-        mask = part.loss_path and manifests.relative(part.loss_path, folder)
-        row = part._replace(path=manifests.relative(part.path, folder), loss_path=mask)
-        rows.append(row[:values])
     os.makedirs(folder, exist_ok=True)
+    places = Places(cast(Files, contents.opening).settings.storage())
+    parts = tables.write(path, list(contents.parts), tables.reader(places))
+    version, shared, rows = manifest_rows.written(parts, folder)
+    facts |= shared
     if contents.selection:
-        _write_selection(path, contents, facts, rows)
+        _write_selection(path, contents, facts, partial(manifests.write, path, version, rows=rows))
     else:
-        manifests.write(path, facts, rows)
+        manifests.write(path, version, facts, rows)
+    tables.remove_others(path, parts)
 
 
-def _write_selection(path: str, contents: Contents, facts: dict[str, Any], rows: Any) -> None:
+def _write_selection(
+    path: str, contents: Contents, facts: dict[str, Any], write: Callable[[dict[str, Any]], None]
+) -> None:
     table, core = contents.selection, contents.core
     if not isinstance(table, selection.InMemory) or core.bounds != contents.uncut:
         table = selection.select(core, np.ones(core.documents, bool))  # its own rows, in memory
@@ -119,8 +124,8 @@ def _write_selection(path: str, contents: Contents, facts: dict[str, Any], rows:
     final, copy = path + names.SELECTION, f"{path}.{whole:08x}{names.SELECTION}"
     is_other = os.path.exists(final) and drafts.start_of(final, len(header)) != header
     for name in (copy, final) if is_other else (final,):
-        drafts.replace(name, header, table.rows)
+        drafts.replace(name, [header, table.rows])
         saved = os.path.basename(name), core.documents, core.tokens, checksum, table.has_repeats
-        manifests.write(path, facts | {"selection": selection.Saved(*saved)._asdict()}, rows)
+        write(facts | {"selection": selection.Saved(*saved)._asdict()})
     for copy in glob.glob(f"{glob.escape(path)}.{'[0-9a-f]' * 8}{names.SELECTION}"):
         Path(copy).unlink(missing_ok=True)

@@ -3,7 +3,7 @@
 import errno
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -34,7 +34,7 @@ def open_files(
     dtype = None if dtype is None else token_type(dtype)
     patterns = listings.patterns("paths", given)
     mask_patterns = [] if loss_masks is None else listings.patterns("loss_masks", loss_masks)
-    settings = _for_paths(settings, patterns + mask_patterns)
+    settings = settings.for_paths(patterns + mask_patterns)
     places = Places(settings.storage())
     listed = threads.side_by_side(partial(_listing, places, format), patterns, patterns)
     saved = {each.paths[0]: Manifest(places, each.paths[0]) for each in listed if each.is_manifest}
@@ -44,8 +44,9 @@ def open_files(
                 f"loss_masks cannot be added to the manifest {each.path}: open the files with "
                 "them, and save the manifest again"
             )
-        settings = _for_paths(settings, each.parts.paths)
-        settings = _for_paths(settings, filter(None, each.parts.by_name["loss_path"]))
+        settings = settings.for_paths(each.parts.paths)
+        settings = settings.for_paths(filter(None, each.parts.by_name["loss_path"]))
+        settings = settings.for_paths(each.tables)
         places = Places(settings.storage())
 
     files = _token_files(places, [path for each in listed for path in each.paths], format)
@@ -59,7 +60,9 @@ def open_files(
     if len(files) == len(saved) == 1:
         contents = next(iter(saved.values())).open(settings, eos, bos)
     else:
-        contents = _joined([saved.get(path) for path in files], found, settings, eos, bos)
+        parts = (each.part for each in found)
+        order = [saved.get(path) or next(parts) for path in files]
+        contents = joined(order, settings, found, eos, bos)
     for part in contents.opening.by_type.values():
         if dtype is not None and part.type != dtype:
             raise ValueError(f"{part.name} is for {part.dtype} tokens, but dtype is {dtype}")
@@ -78,17 +81,15 @@ def open_files(
     return contents
 
 
-def _for_paths(settings: Settings, paths: Iterable[str]) -> Settings:
-    url = next(filter(urls.is_url, paths), None)
-    return settings if url is None else settings.for_url(url)
-
-
-def _joined(
-    order: list[Manifest | None], found: list[Found], settings: Settings, eos: Any, bos: Any
+def joined(
+    order: Sequence[Manifest | Part],
+    settings: Settings,
+    found: Sequence[Found] = (),
+    eos: Any = None,
+    bos: Any = None,
 ) -> Contents:
-    """In `order`, None stands for the next file that was `found`."""
     markers = set()
-    for each in filter(None, order):
+    for each in (each for each in order if isinstance(each, Manifest)):
         if (alone := each.open(settings)).is_split or alone.selection:
             kind = "selection" if alone.selection else "split"
             raise ValueError(f"{each.path} is the manifest of a {kind}, so it must be opened alone")
@@ -97,10 +98,7 @@ def _joined(
         if len(markers) > 1:
             raise ValueError(f"the manifests differ in their eos and bos, {markers}: pass yours")
         ((eos, bos),) = markers
-    opened = iter(found)
-    parts: list[Part] = []
-    for saved in order:
-        parts += [next(opened).part] if saved is None else saved.parts
+    parts = [part for each in order for part in ([each] if isinstance(each, Part) else each.parts)]
     names.check_once([part.path for part in parts])
     return Contents(Files(Parts.of(parts), settings, found), eos, bos)
 

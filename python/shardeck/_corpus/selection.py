@@ -74,16 +74,16 @@ def digest_of(core: _core.Corpus) -> str:
     return digest(np.array(digests, np.uint64))
 
 
-def select(core: _core.Corpus, documents: Any) -> InMemory:
-    chosen = checked("documents", documents, core.documents)
+def select(core: _core.Corpus, documents: Any, unit: str = "document") -> InMemory:
+    chosen = checked(f"{unit}s", documents, core.documents, unit)
     if chosen.dtype == bool:
-        return table_of(core, int(np.count_nonzero(chosen)), _pieces(chosen, core.documents))
+        return table_of(core, int(np.count_nonzero(chosen)), _pieces(chosen, core.documents, unit))
     # One pass over all the lengths may be quicker than a jump to each of these documents.
     some = chosen[:: 1 + len(chosen) // _DOCUMENTS_AT_ONCE]
     falls = np.count_nonzero(some[1:] < some[:-1])
     are_many = _LENGTHS_A_JUMP * len(chosen) > core.documents
     lengths = lengths_of(core) if are_many and _LENGTHS_A_JUMP * falls > len(some) else None
-    return table_of(core, len(chosen), _pieces(chosen, core.documents), lengths)
+    return table_of(core, len(chosen), _pieces(chosen, core.documents, unit), lengths)
 
 
 def table_of(
@@ -98,7 +98,7 @@ def table_of(
     return InMemory(rows)
 
 
-def checked(name: str, documents: Any, count: int) -> NDArray[Any]:
+def checked(name: str, documents: Any, count: int, unit: str = "document") -> NDArray[Any]:
     """A mask over so many documents, or else numbers, whose range is not checked."""
     chosen = checks.vector(name, documents, integers=False)
     if chosen.dtype != bool:
@@ -107,18 +107,18 @@ def checked(name: str, documents: Any, count: int) -> NDArray[Any]:
         is_as_long = len(chosen) == count > _LEAST_TAKEN_FOR_A_MASK
         if is_as_long and chosen[:_LEAST_TAKEN_FOR_A_MASK].max() <= 1 and chosen.max() <= 1:
             raise ValueError(
-                f"{name} has a 0 or a 1 for each of the {count:,} documents, and as numbers "
+                f"{name} has a 0 or a 1 for each of the {count:,} {unit}s, and as numbers "
                 f"those would name only the first two: for a mask, pass {name}.astype(bool)"
             )
     elif len(chosen) != count:
         raise ValueError(
-            f"{name} is a mask of {len(chosen):,} values, but there are {count:,} documents. A "
+            f"{name} is a mask of {len(chosen):,} values, but there are {count:,} {unit}s. A "
             'split or a selection numbers its own from 0: select first, then split(by="file")'
         )
     return chosen
 
 
-def _pieces(chosen: NDArray[Any], count: int) -> Iterator[NDArray[np.uint64]]:
+def _pieces(chosen: NDArray[Any], count: int, unit: str) -> Iterator[NDArray[np.uint64]]:
     """The documents' numbers, so few at a time that Ctrl-C works and they stay in the cache."""
     for first in range(0, len(chosen), _DOCUMENTS_AT_ONCE):
         some = chosen[first : first + _DOCUMENTS_AT_ONCE]
@@ -129,7 +129,7 @@ def _pieces(chosen: NDArray[Any], count: int) -> Iterator[NDArray[np.uint64]]:
         if numbers.max() >= count:
             at = int(np.argmax(numbers >= count))
             raise IndexError(
-                f"documents[{first + at}] is {some[at]}, but the corpus has {count:,} documents, "
+                f"{unit}s[{first + at}] is {some[at]}, but there are {count:,} {unit}s, "
                 "numbered from 0"
             )
         yield numbers

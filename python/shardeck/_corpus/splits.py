@@ -22,8 +22,8 @@ def split(contents: Contents, shares: Any, by: Any) -> list[Contents]:
         return _by_file(contents, ends)
     if contents.selection and contents.selection.has_repeats and np.count_nonzero(fractions) > 1:
         raise ValueError(
-            f'{contents} repeats documents, so a split may put one in two parts: pass by="file", '
-            "which keeps all its copies together"
+            f"{contents} repeats {contents.opening.unit}s, so a split may put one in two parts: "
+            'pass by="file", which keeps all its copies together'
         )
     cuts = [min(round(end * contents.units), contents.units) for end in ends[:-1]]
     return [contents.slice(*each) for each in pairwise([*cuts, contents.units])]

@@ -2,11 +2,12 @@
 
 import os
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 
-def replace(path: str, *pieces: Any) -> None:
+def replace(path: str, pieces: Iterable[Any]) -> None:
     """Under another name first, so that no rank ever reads half of it."""
     draft = f"{path}.{uuid.uuid4().hex}.tmp"
     try:

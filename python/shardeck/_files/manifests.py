@@ -19,7 +19,8 @@ from shardeck._files import drafts, urls
 from shardeck._files.places import Place
 from shardeck._files.urls import absolute
 
-VERSION = 1
+#: Version 2 is written only for what version 1 cannot hold.
+VERSION = 2
 MAGIC = b"shardeck manifest "
 _FIRST_LINE = re.compile(re.escape(MAGIC) + rb"([0-9]{1,9}) ([^\n]*)\n")
 # Most paths are relative, and need no closer look.
@@ -44,10 +45,10 @@ def target(given: Any, example: str, is_for_data: Callable[[str], object]) -> st
     return absolute(path)
 
 
-def write(path: str, facts: dict[str, Any], rows: Iterable[Any]) -> None:
+def write(path: str, version: int, facts: dict[str, Any], rows: Iterable[Any]) -> None:
     files = ', "files": [\n' + ",\n".join(map(json.dumps, rows)) + "\n]}\n"
     body = (json.dumps(facts)[:-1] + files).encode()
-    drafts.replace(path, b"%s%d %08x\n" % (MAGIC, VERSION, zlib.crc32(body)), body)
+    drafts.replace(path, [b"%s%d %08x\n" % (MAGIC, version, zlib.crc32(body)), body])
 
 
 @contextmanager
@@ -59,10 +60,10 @@ def reading(place: Place, path: str, what_it_is: Callable[[Opened], str]) -> Ite
             f"{path} is not a manifest, or is damaged: it starts with {file.read(0, 20)!r}"
             f"{what_it_is(file)}"
         )
-    if int(line[1]) != VERSION:
+    if not 1 <= int(line[1]) <= VERSION:
         raise ValueError(
-            f"{path} is a manifest of version {int(line[1])}, but this shardeck reads only version "
-            f"{VERSION}: upgrade it"
+            f"{path} is a manifest of version {int(line[1])}, but this shardeck reads only "
+            f"versions 1 to {VERSION}: upgrade it"
         )
     # So many new rows would set off scans of all of torch's objects, which triple the time.
     was_collecting = gc.isenabled()

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -39,7 +39,9 @@ class Settings:
             raise ValueError(f"cache must be a local folder, got {path!r}")
         return cls(mmap, options, urls.absolute(path))
 
-    def for_url(self, url: str) -> "Settings":
+    def for_paths(self, paths: Iterable[str]) -> "Settings":
+        if (url := next(filter(urls.is_url, paths), None)) is None:
+            return self
         if self.mmap:
             raise ValueError(f"mmap=True cannot map {url}: leave it out")
         return replace(self, mmap=False)

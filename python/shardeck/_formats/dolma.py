@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shardeck._files import Place, Places
 
 _ROW = re.compile(rb"^([0-9]{1,18}),([0-9]{1,18})\b", re.MULTILINE)
-_LONGEST_ROW = 1 << 16
+_LONGEST_ROW, _BYTES_AT_ONCE = 1 << 16, 1 << 20
 
 
 def list_beside(places: Places, tokens: str) -> str | None:
@@ -25,9 +25,10 @@ def listed_documents(place: Place, path: str, is_thorough: bool) -> NDArray[np.i
     """The start and end of those in the list's first bytes, or of all. It may be no such list."""
     file, unpacker, text = place.open(path), zlib.decompressobj(wbits=31), b""
     found = [np.empty(0, np.int64)]
+    step = _BYTES_AT_ONCE if is_thorough else len(file.head) or 1
     with suppress(zlib.error):
-        for start in range(0, file.size if is_thorough else len(file.head), len(file.head) or 1):
-            text += unpacker.decompress(file.read(start, start + len(file.head)))
+        for start in range(0, file.size if is_thorough else len(file.head), step):
+            text += unpacker.decompress(file.read(start, start + step))
             end = text.rfind(b"\n") + 1
             found.append(np.array(_ROW.findall(text, 0, end), np.int64).ravel())
             text = text[end:][-_LONGEST_ROW:]

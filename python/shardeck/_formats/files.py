@@ -12,7 +12,7 @@ from shardeck import _core
 from shardeck._base import is_starting_a_worker, shared_words
 from shardeck._files import Places, Settings
 from shardeck._formats import datatrove, flat, foreign, llmc, loss_masks, megatron, npy
-from shardeck._formats.parts import Opening, Part, Parts, TokenFile
+from shardeck._formats.parts import Opening, Part, Parts, Table, TokenFile
 
 
 class Format(NamedTuple):
@@ -81,7 +81,10 @@ class Files(Opening):
         self, parts: Parts, settings: Settings, found: Sequence[Found] = (), key: str = ""
     ) -> None:
         opened = [file for each in found for file in each.files]
-        super().__init__(parts, _core.Corpus(settings.storage(), parts.by_name, opened))
+        tables: dict[Table, int] = {}
+        numbers = [each and tables.setdefault(each, len(tables)) for each in parts.by_name["table"]]
+        columns = parts.by_name | {"table": numbers}
+        super().__init__(parts, _core.Corpus(settings.storage(), columns, list(tables), opened))
         self.identities = {each.part.path: each.identity for each in found if each.identity}
         self.reads_by_ranges = settings.mmap is False
         self.settings, self._key = settings, key or uuid.uuid4().hex

@@ -44,7 +44,7 @@ _SIGNATURES = {
     rb"\xff{4}": f"an Arrow stream. {_FROM_ARROW}",
     rb"\x89HDF": f"an HDF5 file. {_CONVERT}",
     rb"PK\x03\x04": f"a zip archive or a torch checkpoint. {_CONVERT}",
-    rb".{257}ustar[\0 ]": "a tar archive. Unpack it",
+    rb".{257}ustar[\0 ]": "a tar archive. Unpack it, or if it is a shard, open it with Records",
     rb"\x1f\x8b\x08": "compressed with gzip. Unpack it",
     rb"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it",
     rb"\xfd7zXZ\0": "compressed with xz. Unpack it",
@@ -77,6 +77,13 @@ def what_it_is(file: Opened) -> str:
     """A sentence to end an error about a file, if the file is something else altogether."""
     kind = identify(file, width=1)
     return f". It is {kind}" if kind and not file.head.startswith(b"MMIDIDX") else ""
+
+
+def as_a_shard(kind: str) -> str:
+    """What `identify` has said, with a cure that suits a shard."""
+    if "compressed" in kind:
+        return f"{kind}, since a record cannot be read from the middle of such a file"
+    return kind.partition(". ")[0] if kind.endswith((_CONVERT, _FROM_ARROW, "Records")) else kind
 
 
 def check_size(path: str, file: Opened, expected: int, authority: str) -> None:

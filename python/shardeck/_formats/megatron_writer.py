@@ -69,7 +69,7 @@ def write(prefix: str, documents: Any, dtype: Any, masks: Any) -> None:
                 file.flush()
                 os.fsync(file.fileno())
         # Files cannot be renamed at once. Meanwhile this note stands in the index's place.
-        drafts.replace(f"{prefix}.idx", note)
+        drafts.replace(f"{prefix}.idx", [note])
         _finish(prefix, paths)
     except BaseException:
         if drafts.start_of(f"{prefix}.idx", len(note)) == note:

@@ -26,9 +26,12 @@ _NEARLY = re.compile(r"(.+)(\.(?:bin|idx|ds|npy))(\..+)?", re.IGNORECASE)
 _DRAFT = re.compile(r"\.[0-9a-f]{32}$")
 _PIECE = re.compile(r"(.+)-[0-9]+-of-[0-9]+\.bin")
 MANIFEST = ".corpus"
+RECORDS = ".records"
+#: A table of ends has its manifest's name, a digest, and then this.
+TABLE_OF_ENDS = ".table"
 #: A selection's table has its manifest's name and then this.
 SELECTION = ".selection"
-_MANIFEST_OR_DRAFT = re.compile(r"\.(corpus|selection)(\.[0-9a-f]{32}\.tmp)?$")
+_MANIFEST_OR_DRAFT = re.compile(r"\.(corpus|selection|table)(\.[0-9a-f]{32}\.tmp)?$")
 
 
 def wanted_suffixes(format: str | None) -> list[str]:
@@ -59,7 +62,7 @@ def check_once(paths: Sequence[str]) -> None:
     named = set()
     for path in paths if len(set(paths)) < len(paths) else ():
         if path in named:
-            raise ValueError(f"{path} is named twice, so its tokens would be read twice a lap")
+            raise ValueError(f"{path} is named twice, so it would be read twice a lap")
         named.add(path)
 
 

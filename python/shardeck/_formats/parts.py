@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,29 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._files import Place
 
+#: Each column of an MDS shard: its name, its encoding, and its size if that is fixed.
+Layout: TypeAlias = tuple[tuple[str, str, int | None], ...]
+SHARD_FORMATS = ("tar", "mds")
+
+
+class Table(NamedTuple):
+    """Where a tar's records end, or the documents of bare tokens. Many files may share one."""
+
+    path: str
+    size: int
+    checksum: int
+    in_memory: bytes | None = None
+
+    @classmethod
+    def of(cls, ends: bytes) -> "Table":
+        return cls("a table in memory", len(ends), 0, ends)
+
 
 class Part(NamedTuple):
-    """All that it takes to find a file's arrays, and to know it again. It is a manifest's row."""
+    """All that it takes to find a file's arrays, and to know it again. It is a manifest's row.
+
+    A shard's "documents" are its records, and its "tokens" a tar's blocks or MDS's bytes.
+    """
 
     #: The file that holds the tokens.
     path: str
@@ -34,6 +54,10 @@ class Part(NamedTuple):
     #: None unless the user named the mask's file. Only such a file may have a header.
     loss_path: str | None = None
     loss_header: int = 0
+    #: With a table, the index's size and checksum describe the part's own stretch of it.
+    table: Table | None = None
+    table_offset: int = 0
+    layout: Layout | None = None
 
     @property
     def type(self) -> np.dtype[Any]:
@@ -117,6 +141,8 @@ class Opening:
 
     def __init__(self, parts: Parts, core: _core.Corpus) -> None:
         self.parts, self.core = parts, core
+        self.holds_records = parts[0].format in SHARD_FORMATS
+        self.unit = "record" if self.holds_records else "document"
         by_index = {part.documents is not None: part for part in reversed(parts.kinds)}
         if len(by_index) > 1:
             role = "has rows for" if by_index[True].format == "npy" else "is"

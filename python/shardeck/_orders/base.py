@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from fractions import Fraction
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,9 +32,9 @@ class Rest(NamedTuple):
     def is_shuffled(self, lap: int) -> bool:
         return lap == 0 < self.rows
 
-    def lap_of_source(self, seed: int, source: int, lap: int) -> _core.Order:
+    def lap_of_source(self, seed: int, source: int, chunk: int, lap: int) -> _core.Order:
         if self.is_shuffled(lap):
-            return _core.Order.source_lap(self.size, seed, source, lap)
+            return _core.Order.lap(self.size, seed, source, chunk, lap)
         return _core.Order.sequential(self.size)
 
     def laps_after(self, draws: int) -> float:
@@ -51,7 +52,10 @@ def whole_rest(rests: tuple[Rest, ...], size: int) -> Rest | None:
 class Order(Described):
     """A family of orders of samples, one for each epoch."""
 
+    _implied = MappingProxyType({"chunk": 1})
     shuffled = True
+    #: How many neighbours its shuffle keeps together.
+    chunk = 1
     #: Whether an epoch is every index once.
     covers_dataset = True
     #: Whether ranks must take turns within a step, instead of a run each.
@@ -76,6 +80,9 @@ class Order(Described):
         self.size = size
         self.dataset_size = dataset_size
         self.seed, self.is_seeded = checks.seed(seed), seed is not checks.DEFAULT_SEED
+
+    def _chunk_field(self) -> dict[str, int]:
+        return {"chunk": self.chunk} if self.shuffled and self.chunk > 1 else {}
 
     @property
     def seed_bits(self) -> int:
@@ -160,6 +167,10 @@ class Order(Described):
 
     def is_limited(self, index: int) -> bool:
         """Whether `max_laps` counts the laps of an index's dataset."""
+        return False
+
+    def could_chunk(self, index: int) -> bool:
+        """Whether an index's dataset is read in a full shuffle, which `chunk` would change."""
         return False
 
     def has_weight(self, index: int) -> bool:

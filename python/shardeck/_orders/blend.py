@@ -39,6 +39,7 @@ class Blend(Order):
         orders: Mapping[int, Order] | None = None,
         max_laps: Any = None,
         labels: Sequence[Any] | None = None,
+        chunk: int = 1,
     ) -> None:
         """`orders` are of the sources that have their own. `labels` stand in for `names`."""
         if not sizes:
@@ -49,6 +50,7 @@ class Blend(Order):
                     f"{label(names, source)}, of size {sizes[source]}, "
                     "takes the sources' total past 2**63 - 1"
                 )
+        self.chunk = checks.integer("chunk", chunk, 1)
         self.sizes, self.names, self.orders = list(sizes), names, dict(orders or {})
         #: As no load has touched them, for a source that a loaded state does not know.
         self._given_orders = self.orders
@@ -88,7 +90,7 @@ class Blend(Order):
             fields["orders"] = [orders.get(source) for source in range(len(history.sizes))]
         if self._limits:  # for the command, since a load lets it change
             fields["max_laps"] = list(map(self._limits.get, range(len(self.sizes))))
-        return fields
+        return fields | self._chunk_field()
 
     @classmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Blend":
@@ -100,7 +102,8 @@ class Blend(Order):
         }
         ids = history.ids_of(fresh)
         orders = {number: by_id.pop(source) for number, source in enumerate(ids) if source in by_id}
-        mixture = cls(*fresh, saved["epoch_size"], saved["seed"], orders, saved.get("max_laps"))
+        limits, chunk = saved.get("max_laps"), saved.get("chunk", 1)
+        mixture = cls(*fresh, saved["epoch_size"], saved["seed"], orders, limits, chunk=chunk)
         dropped = {source: described[source] for source in by_id}
         return mixture.replace(history=history, _dropped=dropped, _past_orders=by_id)
 
@@ -157,13 +160,14 @@ class Blend(Order):
         }
         for source in self._rests_by_id.keys() - laps.keys():
             if rest := self._rest_that_is(source):
-                laps[source] = rest.size, True, partial(rest.lap_of_source, self.seed_bits, source)
+                lap = partial(rest.lap_of_source, self.seed_bits, source, self.chunk)
+                laps[source] = rest.size, True, lap
         if names != self.names and names is not None:
             by_id = sorted(zip(self._ids, self.all_sources.table.starts, strict=False))
             starts = [start for _, start in by_id]
             if self._past_orders is None:
                 laps |= {source: repr(names[source]) for source in self._ids[len(self.sizes) :]}
-        return _core.Mixture(sizes, followed, self.seed_bits, starts, laps)
+        return _core.Mixture(sizes, followed, self.seed_bits, starts, laps, self.chunk)
 
     def _build(self, epoch: int) -> _core.Order:
         return self._compiled.epoch(epoch if self.shuffled else 0, self.size)
@@ -219,6 +223,12 @@ class Blend(Order):
         number, row = self.sources.table.locate(index)
         is_inner = number in self.orders and self.orders[number].is_limited(row)
         return number in self._limits or is_inner
+
+    def could_chunk(self, index: int) -> bool:
+        number, row = self.sources.table.locate(index)
+        if number in self.orders:
+            return self.orders[number].could_chunk(row)
+        return self.shuffled and self.chunk == 1
 
     def has_weight(self, index: int) -> bool:
         number, row = self.sources.table.locate(index)

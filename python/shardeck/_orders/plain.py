@@ -20,22 +20,27 @@ class Shuffle(Order):
 
     kind = "shuffle"
 
-    def __init__(self, size: int, shuffle: bool, seed: int) -> None:
+    def __init__(self, size: int, shuffle: bool, seed: int, chunk: int = 1) -> None:
         size = checks.integer("size", size)
         super().__init__(size, size, seed)
         self.shuffled = checks.flag("shuffle", shuffle, may_be_none=True)
+        self.chunk = checks.integer("chunk", chunk, 1)
 
     @classmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Shuffle":
-        return cls(saved["size"], saved["shuffle"], saved["seed"])
+        return cls(saved["size"], saved["shuffle"], saved["seed"], saved.get("chunk", 1))
 
     def describe(self) -> dict[str, Any]:
-        return {"kind": self.kind, "size": self.size, "shuffle": self.shuffled, "seed": self.seed}
+        fields = {"kind": self.kind, "size": self.size, "shuffle": self.shuffled, "seed": self.seed}
+        return fields | self._chunk_field()
+
+    def could_chunk(self, index: int) -> bool:
+        return self.shuffled and self.chunk == 1
 
     def _build(self, epoch: int) -> _core.Order:
         rest = whole_rest(self.rests, self.size)
         if self.shuffled and (rest is None or rest.is_shuffled(epoch)):
-            return _core.Order.permutation(self.size, self.seed_bits, epoch)
+            return _core.Order.lap(self.size, self.seed_bits, None, self.chunk, epoch)
         return _core.Order.sequential(self.size)
 
 

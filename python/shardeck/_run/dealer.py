@@ -16,7 +16,7 @@ from shardeck._run.cursor import Cursor
 from shardeck._run.passes import Pass, Site, worth_keeping
 from shardeck._run.read_stats import ReadStats
 from shardeck._run.run import Run
-from shardeck._sources import Draws
+from shardeck._sources import Draws, source_of
 from shardeck._state import codec
 
 
@@ -220,7 +220,8 @@ class LoaderDealer(Dealer):
     """A loader's. It shares its batch sampler's batching, and moves the loaders' cursor."""
 
     in_loader = True
-    #: None unless some of the loader's data is read by ranges.
+    reads_by_ranges = False
+    #: None unless some of the loader's data is read by ranges, or may be replaced.
     read_stats: ReadStats | None = None
     #: The pass whose batch the loop has.
     latest_pass: Pass | None = None
@@ -237,8 +238,14 @@ class LoaderDealer(Dealer):
 
     def note_dataset(self, dataset: Any) -> None:
         self.run.note_dataset(dataset)
-        if any(source.reads_by_ranges for source in self.run.data.sources):
+        self.reads_by_ranges = any(source.reads_by_ranges for source in self.run.data.sources)
+        source, order = source_of(dataset), self.run.order
+        if self.reads_by_ranges or source.replaces:
             self.read_stats = ReadStats()
+        for leaf in source.leaves if self.reads_by_ranges else ():
+            is_scattered = leaf.first < order.dataset_size and order.could_chunk(leaf.first)
+            if is_scattered and not leaf.held and (cost := leaf.source.cost_of_shuffle()):
+                checks.warn(cost)
 
     def check_not_replaced(self) -> None:
         if self.why_replaced is not None:

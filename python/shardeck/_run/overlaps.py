@@ -74,8 +74,13 @@ def check_is_new(
         for key in (*same, *(key for key in starts if key[0] not in kept)):
             is_again = saved[key].get("seed") == own.get("seed") and saved.has_drawn(key)
             if is_again and source.starts_with(saved[key]):
+                other_ways = (
+                    ", or give its Sequences after=state. To start over on purpose, give them "
+                    "another seed"
+                )
                 raise ValueError(
                     f"source {name!r} has the data of the state's {key[0]!r}, but under a new name "
-                    "it would start over, and repeat what was read: keep the name, or give its "
-                    "Sequences after=state. To start over on purpose, give them another seed"
+                    "it would start over, and repeat what was read: keep the name"
+                    + other_ways
+                    * own.is_corpus
                 )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shardeck import _core
 
 #: What `ReadCounts.totals` gives, in its order.
-COUNTS = ("requests", "bytes", "retries")
+COUNTS = ("requests", "bytes", "retries", "replaced")
 
 
 class ReadStats:

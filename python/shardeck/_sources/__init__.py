@@ -4,6 +4,7 @@ from shardeck._sources.adapter import items_at, judge_guesses, source_of, start_
 from shardeck._sources.concatenation import Concatenation
 from shardeck._sources.draws import Draw, Draws, with_lap
 from shardeck._sources.mapped import Mapped
+from shardeck._sources.records import RecordSource, checked_fields
 from shardeck._sources.seeding import keeping_generators, with_seeds
 from shardeck._sources.sequences import SequenceSource, sequences_in
 from shardeck._sources.source import Child, Source, Ticket

@@ -44,6 +44,11 @@ class Concatenation(Source):
     def children(self) -> Sequence[Child]:
         return self._children
 
+    def part_at(self, index: int) -> Child:
+        at, row = self._table.locate(index)
+        part = self._flat[at].part_at(row)
+        return part._replace(first=index - row + part.first)
+
     @cached_property
     def _joined(self) -> Source | None:
         with suppress(ValueError):  # They may never meet in a batch.

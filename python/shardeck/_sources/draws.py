@@ -87,6 +87,15 @@ class Draws:
         drawn = zip(self.kinds or repeat(Draw), indices, self.laps.tolist(), strict=False)
         return [index if kind is int else kind(index, lap) for kind, index, lap in drawn]
 
+    def only(self, slot: int, index: int | None = None) -> "Draws":
+        """One of them, perhaps with another index."""
+        own = slice(slot, slot + 1)
+        indices = self.indices[own] if index is None else np.array([index], _INDEX)
+        draw = Draws(indices, None if self.laps is None else self.laps[own])
+        draw.counts, draw.kinds, draw.is_alone = self.counts, self.kinds[own], self.is_alone
+        draw.seeds = self.seeds and self.seeds[own]
+        return draw
+
     def is_same(self, other: "Draws") -> bool:
         fields = ("indices", "laps", "seeds")
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in fields)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,18 +11,30 @@ from torch.overrides import TorchFunctionMode
 from shardeck._base import show
 from shardeck._sources.concatenation import items_of
 from shardeck._sources.draws import Draws
+from shardeck._sources.replacing import Replacing, is_outage
 from shardeck._sources.seeding import seed_generators
-from shardeck._sources.source import Child, Source, Ticket
+from shardeck._sources.source import BadItem, Child, Source, Ticket
 
 # Added to a sample's seed for each map, or two maps would draw the same random numbers.
 _SEED_STEP = 0x9E3779B97F4A7C15
 
 
 class Mapped(Source):
-    def __init__(self, inner: Source, fn: Callable[[Any], Any]) -> None:
+    def __init__(self, inner: Source, fn: Callable[[Any], Any], on_error: Any = "raise") -> None:
         if not callable(fn):
             raise TypeError(f"fn must be a function from an item to an item, got {show(fn)}")
+        if not (isinstance(on_error, str) and on_error in ("raise", "replace")):
+            raise ValueError(f'on_error must be "raise" or "replace", got {show(on_error)}')
         self._inner, self._fn, self.maps = inner, fn, inner.maps + 1
+        self._replacing = Replacing(inner) if on_error == "replace" else None
+
+    @property
+    def replaces(self) -> bool:
+        return self._replacing is not None or self._inner.replaces
+
+    @cached_property
+    def _mends(self) -> bool:
+        return any(type(leaf.source).mend is not Source.mend for leaf in self.leaves)
 
     def __len__(self) -> int:
         return len(self._inner)
@@ -29,26 +42,59 @@ class Mapped(Source):
     def children(self) -> Sequence[Child]:
         return [Child(self._inner)]
 
+    def part_at(self, index: int) -> Child:
+        return self._inner.part_at(index)
+
     def will_need(self, draws: Draws) -> list[Ticket]:
         return self._inner.will_need(draws)
 
     def fetch(self, draws: Draws) -> list[Any]:
-        items, leaves = [], self.leaves
-        fetched = items_of(self._inner, draws, "the dataset")
-        if self._inner.keeps_items:
-            with _CloningTensors():
-                fetched = list(map(copy.deepcopy, fetched))
-        for at, item in enumerate(fetched):
-            if draws.seeds is not None:
-                seed_generators((draws.seeds[at] + self.maps * _SEED_STEP) % 2**63)
-            try:
-                mapped = self._fn(item)
-            except (IndexError, StopIteration) as error:  # which a loop would take for its end
-                raise RuntimeError(f"fn raised {error!r}") from error
-            if mapped is None:
-                raise TypeError(f"fn must return an item, but {show(self._fn)} returned None")
-            items.append(leaves[0].source.mend(mapped) if leaves else mapped)
+        try:
+            fetched = self._fetched(draws)
+        except BadItem:
+            if self._replacing is None:
+                raise
+            each = map(draws.only, range(len(draws.indices)))
+            items = [self._replacing.item(self._alone, draw) for draw in each]
+        else:
+            items = [self._mapped(item, draws, slot) for slot, item in enumerate(fetched)]
+        if self._replacing is not None:
+            self._replacing.note_given(len(items))
         return items
+
+    def _mapped(self, item: Any, draws: Draws, slot: int) -> Any:
+        try:
+            return self._applied(item, draws, slot)
+        except Exception as error:
+            if self._replacing is not None:
+                return self._replacing.item(self._alone, draws.only(slot), error)
+            name = None if is_outage(error) else self.name_of(int(draws.indices[slot]))
+            # A loop would take these two for its end.
+            if name is None and not isinstance(error, IndexError | StopIteration):
+                raise
+            other = ", or on the one that took its place" * self._inner.replaces
+            where = f" on {name}{other}" if name else ""
+            raise RuntimeError(f"fn raised {error!r}{where}") from error
+
+    def _alone(self, draws: Draws) -> Any:
+        return self._applied(self._fetched(draws)[0], draws, 0)
+
+    def _fetched(self, draws: Draws) -> list[Any]:
+        fetched = items_of(self._inner, draws, "the dataset")
+        if not self._inner.keeps_items:
+            return fetched
+        with _CloningTensors():
+            return list(map(copy.deepcopy, fetched))
+
+    def _applied(self, item: Any, draws: Draws, slot: int) -> Any:
+        if draws.seeds is not None:
+            seed_generators((draws.seeds[slot] + self.maps * _SEED_STEP) % 2**63)
+        if (mapped := self._fn(item)) is None:
+            raise TypeError(f"fn must return an item, but {show(self._fn)} returned None")
+        if not self._mends:
+            return mapped
+        leaves = self.part_at(int(draws.indices[slot])).source.leaves
+        return leaves[0].source.mend(mapped) if leaves else mapped
 
 
 class _CloningTensors(TorchFunctionMode):

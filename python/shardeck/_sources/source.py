@@ -24,6 +24,10 @@ class Ticket(Protocol):
         """Whether a fetch has asked for any of them."""
 
 
+class BadItem(ValueError):
+    """An item is unfit, though its bytes were read. A map may replace it."""
+
+
 class Child(NamedTuple):
     """A source inside another, and the index there of its first item."""
 
@@ -78,6 +82,19 @@ class Source(ABC):
         """One source that reads all of these, of which it is the first, in one call."""
         return None
 
+    def part_at(self, index: int) -> Child:
+        """The innermost source that an index is known to lie in."""
+        return Child(self)
+
+    def name_of(self, index: int) -> str | None:
+        """Where a user finds an item, for errors."""
+        part = self.part_at(index)
+        return None if part.source is self else part.source.name_of(index - part.first)
+
+    def cost_of_shuffle(self) -> str | None:
+        """What a full shuffle would cost, if that is worth telling, and has not been told."""
+        return None
+
     def mend(self, item: Any) -> Any:
         """One of its items, after a map has changed it."""
         return item
@@ -94,6 +111,12 @@ class Source(ABC):
     def reads_by_ranges(self) -> bool:
         """Whether a fetch waits for storage, so that `will_need` pays."""
         return any(leaf.source.reads_by_ranges for leaf in self._leaves_of_children)
+
+    @cached_property
+    def replaces(self) -> bool:
+        """Whether a map in it may give one item for another."""
+        vars(self)["replaces"] = False  # meanwhile, since a wrapper may point back here
+        return any(child.source.replaces for child in self.children())
 
     # The rest follows from those.
 

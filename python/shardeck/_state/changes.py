@@ -15,6 +15,10 @@ _MORE_FILES = (
     "Sequences(corpus, seq_len, after=state), unless it has a plain split. Or add only the new "
     "ones as a new source"
 )
+_OTHER_SHARDS = (
+    ". Its shards, their order, its split or its selection have changed. New shards can join a "
+    "run as a new source of a mixture"
+)
 #: What to do about a field in which a state's corpus differs.
 _CURES = {
     "documents": _MORE_FILES,
@@ -97,6 +101,8 @@ def _refuse(problem: str, name: str, where: str, theirs: _Parts, ours: _Parts) -
             what = f"part {at} of {what}" if len(ours) > 1 else what
             break
     cure = _CURES.get(field, "") if where == "in it" or field == "fingerprint" else ""
+    if field in ("rows", "fingerprint") and not any(part.is_corpus for part in ours):
+        cure = _OTHER_SHARDS
     if field != "selection" and _is_among(theirs, ours):
         cure = ". Its corpora must keep their order"
     raise ValueError(

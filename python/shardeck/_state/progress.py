@@ -25,6 +25,7 @@ class Progress(NamedTuple):
     order_seed: int | None
     #: The id of a mixture's source, if the mixture shuffles it.
     source: int | None = None
+    chunk: int = 1
 
     @classmethod
     def read(cls, saved: dict[str, Any]) -> "Progress":
@@ -32,7 +33,14 @@ class Progress(NamedTuple):
             return checks.integer(f"a stage's {name}", saved.get(name), 0, high)
 
         keys = (None if saved.get(name) is None else field(name, 2**64 - 1) for name in _KEYS)
-        return cls(field("lap"), field("drawn"), *keys)
+        seed, source = keys
+        chunk = checks.integer("a stage's chunk", saved.get("chunk", 1), 1)
+        return cls(field("lap"), field("drawn"), seed, source, chunk)
+
+    def as_stage(self) -> Stage:
+        return {
+            name: value for name, value in self._asdict().items() if (name, value) != ("chunk", 1)
+        }
 
     @property
     def has_begun(self) -> bool:
@@ -41,9 +49,7 @@ class Progress(NamedTuple):
     def order(self, size: int) -> _core.Order:
         if self.order_seed is None:
             return _core.Order.sequential(size)
-        if self.source is None:
-            return _core.Order.permutation(size, self.order_seed, self.lap)
-        return _core.Order.source_lap(size, self.order_seed, self.source, self.lap)
+        return _core.Order.lap(size, self.order_seed, self.source, self.chunk, self.lap)
 
 
 def stages_of_the_lap(stages: list[Stage]) -> list[Stage]:
@@ -56,9 +62,9 @@ def next_lap(stages: list[Stage], seed: Any) -> Progress | None:
     """The start of the lap that follows the rest after these stages, unless none drew anything."""
     if not (begun := stages_of_the_lap(stages)):
         return None
-    lap, _, order_seed, source = Progress.read(begun[0])
+    lap, _, order_seed, source, chunk = Progress.read(begun[0])
     order_seed = checks.whole("state's seed", seed) % 2**64 if order_seed is None else order_seed
-    return Progress(lap + 1, 0, order_seed, source)
+    return Progress(lap + 1, 0, order_seed, source, chunk)
 
 
 class Standing:
@@ -66,6 +72,7 @@ class Standing:
 
     def __init__(self, saved: dict[str, Any], epoch: int, offset: int) -> None:
         self._saved, self._epoch, self._offset = saved, epoch, offset
+        self._chunk = checks.integer("state's chunk", saved.get("chunk", 1), 1)
         self._inner: dict[int, Standing] = {}
         self._is_mixture = saved.get("kind") == Mixture.kind
         if self._is_mixture:
@@ -116,7 +123,8 @@ class Standing:
         if not rows or rows != range(order.size):
             raise ValueError(_SHARED)
         laps, drawn = divmod(self._offset, order.size)
-        return Progress(self._epoch + laps, drawn, order.seed_bits if order.shuffled else None)
+        seed = order.seed_bits if order.shuffled else None
+        return Progress(self._epoch + laps, drawn, seed, None, self._chunk)
 
     def _in_source(self, source: int, rows: range) -> Progress:
         if source in self._orders:
@@ -125,4 +133,4 @@ class Standing:
             return Standing._in_rows(self._inner[source], rows)
         if not rows or rows != range(self._history.sizes[source]):
             raise ValueError(_SHARED)
-        return Progress(*divmod(self._draws[source], len(rows)), self._seed, source)
+        return Progress(*divmod(self._draws[source], len(rows)), self._seed, source, self._chunk)

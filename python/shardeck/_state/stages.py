@@ -138,7 +138,7 @@ class SavedRun:
     def _check_rest_was_read_once(self, key: Key) -> None:
         """Without the field "rest", a run drew the same rest in every lap."""
         try:
-            lap, drawn, order_seed, _ = self._progress(*key)
+            lap, drawn, order_seed, *_ = self._progress(*key)
         except ValueError:
             return
         if "rest" not in self[key] and order_seed is not None and (lap, drawn) > (1, 0):
@@ -209,11 +209,11 @@ def _stage(part: Description, progress: Progress) -> Stage:
         if "rest" not in part or progress.order_seed is None:  # Each lap was the first again.
             draws = min(draws, size)
         if draws < rows:
-            return progress._asdict()
+            return progress.as_stage()
         size, whole = part.lap_size() or 1, {"whole": True}
         progress, draws = later, later.lap * size + draws - rows
     lap = max(draws - 1, 0) // size
-    return progress._replace(lap=lap, drawn=draws - lap * size)._asdict() | whole
+    return progress._replace(lap=lap, drawn=draws - lap * size).as_stage() | whole
 
 
 def _drawn(stage: Stage) -> str:

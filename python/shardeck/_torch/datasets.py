@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal
 
 from torch.utils.data import ConcatDataset, Dataset
 
@@ -22,13 +22,19 @@ class SourceDataset(Dataset[Any]):
     def __init__(self, source: Source) -> None:
         self._shardeck_source = source  # a name that no user's subclass has taken
 
-    def map(self, fn: Callable[[Any], Any]) -> "SourceDataset":
+    def map(
+        self, fn: Callable[[Any], Any], on_error: Literal["raise", "replace"] = "raise"
+    ) -> "SourceDataset":
         """A dataset of `fn(item)` for each of these items, computed in the loader's workers.
 
         Laps, saved state, look-ups and reading ahead work as they do without it. Under
         `seed_samples=True`, the global generators are seeded before each call of `fn`.
+
+        With `on_error="replace"`, an item that `fn` fails on gives way to another of the same
+        source, which is the same on any ranks. A loader's `read_stats` counts those, and it is an
+        error if they are frequent.
         """
-        mapped = SourceDataset(Mapped(source_of(self), fn))
+        mapped = SourceDataset(Mapped(source_of(self), fn, on_error))
         vars(mapped).update(_is_mixture=self._is_mixture)
         return mapped
 

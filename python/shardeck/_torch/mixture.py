@@ -31,6 +31,7 @@ class MixtureSampler(Sampler):
             would go further is refused before its first batch.
         shuffle: If False, every epoch is the same, and reads each source in its own order from its
             start. That suits a blend of validation sets.
+        chunk: As for `DistributedSampler`, in each source that is not a sampler.
 
     The other arguments are `DistributedSampler`'s.
     """
@@ -49,12 +50,21 @@ class MixtureSampler(Sampler):
         drop_last: bool = False,
         pad: bool = True,
         group: Any = None,
+        chunk: int = 1,
     ) -> None:
         given = _unpack(sources)
         orders = {number: run.order for number, run in given.runs.items()}
         kind = Mixture if checks.flag("shuffle", shuffle) else UnshuffledMixture
         order = kind(
-            given.sizes, given.names, weights, epoch_size, seed, orders, max_laps, given.labels
+            given.sizes,
+            given.names,
+            weights,
+            epoch_size,
+            seed,
+            orders,
+            max_laps,
+            given.labels,
+            chunk,
         )
         given.check_laps_are_counted(order)
         whole = sources if isinstance(sources, ConcatDataset) and not orders else None

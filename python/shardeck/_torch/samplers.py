@@ -152,6 +152,8 @@ class DistributedSampler(Sampler):
         pad: If false, give each sample exactly once, in shares that may differ by one.
         group: A ProcessGroup, or a DeviceMesh sliced to its data-parallel dimensions, in place of
             `num_replicas` and `rank`.
+        chunk: Shuffle chunks of so many neighbours, each of which a bucket gives in one request.
+            It suits data that was shuffled when written.
     """
 
     def __init__(
@@ -165,8 +167,9 @@ class DistributedSampler(Sampler):
         *,
         pad: bool = True,
         group: Any = None,
+        chunk: int = 1,
     ) -> None:
-        order = Shuffle(checks.size_of("dataset", dataset), shuffle, seed)
+        order = Shuffle(checks.size_of("dataset", dataset), shuffle, seed, chunk)
         if order.shuffled:
             refuse_even_shuffle(dataset)
         super().__init__(order, Topology(num_replicas, rank, group), drop_last, pad, dataset)

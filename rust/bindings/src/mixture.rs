@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use shardeck_core::{
-    self as core, CallerError, DroppedLaps, EpochLaps, Error, Laps, ShuffledLaps, Source,
+    self as core, CallerError, ChunkedLaps, DroppedLaps, EpochLaps, Error, Laps, ShuffledLaps,
+    Shuffling, Source,
 };
 
 use crate::order::Order;
@@ -43,7 +44,7 @@ pub struct Mixture(Arc<core::Mixture>);
 impl Mixture {
     /// `starts` gives each source's first index; by default they lie end to end.
     #[new]
-    #[pyo3(signature = (sizes, schedule, seed, starts = None, own_laps = None))]
+    #[pyo3(signature = (sizes, schedule, seed, starts = None, own_laps = None, chunk = 1))]
     fn new(
         py: Python,
         sizes: Vec<u64>,
@@ -51,6 +52,7 @@ impl Mixture {
         seed: u64,
         starts: Option<Vec<u64>>,
         own_laps: Option<HashMap<usize, OwnLaps>>,
+        chunk: u64,
     ) -> PyResult<Self> {
         let (starts, mut own_laps, mut end) =
             (starts.unwrap_or_default(), own_laps.unwrap_or_default(), 0);
@@ -59,7 +61,10 @@ impl Mixture {
             end = start.saturating_add(size);
             let laps = match own_laps.remove(&id) {
                 Some(own) => own.boxed(),
-                None => Box::new(ShuffledLaps::new(size, seed, id as u64)),
+                None if chunk == 1 => Box::new(ShuffledLaps::new(size, seed, id as u64)),
+                None => {
+                    Box::new(ChunkedLaps(size, Shuffling { seed, source: Some(id as u64), chunk }))
+                }
             };
             Source { indices: start..end, laps }
         };

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use shardeck_core::{
-    self as core, BlockShuffle, Laps, Permutation, Progression, Race, Repeated, Sequential,
-    ShuffledLaps,
+    self as core, BlockShuffle, Chunked, Laps, Permutation, Progression, Race, Repeated,
+    Sequential, ShuffledLaps, Shuffling,
 };
 
 use crate::deal::Deal;
@@ -39,10 +39,14 @@ impl Order {
         Self::wrap(Permutation::new(n, seed, epoch).map(|permutation| permutation.inverse()))
     }
 
-    /// One lap over a mixture's source that has no order of its own.
+    /// One shuffled lap over a dataset, or over a mixture's source that has no order of its own.
     #[staticmethod]
-    fn source_lap(n: u64, seed: u64, source: u64, lap: u64) -> PyResult<Self> {
-        ShuffledLaps::new(n, seed, source).order(lap).map(Self).map_err(to_python)
+    fn lap(n: u64, seed: u64, source: Option<u64>, chunk: u64, lap: u64) -> PyResult<Self> {
+        match (source, chunk) {
+            (None, 1) => Self::permutation(n, seed, lap),
+            (Some(id), 1) => ShuffledLaps::new(n, seed, id).order(lap).map(Self).map_err(to_python),
+            _ => Self::wrap(Chunked::new(n, Shuffling { seed, source, chunk }, lap)),
+        }
     }
 
     #[staticmethod]

@@ -97,12 +97,20 @@ pub fn detached<T: Send, E: Send + Into<storage::Error>>(
     py: Python,
     work: impl Send + FnOnce(Poll) -> Result<T, E>,
 ) -> PyResult<T> {
+    detached_with(py, |py| py.check_signals(), work)
+}
+
+/// The same, for a thread that gets no signals, and so needs another `check`.
+pub fn detached_with<T: Send, E: Send + Into<storage::Error>>(
+    py: Python,
+    check: impl Sync + Fn(Python) -> PyResult<()>,
+    work: impl Send + FnOnce(Poll) -> Result<T, E>,
+) -> PyResult<T> {
     let (mut raised, mut polled) = (None, Instant::now());
     let outcome = py.detach(|| {
         work(&mut || {
             if polled.elapsed() >= POLL_INTERVAL {
-                raised =
-                    Python::attach(|py| py.check_signals().and_then(|()| log_any_wait(py))).err();
+                raised = Python::attach(|py| check(py).and_then(|()| log_any_wait(py))).err();
                 polled = Instant::now();
             }
             if raised.is_some() { Err(Error::Interrupted) } else { Ok(()) }

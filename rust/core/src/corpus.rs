@@ -45,7 +45,7 @@ pub use rest::Progress;
 pub use row::{Labels, Row};
 pub use selection::SelectionRow;
 pub use sequences::{Packing, RowCost, Sequences};
-pub use supply::{ByteRange, FileId, Missing, Supply};
+pub use supply::{ByteRange, FileId, Missing, Supply, together};
 pub use tape::{Shuffle, Span};
 pub use whole::{Overlong, Whole};
 pub use whole_laps::LaterLaps;
@@ -53,7 +53,6 @@ pub use whole_laps::LaterLaps;
 use self::part_table::PartTable;
 use self::search::last_at_most;
 use self::selection_table::Selection;
-use self::supply::together;
 use crate::error::check_bound;
 use crate::{Error, Result};
 

@@ -17,6 +17,7 @@ pub(crate) enum Purpose {
     SampleSeed = 11,
     GroupedBatches = 12,
     WholeDocuments = 13,
+    Chunks = 14,
 }
 
 /// A hash of a sequence of words, which doubles as 64 random bits.

@@ -19,4 +19,5 @@ pub(crate) mod storage;
 #[cfg(test)]
 mod tests;
 pub(crate) mod threads;
+pub(crate) mod tickets;
 pub(crate) mod waits;

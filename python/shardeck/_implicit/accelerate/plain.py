@@ -57,7 +57,7 @@ class Plain(Host):
         if "prepare_data_loader" not in functions:
             return
         dealer.batch_dealer.read_ahead = dealer.read_ahead
-        is_lost = dealer.read_stats is not None and dealer.read_ahead != 0
+        is_lost = dealer.reads_by_ranges and dealer.read_ahead != 0
         is_rebuilt = any(callers("shardeck.integrations.transformers"))  # as a loader of ours
         if is_lost and not dealer.why_replaced and not is_rebuilt:
             checks.warn(

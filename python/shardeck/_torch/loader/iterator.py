@@ -11,6 +11,7 @@ from torch.utils.data import default_collate
 from shardeck._base import ReadError, checks
 from shardeck._plans import ScheduledPlan
 from shardeck._run import LoaderDealer, Pass
+from shardeck._torch.loader.placing import Placing
 
 #: A pass's batches from a step on, given whether that step has been tried before.
 Fetch: TypeAlias = Callable[[int, bool], Iterator[Any]]
@@ -67,12 +68,12 @@ class LoaderIterator(Iterator[Any]):
     def _note_failure(self, pass_: Pass) -> None:
         # A failed batch is gone; but a wait for a worker that timed out loses nothing.
         # Only torch's own count tells the two apart.
-        received = getattr(self._batches, "_rcvd_idx", None)
+        stock: Any = self._batches.batches if isinstance(self._batches, Placing) else self._batches
+        received = getattr(stock, "_rcvd_idx", None)
         if received is not None and self._first + received == pass_.steps:
             return
         pass_.has_failed = pass_.must_retry = True
         # The error's traceback keeps torch's iterator, which new workers must not inherit.
-        stock: Any = self._batches
         if received is not None and not stock._persistent_workers:  # noqa: SLF001 (torch's own)
             stock._shutdown_workers()  # noqa: SLF001 (as its __del__ does)
 

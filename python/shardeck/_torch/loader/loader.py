@@ -19,11 +19,12 @@ from shardeck._torch.collectives.agreement import check_pass, saves_nothing
 from shardeck._torch.loader.arguments import Sharding, check_can_be_stacked, resolve_batches
 from shardeck._torch.loader.fetch import Fetcher, Listed, stock_iterator, torch_iterator
 from shardeck._torch.loader.iterator import Fetch, LoaderIterator
+from shardeck._torch.loader.placing import Placing, checked_device, current, is_gpu
 from shardeck._torch.loader.read_ahead import Announced, announced
 from shardeck._torch.samplers import Sampler
 
 _Sample = TypeVar("_Sample", covariant=True)
-_FIXED = ("shuffle", "seed_samples", "read_ahead", *Sharding._fields)
+_FIXED = ("shuffle", "seed_samples", "read_ahead", "device", *Sharding._fields)
 
 
 class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
@@ -45,10 +46,14 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
     default 256 sequences' worth, and at least 8. 0 turns it off. Those reads take at most
     256 MiB, or what the variable `SHARDECK_READ_AHEAD_MIB` says.
 
+    With a `device`, batches arrive there. On a GPU, the next is copied from pinned memory on a side
+    stream while the loop works. State and `update` still describe the batch that the loop holds.
+
     If a batch fails, the iterator's next `next` tries it again.
     """
 
     read_ahead: int | None
+    device: torch.device | None
     _dealer: LoaderDealer
 
     def __init__(
@@ -77,6 +82,7 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
         group: Any = None,
         seed_samples: bool = False,
         read_ahead: int | None = None,
+        device: torch.device | str | int | None = None,
     ) -> None:
         if not checks.flag("in_order", in_order):
             raise ValueError("in_order=False would make the loader's position meaningless")
@@ -84,6 +90,7 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
         sharding = Sharding(seed, num_replicas, rank, group)
         batches = resolve_batches(dataset, batch_size, shuffle, sampler, given, drop_last, sharding)
         self.seed_samples = checks.flag("seed_samples", seed_samples)
+        self.device = checked_device(device)
         if read_ahead is not None:
             read_ahead = checks.integer("read_ahead", read_ahead)
         dealer = LoaderDealer(
@@ -226,14 +233,15 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
         # In a worker if the loop's batches are, since the dataset may rely on `worker_init_fn`.
         settings: dict[str, Any] = {"num_workers": min(self.num_workers, 1)}
         settings |= {"persistent_workers": False, "batch_sampler": [request], "generator": None}
-        with keeping_generators():
-            return next(torch_iterator(self, self._dealer, **settings))
+        with keeping_generators(), current(self.device):
+            return next(self._placed(torch_iterator(self, self._dealer, **settings)))
 
     def read_stats(self) -> dict[str, float]:
         """The `requests`, `bytes` and `retries` of its reads by ranges, workers' included.
 
-        `seconds_waited` is how long loops have waited for batches. All are totals since the loader
-        was built, and all stay 0 if it reads nothing by ranges.
+        `replaced` counts the items that a map has replaced, and `seconds_waited` is how long loops
+        have waited for batches. All are totals since the loader was built, and all stay 0 if it
+        neither reads by ranges nor may replace.
         """
         self._dealer.check_not_replaced()
         return (self._dealer.read_stats or ReadStats()).totals()
@@ -281,13 +289,21 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
         return pass_, partial(self._fetch, plan, had_workers or plan.start.offset > 0)
 
     def _fetch(self, plan: Plan, has_drawn: bool, first: int, is_retry: bool) -> Iterator[Any]:
+        with current(self.device):
+            return self._placed(self._collated(plan, has_drawn or is_retry, first))
+
+    def _placed(self, batches: Iterator[Any]) -> Iterator[Any]:
+        return batches if self.device is None else Placing(batches, self.device)
+
+    def _collated(self, plan: Plan, has_drawn: bool, first: int) -> Iterator[Any]:
         dealer, is_wrapped = self._dealer, self.batch_sampler is not self._batches
         requests: Iterator[Any] = (draws := dealer.draws(plan, first))
         if self.seed_samples:
             requests = map(partial(with_seeds, plan), count(first), requests)
         if dealer.read_stats is not None:
-            requests = announced(requests, self.num_workers, dealer.read_ahead)
-        generators = keeping_generators(self.generator) if has_drawn or is_retry else nullcontext()
+            limit = dealer.read_ahead if dealer.reads_by_ranges else 0
+            requests = announced(requests, self.num_workers, limit)
+        generators = keeping_generators(self.generator) if has_drawn else nullcontext()
         with dealer.yielding(map(Listed, requests) if is_wrapped else requests), generators:
             if self.num_workers or self.pin_memory or is_wrapped:
                 return super().__iter__()
@@ -300,4 +316,6 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
         return map(fetcher.__getitems__, requests)  # Unlike a generator, it goes on after an error.
 
     def _get_iterator(self) -> Any:
-        return torch_iterator(self, self._dealer)
+        # Behind workers, torch pins on a thread of its own.
+        pins = self.pin_memory or bool(self.num_workers and is_gpu(self.device))
+        return torch_iterator(self, self._dealer, pin_memory=pins)

@@ -21,6 +21,8 @@ _SEQUENCES, _BATCHES, _BATCHES_A_WORKER = 256, 8, 2
 _MOST, _MOST_AT_ONCE = 1024, 16
 # Batches ahead at first, over all workers: few, so that a thousand ranks start with no burst.
 _FIRST_DEPTH = 4
+# And fewer if they are large, since the first batch would have to share the link with them.
+_FIRST_BYTES = 4 << 20
 #: Batches are planned and started so many at a time. After a training step the CPU's caches are
 #: cold and the threads that read are asleep, so four cost little more than one.
 BUNCH = 4
@@ -131,7 +133,9 @@ class ReadAhead:
         else:
             own = self._start(source, draws)
         if len(started) < self._depth:
-            stop = self._depth if batch.is_first else max(self._depth, len(started) + BUNCH)
+            stop = max(self._depth, len(started) + BUNCH)
+            if batch.is_first:
+                stop = min(self._depth, _FIRST_BYTES // max(self._largest, 1))
             for later in islice(coming, len(started), stop):
                 if _core.room_for_reads() < self._largest:
                     break

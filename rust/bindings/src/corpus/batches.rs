@@ -1,6 +1,7 @@
 //! Batches of sequences, and the reads that are started ahead of them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -13,18 +14,24 @@ use super::sequences::Sequences;
 use crate::runtime::{detached, to_python};
 use crate::sources::Routed;
 
+/// What storage counts, and the items that a map has replaced.
 #[pyclass(frozen, module = "shardeck._core")]
-pub struct ReadCounts(Arc<storage::Counts>);
+pub struct ReadCounts(pub(super) Arc<storage::Counts>, AtomicU64);
 
 #[pymethods]
 impl ReadCounts {
     #[new]
     fn new() -> Self {
-        Self(Arc::default())
+        Self(Arc::default(), 0.into())
     }
 
-    fn totals(&self) -> (u64, u64, u64) {
-        self.0.totals()
+    fn totals(&self) -> (u64, u64, u64, u64) {
+        let (requests, bytes, retries) = self.0.totals();
+        (requests, bytes, retries, self.1.load(Relaxed))
+    }
+
+    fn add_replaced(&self) {
+        self.1.fetch_add(1, Relaxed);
     }
 }
 
@@ -41,18 +48,18 @@ pub fn room_for_reads() -> i128 {
 }
 
 #[pyclass(frozen, module = "shardeck._core")]
-pub struct Ticket(Vec<storage::Ticket>);
+pub struct Ticket(pub(super) Vec<Box<dyn storage::Ticket>>);
 
 #[pymethods]
 impl Ticket {
     #[getter]
     fn is_ready(&self) -> bool {
-        self.0.iter().all(storage::Ticket::is_ready)
+        self.0.iter().all(|ticket| ticket.is_ready())
     }
 
     #[getter]
     fn was_used(&self) -> bool {
-        self.0.iter().any(storage::Ticket::was_used)
+        self.0.iter().any(|ticket| ticket.was_used())
     }
 }
 

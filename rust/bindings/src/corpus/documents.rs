@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1, PyReadwriteArray2, PyUntypedArray};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
+use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use shardeck_core::corpus::Window;
-use shardeck_storage::{self as storage, Chunk, Entry, Table};
+use shardeck_storage::{self as storage, Bytes, Chunk, Ends, Entry, Table};
 
 use super::files::{File, Storage};
 use super::memory;
@@ -41,6 +41,9 @@ struct Columns {
     loss_checksum: Vec<Option<u32>>,
     loss_path: Vec<Option<PathBuf>>,
     loss_header: Vec<u64>,
+    /// The number of each one's table.
+    table: Vec<Option<usize>>,
+    table_offset: Vec<u64>,
 }
 
 impl Columns {
@@ -57,6 +60,8 @@ impl Columns {
             loss_checksum: *self.loss_checksum.get(at)?,
             loss_path: self.loss_path.get(at)?.as_deref(),
             loss_header: *self.loss_header.get(at)?,
+            table: *self.table.get(at)?,
+            table_offset: *self.table_offset.get(at)?,
         })
     }
 }
@@ -66,12 +71,22 @@ pub struct Corpus(pub(super) storage::Corpus);
 
 #[pymethods]
 impl Corpus {
+    /// Each of the `tables` is a path, a size and a checksum, and its bytes if it is in memory.
     #[new]
-    fn new(storage: &Storage, columns: Columns, opened: Vec<PyRef<File>>) -> PyResult<Self> {
+    fn new(
+        storage: &Storage,
+        columns: Columns,
+        tables: Vec<(PathBuf, u64, u32, Option<PyBackedBytes>)>,
+        opened: Vec<PyRef<File>>,
+    ) -> PyResult<Self> {
         let opened: Vec<_> = opened.iter().map(|file| file.0.clone()).collect();
-        storage::Corpus::new(&storage.0, (0..).map_while(|at| columns.entry(at)), &opened)
-            .map(Self)
-            .map_err(to_python)
+        let tables = tables.into_iter().map(|(path, size, checksum, bytes)| Ends {
+            path,
+            facts: (size, checksum),
+            in_memory: bytes.map(Bytes::from_owner),
+        });
+        let entries = (0..).map_while(|at| columns.entry(at));
+        storage::Corpus::new(&storage.0, entries, tables, &opened).map(Self).map_err(to_python)
     }
 
     #[staticmethod]

@@ -63,7 +63,7 @@ pub struct File(pub Arc<storage::File>);
 
 /// A file while its format is being read.
 #[pyclass(frozen, module = "shardeck._core")]
-pub struct Opened(storage::Opened);
+pub struct Opened(pub(super) storage::Opened);
 
 #[pymethods]
 impl Opened {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
+use shardeck_core::Shuffling;
 use shardeck_core::corpus::{
     self as core, Boundaries, LaterLaps, Marks, Overlong, Packing, Progress, Shuffle, Whole,
 };
@@ -22,7 +23,7 @@ pub struct Sequences(pub(super) Arc<storage::Sequences>);
 impl Sequences {
     /// `whole` is the documents' lengths, and what to do with those that are too long. `after` is
     /// earlier sequences over the corpus's start, a lap, its order, and how many it has drawn.
-    /// `later` is the lap that follows that one, and the seed and the source that order it.
+    /// `later` is the lap that follows that one, and the seed, source and chunk that order it.
     #[new]
     #[pyo3(signature = (
         corpus, seq_len, seed, isolate_documents, eos, bos, excluded, keep_first_targets=false,
@@ -44,7 +45,7 @@ impl Sequences {
         pad: i64,
         stop: Option<i64>,
         after: Option<(PyRef<Self>, u64, PyRef<Order>, u64)>,
-        later: Option<(u64, u64, Option<u64>)>,
+        later: Option<(u64, u64, Option<u64>, u64)>,
     ) -> PyResult<Self> {
         let (py, excluded) = (excluded.py(), excluded.to_vec()?);
         let marks = Marks { isolate_documents, keep_first_targets, eos, bos, stop, excluded, pad };
@@ -53,7 +54,10 @@ impl Sequences {
         let packing = match (whole, after) {
             (_, Some((earlier, lap, order, drawn))) => {
                 let progress = Progress { lap, order: order.0.clone(), drawn };
-                let later = later.map(|(first, seed, source)| LaterLaps { first, seed, source });
+                let later = later.map(|(first, seed, source, chunk)| LaterLaps {
+                    first,
+                    shuffling: Shuffling { seed, source, chunk },
+                });
                 Packing::After(earlier.0.core.clone(), progress, later)
             }
             (None, _) if best_fit => Packing::BestFit,

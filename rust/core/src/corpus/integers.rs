@@ -14,6 +14,7 @@ pub struct IntegerType {
 
 impl IntegerType {
     pub const U8: Self = Self { width: 1, signed: false };
+    pub const U32: Self = Self { width: 4, signed: false };
     pub const I32: Self = Self { width: 4, signed: true };
     pub const I64: Self = Self { width: 8, signed: true };
 

@@ -33,7 +33,7 @@ pub trait Supply {
 
 /// Takes every step even if some miss bytes, so that the supply can fetch all those at once.
 #[inline(always)]
-pub(super) fn together<T>(
+pub fn together<T>(
     items: impl IntoIterator<Item = T>,
     mut step: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {

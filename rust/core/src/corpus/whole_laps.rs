@@ -5,16 +5,14 @@
 
 use std::ops::Range;
 
-use crate::{Permutation, Result, ShuffledLaps};
+use crate::{Chunked, Result, Shuffling};
 
 /// The orders in which a source would have gone on.
 #[derive(Clone, Copy)]
 pub struct LaterLaps {
     /// The lap that follows the rest's.
     pub first: u64,
-    pub seed: u64,
-    /// Its id in a mixture, if that shuffled it.
-    pub source: Option<u64>,
+    pub shuffling: Shuffling,
 }
 
 pub(super) struct WholeLaps {
@@ -40,13 +38,10 @@ impl WholeLaps {
     }
 
     /// The corpus's lap that holds a position of the stream, its order, and the position in it.
-    fn lap_at(&self, position: u128) -> Result<(u64, Permutation, u64)> {
-        let (count, LaterLaps { first, seed, source }) = (self.count, self.later);
+    fn lap_at(&self, position: u128) -> Result<(u64, Chunked, u64)> {
+        let (count, LaterLaps { first, shuffling }) = (self.count, self.later);
         let lap = first.wrapping_add((position / u128::from(count)) as u64);
-        let order = match source {
-            Some(source) => ShuffledLaps::new(count, seed, source).permutation(lap),
-            None => Permutation::new(count, seed, lap)?,
-        };
+        let order = Chunked::new(count, shuffling, lap)?;
         Ok((lap, order, (position % u128::from(count)) as u64))
     }
 
@@ -69,9 +64,8 @@ impl WholeLaps {
         while done < self.size() {
             let (lap, order, first) = self.lap_at(start + u128::from(done))?;
             let len = (self.count - first).min(self.size() - done);
-            let inverse = order.inverse();
             for sequence in in_lap(lap)?.into_iter().flatten() {
-                let within = inverse.at(sequence).checked_sub(first).filter(|&at| at < len);
+                let within = order.position_of(sequence).checked_sub(first).filter(|&at| at < len);
                 found.extend(within.map(|at| done + at..done + at + 1));
             }
             done += len;

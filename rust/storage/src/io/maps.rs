@@ -18,6 +18,8 @@ const MOST_MAPS: u64 = 1 << 14;
 pub enum Content {
     Data,
     Index,
+    /// It has no budget. One read gets a whole record, where a map would fault for each page.
+    Shard,
 }
 
 /// It keeps no descriptor open.
@@ -64,6 +66,7 @@ impl Charge {
         let (account, budget) = match content {
             Content::Index => (&FOR_INDEXES, MOST_MAPPED_OF_INDEXES),
             Content::Data => (&FOR_DATA, MOST_MAPPED_OF_DATA),
+            Content::Shard => return None,
         };
         let bytes = bytes.max(budget / MOST_MAPS);
         let order = Ordering::Relaxed;

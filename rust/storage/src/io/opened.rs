@@ -90,6 +90,11 @@ impl Opened {
         })
     }
 
+    /// Whether a read waits for a server.
+    pub(crate) fn is_far(&self) -> bool {
+        self.handle.as_ref().is_none_or(Handle::is_on_a_mount)
+    }
+
     /// The device and the inode, where there are such.
     pub fn identity(&self) -> Option<(u64, u64)> {
         #[cfg(unix)]

@@ -24,13 +24,27 @@ use crate::error::Result;
 
 /// 4,096 offsets: a first guess at a document's place often misses by fewer than that.
 pub(crate) const PAGE: u64 = 32 << 10;
+/// For an index that is too large to keep, where a page may serve only one record.
+pub(crate) const SMALL_PAGE: u64 = 1 << 10;
 const MOST_IN_MEMORY: u64 = 256 << 20;
 const CHECKSUM: usize = 8;
 
 pub(crate) static PAGES: PerProcess<Pages> = PerProcess::new(Pages::new);
 
-/// A file's number, and the page's.
-type Key = (u64, u64);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Page {
+    pub number: u64,
+    pub size: u64,
+}
+
+impl From<u64> for Page {
+    fn from(number: u64) -> Self {
+        Self { number, size: PAGE }
+    }
+}
+
+/// With a file's number.
+type Key = (u64, Page);
 
 #[derive(Clone)]
 struct ByBytes;
@@ -50,15 +64,15 @@ impl Pages {
 
     /// For a file of at most one page.
     pub fn keep_whole(&self, file: &File, bytes: Bytes) {
-        self.0.insert((file.id, 0), Ok(bytes));
+        self.0.insert((file.id, 0.into()), Ok(bytes));
     }
 
-    pub fn in_memory(&self, file: &File, page: u64) -> Option<Bytes> {
+    pub fn in_memory(&self, file: &File, page: Page) -> Option<Bytes> {
         self.0.get(&(file.id, page))?.ok()
     }
 
     /// A page that needs no request.
-    pub fn at_hand(&self, file: &File, page: u64) -> Option<Bytes> {
+    pub fn at_hand(&self, file: &File, page: Page) -> Option<Bytes> {
         self.in_memory(file, page).or_else(|| {
             let bytes = Slot::of(file, page)?.load()?;
             self.0.insert((file.id, page), Ok(bytes.clone()));
@@ -66,7 +80,7 @@ impl Pages {
         })
     }
 
-    pub async fn fetch(&self, file: &Arc<File>, page: u64, counts: &Counts) -> Result<Bytes> {
+    pub async fn fetch(&self, file: &Arc<File>, page: Page, counts: &Counts) -> Result<Bytes> {
         let read = async {
             if file.storage.cache.is_some() {
                 // A slot's name depends on the file's version.
@@ -85,8 +99,8 @@ impl Pages {
     }
 }
 
-fn range_of(file: &File, page: u64) -> Range<u64> {
-    clipped(&(page * PAGE..(page + 1) * PAGE), file.size)
+fn range_of(file: &File, Page { number, size }: Page) -> Range<u64> {
+    clipped(&(number * size..(number + 1) * size), file.size)
 }
 
 /// A page's place in the cache's folder.
@@ -98,8 +112,9 @@ struct Slot {
 }
 
 impl Slot {
-    fn of(file: &File, page: u64) -> Option<Self> {
-        let folder = file.storage.cache.as_ref().filter(|_| file.content == Content::Index)?;
+    fn of(file: &File, page: Page) -> Option<Self> {
+        let is_kept = file.content == Content::Index && page.size == PAGE;
+        let folder = file.storage.cache.as_ref().filter(|_| is_kept)?;
         let version = file.version().filter(|&version| version != UNKNOWN_VERSION)?;
         let facts = [file.size, file.checksum.into(), version].map(u64::to_le_bytes);
         let name = file.location.as_os_str().as_encoded_bytes();
@@ -107,9 +122,9 @@ impl Slot {
         Some(Self {
             // Caches that exist have this suffix.
             path: folder.join(format!("{key:032x}.blocks")),
-            offset: page * (PAGE + CHECKSUM as u64),
+            offset: page.number * (PAGE + CHECKSUM as u64),
             len: (range.end - range.start) as usize,
-            seed: key as u64 ^ page,
+            seed: key as u64 ^ page.number,
         })
     }
 

@@ -46,6 +46,10 @@ impl Storage {
         Ok(Arc::new(Self { access, settings, cache }))
     }
 
+    pub(crate) fn has_cache(&self) -> bool {
+        self.cache.is_some()
+    }
+
     /// Runs work that uses a disk or a mount on this thread, and again while an outage fails it.
     pub fn retrying<T>(&self, poll: Poll, work: impl FnMut() -> Result<T>) -> Result<T> {
         self.retrying_with(Patience::InRun, poll, work)

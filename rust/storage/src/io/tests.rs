@@ -140,9 +140,9 @@ fn the_cache_folder_serves_sound_pages_only() {
         let is_hit = |page: u64| {
             let (file, counts) =
                 (opened(&site, way, &storage, Content::Index).unwrap().file, Counts::default());
-            let fetched = wait(PAGES.get().fetch(&file, page, &counts)).unwrap();
+            let fetched = wait(PAGES.get().fetch(&file, page.into(), &counts)).unwrap();
             assert!(fetched == bytes.chunks(PAGE as usize).nth(page as usize).unwrap());
-            assert_eq!(PAGES.get().at_hand(&file, page), Some(fetched));
+            assert_eq!(PAGES.get().at_hand(&file, page.into()), Some(fetched));
             counts.totals().0 == 0
         };
         assert_eq!([2, 2, 0, 0].map(is_hit), [false, true, false, true]);
@@ -162,7 +162,7 @@ fn the_cache_folder_keeps_only_indexes() {
     let ((site, _), way) = (site_with(PAGE), BY_RANGES[0]);
     let storage = site.storage_with(way, &[], Some(site.path("cache")));
     let file = opened(&site, way, &storage, Content::Data).unwrap().file;
-    wait(PAGES.get().fetch(&file, 0, &Counts::default())).unwrap();
+    wait(PAGES.get().fetch(&file, 0.into(), &Counts::default())).unwrap();
     assert!(!site.path("cache").exists());
 }
 

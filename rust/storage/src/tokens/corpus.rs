@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -34,6 +34,14 @@ pub struct Chunk {
     pub loss: Option<Array>,
 }
 
+/// A table of where documents end, which several files may share.
+pub struct Ends {
+    pub path: PathBuf,
+    /// Its size and checksum.
+    pub facts: (u64, u32),
+    pub in_memory: Option<Bytes>,
+}
+
 /// Clones and slices share their files.
 #[derive(Clone)]
 pub struct Corpus {
@@ -47,11 +55,17 @@ impl Corpus {
     pub fn new<'a>(
         storage: &Arc<Storage>,
         entries: impl Iterator<Item = Entry<'a>>,
+        tables: impl Iterator<Item = Ends>,
         opened: &[Arc<File>],
     ) -> Result<Self> {
         let opened: HashMap<&OsStr, _> =
             opened.iter().map(|f| (f.location.as_os_str(), f)).collect();
-        let mut files = Vec::new();
+        let table = |Ends { path, facts, in_memory }| match in_memory {
+            Some(bytes) => File::in_memory(storage, path.into(), bytes),
+            None => File::expected(storage, path.into(), Content::Index, facts),
+        };
+        let mut files: Vec<_> = tables.map(table).map(Arc::new).collect();
+        let table_sizes: Vec<_> = files.iter().map(|file| file.size).collect();
         let mut add = |path: &Path, content, facts| {
             let expected = || Arc::new(File::expected(storage, path.into(), content, facts));
             let known = opened.get(path.as_os_str()).filter(|f| (f.size, f.checksum) == facts);
@@ -60,7 +74,7 @@ impl Corpus {
         };
         let (mut parts, mut indexed) = (Vec::new(), true);
         for entry in entries {
-            parts.push(entry.part(&mut add)?);
+            parts.push(entry.part(&table_sizes, &mut add)?);
             indexed &= entry.documents.is_some();
         }
         let (core, storage) = (core::Corpus::new(parts, indexed)?, storage.clone());

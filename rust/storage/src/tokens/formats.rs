@@ -8,6 +8,8 @@ use shardeck_core::corpus::{FileId, IntegerType, Integers, Part};
 use crate::error::{Error, Result};
 use crate::io::maps::Content;
 
+/// A tar's "tokens" are blocks of so many bytes.
+pub(crate) const TAR_BLOCK: u64 = 512;
 const MEGATRON_HEADER: u64 = 34;
 /// Far above any file, and low enough that no sum here overflows.
 const MOST: u64 = 1 << 56;
@@ -25,15 +27,18 @@ pub struct Entry<'a> {
     pub loss_checksum: Option<u32>,
     pub loss_path: Option<&'a Path>,
     pub loss_header: u64,
+    pub table: Option<usize>,
+    pub table_offset: u64,
 }
 
 impl Entry<'_> {
-    /// `add` numbers a file, given its size and checksum.
+    /// `add` numbers a file, given its size and checksum. The first files are tables of these sizes.
     pub(crate) fn part(
         &self,
+        tables: &[u64],
         mut add: impl FnMut(&Path, Content, (u64, u32)) -> FileId,
     ) -> Result<Part> {
-        let mut part = self.unmasked(&mut add)?;
+        let mut part = self.unmasked(tables, &mut add)?;
         self.check(self.loss_header < MOST)?;
         part.loss = self.loss_checksum.map(|checksum| {
             let path = self.loss_path.map_or_else(|| self.beside(".loss"), Path::to_owned);
@@ -43,7 +48,11 @@ impl Entry<'_> {
         Ok(part)
     }
 
-    fn unmasked(&self, mut add: impl FnMut(&Path, Content, (u64, u32)) -> FileId) -> Result<Part> {
+    fn unmasked(
+        &self,
+        tables: &[u64],
+        mut add: impl FnMut(&Path, Content, (u64, u32)) -> FileId,
+    ) -> Result<Part> {
         let (kind, pieces) = (IntegerType::named(self.dtype)?, self.pieces);
         let documents = self.documents.unwrap_or(1);
         self.check(
@@ -52,18 +61,15 @@ impl Entry<'_> {
         // Whatever comes before the tokens is a header.
         self.check(self.tokens * kind.width() <= self.file.0)?;
         let offset = self.file.0 - self.tokens * kind.width();
-        let tokens = Integers {
-            file: add(self.path, Content::Data, self.file),
-            offset,
-            len: self.tokens,
-            kind,
-        };
+        let is_shard = matches!(self.format, "tar" | "mds");
+        let file = add(self.path, if is_shard { Content::Shard } else { Content::Data }, self.file);
+        let tokens = Integers { file, offset, len: self.tokens, kind };
         let index_path = match self.format {
             "megatron" => self.megatron_index(),
             "datatrove" => self.beside(".index"),
-            "llm.c" | "npy" | "flat" => {
+            "llm.c" | "npy" | "flat" | "tar" | "mds" => {
                 self.check(pieces == documents)?;
-                return Ok(Part::even(self.path.display().to_string(), tokens, pieces));
+                return self.without_index_file(tables, tokens);
             }
             other => return Err(Error::invalid(format!("the format {other:?} is unknown"))),
         };
@@ -84,6 +90,27 @@ impl Entry<'_> {
             self.check(pieces == documents && pieces * 8 == self.index.0)?;
             part.ends = Some(array(0, pieces, IntegerType::I64));
         }
+        Ok(part)
+    }
+
+    fn without_index_file(&self, tables: &[u64], tokens: Integers) -> Result<Part> {
+        let (len, mut part) =
+            (self.pieces, Part::even(self.path.display().to_string(), tokens, self.pieces));
+        if self.format == "mds" {
+            // After the count and the first record's offset, which is the header's size.
+            let ends = Integers { file: tokens.file, offset: 8, len, kind: IntegerType::U32 };
+            self.check(tokens.kind.width() == 1 && ends.range().bytes.end <= tokens.offset)?;
+            (part.ends, part.origin) = (Some(ends), tokens.offset as i64);
+        } else if let Some(table) = self.table {
+            let kind = if self.format == "tar" { IntegerType::U32 } else { IntegerType::I64 };
+            let ends = Integers { file: table as FileId, offset: self.table_offset, len, kind };
+            let fits = |&size| self.table_offset < MOST && ends.range().bytes.end <= size;
+            self.check(tables.get(table).is_some_and(fits))?;
+            part.ends = Some(ends);
+        }
+        self.check(
+            self.format != "tar" || (part.ends.is_some() && self.tokens <= self.file.0 / TAR_BLOCK),
+        )?;
         Ok(part)
     }
 
@@ -125,13 +152,15 @@ mod tests {
             loss_checksum: None,
             loss_path: None,
             loss_header: 0,
+            table: None,
+            table_offset: 0,
         }
     }
 
     /// The part, and its files' names and sizes.
     fn laid_out(entry: Entry) -> Result<(Part, Vec<String>)> {
         let mut files = Vec::new();
-        let part = entry.part(|path, _, (size, _)| {
+        let part = entry.part(&[], |path, _, (size, _)| {
             files.push(format!("{} {size}", path.display()));
             (files.len() - 1) as FileId
         })?;
@@ -191,13 +220,16 @@ mod tests {
             Entry { tokens: u64::MAX, ..flat() },
             Entry { pieces: 3, ..flat() },
             Entry { loss_header: u64::MAX, ..flat() },
+            Entry { table: Some(0), ..flat() },
+            entry("a", "tar", 0, 0),
+            entry("a", "mds", 8, 0),
             entry("a", "datatrove", 0, 24),
             entry("a", "megatron", 0, 81),
             Entry { documents: Some(2), ..entry("a", "megatron", 0, 105) },
         ] {
             assert_fails(laid_out(entry), "the counts of a do not fit its size");
         }
-        assert_fails(laid_out(entry("a", "tar", 0, 0)), "the format \"tar\" is unknown");
+        assert_fails(laid_out(entry("a", "zip", 0, 0)), "the format \"zip\" is unknown");
         assert_fails(laid_out(Entry { dtype: "float32", ..flat() }), "is not an integer type");
     }
 }

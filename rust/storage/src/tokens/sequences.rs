@@ -1,23 +1,21 @@
 //! Choose, read, write: the core's sequences, with the reading between.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use shardeck_core::Poll;
 use shardeck_core::corpus::{self as core, ByteRange, Choice, Row, RowCost};
 
 use super::corpus::Corpus;
 use super::view::{LINE, View};
-use crate::error::{Error, Fault, Result};
+use crate::error::{Error, Result};
 use crate::io::budget::BUDGET;
 use crate::io::counts::Counts;
-use crate::io::job::{Draw, Jobs, Place, Start};
+use crate::io::job::{Draw, Jobs, Start};
 use crate::io::process::{PerProcess, new_id};
 use crate::io::ranges::{memory_for, read_all};
-use crate::io::threads::THREADS;
+use crate::io::tickets::{Reads, Rows, Ticket};
 
 const SEARCHES_AT_ONCE: usize = 256;
 /// After so many tokens' rows, a job lets others run.
@@ -27,36 +25,6 @@ const TOKENS_A_TURN: u64 = 1 << 18;
 type Fetched = (Choice, Vec<Bytes>);
 
 static JOBS: PerProcess<Jobs<Vec<Fetched>>> = PerProcess::new(Jobs::new);
-
-/// Keeps reads that were started early, and their bytes. Dropping it cancels them.
-pub struct Ticket(Vec<Place<Vec<Fetched>>>);
-
-impl Ticket {
-    pub fn is_ready(&self) -> bool {
-        self.0.iter().all(|(job, _)| job.is_ready())
-    }
-
-    /// Whether anybody else has asked for one of its sequences.
-    pub fn was_used(&self) -> bool {
-        self.0.iter().any(|(job, _)| job.was_used())
-    }
-
-    fn has_other_rows(&self, draws: &[Draw]) -> bool {
-        let draws: HashSet<_> = draws.iter().collect();
-        let firsts = self.0.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)).map(|same| &same[0].0);
-        firsts.flat_map(|job| &*job.draws).any(|draw| !draws.contains(draw))
-    }
-
-    fn wait(&self, poll: Poll) -> Result<Vec<&Fetched>> {
-        let rows = self.0.iter().map(|(job, at)| async { Ok(&job.fetched().await?[*at]) });
-        THREADS.get().wait(poll, try_join_all(rows))
-    }
-}
-
-fn is_of_one_row(error: &Error) -> bool {
-    let is_outage = matches!(error, Error::Read { fault: Fault::Unreachable, .. });
-    !is_outage && !matches!(error, Error::Core(shardeck_core::Error::Interrupted))
-}
 
 /// Bytes of a local file.
 enum Local<'a> {
@@ -89,52 +57,13 @@ impl Sequences {
     }
 
     /// Starts these sequences' reads, if the corpus is read by ranges.
-    pub fn will_need(self: &Arc<Self>, draws: &[Draw], counts: &Arc<Counts>) -> Result<Ticket> {
-        self.ticket(if self.corpus.by_ranges() { draws } else { &[] }, counts, Start::Aside)
-    }
-
-    fn ticket(
+    pub fn will_need(
         self: &Arc<Self>,
         draws: &[Draw],
         counts: &Arc<Counts>,
-        start: Start,
-    ) -> Result<Ticket> {
-        let found = JOBS.get().find(self.id, draws);
-        let new = draws.iter().zip(&found).filter(|(_, place)| place.is_none());
-        let mut started =
-            self.start(new.map(|(&draw, _)| draw).collect(), counts, start)?.0.into_iter();
-        Ok(Ticket(found.into_iter().filter_map(|place| place.or_else(|| started.next())).collect()))
-    }
-
-    fn start(
-        self: &Arc<Self>,
-        draws: Arc<[Draw]>,
-        counts: &Arc<Counts>,
-        start: Start,
-    ) -> Result<Ticket> {
-        if draws.is_empty() {
-            return Ok(Ticket(Vec::new()));
-        }
-        let (rows, cost) = (draws.len() as u64, self.cost);
-        let memory = memory_for(cost.ranges.saturating_mul(rows), cost.bytes.saturating_mul(rows));
-        let work = self.clone().fetch(draws.clone(), counts.clone());
-        let job = JOBS.get().start(self.id, draws, memory, start, work)?;
-        Ok(Ticket((0..rows as usize).map(|at| (job.clone(), at)).collect()))
-    }
-
-    async fn fetch(
-        self: Arc<Self>,
-        draws: Arc<[Draw]>,
-        counts: Arc<Counts>,
-    ) -> Result<Vec<Fetched>> {
-        let choices = self.choose_all(&draws, &counts).await?;
-        let wanted: Vec<_> = choices.iter().flat_map(Choice::ranges).collect();
-        let mut read = read_all(&self.corpus.files, &wanted, &counts).await?.into_iter();
-        let with_bytes = |choice: Choice| {
-            let bytes = read.by_ref().take(choice.ranges().count()).collect();
-            (choice, bytes)
-        };
-        Ok(choices.into_iter().map(with_bytes).collect())
+    ) -> Result<Box<dyn Ticket>> {
+        let draws = if self.corpus.by_ranges() { draws } else { &[] };
+        Ok(Box::new(Reads::of(self, draws, counts, Start::Aside)?))
     }
 
     async fn choose_all(&self, draws: &[Draw], counts: &Counts) -> Result<Vec<Choice>> {
@@ -173,21 +102,11 @@ impl Sequences {
         poll: Poll,
     ) -> Result<()> {
         if self.corpus.by_ranges() {
-            let counts = counts.cloned().unwrap_or_default();
-            let (ticket, own);
-            ticket = self.ticket(draws, &counts, Start::Here)?;
-            let fetched = match ticket.wait(poll) {
-                // The failure may be that of another row, which was read ahead with one of these.
-                Err(error) if is_of_one_row(&error) && ticket.has_other_rows(draws) => {
-                    own = self.start(draws.into(), &counts, Start::Here)?;
-                    own.wait(poll)?
+            return Reads::with(self, draws, counts, poll, |fetched| {
+                for ((choice, bytes), row) in fetched.into_iter().zip(rows) {
+                    row.write(choice, bytes, self.core.marks());
                 }
-                outcome => outcome?,
-            };
-            for ((choice, bytes), row) in fetched.into_iter().zip(rows) {
-                row.write(choice, bytes, self.core.marks());
-            }
-            return Ok(());
+            });
         }
         for (&draw, row) in draws.iter().zip(rows) {
             poll()?;
@@ -213,5 +132,36 @@ impl Sequences {
             });
         }
         Ok((choice, read))
+    }
+}
+
+impl Rows for Sequences {
+    type Row = Fetched;
+
+    fn jobs() -> &'static Jobs<Vec<Fetched>> {
+        JOBS.get()
+    }
+
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn memory(&self, rows: u64) -> u64 {
+        memory_for(self.cost.ranges.saturating_mul(rows), self.cost.bytes.saturating_mul(rows))
+    }
+
+    async fn fetch(
+        self: Arc<Self>,
+        draws: Arc<[Draw]>,
+        counts: Arc<Counts>,
+    ) -> Result<Vec<Fetched>> {
+        let choices = self.choose_all(&draws, &counts).await?;
+        let wanted: Vec<_> = choices.iter().flat_map(Choice::ranges).collect();
+        let mut read = read_all(&self.corpus.files, &wanted, &counts).await?.into_iter();
+        let with_bytes = |choice: Choice| {
+            let bytes = read.by_ref().take(choice.ranges().count()).collect();
+            (choice, bytes)
+        };
+        Ok(choices.into_iter().map(with_bytes).collect())
     }
 }

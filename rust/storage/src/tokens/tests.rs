@@ -56,8 +56,10 @@ impl Files {
             loss_checksum: None,
             loss_path: None,
             loss_header: 0,
+            table: None,
+            table_offset: 0,
         };
-        Corpus::new(&self.site.storage(way), [entry].into_iter(), &[]).unwrap()
+        Corpus::new(&self.site.storage(way), [entry].into_iter(), [].into_iter(), &[]).unwrap()
     }
 }
 

@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::io::answer::clipped;
 use crate::io::counts::Counts;
 use crate::io::file::File;
-use crate::io::pages::{PAGE, PAGES, Pages};
+use crate::io::pages::{PAGE, PAGES, Page, Pages};
 use crate::io::storage::Access;
 
 /// Work keeps the lines that it has used, so that it ends even if the cache drops their pages.
@@ -43,11 +43,16 @@ pub struct View<'a> {
     state: RefCell<State>,
     /// With these, it is only a glance.
     in_memory: Option<&'static Pages>,
+    page_size: u64,
 }
 
 impl<'a> View<'a> {
     pub(crate) fn new(files: &'a [Arc<File>]) -> Self {
-        Self { files, state: RefCell::default(), in_memory: None }
+        Self::with_pages_of(files, PAGE)
+    }
+
+    pub(crate) fn with_pages_of(files: &'a [Arc<File>], page_size: u64) -> Self {
+        Self { files, state: RefCell::default(), in_memory: None, page_size }
     }
 
     /// It sees only the pages in memory, and spares the copying that a later round would need.
@@ -92,11 +97,12 @@ impl<'a> View<'a> {
                 Err(core::Error::Missing) => {}
                 outcome => return Ok(outcome?),
             }
-            let (files, state) = (self.files, self.state.get_mut());
-            let fetch = |((file, page), lines): ((FileId, u64), BTreeSet<u64>)| async move {
-                let bytes = PAGES.get().fetch(&files[file as usize], page, counts).await?;
+            let (files, size, state) = (self.files, self.page_size, self.state.get_mut());
+            let fetch = |((file, number), lines): ((FileId, u64), BTreeSet<u64>)| async move {
+                let bytes =
+                    PAGES.get().fetch(&files[file as usize], Page { number, size }, counts).await?;
                 let copies =
-                    lines.into_iter().map(move |line| ((file, line), line_of(&bytes, line)));
+                    lines.into_iter().map(move |line| ((file, line), line_of(&bytes, size, line)));
                 Ok::<_, Error>(copies)
             };
             let wanted = std::mem::take(&mut state.wanted);
@@ -109,8 +115,8 @@ impl<'a> View<'a> {
 }
 
 /// A copy, which does not keep the page alive.
-fn line_of(page: &[u8], line: u64) -> Bytes {
-    let rest = &page[(line * LINE % PAGE) as usize..];
+fn line_of(page: &[u8], page_size: u64, line: u64) -> Bytes {
+    let rest = &page[(line * LINE % page_size) as usize..];
     Bytes::copy_from_slice(&rest[..rest.len().min(LINE as usize)])
 }
 
@@ -132,21 +138,21 @@ impl State {
     fn page(&mut self, id: FileId, file: &File, page: u64, pages: &Pages) -> Option<&Bytes> {
         Some(match self.pages.entry((id, page)) {
             Entry::Occupied(found) => found.into_mut(),
-            Entry::Vacant(vacant) => vacant.insert(pages.in_memory(file, page)?),
+            Entry::Vacant(vacant) => vacant.insert(pages.in_memory(file, page.into())?),
         })
     }
 
-    fn line(&mut self, id: FileId, file: &File, line: u64) -> Option<&Bytes> {
+    fn line(&mut self, id: FileId, file: &File, size: u64, line: u64) -> Option<&Bytes> {
         let vacant = match self.lines.entry((id, line)) {
             Entry::Occupied(found) => return Some(found.into_mut()),
             Entry::Vacant(vacant) => vacant,
         };
         if file.storage.access == Access::Ranges {
-            let page = line * LINE / PAGE;
+            let page = line * LINE / size;
             if !self.wanted.contains_key(&(id, page))
-                && let Some(bytes) = PAGES.get().at_hand(file, page)
+                && let Some(bytes) = PAGES.get().at_hand(file, Page { number: page, size })
             {
-                return Some(vacant.insert(line_of(&bytes, line)));
+                return Some(vacant.insert(line_of(&bytes, size, line)));
             }
             self.wanted.entry((id, page)).or_default().insert(line);
         } else if self.failure.is_none() {
@@ -175,7 +181,7 @@ impl Supply for View<'_> {
         while !out.is_empty() {
             let (bytes, skipped) = match self.in_memory {
                 Some(pages) => (state.page(id, file, at / PAGE, pages), at % PAGE),
-                None => (state.line(id, file, at / LINE), at % LINE),
+                None => (state.line(id, file, self.page_size, at / LINE), at % LINE),
             };
             let bytes = &bytes.ok_or(Missing)?[skipped as usize..];
             // A file's last page or line is short, and no array runs past it.

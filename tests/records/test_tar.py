@@ -1,0 +1,159 @@
+"""Each trouble that a tar may have gives the right records, or names the shard and the member."""
+
+import gzip
+import tarfile
+
+import pytest
+from support.shards import members_of, record, special, write_tar, write_tars
+
+from shardeck import Corpus, DataLoader, Records
+
+TWO = [record(0), record(1)]
+
+
+@pytest.mark.parametrize("mmap", [None, True, False])
+def test_uneven_and_empty_shards(tmp_path, mmap):
+    written = write_tars(tmp_path, [7, 0, 1, 30])
+    records = Records(tmp_path, mmap=mmap)
+    assert list(records) == written
+    assert records.__getitems__([37, 0, 7, 7]) == [written[at] for at in (37, 0, 7, 7)]
+    assert records[-1] == written[-1]
+    assert records.origin(8) == (str(tmp_path / "00003.tar"), 0)
+
+
+@pytest.mark.parametrize("format", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT, tarfile.USTAR_FORMAT])
+def test_names(tmp_path, format):
+    long = "d" * 120 + "/" + "é" * 30
+    members = [(f"{long}.JPG", b"1"), (f"{long}.seg.png", b""), ("v1.2/a\nb.txt", b"3")]
+    members += [("./x.txt", b"4"), ("caf\udce9.txt", b"5" * 512)]
+    assert list(Records(write_tar(tmp_path / "a.tar", members, format))) == [
+        {"__key__": long, "jpg": b"1", "seg.png": b""},
+        {"__key__": "v1.2/a\nb", "txt": b"3"},
+        {"__key__": "./x", "txt": b"4"},
+        {"__key__": "caf\udce9", "txt": b"5" * 512},
+    ]
+
+
+def test_members_of_no_record_are_passed_over(tmp_path):
+    strays = [("README", b"x" * 9000), ("._000000.txt", b"x"), ("d/.DS_Store", b"x")]
+    strays += [("__meta__/a.json", b"x"), special("v1.0", tarfile.DIRTYPE)]
+    strays += [special("latest", tarfile.SYMTYPE, "v1.0")]
+    members = [each for member in members_of(TWO) for each in (*strays, member)] + strays
+    assert list(Records(write_tar(tmp_path / "a.tar", members))) == TWO
+
+
+def test_keys_may_repeat_and_never_join_across_shards(tmp_path):
+    write_tar(tmp_path / "0.tar", members_of([*TWO, TWO[0]]))
+    write_tar(tmp_path / "1.tar", [("000000.cls", b"7")])
+    assert list(Records(tmp_path)) == [*TWO, TWO[0], {"__key__": "000000", "cls": b"7"}]
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ([("a.jpg", b"1"), ("a.JPG", b"2")], '"a.JPG" comes twice'),
+        ([("a.jpg", b"1"), ("b.jpg", b"2"), ("a.txt", b"3")], '"a.txt" lies apart'),
+        ([*members_of(TWO), ("000000.txt", b"new")], '"000000.txt" lies apart'),
+        ([("a.jpg", b"1"), special("b.jpg", tarfile.LNKTYPE, "a.jpg")], '"b.jpg" is a link'),
+        ([special("b.jpg", tarfile.SYMTYPE, "/data/b.jpg")], '"b.jpg" is a link'),
+        ([(f"im.{n}.jpg", b"") for n in range(4097)], '"im.4096.jpg" is in a record of over'),
+    ],
+)
+def test_members_that_make_no_sound_record(tmp_path, members, words):
+    with pytest.raises(ValueError, match=f"in {tmp_path}/a.tar, the member {words}"):
+        Records(write_tar(tmp_path / "a.tar", members, tarfile.GNU_FORMAT))
+
+
+def test_a_shard_that_is_cut_anywhere_is_refused(tmp_path):
+    path = write_tar(tmp_path / "a.tar", members_of(TWO))
+    whole = path.read_bytes()
+    for size in range(0, 4 * 2048 + 512, 128):
+        path.write_bytes(whole[:size])
+        with pytest.raises(ValueError, match=r"a\.tar.*(empty|was not closed)"):
+            Records(path)
+    path.write_bytes(whole[: 3 * 2048])
+    with pytest.raises(ValueError, match=r'"000001.jpg" is not followed by the archive'):
+        Records(path)
+
+
+def test_what_follows_the_end_is_not_lost(tmp_path):
+    path = write_tar(tmp_path / "a.tar", members_of(TWO))
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(ValueError, match=r'"000001.txt" is followed by zeros and then more'):
+        Records(path)
+
+
+@pytest.mark.parametrize("kind", [tarfile.REGTYPE, tarfile.XHDTYPE, tarfile.GNUTYPE_LONGNAME])
+@pytest.mark.parametrize("size", [2**40, 2**64 - 1])
+def test_a_huge_size_is_refused(tmp_path, kind, size):
+    info = special("a.jpg", kind)
+    info.size = size
+    (tmp_path / "a.tar").write_bytes(info.tobuf(tarfile.GNU_FORMAT) + bytes(4096))
+    with pytest.raises(ValueError, match=rf"a\.tar .*claims {size} bytes"):
+        Records(tmp_path)
+
+
+def test_a_compressed_shard_is_refused_with_the_way_to_unpack_it(tmp_path):
+    write_tars(tmp_path, [2, 2])
+    packed = gzip.compress((plain := tmp_path / "00001.tar").read_bytes())
+    (tmp_path / "00001.tar.gz").write_bytes(packed)
+    assert len(Records(tmp_path)) == 4
+    plain.unlink()
+    for given in (tmp_path, tmp_path / "*.tar", tmp_path / "*.gz"):
+        with pytest.raises(ValueError, match=f"with gunzip {plain}.gz$"):
+            Records(given)
+    with pytest.raises(ValueError, match="compressed with gzip. Unpack it"):
+        Records(tmp_path / "00001.tar.gz")
+
+
+def test_ways_to_name_shards(tmp_path):
+    written = write_tars(tmp_path, [1] * 12)
+    for given in ("*.tar", "*", "0*", "{00000..00011}.tar", "."):
+        assert list(Records(f"{tmp_path}/{given}")) == written
+    assert list(Records(f"{tmp_path}/0000{{3,1}}.tar")) == [written[3], written[1]]
+    with pytest.raises(FileNotFoundError, match="00012.tar"):
+        Records(f"{tmp_path}/{{00000..00012}}.tar")
+    with pytest.raises(ValueError, match="not 100,000,000,000"):
+        Records(f"{tmp_path}/{{0..99999999999}}.tar")
+    with pytest.raises(ValueError, match="named twice"):
+        Records([tmp_path, tmp_path / "00003.tar"])
+    with pytest.raises(ValueError, match="open it with Records"):
+        Corpus(tmp_path / "00003.tar")
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("00001.tar.part", "unfinished"), ("00001.bak", "gap"), ("other-1.tar", "differ in more")],
+)
+def test_a_folder_must_be_one_whole_set(tmp_path, name, words):
+    write_tars(tmp_path, [1, 1, 1])
+    (tmp_path / "00001.tar").rename(tmp_path / name)
+    with pytest.raises(ValueError, match=words):
+        Records(tmp_path)
+    assert len(Records([tmp_path / "00000.tar", tmp_path / "00002.tar"])) == 2
+
+
+def test_a_validation_set_does_not_join_training(tmp_path):
+    paths = [write_tar(tmp_path / f"{role}-0.tar", members_of(TWO)) for role in ("train", "val")]
+    with pytest.raises(ValueError, match="val-0.tar may be held out"):
+        Records(paths)
+
+
+def test_fields(tmp_path):
+    path = write_tar(tmp_path / "a.tar", [*members_of(TWO), ("README.md", b"")])
+    records = Records(path, fields=["txt", "__key__"])
+    assert records[1] == {"__key__": "000001", "txt": b"1"}
+    with pytest.raises(ValueError, match=f"'README' of {path} has no field 'txt', only md"):
+        records[2]
+    with pytest.raises(ValueError, match="has jpg, txt, but the record 'README' of .* has md"):
+        next(iter(DataLoader(Records(path), 3)))
+    with pytest.raises(TypeError, match="fields must be a list .* got 'jpg'"):
+        Records(path, "jpg")
+
+
+def test_a_large_set_is_refused_with_the_command(tmp_path):
+    write_tars(tmp_path, [1])
+    with open(tmp_path / "00000.tar", "ab") as file:
+        file.truncate(5 << 30)
+    with pytest.raises(ValueError, match=f"5.0 GiB .* `shardeck index {tmp_path} --save"):
+        Records(tmp_path)
