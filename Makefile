@@ -108,7 +108,7 @@ build/oldest-accelerate: $(DONE)/pip pyproject.toml
 build/hosts: pyproject.toml | $(DONE)/hosts
 	rm -rf $@ $@.partial
 	DS_ACCELERATOR=cpu DS_BUILD_OPS=0 $(PIP) --no-deps --no-build-isolation --target $@.partial \
-		--group host-libraries
+		--group host-libraries --group record-libraries
 	mv $@.partial $@
 
 # Megatron and torchtitan need Python 3.12. The extension that was built for $(PY) serves it too.
