@@ -34,6 +34,7 @@ nav:
       - evaluation.md
       - samplers.md
       - tokens.md
+      - records.md
   - Pretrain:
       - raw-text.md
       - corpora.md
@@ -57,6 +58,7 @@ nav:
       - accelerate.md
       - transformers.md
       - lightning.md
+      - open-clip.md
   - Look up:
       - errors.md
       - api.md

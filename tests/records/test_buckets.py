@@ -1,3 +1,4 @@
+import copy
 import warnings
 from itertools import islice
 
@@ -7,6 +8,7 @@ from support.shards import number_of, numbers_in, write_mds, write_tars
 
 from shardeck import DataLoader, DistributedSampler, MixtureSampler, Records
 from shardeck._base import costs
+from shardeck._sources import Draws
 
 SIZE = 25_000
 
@@ -43,6 +45,14 @@ def test_a_bucket_gives_the_same_batches_and_state_through_faults(store, site, r
         assert list(far) == list(near)
     assert far.state_dict() == near.state_dict()
     assert far.read_stats()["retries"] > 0
+
+
+def test_spawned_workers_read_ahead(remote):
+    data = remote("mds").select(range(64))
+    (ticket,) = copy.copy(data._shardeck_source).will_need(Draws.of([0], 1))
+    assert not ticket.was_used
+    loader = DataLoader(data, 8, num_workers=1, multiprocessing_context="spawn")
+    assert numbers_in(loader) == [list(range(n, n + 8)) for n in range(1000, 1064, 8)]
 
 
 def test_opening_a_manifest_is_one_request(store, remote):

@@ -103,6 +103,18 @@ def test_every_tensor_is_moved_and_all_else_is_kept(device):
     assert all(each is one for each in (kept["more"]["rows"][0][0], kept["box"].value))
 
 
+def test_the_name_is_taken_only_if_a_device_is_given():
+    class Own(DataLoader):
+        def __init__(self):
+            self.device = "mine"
+            super().__init__([0])
+            self.device += " again"
+
+    assert (Own().device, Own().peek().device.type) == ("mine again", "cpu")
+    with pytest.raises(ValueError, match="setting device would have no effect"):
+        DataLoader([0], device="cpu").device = "meta"
+
+
 def test_bad_devices():
     with pytest.raises(ValueError, match="device must be one such as .* got 'gpu'"):
         DataLoader([0], device="gpu")

@@ -52,7 +52,7 @@ def _rows(contents: Contents, name: str, given: Any, count: int, where: str) -> 
     if len(rows) and not contents.indexed and (contents.eos, contents.bos) != (None, None):
         raise ValueError(
             f"{name} is {show(rows[:9].tolist())}, but {contents} has no document index, so its "
-            "documents have no numbers: give them an index with Corpus.write. To leave out a "
+            "documents have no numbers: give them an index with `shardeck index`. To leave out a "
             f'whole file, pass exclude={{path: "{_ALL}"}}'
         )
     for row in (rows[0], rows[-1]) if len(rows) else ():

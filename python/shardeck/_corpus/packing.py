@@ -52,7 +52,7 @@ class Packing(NamedTuple):
         if not contents.indexed:
             raise ValueError(
                 f"packing={self.kind!r} needs a document index, and there is none in {contents}: "
-                "leave packing out, or give the documents an index with Corpus.write"
+                "leave packing out, or give the documents an index with `shardeck index`"
             )
         if not contents.core.tokens:
             raise ValueError(f"there are no tokens to pack in {contents}")

@@ -37,6 +37,8 @@ class Dealer:
     in_loader = False
     #: A loader's argument. A batch sampler has that of a loader which a host has replaced.
     read_ahead: int | None = None
+    #: Where a loader puts its batches.
+    device: torch.device | None = None
     #: While a loader creates torch's iterator: the batches of the loader's own pass.
     loader_batches: Iterator[Any] | None = None
 

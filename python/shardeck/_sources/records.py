@@ -25,7 +25,6 @@ class RecordSource(Source):
 
     def __init__(self, contents: Contents, fields: list[str] | None) -> None:
         self.contents, self.fields = contents, fields
-        self.reads_by_ranges = contents.opening.reads_by_ranges
         self._layouts = contents.parts.by_name["layout"]
         for layout in filter(None, set(self._layouts)) if fields else ():
             has = [name for name, _, _ in layout]
@@ -35,6 +34,10 @@ class RecordSource(Source):
 
     def __len__(self) -> int:
         return self.contents.core.documents
+
+    @property
+    def reads_by_ranges(self) -> bool:
+        return self.contents.opening.reads_by_ranges
 
     def describe(self) -> dict[str, Any]:
         return {"fingerprint": self.contents.fingerprint}

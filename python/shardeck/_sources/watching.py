@@ -43,10 +43,12 @@ def fetch_watched(source: Source, draws: Draws) -> list[Any]:
         source.seen[_KINDS.index(kind)] = 1
     if draws.kinds and (expected := EXPECTED.get()) and source.holds_data:
         if source.description.identity not in expected.identities:
+            what = "Sequences" if source.description.is_corpus else "Records"
+            laps = "they would repeat lap 0, and " * source.varies_by_lap
             raise ValueError(
-                "the loader reads Sequences that it cannot see inside its dataset, so they would "
-                "repeat lap 0, and saved state would not notice other data: give the wrapper a "
-                "method shardeck_datasets() that returns them in a list"
+                f"the loader reads {what} that it cannot see inside its dataset, so {laps}saved "
+                "state would not notice other data: give the wrapper a method shardeck_datasets() "
+                "that returns them in a list"
             )
         if int in draws.kinds and source.description.identity in expected.need_laps:
             raise ValueError(

@@ -11,6 +11,7 @@ pub(crate) mod job;
 pub(crate) mod maps;
 pub(crate) mod opened;
 pub(crate) mod pages;
+pub(crate) mod peeking;
 pub(crate) mod process;
 pub(crate) mod ranges;
 mod retries;

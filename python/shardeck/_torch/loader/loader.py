@@ -24,7 +24,7 @@ from shardeck._torch.loader.read_ahead import Announced, announced
 from shardeck._torch.samplers import Sampler
 
 _Sample = TypeVar("_Sample", covariant=True)
-_FIXED = ("shuffle", "seed_samples", "read_ahead", "device", *Sharding._fields)
+_FIXED = ("shuffle", "seed_samples", "read_ahead", *Sharding._fields)
 
 
 class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
@@ -41,9 +41,9 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
     for each sample from its place in the run. Random augmentation is then the same for any ranks,
     batch size and workers, and across a resume. The loop's own random numbers are not disturbed.
 
-    Over a corpus in a bucket, or one with `mmap=False`, it starts the reads of later batches early,
+    Over data in a bucket, or with `mmap=False`, it starts the reads of later batches early,
     a few at first and then more. `read_ahead` is the most batches, for all workers together: by
-    default 256 sequences' worth, and at least 8. 0 turns it off. Those reads take at most
+    default 256 samples' worth, and at least 8. 0 turns it off. Those reads take at most
     256 MiB, or what the variable `SHARDECK_READ_AHEAD_MIB` says.
 
     With a `device`, batches arrive there. On a GPU, the next is copied from pinned memory on a side
@@ -53,7 +53,6 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
     """
 
     read_ahead: int | None
-    device: torch.device | None
     _dealer: LoaderDealer
 
     def __init__(
@@ -90,13 +89,15 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
         sharding = Sharding(seed, num_replicas, rank, group)
         batches = resolve_batches(dataset, batch_size, shuffle, sampler, given, drop_last, sharding)
         self.seed_samples = checks.flag("seed_samples", seed_samples)
-        self.device = checked_device(device)
+        device = checked_device(device)
         if read_ahead is not None:
             read_ahead = checks.integer("read_ahead", read_ahead)
         dealer = LoaderDealer(
             dealer_of(batches), seeds_samples=self.seed_samples, read_ahead=read_ahead
         )
-        self._batches, self._dealer = batches, dealer
+        self._batches, self._dealer, dealer.device = batches, dealer, device
+        if device is not None:  # Otherwise the name is free for a subclass's own use.
+            vars(self).update(device=device)
         super().__init__(
             dataset,
             batch_sampler=batches if given is batch_sampler else batch_sampler,
@@ -127,9 +128,14 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
             check_can_be_stacked(dealer.run, dataset)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED and name in vars(self):
+        is_set = name in vars(self)
+        if is_set and (name in _FIXED or (name == "device" and self._has_device)):
             raise ValueError(f"setting {name} would have no effect: build a new loader")
         super().__setattr__(name, value)
+
+    @property
+    def _has_device(self) -> bool:
+        return "_dealer" in vars(self) and self._dealer.device is not None
 
     @property
     def sampler(self) -> Sampler:
@@ -233,7 +239,7 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
         # In a worker if the loop's batches are, since the dataset may rely on `worker_init_fn`.
         settings: dict[str, Any] = {"num_workers": min(self.num_workers, 1)}
         settings |= {"persistent_workers": False, "batch_sampler": [request], "generator": None}
-        with keeping_generators(), current(self.device):
+        with keeping_generators(), current(self._dealer.device):
             return next(self._placed(torch_iterator(self, self._dealer, **settings)))
 
     def read_stats(self) -> dict[str, float]:
@@ -289,11 +295,11 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
         return pass_, partial(self._fetch, plan, had_workers or plan.start.offset > 0)
 
     def _fetch(self, plan: Plan, has_drawn: bool, first: int, is_retry: bool) -> Iterator[Any]:
-        with current(self.device):
+        with current(self._dealer.device):
             return self._placed(self._collated(plan, has_drawn or is_retry, first))
 
     def _placed(self, batches: Iterator[Any]) -> Iterator[Any]:
-        return batches if self.device is None else Placing(batches, self.device)
+        return batches if (device := self._dealer.device) is None else Placing(batches, device)
 
     def _collated(self, plan: Plan, has_drawn: bool, first: int) -> Iterator[Any]:
         dealer, is_wrapped = self._dealer, self.batch_sampler is not self._batches
@@ -317,5 +323,5 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
 
     def _get_iterator(self) -> Any:
         # Behind workers, torch pins on a thread of its own.
-        pins = self.pin_memory or bool(self.num_workers and is_gpu(self.device))
+        pins = self.pin_memory or bool(self.num_workers and is_gpu(self._dealer.device))
         return torch_iterator(self, self._dealer, pin_memory=pins)

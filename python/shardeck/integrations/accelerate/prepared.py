@@ -130,7 +130,7 @@ def build(cls: type[_Loader], host: Prepared, template: Any, batches: BaseBatchS
     """A loader with `template`'s dataset and workers, over `batches`."""
     settings = {name: getattr(template, name) for name in _WORKER_SETTINGS}
     settings["seed_samples"] = isinstance(template, DataLoader) and template.seed_samples
-    settings["device"] = template.device if isinstance(template, DataLoader) else None
+    settings["device"] = dealer_of(template).device if isinstance(template, DataLoader) else None
     # Of our loader, plain `prepare` may have kept only the batch sampler.
     links = template, template.batch_sampler, getattr(template.batch_sampler, "batch_sampler", None)
     ours = (dealer_of(link) for link in links if isinstance(link, Hosted))

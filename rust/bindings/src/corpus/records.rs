@@ -6,7 +6,7 @@ use numpy::PyReadonlyArray1;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
-use shardeck_storage::{self as storage, Columns, Scan, Stored};
+use shardeck_storage::{self as storage, Columns, Peeking, Place, Scan};
 
 use super::batches::{ReadCounts, Ticket};
 use super::documents::Corpus;
@@ -55,9 +55,27 @@ impl Records {
         counts: Option<&ReadCounts>,
     ) -> PyResult<Vec<(usize, u64, Bound<'py, PyDict>)>> {
         let (py, records, mut names) = (records.py(), numbers(&records), Vec::new());
-        let read = detached(py, |poll| self.inner.read(&records, counts.map(|it| &it.0), poll))?;
-        // Each is freed as soon as it is copied, so that the next copy reuses its memory.
-        read.into_iter().map(|it| Ok((it.shard, it.row, self.item(py, &it, &mut names)?))).collect()
+        let begun = detached(py, |poll| self.inner.begin(&records, counts.map(|it| &it.0), poll))?;
+        let mut made = |place: &Place, bytes: &[u8]| {
+            self.item(py, place, bytes, &mut names).map(|item| (place.shard, place.row, item))
+        };
+        let (mut items, mut peeking, mut far) = (Vec::new(), Peeking::default(), Vec::new());
+        for (slot, (place, bytes)) in begun.into_iter().enumerate() {
+            let bytes = bytes.as_deref().or_else(|| self.inner.peek(&place, &mut peeking));
+            items.push(bytes.map(|bytes| made(&place, bytes)).transpose()?);
+            far.extend(bytes.is_none().then_some((slot, place)));
+        }
+        if !far.is_empty() {
+            let read: Vec<_> = detached(py, |poll| {
+                far.iter()
+                    .map(|(_, place)| self.inner.read_here(place, poll))
+                    .collect::<Result<_, _>>()
+            })?;
+            for ((slot, place), bytes) in far.into_iter().zip(read) {
+                items[slot] = Some(made(&place, &bytes)?);
+            }
+        }
+        Ok(items.into_iter().flatten().collect())
     }
 }
 
@@ -65,7 +83,8 @@ impl Records {
     fn item<'py>(
         &self,
         py: Python<'py>,
-        stored: &Stored,
+        place: &Place,
+        bytes: &[u8],
         names: &mut Vec<(String, Bound<'py, PyString>)>,
     ) -> PyResult<Bound<'py, PyDict>> {
         let (item, mut outcome) = (PyDict::new(py), Ok(()));
@@ -81,7 +100,7 @@ impl Records {
         };
         let is_kept =
             |field: &str| self.fields.as_ref().is_none_or(|all| all.iter().any(|it| it == field));
-        let key = self.inner.divide(stored, |field, bytes| {
+        let key = self.inner.divide(place, bytes, |field, bytes| {
             if outcome.is_ok() && is_kept(field) {
                 outcome = add(field, bytes);
             }

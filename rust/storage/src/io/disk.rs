@@ -136,16 +136,26 @@ impl Handle {
         Ok(Answer { bytes, size: now.len(), version: version_of(&now) })
     }
 
-    /// All of a range, if the system has it in memory. It never waits for a disk or a server.
+    /// Fills `out` if the system has those bytes in memory. It never waits for a disk or a server.
+    #[cfg(target_os = "linux")]
+    pub fn fill_at_hand(&self, start: u64, out: &mut [u8]) -> bool {
+        use rustix::io::{ReadWriteFlags, preadv2};
+        let (len, out) = (out.len(), &mut [std::io::IoSliceMut::new(out)]);
+        preadv2(&self.file, out, start, ReadWriteFlags::NOWAIT) == Ok(len)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn fill_at_hand(&self, _: u64, _: &mut [u8]) -> bool {
+        false
+    }
+
+    /// All of a range, likewise.
     #[cfg(target_os = "linux")]
     pub fn answer_at_hand(&self, range: &Range<u64>) -> Option<Answer> {
         use rustix::fs::{AtFlags, StatxFlags, statx};
-        use rustix::io::{ReadWriteFlags, preadv2};
         let mut bytes = room_for(range).ok()?;
         bytes.resize((range.end - range.start) as usize, 0);
-        let out = &mut [std::io::IoSliceMut::new(&mut bytes)];
-        let read = preadv2(&self.file, out, range.start, ReadWriteFlags::NOWAIT).ok()?;
-        (read == bytes.len()).then_some(())?;
+        self.fill_at_hand(range.start, &mut bytes).then_some(())?;
         let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
         let now = statx(&self.file, c"", flags, StatxFlags::SIZE | StatxFlags::MTIME).ok()?;
         let modified = Duration::new(now.stx_mtime.tv_sec.try_into().ok()?, now.stx_mtime.tv_nsec);

@@ -11,8 +11,10 @@ use super::mds;
 use super::tar::{BLOCK, Walk};
 use crate::error::{Error, Result};
 use crate::io::counts::Counts;
+use crate::io::file::File;
 use crate::io::job::{Draw, Jobs, Start};
 use crate::io::pages::{PAGE, SMALL_PAGE};
+use crate::io::peeking::Peeking;
 use crate::io::process::{PerProcess, new_id};
 use crate::io::ranges::{memory_for, read_all};
 use crate::io::tickets::{Reads, Rows, Ticket};
@@ -30,13 +32,16 @@ pub struct Columns {
     pub sizes: Vec<Option<u64>>,
 }
 
-/// A record's bytes, as its shard has them.
+/// Where a record lies.
 #[derive(Clone)]
-pub struct Stored {
+pub struct Place {
     pub shard: usize,
     pub row: u64,
-    bytes: Bytes,
+    range: ByteRange,
 }
+
+/// With its bytes, as its shard has them.
+type Stored = (Place, Bytes);
 
 pub struct Records {
     id: u64,
@@ -85,26 +90,37 @@ impl Records {
         Ok(Box::new(Reads::of(self, &draws, counts, Start::Aside)?))
     }
 
-    pub fn read(
+    /// Each record's place, and its bytes if the shards are read by ranges.
+    pub fn begin(
         self: &Arc<Self>,
         records: &[u64],
         counts: Option<&Arc<Counts>>,
         poll: Poll,
-    ) -> Result<Vec<Stored>> {
+    ) -> Result<Vec<(Place, Option<Bytes>)>> {
         let draws = draws_of(records);
         if self.corpus.by_ranges() {
+            let own = |(place, bytes): &Stored| (place.clone(), Some(bytes.clone()));
             return Reads::with(self, &draws, counts, poll, |all| {
-                all.into_iter().cloned().collect()
+                all.into_iter().map(own).collect()
             });
         }
         let places = View::new(&self.corpus.files).run(poll, |view| self.find(view, &draws))?;
-        let read = |(shard, row, ByteRange { file, bytes }): Place| {
-            poll()?;
-            let file = &self.corpus.files[file as usize];
-            let bytes = file.storage.retrying(poll, || file.read_here(bytes.clone()))?;
-            Ok(Stored { shard, row, bytes })
-        };
-        places.into_iter().map(read).collect()
+        Ok(places.into_iter().map(|place| (place, None)).collect())
+    }
+
+    /// A local record's bytes, if they take no wait.
+    pub fn peek<'a>(&self, place: &Place, peeking: &'a mut Peeking) -> Option<&'a [u8]> {
+        peeking.at(self.file_of(place), place.range.bytes.clone())
+    }
+
+    pub fn read_here(&self, place: &Place, poll: Poll) -> Result<Bytes> {
+        poll()?;
+        let file = self.file_of(place);
+        file.storage.retrying(poll, || file.read_here(place.range.bytes.clone()))
+    }
+
+    fn file_of(&self, place: &Place) -> &File {
+        &self.corpus.files[place.range.file as usize]
     }
 
     fn find(&self, view: &View, draws: &[Draw]) -> shardeck_core::Result<Vec<Place>> {
@@ -117,7 +133,7 @@ impl Records {
                 Some(_) => units.slice(start, end - start).range(),
                 None => ByteRange { file: units.file, bytes: start * BLOCK..end * BLOCK },
             };
-            places.push((shard, row, range));
+            places.push(Place { shard, row, range });
             Ok(())
         })?;
         Ok(places)
@@ -126,11 +142,11 @@ impl Records {
     /// Gives `visit` each field's name and bytes, and returns the key, which only a tar has.
     pub fn divide(
         &self,
-        Stored { shard, row, bytes }: &Stored,
+        place @ Place { shard, row, .. }: &Place,
+        bytes: &[u8],
         mut visit: impl FnMut(&str, &[u8]),
     ) -> Result<Option<Vec<u8>>> {
-        let file = self.corpus.core.part(*shard).expect("it holds the record").tokens.file;
-        let location = &self.corpus.files[file as usize].location;
+        let location = &self.file_of(place).location;
         let damaged = |cause: &str| {
             let shard = location.display();
             Error::invalid(format!("record {row} of {shard} is damaged or has changed: {cause}"))
@@ -155,9 +171,6 @@ impl Records {
         Err(damaged("it is not one whole record. Index the shards again"))
     }
 }
-
-/// A record's shard, its row there, and its bytes.
-type Place = (usize, u64, ByteRange);
 
 /// A record is the same in every lap.
 fn draws_of(records: &[u64]) -> Vec<Draw> {
@@ -187,9 +200,8 @@ impl Rows for Records {
         let files = &self.corpus.files;
         let view = View::with_pages_of(files, self.page);
         let places = view.settle(&counts, |view| self.find(view, &draws)).await?;
-        let wanted: Vec<_> = places.iter().map(|(_, _, range)| range.clone()).collect();
+        let wanted: Vec<_> = places.iter().map(|place| place.range.clone()).collect();
         let read = read_all(files, &wanted, &counts).await?;
-        let stored = |((shard, row, _), bytes)| Stored { shard, row, bytes };
-        Ok(places.into_iter().zip(read).map(stored).collect())
+        Ok(places.into_iter().zip(read).collect())
     }
 }
