@@ -70,7 +70,10 @@ def test_every_lap_is_the_twins(tmp_path_factory, lengths, way, seq_len, data):
     documents, (packing, too_long) = numbered(lengths), way
     masks = data.draw(st.sampled_from([None, [[t * t % 5 % 2 for t in d] for d in documents]]))
     cuts = data.draw(st.lists(st.integers(0, len(lengths)), max_size=12))
-    kept = (mask for mask in masks or () if len(mask) <= seq_len or too_long != "drop")
+    excluded = data.draw(st.sets(st.integers(0, len(lengths) - 1), max_size=3))
+    # Masks that leave no target are refused.
+    kept = (mask for at, mask in enumerate(masks or ()) if at not in excluded)
+    kept = (mask for mask in kept if len(mask) <= seq_len or too_long != "drop")
     masks = masks if any(any(mask[1:seq_len]) for mask in kept) else None
     corpus = in_files(tmp_path_factory.mktemp("packed"), documents, masks, cuts)
     lap, style = data.draw(st.integers(0, 2**64 - 1)), data.draw(st.sampled_from(STYLES))
@@ -79,7 +82,7 @@ def test_every_lap_is_the_twins(tmp_path_factory, lengths, way, seq_len, data):
         "shuffle": data.draw(st.sampled_from([True, True, "cuts", False])),
     }
     marks = {
-        "exclude": data.draw(st.sets(st.integers(0, len(lengths) - 1), max_size=3)),
+        "exclude": excluded,
         "pad_token": data.draw(st.sampled_from([0, 99_999])),
     }
     isolate = data.draw(st.sampled_from([True, True, "positions", False]))

@@ -141,7 +141,7 @@ def test_what_may_hold_the_numbers_or_the_mask(corpus, kind):
 @pytest.mark.parametrize(
     ("documents", "error", "message"),
     [
-        ([0, 20], IndexError, r"documents\[1\] is 20, but the corpus has 20"),
+        ([0, 20], IndexError, r"documents\[1\] is 20, but there are 20 documents"),
         ([3, 4, -1], IndexError, r"documents\[2\] is -1"),
         (np.array([2**64 - 1], np.uint64), IndexError, "is 18446744073709551615"),
         ([True] * 19, ValueError, "a mask of 19 values, but there are 20"),

@@ -63,7 +63,7 @@ def test_in_workers(start):
 
 
 def test_a_run_moves_to_a_bucket(store, monkeypatch):
-    monkeypatch.setattr("shardeck._corpus.cutting._DOLLARS_A_REQUEST", 1)
+    monkeypatch.setattr("shardeck._base.costs._DOLLARS_A_REQUEST", 1)
     bucket = store.bucket(FIXTURE)
     with pytest.warns(UserWarning, match="takes a request for each document") as told:
         mix = blend.mixture(lambda n: Corpus(bucket.url(n), storage_options=store.storage_options))

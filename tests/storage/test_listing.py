@@ -175,7 +175,7 @@ def test_the_first_batch_of_cuts_touches_only_the_files_that_it_reads(store, sha
 def test_the_default_tape_tells_its_cost_once(store, shards, monkeypatch):
     corpus = Corpus(f"{shards}all.corpus", storage_options=store.storage_options)
     Sequences(corpus, 20)  # A cost of less than a dollar is not worth a word.
-    monkeypatch.setattr("shardeck._corpus.cutting._DOLLARS_A_REQUEST", 1)
+    monkeypatch.setattr("shardeck._base.costs._DOLLARS_A_REQUEST", 1)
     for shuffle in ("cuts", False):  # Any warning here is an error.
         Sequences(corpus, 20, shuffle=shuffle)
     with pytest.warns(UserWarning, match='3.0 a sequence and 4,500 a lap.*shuffle="cuts"'):
@@ -186,7 +186,7 @@ def test_the_default_tape_tells_its_cost_once(store, shards, monkeypatch):
 
 
 def test_no_cost_is_told_for_a_mount_or_for_files_with_no_index(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("shardeck._corpus.cutting._DOLLARS_A_REQUEST", 1)
+    monkeypatch.setattr("shardeck._base.costs._DOLLARS_A_REQUEST", 1)
     Sequences(Corpus(corpora.megatron(tmp_path / "web", numbered([9] * 9)), mmap=False), 4)
     corpora.npy(tmp_path / "line", numbered([99]))
     url = store.bucket(tmp_path).url("line.npy")

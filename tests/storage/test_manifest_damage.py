@@ -98,7 +98,7 @@ def test_a_file_that_was_only_touched_is_not_stale():
         (lambda old: old[:-9], "cut short or edited"),
         (lambda old: old.replace(b"rows", b"Rows"), "cut short or edited"),
         (lambda old: old.replace(b"\n", b"\r\n"), "line endings"),
-        (lambda old: old.replace(b"manifest 1", b"manifest 2"), "version 2, .* upgrade"),
+        (lambda old: old.replace(b"manifest 1", b"manifest 3"), "version 3, .* upgrade"),
         (lambda old: b"shardeck manifest 12 other words\n\xff", "version 12, .* upgrade"),
     ],
 )

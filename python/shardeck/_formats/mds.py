@@ -94,4 +94,4 @@ def how_to_unpack(packed: str) -> str:
     ending = packed.rpartition(".")[2]
     if ending in ("zstd", "zst"):  # zstd does not know the first, which Mosaic writes
         return f"zstd -d {packed} -o {packed.removesuffix('.' + ending)}"
-    return f"{_UNPACKERS[ending]} {packed}" if ending in _UNPACKERS else f"a tool for .{ending}"
+    return f"{_UNPACKERS[ending]} {packed}" if ending in _UNPACKERS else "Mosaic's streaming.base.compression.decompress"

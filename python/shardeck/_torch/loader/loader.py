@@ -53,6 +53,7 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
     """
 
     read_ahead: int | None
+    device: torch.device | None = None
     _dealer: LoaderDealer
 
     def __init__(
