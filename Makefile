@@ -14,7 +14,7 @@ OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1
 # These tests compute little, and to optimise the HTTP client would take minutes.
 STORAGE_TESTS := cargo test --quiet --package shardeck-storage --profile dev --config profile.dev.debug=false
 
-.PHONY: demo quick test hosts soak compare lint docs bench dist setup compile
+.PHONY: demo quick test hosts soak compare lint docs bench bench-records peers dist setup compile
 
 demo: $(DONE)/shardeck $(DONE)/demo
 	$(PY) examples/demo.py
@@ -54,10 +54,18 @@ docs: $(DONE)/docs
 
 # Each run first takes the peers' newest releases. Only a run of every group redraws the chart.
 BENCH_PY := PYTHONPATH=$(CURDIR)/python build/bench/bin/python
-bench: $(DONE)/shardeck build/bench build/minio
-	build/bench/bin/python -m pip install --quiet --no-compile --upgrade --group bench
+bench: peers
 	$(BENCH_PY) -m benches.pictures docs/images/orders.png
 	$(BENCH_PY) -m benches $(or $(ARGS),--chart docs/images/speed.png)
+
+bench-records: peers
+	$(BENCH_PY) -m benches.records $(ARGS)
+
+# Mosaic would bring an old numpy.
+BENCH_PIP := build/bench/bin/python -m pip install --quiet --no-compile --upgrade
+peers: $(DONE)/shardeck build/bench build/minio
+	$(BENCH_PIP) --group bench
+	$(BENCH_PIP) --no-deps --target build/record-peers mosaicml-streaming
 
 # The newest megatron-core and numpy need Python 3.12.
 build/bench:

@@ -64,7 +64,7 @@ def test_state_has_it(make, tmp_path):
     for saved, own in ((1, 4), (4, 1), (4, 8)):
         with pytest.raises(ValueError, match=f"its chunk is {saved}, but here it is {own}"):
             make(own).load_state_dict(make(saved).state_dict())
-    with pytest.raises(ValueError, match="chunk must be .* 0"):
+    with pytest.raises(ValueError, match=r"chunk must be .* 0"):
         make(0)
     (tmp_path / "state.json").write_text(json.dumps(make(4).state_dict()))
     job, indices = f"--state {tmp_path}/state.json -w 1 -b 5", list(make(4))

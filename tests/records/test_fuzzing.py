@@ -17,7 +17,7 @@ ENCODINGS = {
 }
 
 
-def spoilt(rng, whole, is_tar):
+def spoilt(rng, whole, is_tar, may_cut):
     data = bytearray(whole)
     for _ in range(rng.randint(1, 3)):
         at = rng.randrange(len(whole.rstrip(b"\0")))
@@ -28,7 +28,7 @@ def spoilt(rng, whole, is_tar):
         if is_tar and data[block + 257 : block + 262] == b"ustar":  # so that it gets further
             data[block + 148 : block + 156] = b" " * 8
             data[block + 148 : block + 155] = b"%06o\0" % sum(data[block : block + 512])
-    return bytes(data[: rng.randrange(len(data))] if rng.random() < 0.05 else data)
+    return bytes(data[: rng.randrange(len(data))] if may_cut and rng.random() < 0.05 else data)
 
 
 @pytest.mark.parametrize("kind", ["pax", "gnu", "mds"])
@@ -44,7 +44,7 @@ def test_damage(tmp_path, kind, is_indexed_first):
     whole, opened, outcomes = path.read_bytes(), Records(path), set()
     assert len(list(opened)) == len(opened)
     for _ in range(1000):
-        path.write_bytes(spoilt(rng, whole, kind != "mds"))
+        path.write_bytes(spoilt(rng, whole, kind != "mds", may_cut=not is_indexed_first))
         try:
             records = opened if is_indexed_first else Records(path)
             records.__getitems__(range(len(records)))

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -13,17 +14,18 @@ from support.shards import members_of, record, write_tar, write_tars
 
 from shardeck import Corpus, Records, Sequences
 
-# It dies when its journal has three shards.
+# It dies with three shards committed to its journal, and two more added.
 KILLED = """
 import os, signal, sys
 from shardeck._cli import command, journal
-journal._SECONDS_BETWEEN_COMMITS, add, added = -1, journal.Journal.add, []
-def add_and_die(*arguments):
-    added.append(add(*arguments))
-    if len(added) == 3:
-        journal._SECONDS_BETWEEN_COMMITS = 1e9
+add, added = journal.Journal.add, []
+def add_and_die(self, *arguments):
     if len(added) == 5:
         os.kill(os.getpid(), signal.SIGKILL)
+    added.append(add(self, *arguments))
+    if len(added) == 3:
+        self._own.commit()
+journal.Journal.commit = lambda self: None
 journal.Journal.add = add_and_die
 command.main(sys.argv[1:])
 """
@@ -86,6 +88,26 @@ def test_a_shard_that_changed_meanwhile_is_scanned_again(tmp_path):
     assert list(Records("a.records")) == written
 
 
+def test_a_manifests_shards_are_scanned_again(tmp_path):
+    write_tars(tmp_path / "s", [2, 2])
+    ask("index s --save a.records")
+    assert ask("index a.records --save a.records")["changed_shards"] == 0
+    written = write_tars(tmp_path / "s", [2, 3])
+    assert ask("index a.records --save a.records")["changed_shards"] == 1
+    assert list(Records("a.records")) == written
+    Records("a.records").select([1]).save("b.records")
+    assert "is a selection from" in refusal("index b.records --save b.records")
+
+
+def test_a_bad_shard_does_not_waste_the_others(tmp_path):
+    write_tars(tmp_path / "s", [2, 2])
+    (tmp_path / "s/00001.tar").write_bytes(b"")
+    ask("index s --save a.records --part 0/2")
+    assert "00001.tar is not a tar shard" in refusal("index s --save a.records")
+    write_tars(tmp_path / "s", [2, 2])
+    assert ask("index s --save a.records")["scanned_now"] == 1
+
+
 def test_refusals(tmp_path):
     write_tars(tmp_path / "s", [2, 2])
     assert "not a part such as 3/32" in refusal("index s --save a.records --part 4/3")
@@ -109,7 +131,7 @@ def write_flat(tmp_path, has_lists):
         tokens.tofile(tmp_path / f"ids_{number}.npy")
         (tokens % 2 == 1).tofile(tmp_path / f"mask_{number}.npy")
         ends = np.cumsum([0, *map(len, documents)])
-        rows = "".join(f"{a},{b},id\r\n" for a, b in zip(ends, ends[1:], strict=False))
+        rows = "".join(f"{a},{b},id\r\n" for a, b in pairwise(ends))
         if has_lists:
             (tmp_path / f"ids_{number}.csv.gz").write_bytes(gzip.compress(rows.encode()))
 
@@ -137,6 +159,9 @@ def test_bare_tokens_get_documents_with_no_copy(tmp_path, has_lists):
 
 def test_a_list_must_cover_its_tokens(tmp_path):
     write_flat(tmp_path, has_lists=True)
-    (tmp_path / "ids_1.csv.gz").write_bytes(gzip.compress(b"0,4\n"))
-    error = refusal("index 'ids_*.npy' --dtype uint32 --loss-masks 'mask_*' --save a.corpus")
-    assert "ids_1.csv.gz must list documents end to end through all 8 tokens" in error
+    command = "index 'ids_*.npy' --dtype uint32 --loss-masks 'mask_*' --save a.corpus"
+    for rows, words in ((b"0,4\n", "no row follows"), (b"0,4\n7,8\n", "the next row starts")):
+        (tmp_path / "ids_1.csv.gz").write_bytes(gzip.compress(rows))
+        assert f"Its first 1 get to 4, and {words}" in refusal(command)
+    (tmp_path / "ids_1.csv.gz").write_bytes(gzip.compress('"0","4"\r\n4, 8'.encode("utf-8-sig")))
+    assert ask(command)["documents"] == 4

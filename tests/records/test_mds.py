@@ -103,7 +103,7 @@ def test_sizes_that_cannot_be(tmp_path):
     with open(path, "wb") as file:
         file.write(whole)
         file.truncate(2**32 + len(whole))
-    with pytest.raises(ValueError, match="00000.mds has .* wrapped at 4 GiB"):
+    with pytest.raises(ValueError, match=r"00000.mds has .* wrapped at 4 GiB"):
         Records(path)
 
 

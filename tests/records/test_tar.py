@@ -1,12 +1,15 @@
 """Each trouble that a tar may have gives the right records, or names the shard and the member."""
 
 import gzip
+import json
 import tarfile
+from pathlib import Path
 
 import pytest
 from support.shards import members_of, record, special, write_tar, write_tars
 
 from shardeck import Corpus, DataLoader, Records
+from shardeck._files import manifests
 
 TWO = [record(0), record(1)]
 
@@ -99,11 +102,12 @@ def test_a_compressed_shard_is_refused_with_the_way_to_unpack_it(tmp_path):
     (tmp_path / "00001.tar.gz").write_bytes(packed)
     assert len(Records(tmp_path)) == 4
     plain.unlink()
-    for given in (tmp_path, tmp_path / "*.tar", tmp_path / "*.gz"):
+    for given in (tmp_path, tmp_path / "*.tar", tmp_path / "*.gz", f"{plain}.gz"):
         with pytest.raises(ValueError, match=f"with gunzip {plain}.gz$"):
             Records(given)
-    with pytest.raises(ValueError, match="compressed with gzip. Unpack it"):
-        Records(tmp_path / "00001.tar.gz")
+    plain.write_bytes(packed)
+    with pytest.raises(ValueError, match=r"00001.tar is .* compressed with gzip. Unpack it"):
+        Records(tmp_path)
 
 
 def test_ways_to_name_shards(tmp_path):
@@ -111,7 +115,7 @@ def test_ways_to_name_shards(tmp_path):
     for given in ("*.tar", "*", "0*", "{00000..00011}.tar", "."):
         assert list(Records(f"{tmp_path}/{given}")) == written
     assert list(Records(f"{tmp_path}/0000{{3,1}}.tar")) == [written[3], written[1]]
-    with pytest.raises(FileNotFoundError, match="00012.tar"):
+    with pytest.raises(FileNotFoundError, match=r"00012.tar"):
         Records(f"{tmp_path}/{{00000..00012}}.tar")
     with pytest.raises(ValueError, match="not 100,000,000,000"):
         Records(f"{tmp_path}/{{0..99999999999}}.tar")
@@ -135,7 +139,7 @@ def test_a_folder_must_be_one_whole_set(tmp_path, name, words):
 
 def test_a_validation_set_does_not_join_training(tmp_path):
     paths = [write_tar(tmp_path / f"{role}-0.tar", members_of(TWO)) for role in ("train", "val")]
-    with pytest.raises(ValueError, match="val-0.tar may be held out"):
+    with pytest.raises(ValueError, match=r"val-0.tar may be held out"):
         Records(paths)
 
 
@@ -145,10 +149,24 @@ def test_fields(tmp_path):
     assert records[1] == {"__key__": "000001", "txt": b"1"}
     with pytest.raises(ValueError, match=f"'README' of {path} has no field 'txt', only md"):
         records[2]
-    with pytest.raises(ValueError, match="has jpg, txt, but the record 'README' of .* has md"):
+    with pytest.raises(ValueError, match=r"has jpg, txt, but the record 'README' of .* has md"):
         next(iter(DataLoader(Records(path), 3)))
-    with pytest.raises(TypeError, match="fields must be a list .* got 'jpg'"):
+    with pytest.raises(TypeError, match=r"fields must be a list .* got 'jpg'"):
         Records(path, "jpg")
+
+
+def test_a_set_that_is_too_large_to_map_is_read_directly(tmp_path):
+    written = write_tars(tmp_path, [9, 1], size=70_000)
+    Records(tmp_path).save(manifest := tmp_path / "small.records")
+    facts = json.loads(manifest.read_text().partition("\n")[2])
+    rows = facts.pop("files")
+    rows[1][6] = 9 << 30  # The shard that is never read.
+    manifests.write(str(tmp_path / "large.records"), 2, facts, rows)
+    for name in ("large", "small"):
+        records = Records(tmp_path / f"{name}.records")
+        for _ in range(2):  # The second time, the file is open.
+            assert records.__getitems__(range(9)) == written[:9]
+        assert (f"{tmp_path}/00000.tar" in Path("/proc/self/maps").read_text()) == (name == "small")
 
 
 def test_a_large_set_is_refused_with_the_command(tmp_path):

@@ -60,7 +60,7 @@ def test_state_refuses_other_shards_or_another_order(tmp_path, write):
         (records.select([1, 2]), records.select([1, 3])),
     ):
         with pytest.raises(
-            ValueError, match="other data: .* Its shards, their order|another order"
+            ValueError, match=r"other data: .* Its shards, their order|another order"
         ):
             DataLoader(other, 2, shuffle=True).load_state_dict(state_of(saved))
     DataLoader(Records(paths, ["txt"]), 2, shuffle=True).load_state_dict(state_of(records))
@@ -91,7 +91,7 @@ def test_a_mixture_knows_the_same_shards_again(tmp_path):
         MixtureSampler([records, Records(tmp_path / "00001.tar")], [1, 1], max_laps=1)
     old = MixtureSampler({"old": records}, [1], 12)
     list(old)
-    with pytest.raises(ValueError, match="under a new name .* keep the name$"):
+    with pytest.raises(ValueError, match=r"under a new name .* keep the name$"):
         MixtureSampler({"new": records}, [1], 12).load_state_dict(old.state_dict(), remix=True)
 
 
@@ -123,7 +123,7 @@ def test_columns_are_joined_by_key(tmp_path):
         with pytest.raises(ValueError, match=f"00002.parquet has {words}"):
             records.column("score")
     (tmp_path / "00002.parquet").unlink()
-    with pytest.raises(FileNotFoundError, match="00002.parquet"):
+    with pytest.raises(FileNotFoundError, match=r"00002.parquet"):
         records.column("score")
 
 
@@ -133,12 +133,12 @@ def test_a_manifest_has_one_table_and_refuses_changed_shards(tmp_path):
         Records(part).save(tmp_path / "a.records")
     (table,) = tmp_path.glob("a.records.*")
     assert table.stat().st_size == 64 + 4 * 6
-    with pytest.raises(ValueError, match="manifest of shards: open it with shardeck.Records"):
+    with pytest.raises(ValueError, match=r"manifest of shards: open it with shardeck.Records"):
         Corpus(tmp_path / "a.records")
     with pytest.raises(ValueError, match="path must be a new file or an earlier manifest"):
         Records(tmp_path).save(tmp_path / "00000.tar")
     write_tars(tmp_path, [3, 3], first=1)
-    with pytest.raises(ValueError, match="00001.tar has changed"):
+    with pytest.raises(ValueError, match=r"00001.tar has changed"):
         Records(tmp_path / "a.records")[4]
     table.unlink()
     with pytest.raises(FileNotFoundError, match=table.name):

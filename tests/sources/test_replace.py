@@ -5,7 +5,7 @@ import errno
 import pytest
 import torch
 from support.shards import members_of, number_of, record, write_mds, write_tar, write_tars
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, random_split
 
 from shardeck import DataLoader, MixtureSampler, Records
 
@@ -58,9 +58,17 @@ def test_the_same_record_of_the_same_source_stands_in_on_any_ranks(sources):
 
 
 def test_it_is_counted_inside_a_wrapper(sources):
-    loader = DataLoader(Subset(sources[0].map(decode, on_error="replace"), range(10, 20)), 4)
+    part = sources[0].select(range(10, 20)).map(decode, on_error="replace")
+    loader = DataLoader(ConcatDataset([part]), 4)
     assert [len(numbers) for numbers, _ in loader] == [4, 4, 2]
     assert loader.read_stats()["replaced"] == 1
+
+
+def test_no_stand_in_comes_from_what_was_held_out(sources):
+    train, _ = random_split(sources[0].map(decode, on_error="replace"), [90, 10])
+    with pytest.raises(ValueError, match=r"a Subset takes part .* select first, and then map"):
+        DataLoader(train, 4)
+    DataLoader(random_split(sources[0].map(decode), [90, 10])[0], 4)
 
 
 def test_a_record_that_lacks_a_field_is_replaced(tmp_path):
@@ -79,10 +87,13 @@ def test_frequent_failures_are_an_error(sources, one_in):
         list(DataLoader(data, 10, shuffle=True))
 
 
-def test_rare_failures_never_add_up(sources):
+def test_rare_failures_are_logged_and_never_add_up(sources, caplog):
     loader = DataLoader(sources[0].map(decode, on_error="replace"), 10, shuffle=True)
     assert sum(len(numbers) for _ in range(30) for numbers, _ in loader) == 3000
     assert loader.read_stats()["replaced"] == 30
+    assert len(caplog.messages) == 16
+    assert "record '000013' of" in caplog.messages[0]
+    assert "image file is truncated" in caplog.messages[0]
 
 
 @pytest.mark.parametrize(

@@ -270,4 +270,10 @@ def test_read_ahead_is_fixed_and_survives_copies(spy):
 def test_a_mapped_corpus_counts_nothing(spy):
     loader = DataLoader(spy.mapped(), 8, read_ahead=5)
     next(iter(loader))
-    assert loader.read_stats() == {"requests": 0, "bytes": 0, "retries": 0, "replaced": 0, "seconds_waited": 0}
+    assert loader.read_stats() == {
+        "requests": 0,
+        "bytes": 0,
+        "retries": 0,
+        "replaced": 0,
+        "seconds_waited": 0,
+    }

@@ -116,7 +116,7 @@ def test_the_name_is_taken_only_if_a_device_is_given():
 
 
 def test_bad_devices():
-    with pytest.raises(ValueError, match="device must be one such as .* got 'gpu'"):
+    with pytest.raises(ValueError, match=r"device must be one such as .* got 'gpu'"):
         DataLoader([0], device="gpu")
     with pytest.raises(ValueError, match="device is 'cuda:99', but this process sees"):
         DataLoader([0], device="cuda:99")

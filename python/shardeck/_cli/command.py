@@ -198,6 +198,7 @@ def _parser() -> ArgumentParser:
     add("paths", nargs="+", metavar="PATH", help="a file, a folder, a glob or a URL")
     add("--save", required=True, metavar="FILE", help="the manifest: laion.records, dolma.corpus")
     add("--part", type=one_of, metavar="K/N", help="scan one machine's share: 3/32")
+    add("--format", choices=FORMATS, help="of bare tokens; by default it is detected")
     add("--dtype", help="the type of bare tokens, such as uint32")
     add("--eos", type=int, help="the token that ends each document, where no .csv.gz lists them")
     add("--loss-masks", nargs="+", metavar="PATH", help="a mask for each token file, in order")

@@ -4,7 +4,7 @@ import os
 import sqlite3
 from argparse import Namespace
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing
 from threading import Event
 from typing import Any, TypeAlias
@@ -22,11 +22,11 @@ _Scan: TypeAlias = Callable[[int, Callable[[], None]], tuple[Part, Any]]
 # A remote thread holds 4 MiB.
 _LOCAL_THREADS, _REMOTE_THREADS = 16, 64
 _COUNTS = ("tokens", "documents", "pieces", "index_size", "index_checksum")
-_SHAPES_SHOWN = 12
+_SHAPES_SHOWN, _SECONDS_BETWEEN_COMMITS = 12, 1
 
 
 def answer(args: Namespace) -> Answer:
-    of_tokens = (args.dtype, args.eos, args.loss_masks) != (None, None, None)
+    of_tokens = (args.format, args.dtype, args.eos, args.loss_masks) != (None,) * 4
     of_tokens = of_tokens or args.save.endswith(names.MANIFEST)
     target = manifest.target(args.save, holds_records=not of_tokens)
     paths = args.paths[0] if len(args.paths) == 1 else args.paths  # A list would insist.
@@ -37,7 +37,10 @@ def answer(args: Namespace) -> Answer:
 
 
 def _of_shards(args: Namespace, paths: Any, target: str) -> Answer:
-    shards = Shards(paths, Settings())
+    shards, before = Shards(paths, Settings()), None
+    if shards.unopened != shards.paths:  # A manifest's shards may have changed.
+        before = _saved(shards)
+        shards = Shards(list(before.parts.paths), Settings())
 
     def unscanned(path: str) -> Part:
         file = shards.places.of(path).open(path, "shard")
@@ -64,13 +67,30 @@ def _of_shards(args: Namespace, paths: Any, target: str) -> Answer:
             shapes.setdefault(" ".join(fields), first)["records"] += count
     rows = sorted(shapes.items(), key=lambda shape: -shape[1]["records"])[:_SHAPES_SHOWN]
     facts = {"shards": len(contents.parts), "records": contents.core.documents}
+    if before is not None:
+        facts["changed_shards"] = sum(map(_differ, before.parts, contents.parts))
     facts |= {"bytes": sum(contents.parts.by_name["size"])} | job.answer(args.save)
     return facts | ({"shapes": [{"fields": name} | row for name, row in rows]} if rows else {})
 
 
+def _saved(shards: Shards) -> Contents:
+    if len(shards.paths) > 1:
+        raise ValueError("name the shards, or one manifest whose shards are to be scanned again")
+    contents = shards.contents({}.__getitem__)
+    if contents.is_split or contents.selection:
+        raise ValueError(f"{shards.paths[0]} is {contents}: index the shards, and choose again")
+    return contents
+
+
+def _differ(one: Part, other: Part) -> bool:
+    return any(
+        getattr(one, name) != getattr(other, name) for name in ("size", "checksum", *_COUNTS)
+    )
+
+
 def _of_tokens(args: Namespace, paths: Any, target: str) -> Answer:
     bare = open_files(
-        paths, None, args.dtype, args.eos, None, Settings(), loss_masks=args.loss_masks
+        paths, args.format, args.dtype, args.eos, None, Settings(), loss_masks=args.loss_masks
     )
     if bare.indexed or bare.is_split:
         cause = "has a document index already" if bare.indexed else "is not whole files"
@@ -129,13 +149,19 @@ class _Job:
         pool = ThreadPoolExecutor(self._threads, "shardeck")
         try:
             with progress_bar("indexing", sum(part.size for part in parts.values())) as bar:
-                for done in as_completed(pool.submit(scan, at, check) for at in parts):
-                    part, note = done.result()
-                    counts = [getattr(part, name) for name in _COUNTS]
-                    ends = part.table and part.table.in_memory
-                    self._journal.add(keys[part.path], [*counts, note], ends or b"")
-                    self._scanned += 1
-                    bar.update(part.size)
+                numbers = {pool.submit(scan, at, check): at for at in parts}
+                while numbers:
+                    ended = wait(numbers, _SECONDS_BETWEEN_COMMITS, FIRST_EXCEPTION).done
+                    # Errors come last, so that the journal keeps all else.
+                    for done in sorted(ended, key=lambda it: (bool(it.exception()), numbers[it])):
+                        part, note = done.result()
+                        counts = [getattr(part, name) for name in _COUNTS]
+                        ends = part.table and part.table.in_memory
+                        self._journal.add(keys[part.path], [*counts, note], ends or b"")
+                        self._scanned += 1
+                        bar.update(part.size)
+                        del numbers[done]
+                    self._journal.commit()
         finally:
             has_ended.set()
             pool.shutdown(cancel_futures=True)

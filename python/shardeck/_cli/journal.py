@@ -3,11 +3,8 @@
 import glob
 import json
 import sqlite3
-import time
 from pathlib import Path
 from typing import Any
-
-_SECONDS_BETWEEN_COMMITS = 1
 
 
 class Journal:
@@ -15,7 +12,7 @@ class Journal:
 
     def __init__(self, manifest: str, part: tuple[int, int] | None) -> None:
         self.path = manifest + (".part-{}-of-{}".format(*part) if part else ".part")
-        self._own, self._committed = _connected(self.path, "rwc"), time.monotonic()
+        self._own = _connected(self.path, "rwc")
         # Another part may still be at work.
         others = [] if part else glob.glob(f"{glob.escape(manifest)}.part-*[0-9]")
         self._paths = [self.path, *others]
@@ -42,12 +39,9 @@ class Journal:
     def add(self, key: str, facts: Any, ends: bytes) -> None:
         self._own.execute("REPLACE INTO scans VALUES (?, ?, ?)", (key, json.dumps(facts), ends))
         self._holders[key] = self.path
-        if time.monotonic() - self._committed > _SECONDS_BETWEEN_COMMITS:
-            self.commit()
 
     def commit(self) -> None:
         self._own.commit()
-        self._committed = time.monotonic()
 
     def facts(self, key: str) -> Any:
         return json.loads(self._value("facts", key))

@@ -34,13 +34,16 @@ def finder(contents: Contents) -> Callable[[int, Callable[[], None]], tuple[Part
 
 
 def _listed(places: Places, path: str, part: Part) -> NDArray[np.int64]:
-    starts, ends = dolma.listed_documents(places.of(path), path, is_thorough=True).T
-    if (end := ends.max(initial=0)) != part.tokens or (ends < starts).any():
+    rows = dolma.rows_of(places.of(path), path, is_thorough=True)
+    ends = rows[: dolma.end_to_end(rows), 1]
+    if (end := ends.max(initial=0)) != part.tokens or len(ends) < len(rows):
+        then = "the next row starts elsewhere" if len(ends) < len(rows) else "no row follows"
         raise ValueError(
             f"{path} must list documents end to end through all {part.tokens:,} tokens of "
-            f"{part.path}, but gets to {end:,}. Check --dtype; or remove it, and pass --eos"
+            f"{part.path}, in rows that begin START,END. Its first {len(ends):,} get to {end:,}, "
+            f"and {then}. Check --dtype and the list; or remove the list, and pass --eos"
         )
-    return np.asarray(ends)
+    return ends
 
 
 def _marked(contents: Contents, at: int, check: Callable[[], None]) -> NDArray[np.int64]:

@@ -202,7 +202,7 @@ def _check_against_list(places: Places, contents: Contents, at: int, is_thorough
     if contents.eos is not None and (how := _disagreement(contents, at, rows)):
         raise ValueError(
             f"eos={contents.eos} does not mark the documents that {path} lists: {how}. Check "
-            f"eos, or leave it out and index the files with `shardeck index`. {_IF_MEANT}"
+            f"eos, or leave it out: `shardeck index` needs only the list. {_IF_MEANT}"
         )
 
 

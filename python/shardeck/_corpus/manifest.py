@@ -14,7 +14,7 @@ import numpy as np
 from shardeck._corpus import manifest_rows, selection, tables
 from shardeck._corpus.contents import Contents, restored
 from shardeck._files import Places, Settings, drafts, manifests, side_by_side
-from shardeck._formats import Files, Part, Parts, Table, find, mds, names, what_it_is
+from shardeck._formats import Files, Part, find, names, what_it_is
 from shardeck._formats.parts import SHARD_FORMATS
 
 _FINGERPRINT = re.compile("[0-9a-f]{16}")

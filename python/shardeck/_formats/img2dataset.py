@@ -27,12 +27,12 @@ def column(places: Places, part: Part, name: str) -> NDArray[Any]:
     now = tar.scan(part.path, places.of(part.path).open(part.path, "shard"))
     if now.part.index_checksum != part.index_checksum:
         raise ValueError(f"{part.path} has changed since it was indexed: it has other keys")
-    rows = {key: row for row, key in enumerate(keys)}
+    rows = {key: row for row, key in enumerate(each.removeprefix(b"./") for each in keys)}
     if len(rows) < len(keys):
-        twice = next(key for row, key in enumerate(keys) if rows[key] != row)
+        twice = next(key for row, key in enumerate(keys) if rows.get(key) != row)
         raise ValueError(f"{path} has two rows for the key {show(twice.decode())}")
     try:
-        return values[[rows[key.rpartition(b"/")[2]] for key in now.keys.split(b"\0")[:-1]]]
+        return values[[rows[key.removeprefix(b"./")] for key in now.keys.split(b"\0")[:-1]]]
     except KeyError as error:
         key = show(error.args[0].decode(errors="replace"))
         raise ValueError(f"{path} has no row for the record {key} of {part.path}") from None

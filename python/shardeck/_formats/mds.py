@@ -9,7 +9,6 @@ import zlib
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from shardeck import _core
 from shardeck._base import checks, from_json, show
 from shardeck._files import Place, manifests
 from shardeck._formats import foreign
@@ -17,8 +16,7 @@ from shardeck._formats.parts import Layout, Part
 
 INDEX = "index.json"
 _LONGEST_SETTINGS, _LONGEST_INDEX = 16 << 20, 1 << 30
-_SAMPLED = 4096
-_UNPACKERS = {"br": "brotli -d", "bz2": "bunzip2", "gz": "gunzip"}
+_SAMPLED, _MOST_GUESSED = 4096, 64 << 10
 
 
 class Listed(NamedTuple):
@@ -31,7 +29,10 @@ class Listed(NamedTuple):
     packed: str | None
 
 
-def read(path: str, file: _core.Opened) -> Part:
+def read(place: Place, path: str, listed: Listed | None) -> Part:
+    # With the count known, the first read usually brings all that is needed.
+    guess = 4 * listed.records + 2 * _SAMPLED if listed else 0
+    file = place.open(path, "shard", min(max(guess, 0), _MOST_GUESSED))
     count, first = struct.unpack("<II", file.head[:8].ljust(8, b"\0"))
     settings_at = 4 * (count + 2)
     if file.size >= 2**32:
@@ -88,10 +89,3 @@ def listed_in(place: Place, index: str) -> list[Listed]:
             f"{index} is not an index of MDS shards, or is damaged ({e!r:.200}). To read them "
             f"without it, open {folder}*.mds"
         ) from None
-
-
-def how_to_unpack(packed: str) -> str:
-    ending = packed.rpartition(".")[2]
-    if ending in ("zstd", "zst"):  # zstd does not know the first, which Mosaic writes
-        return f"zstd -d {packed} -o {packed.removesuffix('.' + ending)}"
-    return f"{_UNPACKERS[ending]} {packed}" if ending in _UNPACKERS else "Mosaic's streaming.base.compression.decompress"

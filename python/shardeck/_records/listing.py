@@ -4,6 +4,7 @@ import glob
 import math
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from itertools import product
@@ -15,7 +16,11 @@ from shardeck._formats import mds, names
 IF_MEANT = "If you mean it, give Records the shards as a list"
 _SUFFIXES = (".tar", ".mds")
 _NEARLY = re.compile(r"(.+)\.(?:(tar|mds)(\..+)?|tgz)", re.IGNORECASE)
-_PACKED = re.compile(r".+\.(tgz|gz|bz2|xz|zstd?|lz4|br|snappy)")
+_UNPACKERS = {
+    **dict.fromkeys(("gz", "tgz"), "gunzip {}"),
+    **dict.fromkeys(("zst", "zstd"), "zstd -d {} -o {}"),
+    **{"br": "brotli -d {}", "bz2": "bunzip2 {}", "xz": "unxz {}", "lz4": "unlz4 {} {}"},
+}
 _BRACES = re.compile(r"\{([0-9]{1,18}\.\.[0-9]{1,18}|[^{},]*(?:,[^{},]*)+)\}")
 _MOST_EXPANDED = 10**7
 
@@ -33,12 +38,15 @@ def find(places: Places, pattern: str) -> Found:
     if os.path.basename(path) == mds.INDEX and glob.escape(path) == path:
         return _indexed(place, pattern, place.absolute(path))
     is_template = bool(_BRACES.search(path))
-    if not (is_template and urls.is_url(path)) and place.is_file(path):
+    is_folder = not path.endswith(_SUFFIXES) and place.is_folder(path)
+    if not (is_folder or (is_template and urls.is_url(path))) and place.is_file(path):
+        if _is_packed(path):
+            raise _compressed(path)
         is_manifest = not path.endswith(_SUFFIXES) and (
             path.endswith(names.RECORDS) or place.open(path).head.startswith(manifests.MAGIC)
         )
         return Found(Listing(pattern, [place.absolute(path)], is_manifest=is_manifest))
-    if place.is_folder(path):
+    if is_folder or place.is_folder(path):
         return _folder(place, pattern, os.path.join(place.absolute(path), ""))
     if is_template:
         return Found(Listing(pattern, list(map(place.absolute, _expanded(path)))))
@@ -97,7 +105,7 @@ def _check_left_out(listing: Listing) -> None:
         either = map(os.path.basename, (meant, path))
         is_selected = any(fnmatchcase(name, listing.selector or "*") for name in either)
         if is_selected and (meant not in present or nearly[3] == ".aria2"):
-            if _PACKED.fullmatch(path):
+            if _is_packed(path):
                 raise _compressed(path)
             missed.append(path)
     if missed:
@@ -107,8 +115,14 @@ def _check_left_out(listing: Listing) -> None:
         )
 
 
+def _is_packed(path: str) -> bool:
+    return path.rpartition(".")[2] in (*_UNPACKERS, "snappy")
+
+
 def _compressed(path: str) -> ValueError:
-    how = mds.how_to_unpack(re.sub(r"\.tgz$", ".gz", path)).replace(path[:-4] + ".gz", path)
+    plain, _, ending = path.rpartition(".")
+    how = _UNPACKERS.get(ending, "Mosaic's streaming.base.compression.decompress")
+    how = how.format(shlex.quote(path), shlex.quote(plain))
     return ValueError(
         f"{path} is compressed, and a record cannot be read from the middle of such a file: "
         f"unpack each shard, as with {how}"

@@ -41,8 +41,8 @@ class Shards:
                 sets.check_has_no_gap(each, each.paths, [], listing.IF_MEANT)
 
     def _open_mds(self, path: str) -> Part:
-        part = mds.read(path, self.places.of(path).open(path, "shard"))
-        then, now = self._listed.get(path), (part.documents, part.size)
+        part = mds.read(self.places.of(path), path, then := self._listed.get(path))
+        now = part.documents, part.size
         if then and (then.records, then.size) != now:
             raise listing.stale(
                 f"the {mds.INDEX} of {path}",

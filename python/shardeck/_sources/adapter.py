@@ -154,6 +154,11 @@ class _Search:
         is_shorter = holders and all((_surplus(wrapper, each) or 0) < 0 for each in holders)
         is_subset = "indices" in getattr(wrapper, "__dict__", {})
         held = len(wrapper) if is_shorter else 0
+        if (is_subset or held) and any(source.replaces for source in holders):
+            raise ValueError(
+                f'a {type(wrapper).__name__} takes part of a map with on_error="replace", whose '
+                "stand-ins could be items that it holds out: split or select first, and then map"
+            )
         return [Child(source, 0, True, is_subset, held) for source in holders]
 
     def _source_of(self, dataset: Any, depth: int) -> Source:

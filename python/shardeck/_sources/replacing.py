@@ -1,6 +1,7 @@
 """Another item in the place of one that a map has failed on."""
 
 import errno
+import logging
 from collections.abc import Callable
 from itertools import count
 from typing import Any
@@ -12,6 +13,8 @@ from shardeck._sources.source import Source
 
 #: Failures are frequent once they are so many more than this share of the items.
 _FEWEST_EXCESS, _MOST_EXCESS, _TOLERATED_SHARE = 10, 100, 0.05
+#: After so many failures, a process logs only each power of two.
+_ALL_LOGGED = 16
 _OUTAGES = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ENOMEM, errno.EMFILE, errno.ENOSPC)
 
 
@@ -23,7 +26,7 @@ def is_outage(error: Exception) -> bool:
 
 class Replacing:
     def __init__(self, source: Source) -> None:
-        self._source, self._excess = source, 0.0
+        self._source, self._excess, self._failures = source, 0.0, 0
         self._limit = min(max(len(source) // 10, _FEWEST_EXCESS), _MOST_EXCESS)
 
     def note_given(self, items: int) -> None:
@@ -54,10 +57,15 @@ class Replacing:
     def _note(self, failure: Exception, index: int) -> None:
         if is_outage(failure):
             raise failure
-        self._excess += 1
-        if self._excess > self._limit:
-            name = self._source.name_of(index) or f"item {index}"
+        self._excess, self._failures = self._excess + 1, self._failures + 1
+        is_frequent = self._excess > self._limit
+        if not (is_frequent or self._failures <= _ALL_LOGGED or self._failures.bit_count() == 1):
+            return
+        name = self._source.name_of(index) or f"item {index}"
+        if is_frequent:
             raise RuntimeError(
                 f"fn fails on over {_TOLERATED_SHARE:.0%} of the items, which is too many to "
                 f"replace: mend it, or leave those out. The latest was {name}, with {failure!r}"
             ) from failure
+        words = "shardeck: replacing %s, after %r. That is failure %d in this process"
+        logging.getLogger("shardeck").warning(words, name, failure, self._failures)

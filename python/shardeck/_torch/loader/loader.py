@@ -43,7 +43,7 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
 
     Over data in a bucket, or with `mmap=False`, it starts the reads of later batches early,
     a few at first and then more. `read_ahead` is the most batches, for all workers together: by
-    default 256 samples' worth, and at least 8. 0 turns it off. Those reads take at most
+    default 256 samples or chunks, and at least 8. 0 turns it off. Those reads take at most
     256 MiB, or what the variable `SHARDECK_READ_AHEAD_MIB` says.
 
     With a `device`, batches arrive there. On a GPU, the next is copied from pinned memory on a side
@@ -309,7 +309,7 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
             requests = map(partial(with_seeds, plan), count(first), requests)
         if dealer.read_stats is not None:
             limit = dealer.read_ahead if dealer.reads_by_ranges else 0
-            requests = announced(requests, self.num_workers, limit)
+            requests = announced(requests, self.num_workers, limit, plan.order.chunk)
         generators = keeping_generators(self.generator) if has_drawn else nullcontext()
         with dealer.yielding(map(Listed, requests) if is_wrapped else requests), generators:
             if self.num_workers or self.pin_memory or is_wrapped:

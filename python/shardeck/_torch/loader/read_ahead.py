@@ -15,8 +15,8 @@ from shardeck._base import checks
 from shardeck._run import COUNTS, ReadStats
 from shardeck._sources import Draws, Source, Ticket, judge_guesses, start_reads
 
-# By default a loader may be this far ahead: at 30 ms a read, enough for 8,000 sequences a second.
-_SEQUENCES, _BATCHES, _BATCHES_A_WORKER = 256, 8, 2
+# By default a loader may be this far ahead: at 30 ms a read, enough for 8,000 reads a second.
+_REQUESTS, _BATCHES, _BATCHES_A_WORKER = 256, 8, 2
 # However much the user allows, this bounds the plans in memory, and those before the first batch.
 _MOST, _MOST_AT_ONCE = 1024, 16
 # Batches ahead at first, over all workers: few, so that a thousand ranks start with no burst.
@@ -37,7 +37,9 @@ class Announced(NamedTuple):
     is_first: bool
 
 
-def announced(batches: Iterator[Draws], workers: int, limit: int | None) -> Iterator[Announced]:
+def announced(
+    batches: Iterator[Draws], workers: int, limit: int | None, chunk: int = 1
+) -> Iterator[Announced]:
     """The same batches, for workers that take turns, or else for one process."""
     fetchers, coming, failure = max(workers, 1), deque[Draws](), None
     told: dict[int, int] = {}  # how many of its coming batches each fetcher knows
@@ -46,8 +48,9 @@ def announced(batches: Iterator[Draws], workers: int, limit: int | None) -> Iter
             raise failure
         if (batch := coming.popleft() if coming else next(batches, None)) is None:
             return
-        usual = max(_SEQUENCES // max(len(batch.indices), 1), _BATCHES, _BATCHES_A_WORKER * workers)
-        most = usual if limit is None else min(limit, _MOST)
+        usual = _REQUESTS * chunk // max(len(batch.indices), 1)
+        usual = max(usual, _BATCHES, _BATCHES_A_WORKER * workers)
+        most = min(usual if limit is None else limit, _MOST)
         known, later = max(told.get(fetcher, 0) - 1, 0), []
         if known < BUNCH or known + BUNCH <= most // fetchers:
             wanted = min(most - len(coming), _MOST_AT_ONCE * fetchers)
@@ -81,6 +84,7 @@ class ReadAhead:
     def __init__(self, stats: ReadStats, workers: int) -> None:
         self._depth = self._first_depth = max(_FIRST_DEPTH // max(workers, 1), 1)
         self._budget = _budget() // max(workers, 1)
+        self._first_bytes = _FIRST_BYTES // max(workers, 1)
         #: The most of it that one batch has taken.
         self._largest = 0
         self._coming: deque[Draws] = deque()
@@ -135,7 +139,7 @@ class ReadAhead:
         if len(started) < self._depth:
             stop = max(self._depth, len(started) + BUNCH)
             if batch.is_first:
-                stop = min(self._depth, _FIRST_BYTES // max(self._largest, 1))
+                stop = min(self._depth, self._first_bytes // max(self._largest, 1))
             for later in islice(coming, len(started), stop):
                 if _core.room_for_reads() < self._largest:
                     break

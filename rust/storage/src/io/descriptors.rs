@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::process::PerProcess;
 
 const MOST_FILES: usize = 4096;
-const MOST_REQUESTS: usize = 320;
-const MOST_SPARE_CONNECTIONS: usize = 3 * MOST_REQUESTS;
+const MOST_REQUESTS: usize = 640;
+const MOST_SPARE_CONNECTIONS: usize = 960;
 const FEW_FILES: usize = 64;
 const LEAST_BUDGET: usize = 16;
 

@@ -152,8 +152,10 @@ impl File {
     }
 
     pub(super) fn map(&self, handle: &Handle) -> Result<()> {
+        let is_random = self.is_random.load(Ordering::Relaxed);
         let map = match self.storage.access {
             Access::Ranges => None,
+            Access::MapsWithinBudget if is_random && self.content == Content::Shard => None,
             Access::MapsWithinBudget if handle.is_on_a_mount() => None,
             Access::MapsWithinBudget => Map::within_budget(handle, self.content),
             Access::Maps => Some(Map::new(handle).map_err(|error| Error::Read {
@@ -165,7 +167,7 @@ impl File {
         if let Some(map) = map.map(Arc::new) {
             let bytes = Bytes::from_owner(SharedMap(map.clone()));
             let _ = self.held.set(Box::new(Held { bytes, map: Some(map) }));
-            if self.is_random.load(Ordering::Relaxed) {
+            if is_random {
                 self.expect_random_reads();
             }
         }

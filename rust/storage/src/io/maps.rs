@@ -9,7 +9,7 @@ use super::disk::Handle;
 
 /// A page table takes 1/512 of what it maps, so these two keep all of them under 48 MiB.
 const MOST_MAPPED_OF_INDEXES: u64 = 16 << 30;
-const MOST_MAPPED_OF_DATA: u64 = 8 << 30;
+pub(crate) const MOST_MAPPED_OF_DATA: u64 = 8 << 30;
 /// Of each of the two kinds. Linux allows a process 65,530 in all.
 const MOST_MAPS: u64 = 1 << 14;
 
@@ -18,7 +18,7 @@ const MOST_MAPS: u64 = 1 << 14;
 pub enum Content {
     Data,
     Index,
-    /// It has no budget. One read gets a whole record, where a map would fault for each page.
+    /// Data that is not mapped if it is read at random: a map would fault for each page of a record.
     Shard,
 }
 
@@ -65,8 +65,7 @@ impl Charge {
         static FOR_DATA: AtomicU64 = AtomicU64::new(MOST_MAPPED_OF_DATA);
         let (account, budget) = match content {
             Content::Index => (&FOR_INDEXES, MOST_MAPPED_OF_INDEXES),
-            Content::Data => (&FOR_DATA, MOST_MAPPED_OF_DATA),
-            Content::Shard => return None,
+            Content::Data | Content::Shard => (&FOR_DATA, MOST_MAPPED_OF_DATA),
         };
         let bytes = bytes.max(budget / MOST_MAPS);
         let order = Ordering::Relaxed;

@@ -19,9 +19,12 @@ impl Default for Peeking {
 }
 
 impl Peeking {
-    /// None unless the file is open, the range is short, and the system has it in memory.
-    pub(crate) fn at(&mut self, file: &File, range: Range<u64>) -> Option<&[u8]> {
+    /// None unless the range is short, and its file is mapped, or is open and in the system's memory.
+    pub(crate) fn at<'a>(&'a mut self, file: &'a File, range: Range<u64>) -> Option<&'a [u8]> {
         let len = Some(range.end - range.start).filter(|&len| len <= LONGEST)? as usize;
+        if let Some(bytes) = file.held() {
+            return Some(&bytes[range.start as usize..][..len]);
+        }
         self.buffer.resize(self.buffer.len().max(len), 0);
         let out = &mut self.buffer[..len];
         self.disks.open_files.get(&file.id)?.fill_at_hand(range.start, out).then_some(out)

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::io::counts::Counts;
 use crate::io::file::File;
 use crate::io::job::{Draw, Jobs, Start};
+use crate::io::maps::{Content, MOST_MAPPED_OF_DATA};
 use crate::io::pages::{PAGE, SMALL_PAGE};
 use crate::io::peeking::Peeking;
 use crate::io::process::{PerProcess, new_id};
@@ -64,6 +65,12 @@ impl Records {
         if layouts.len() != shards || layouts.iter().flatten().any(|&at| at >= columns.len()) {
             return Err(Error::invalid("the shards' columns do not fit them".into()));
         }
+        let files = corpus.files.iter().filter(|file| file.content == Content::Shard);
+        // A small set is soon all in memory, so it gains by maps and by what they read ahead.
+        if files.clone().fold(0u64, |sum, file| sum.saturating_add(file.size)) > MOST_MAPPED_OF_DATA
+        {
+            files.for_each(|file| file.expect_random_reads());
+        }
         let has_table = layouts.iter().any(Option::is_none);
         let mean = corpus.core.tokens() / corpus.core.documents().max(1);
         let mean_size = mean.saturating_mul(if has_table { BLOCK } else { 1 });
@@ -109,7 +116,7 @@ impl Records {
     }
 
     /// A local record's bytes, if they take no wait.
-    pub fn peek<'a>(&self, place: &Place, peeking: &'a mut Peeking) -> Option<&'a [u8]> {
+    pub fn peek<'a>(&'a self, place: &Place, peeking: &'a mut Peeking) -> Option<&'a [u8]> {
         peeking.at(self.file_of(place), place.range.bytes.clone())
     }
 

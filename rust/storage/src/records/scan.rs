@@ -11,8 +11,9 @@ use super::tar::{BLOCK, Walk, Window, quoted};
 use crate::error::{Error, Result};
 use crate::io::opened::Opened;
 
-/// A disk is read only at the headers. This holds those of a record's small fields, and the next.
-const NEAR_READ: u64 = 8 << 10;
+/// A disk is read only at the headers, and further if the fields between them are small.
+const NEAR_READS: Range<u64> = 3 * BLOCK..64 << 10;
+const SMALL_FIELD: u64 = 4 << 10;
 const FAR_READ: u64 = 4 << 20;
 const MOST_FIELDS: usize = 4096;
 const MOST_SHAPES: usize = 16;
@@ -37,16 +38,22 @@ pub struct Scan {
 struct Reading<'a> {
     shard: &'a Opened,
     poll: Poll<'a>,
-    ahead: u64,
+    is_far: bool,
     first: u64,
+    /// Where the latest run of headers began, and how far it has come.
+    run: Range<u64>,
     bytes: Bytes,
 }
 
 impl Window for Reading<'_> {
     fn read(&mut self, Range { start, end }: Range<u64>) -> Result<&[u8]> {
+        let before = self.run.end - self.run.start;
+        self.run = if start > self.run.end + SMALL_FIELD { start } else { self.run.start }..end;
         if start < self.first || end > self.first + self.bytes.len() as u64 {
             (self.poll)()?;
-            let range = start..end.max(start + self.ahead);
+            // A run of headers is likely to be as long as the one before.
+            let near = before.clamp(NEAR_READS.start, NEAR_READS.end);
+            let range = start..end.max(start + if self.is_far { FAR_READ } else { near });
             (self.first, self.bytes) = (start, self.shard.read(range, self.poll)?);
         }
         Ok(&self.bytes[(start - self.first) as usize..(end - self.first) as usize])
@@ -69,8 +76,8 @@ impl Scan {
                 "{shard} has {size} bytes, and must be under 2 TiB"
             )));
         }
-        let ahead = if shard.is_far() { FAR_READ } else { NEAR_READ };
-        let window = &mut Reading { shard, poll, ahead, first: 0, bytes: Bytes::new() };
+        let (is_far, bytes) = (shard.is_far(), Bytes::new());
+        let window = &mut Reading { shard, poll, is_far, first: 0, run: 0..0, bytes };
         let (mut scan, mut walk) = (Self::default(), Walk::new(location, size));
         let (mut record, mut seen) = (Record::default(), FxHashMap::default());
         let mut close = |record: &mut Record| match record.fields.is_empty() {
@@ -113,7 +120,7 @@ impl Scan {
         if *seen.entry(xxh3_128(key)).or_insert(hash) != hash {
             return Err(format!(
                 "the member {} lies apart from the rest of its record, or was added again: make \
-                 the shard again, with tar --sort=name",
+                 the shard again from a sorted list, or from a folder with tar --sort=name",
                 name(&fields[last])
             ));
         }

@@ -90,7 +90,12 @@ impl<'a> Walk<'a> {
                 ));
             }
             if kind.is_file() || kind.is_contiguous() {
-                self.field = String::from_utf8_lossy(&self.name[dot + 1..]).to_lowercase();
+                self.field.clear();
+                self.field += &String::from_utf8_lossy(&self.name[dot + 1..]);
+                match self.field.is_ascii() {
+                    true => self.field.make_ascii_lowercase(),
+                    false => self.field = self.field.to_lowercase(),
+                }
                 let (name, field) = (&self.name[..], &self.field[..]);
                 return Ok(Some(Member { key: &name[..dot], field, data }));
             }
@@ -99,7 +104,9 @@ impl<'a> Walk<'a> {
     }
 
     fn header<'b>(&self, block: &'b [u8]) -> Result<Option<&'b Header>> {
-        let sum = |bytes: &[u8]| bytes.iter().map(|&byte| u32::from(byte)).sum::<u32>();
+        // In 16 bits, which hold the sum of half a block, since that vectorises twice as well.
+        let half = |bytes: &[u8]| u32::from(bytes.iter().map(|&byte| u16::from(byte)).sum::<u16>());
+        let sum = |bytes: &[u8]| bytes.chunks(BLOCK as usize / 2).map(half).sum::<u32>();
         let (all, header) = (sum(block), Header::from_byte_slice(block));
         if all == 0 {
             return Ok(None);
