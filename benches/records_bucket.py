@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import shardeck
 from benches import records_files as files
 from benches import records_trials as trials
 from benches.harness import Row, drain, seconds
@@ -108,10 +109,24 @@ def _first_batch(reader: Reader, path: str, state: Any, cache: str) -> float:
     return time.perf_counter() - started
 
 
+def _save(url: str, path: str, _: str) -> None:
+    shardeck.Records(url).save(path)
+
+
+def _from_manifest(loader: Callable[..., Any], path: str, place: Place) -> Any:
+    folder, name = os.path.split(path)
+    return loader(place._replace(path=folder), name=name)
+
+
 def _soonest(name: str, remote: Remote, done: int) -> Iterator[Row]:
     """The proxy counts all of a response that has begun, even if only its start has been read."""
     chunked, shuffled = _chunked_and_shuffled()
     mine, states = [*chunked, *shuffled], {}
+    for reader, opened in zip(chunked, (files.MANIFEST, ""), strict=True):
+        path = str(remote.scratch / f"{reader.data.__name__}.records")
+        trials.result(partial(_save, os.path.join(remote.url(reader.data), opened), path))
+        loader = partial(_from_manifest, ours(chunk=CHUNK)[1].loader, path)
+        mine.append(reader._replace(name=f"{reader.name}, a local manifest", loader=loader))
 
     def measure(reader: Reader) -> tuple[float, float]:
         url = remote.url(reader.data)

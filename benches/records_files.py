@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+import shardeck
 from benches import records_trials as trials
 from benches.harness import drain
 from benches.storage_files import _once
@@ -64,6 +65,15 @@ def tar(into: Path) -> None:
     with webdataset.ShardWriter(pattern, maxcount=RECORDS_A_SHARD, verbose=0) as writer:
         for number, sample in enumerate(_samples()):
             writer.write({"__key__": f"{number:09}", **sample})
+
+
+@_once
+def too_many_to_map(into: Path) -> None:
+    """Hard links make 12 GB, and the manifest is of their first records."""
+    for number in range(20 * SHARDS):
+        os.link(tar(into.parent) / SHARD_NAMES[number % SHARDS], into / f"{number:05}.tar")
+    index(sorted(into.iterdir()), into / MANIFEST)
+    shardeck.Records(into / MANIFEST).split([1, 19])[0].save(into / MANIFEST)
 
 
 @_once

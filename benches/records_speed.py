@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from benches import records_files as files
 from benches import records_trials as trials
 from benches.harness import Row
 from benches.records_files import RECORDS, folder
@@ -76,6 +77,7 @@ def _from_disk(scratch: Path, count: int, patience: float, reader: Reader) -> tu
 
 def warm(scratch: Path) -> Iterator[Row]:
     mine = ours()
+    mine.append(mine[0]._replace(name="tar, too many to map", data=files.too_many_to_map))
     figures = in_turns([*mine, *PEERS], partial(_from_disk, scratch, 2, 10), kept=[WEBDATASET])
     for at, epoch in enumerate(("the opening and a first epoch", "a second epoch")):
         name = f"Shuffled records from a warm disk, {epoch}"

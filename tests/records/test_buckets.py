@@ -1,5 +1,7 @@
 import copy
+import json
 import warnings
+import zlib
 from itertools import islice
 
 import pytest
@@ -8,6 +10,7 @@ from support.shards import number_of, numbers_in, write_mds, write_tars
 
 from shardeck import DataLoader, DistributedSampler, MixtureSampler, Records
 from shardeck._base import costs
+from shardeck._files import manifests
 from shardeck._sources import Draws
 
 SIZE = 25_000
@@ -55,6 +58,26 @@ def test_spawned_workers_read_ahead(remote):
     assert numbers_in(loader) == [list(range(n, n + 8)) for n in range(1000, 1064, 8)]
 
 
+@pytest.mark.parametrize("has_cache", [False, True])
+def test_a_large_table_is_read_in_small_pages_unless_they_are_kept(store, tmp_path, has_cache):
+    folder, count = tmp_path / "data", 2**18 + 1
+    written = write_tars(folder, [3, 1])
+    Records(folder).save(path := folder / "a.records")
+    facts = json.loads(path.read_text().partition("\n")[2])
+    rows, table = facts.pop("files"), folder / facts["table"]["path"]
+    rows[1][4:6], facts["bounds"][1] = [count] * 2, 3 + count  # The shard that is never read.
+    table.write_bytes(content := table.read_bytes() + bytes(4 * count))
+    facts["table"] |= {"size": len(content), "checksum": zlib.crc32(content[:4096])}
+    manifests.write(str(path), 2, facts, rows)
+    cache = tmp_path / "cache" if has_cache else None
+    data = Records(store.bucket(folder).url("a.records"), None, store.storage_options, cache)
+    loader = DataLoader(data, 1, read_ahead=0)
+    assert loader.peek()["jpg"] == [written[0]["jpg"]]
+    # The starts of two files, a page, and the record.
+    assert loader.read_stats()["bytes"] == 2 * 4096 + (32768 if has_cache else 1024) + 4096
+    assert len(list(tmp_path.glob("cache/*"))) == has_cache
+
+
 def test_opening_a_manifest_is_one_request(store, remote):
     remote("tar.records")
     assert store.proxy.counts().requests == 1
@@ -82,11 +105,14 @@ def test_a_mixture_fetches_only_what_it_draws(store, remote, ranks):
     assert requests < 384 / 7
 
 
-def test_little_is_asked_for_before_the_first_batch(store, remote):
-    loader = DataLoader(remote("mds"), 96, shuffle=True)
-    batches = iter(loader)
-    next(batches)
-    assert loader.read_stats()["requests"] < 2 * 96 + 10
+def test_large_batches_wait_for_the_first(remote, monkeypatch):
+    events, data = [], remote("mds")
+    for name in ("will_need", "fetch"):
+        method = getattr(data._shardeck_source, name)
+        noting = lambda draws, name=name, method=method: events.append(name) or method(draws)  # noqa: E731
+        monkeypatch.setattr(data._shardeck_source, name, noting)
+    next(iter(DataLoader(data, 96)))
+    assert events == ["will_need"] * 2 + ["fetch"] + ["will_need"] * 2
 
 
 def test_an_outage_is_never_replaced(store, site):

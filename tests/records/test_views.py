@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.processes import TESTS
-from support.shards import numbers_in, record, write_mds, write_tars
+from support.pages import blocks_of
+from support.processes import ROOT, TESTS
+from support.shards import number_of, numbers_in, record, write_mds, write_tars
 
+import shardeck
 from shardeck import Corpus, DataLoader, DistributedSampler, MixtureSampler, Records, gather
 
 FIXTURE = TESTS / "fixtures/manifest_v2"
@@ -102,10 +104,10 @@ def test_gather_gives_each_key_once(tmp_path):
     assert gather(keys, loader) == [each["__key__"] for each in written]
 
 
-def write_parquet(path, numbers, failed=()):
+def write_parquet(path, numbers, failed=(), name="score"):
     status = ["failed_to_download" if number in failed else "success" for number in numbers]
     keys, scores = [f"{n:06}" for n in numbers], [n / 10 for n in numbers]
-    pq.write_table(pa.table({"key": keys, "status": status, "score": scores}), path)
+    pq.write_table(pa.table({"key": keys, "status": status, name: scores}), path)
 
 
 def test_columns_are_joined_by_key(tmp_path):
@@ -125,6 +127,17 @@ def test_columns_are_joined_by_key(tmp_path):
     (tmp_path / "00002.parquet").unlink()
     with pytest.raises(FileNotFoundError, match=r"00002.parquet"):
         records.column("score")
+
+
+def test_the_readmes_lines(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_tars(tmp_path, [100])
+    write_parquet(tmp_path / "00000.parquet", range(100), name="similarity")
+    Records(tmp_path).save("laion.records")
+    (code,) = (code for _, code in blocks_of(ROOT / "README.md") if "Records(" in code)
+    given = {"shardeck": shardeck, "decode": number_of, "device": "cpu"}
+    exec(code.replace("num_workers=8", "num_workers=1"), given)
+    assert sorted(n for batch in given["loader"] for n in batch.tolist()) == list(range(4, 99))
 
 
 def test_a_manifest_has_one_table_and_refuses_changed_shards(tmp_path):

@@ -76,7 +76,7 @@ def _of_shards(args: Namespace, paths: Any, target: str) -> Answer:
 def _saved(shards: Shards) -> Contents:
     if len(shards.paths) > 1:
         raise ValueError("name the shards, or one manifest whose shards are to be scanned again")
-    contents = shards.contents({}.__getitem__)
+    contents = shards.contents(dict[str, Part]().__getitem__)
     if contents.is_split or contents.selection:
         raise ValueError(f"{shards.paths[0]} is {contents}: index the shards, and choose again")
     return contents

@@ -21,7 +21,7 @@ _REQUESTS, _BATCHES, _BATCHES_A_WORKER = 256, 8, 2
 _MOST, _MOST_AT_ONCE = 1024, 16
 # Batches ahead at first, over all workers: few, so that a thousand ranks start with no burst.
 _FIRST_DEPTH = 4
-# And fewer if they are large, since the first batch would have to share the link with them.
+# Those beyond so many bytes wait for the first batch, which would have to share the link with them.
 _FIRST_BYTES = 4 << 20
 #: Batches are planned and started so many at a time. After a training step the CPU's caches are
 #: cold and the threads that read are asleep, so four cost little more than one.
@@ -108,6 +108,8 @@ class ReadAhead:
         try:
             fetched = fetch(draws)
             judge_guesses(tickets)
+            if batch.is_first:
+                self._start_up_to(source, self._depth)
             return fetched
         except BaseException:
             self._started.clear()  # The loop may not go on, and the traceback keeps this object.
@@ -136,15 +138,17 @@ class ReadAhead:
                 self._depth += 1 if all(ticket.is_ready for ticket in own) else self._depth
         else:
             own = self._start(source, draws)
-        if len(started) < self._depth:
-            stop = max(self._depth, len(started) + BUNCH)
-            if batch.is_first:
-                stop = min(self._depth, self._first_bytes // max(self._largest, 1))
-            for later in islice(coming, len(started), stop):
-                if _core.room_for_reads() < self._largest:
-                    break
-                started.append(self._start(source, later))
+        if batch.is_first:
+            self._start_up_to(source, min(self._depth, self._first_bytes // max(self._largest, 1)))
+        elif len(started) < self._depth:
+            self._start_up_to(source, max(self._depth, len(started) + BUNCH))
         return draws, own
+
+    def _start_up_to(self, source: Source, depth: int) -> None:
+        for later in islice(self._coming, len(self._started), depth):
+            if _core.room_for_reads() < self._largest:
+                break
+            self._started.append(self._start(source, later))
 
     def _start(self, source: Source, draws: Draws) -> list[Ticket]:
         room, tickets = _core.room_for_reads(), start_reads(source, draws)

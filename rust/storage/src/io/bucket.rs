@@ -14,6 +14,7 @@ pub(crate) mod url;
 use std::ops::Range;
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use self::clients::{CLIENTS, Client};
@@ -25,6 +26,9 @@ use super::answer::{Answer, UNKNOWN_VERSION, version_from};
 use super::counts::Counts;
 use super::retries::{Patience, Retries};
 use crate::error::Result;
+
+/// On a server's word, before it has sent the bytes.
+const MOST_RESERVED: u64 = 32 << 20;
 
 /// What the object has of a range.
 pub(super) async fn read(
@@ -110,10 +114,16 @@ async fn read_once(
         Ok(got) => {
             let (size, version, promised) =
                 (got.meta.size, version_of(&got.meta), got.range.clone());
-            // A copy, since the original may keep all of a connection's buffer alive.
-            let bytes = Bytes::copy_from_slice(&got.bytes().await?);
+            // A copy, since a piece may keep all of a connection's buffer alive.
+            let len = promised.end - promised.start;
+            let (mut bytes, mut pieces) =
+                (Vec::with_capacity(len.min(MOST_RESERVED) as usize), got.into_stream());
+            while let Some(piece) = pieces.try_next().await? {
+                bytes.extend_from_slice(&piece);
+            }
+            let bytes = Bytes::from(bytes);
             counts.add_bytes(&bytes);
-            let is_whole = bytes.len() as u64 == promised.end - promised.start;
+            let is_whole = bytes.len() as u64 == len;
             return is_whole.then_some(Answer { bytes, size, version }).ok_or(Failure::NoRange);
         }
         Err(error) => Failure::from(error),
