@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, TypeVar
 
@@ -53,7 +53,6 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
     """
 
     read_ahead: int | None
-    device: torch.device | None = None
     _dealer: LoaderDealer
 
     def __init__(
@@ -133,6 +132,11 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
         if is_set and (name in _FIXED or (name == "device" and self._has_device)):
             raise ValueError(f"setting {name} would have no effect: build a new loader")
         super().__setattr__(name, value)
+
+    @cached_property
+    def device(self) -> torch.device | None:
+        """Where its batches arrive, or None if they are left where they were made."""
+        return self._dealer.device
 
     @property
     def _has_device(self) -> bool:
