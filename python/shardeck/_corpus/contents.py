@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import changed, checks, digest
 from shardeck._corpus.selection import Selection, digest_of, origins_of, select
-from shardeck._formats import Opening
+from shardeck._files import Places
+from shardeck._formats import Files, Opening
 
 #: Where some documents start and stop, and then their tokens.
 Bounds: TypeAlias = tuple[int, int, int, int]
@@ -80,6 +81,10 @@ class Contents:
         whole = self.viewing(self.core.windows(), None) if is_cut else self
         return whole.viewing(whole.extents, select(whole.core, documents, self.opening.unit))
 
+    def places(self) -> Places:
+        """The way to the files beside its own. It must not be in memory."""
+        return Places(cast(Files, self.opening).settings.storage())
+
     def stretches(self) -> list[tuple[int, int, int]]:
         """Each part that it has tokens of, and which. A selection gives what it chooses from."""
         extents = enumerate(self.core.windows())
@@ -130,7 +135,8 @@ class Contents:
         known = (self.parts.by_name[name] for name in ("size", "checksum", "index_checksum"))
         starts, stops = np.array(self.core.windows(), np.uint64).T[:2]
         shards = np.array([*known, starts, stops], np.uint64).T[starts < stops].ravel()
-        chosen = [int(digest_of(self.core), 16)] if self.selection else []
+        known_digest = self.digest if self.core.bounds == self.uncut else None
+        chosen = [int(known_digest or digest_of(self.core), 16)] if self.selection else []
         return digest(np.append(shards, np.array(chosen, np.uint64)))
 
     @property

@@ -2,21 +2,20 @@
 
 import zlib
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._corpus.contents import Contents
 from shardeck._files import Places
-from shardeck._formats import Files, Part, Table, dolma
+from shardeck._formats import Part, Table, dolma
 
 _TOKENS_AT_ONCE = 1 << 20
 
 
 def finder(contents: Contents) -> Callable[[int, Callable[[], None]], tuple[Part, str]]:
     """It gives a file's part with a table in memory, and what the table came from."""
-    places = Places(cast(Files, contents.opening).settings.storage())
+    places = contents.places()
 
     def find(at: int, check: Callable[[], None]) -> tuple[Part, str]:
         part = contents.parts[at]

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +31,6 @@ class Manifest:
             if not (_FINGERPRINT.fullmatch(facts["fingerprint"]) and facts["files"]):
                 raise ValueError("it lacks its fingerprint or its files")
             self.parts = manifest_rows.read(facts, folder)
-            self.tables = [folder + facts["table"]["path"]] if "table" in facts else []
             extents = list(map(tuple, facts["windows"])) if "windows" in facts else None
             table = selection.Saved(**facts["selection"]) if "selection" in facts else None
             table = table and table._replace(path=manifests.located(os.fspath(table.path), folder))
@@ -97,8 +96,7 @@ def write(path: str, contents: Contents) -> None:
     if contents.extents:
         facts["windows"] = contents.extents
     os.makedirs(folder, exist_ok=True)
-    places = Places(cast(Files, contents.opening).settings.storage())
-    parts = tables.write(path, list(contents.parts), tables.reader(places))
+    parts = tables.write(path, list(contents.parts), tables.reader(contents.places()))
     version, shared, rows = manifest_rows.written(parts, folder)
     facts |= shared
     if contents.selection:

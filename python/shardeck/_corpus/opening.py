@@ -46,7 +46,6 @@ def open_files(
             )
         settings = settings.for_paths(each.parts.paths)
         settings = settings.for_paths(filter(None, each.parts.by_name["loss_path"]))
-        settings = settings.for_paths(each.tables)
         places = Places(settings.storage())
 
     files = _token_files(places, [path for each in listed for path in each.paths], format)

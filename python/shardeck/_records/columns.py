@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from shardeck._base import show
 from shardeck._corpus import Contents, selection
-from shardeck._files import Places, side_by_side
-from shardeck._formats import Files, img2dataset
+from shardeck._files import side_by_side
+from shardeck._formats import img2dataset
 
 
 def column_of(contents: Contents, name: Any) -> NDArray[Any]:
@@ -19,9 +19,7 @@ def column_of(contents: Contents, name: Any) -> NDArray[Any]:
             f"column reads the .parquet files beside tar shards, but {contents} is MDS: read the "
             f"values with Records(..., fields=[{name!r}])"
         )
-    opening, windows = contents.opening, contents.core.windows()
-    assert isinstance(opening, Files)
-    places = Places(opening.settings.storage())
+    places, windows = contents.places(), contents.core.windows()
 
     def values_in(at: int) -> NDArray[Any]:
         return img2dataset.column(places, contents.parts[at], name)[slice(*windows[at][:2])]

@@ -28,7 +28,7 @@ class Shards:
         manifests = (each.paths[0] for each, _ in found if each.is_manifest)
         self._saved = {path: Manifest(places, path, holds_records=True) for path in manifests}
         for saved in self._saved.values():
-            settings = settings.for_paths(saved.parts.paths).for_paths(saved.tables)
+            settings = settings.for_paths(saved.parts.paths)
         self.settings = settings
         self.unopened = [path for path in self.paths if path not in self._saved]
         self.tars = [path for path in self.unopened if not path.endswith(".mds")]

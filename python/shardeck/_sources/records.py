@@ -49,6 +49,10 @@ class RecordSource(Source):
     def _reader(self) -> _core.Records:
         return self._reader_of(self.fields)
 
+    @cached_property
+    def _whole_reader(self) -> _core.Records:
+        return self._reader if self.fields is None else self._reader_of(None)
+
     def _reader_of(self, fields: list[str] | None) -> _core.Records:
         numbers = {layout: at for at, layout in enumerate(set(self._layouts) - {None})}
         columns = [[(name, size) for name, _, size in layout] for layout in numbers]
@@ -109,14 +113,13 @@ class RecordSource(Source):
         return item
 
     def _whole(self, index: int) -> dict[str, Any]:
-        return self._reader_of(None).read(np.array([index], np.int64), None)[0][2]
+        return self._whole_reader.read(np.array([index], np.int64), None)[0][2]
 
     def name_of(self, index: int) -> str:
         path, row = self.contents.origin(index)
         if self._layouts[0] is not None:
             return f"record {row} of {path}"
-        key = self._reader.read(np.array([index], np.int64), None)[0][2][KEY]
-        return f"the record {key!r} of {path}"
+        return f"the record {self._whole(index)[KEY]!r} of {path}"
 
     def cost_of_shuffle(self) -> str | None:
         opening, dollars = self.contents.opening, costs.of_requests(len(self))
