@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.pages import blocks_of
 from support.processes import ROOT, TESTS
-from support.shards import number_of, numbers_in, record, write_mds, write_tars
+from support.shards import number_of, numbers_in, record, write_mds, write_tar, write_tars
 
 import shardeck
 from shardeck import Corpus, DataLoader, DistributedSampler, MixtureSampler, Records, gather
@@ -95,6 +95,14 @@ def test_a_mixture_knows_the_same_shards_again(tmp_path):
     list(old)
     with pytest.raises(ValueError, match=r"under a new name .* keep the name$"):
         MixtureSampler({"new": records}, [1], 12).load_state_dict(old.state_dict(), remix=True)
+
+
+def test_unlike_records_of_two_sources_are_not_stacked(tmp_path):
+    write_tars(tmp_path / "a", [1])
+    bare = Records(write_tar(tmp_path / "b.tar", [("x.jpg", b"")]))
+    both = MixtureSampler([bare, Records(tmp_path / "a")], [1, 1]).concat()
+    with pytest.raises(ValueError, match=r"b.tar has jpg, but .*00000.tar has jpg, txt, so"):
+        DataLoader(both, 2).peek()
 
 
 def test_gather_gives_each_key_once(tmp_path):

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from torch.utils.data import default_collate
 
 from shardeck import _core
 from shardeck._base import costs, show
@@ -13,10 +12,8 @@ from shardeck._corpus import Contents, stretches_of
 from shardeck._files import urls
 from shardeck._formats import mds_values
 from shardeck._sources.draws import Draws
-from shardeck._sources.source import BadItem, Source, Ticket
+from shardeck._sources.source import KEY, BadItem, Source, Ticket
 from shardeck._state import Stretch
-
-KEY = "__key__"
 
 
 class RecordSource(Source):
@@ -85,20 +82,6 @@ class RecordSource(Source):
                 has = ", ".join(list(self._whole(index))[1:])
                 raise BadItem(f"{self.name_of(index)} has no field {lacked!r}, only {has}")
         return items
-
-    def fetch_stacked(self, draws: Draws) -> Any:
-        """torch would keep only the fields of a batch's first record."""
-        items = self.fetch(draws)
-        for slot in (slot for slot, item in enumerate(items) if item.keys() != items[0].keys()):
-            one, other = (
-                f"{self.name_of(int(draws.indices[at]))} has {', '.join(list(items[at])[1:])}"
-                for at in (0, slot)
-            )
-            raise ValueError(
-                f"{one}, but {other}, so they cannot be stacked: pass fields=, a map that makes "
-                "them alike, or a collate_fn"
-            )
-        return default_collate(items)
 
     def _decoded(self, shard: int, row: int, item: dict[str, Any]) -> dict[str, Any]:
         path = self.contents.parts.paths[shard]

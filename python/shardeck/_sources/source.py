@@ -1,7 +1,7 @@
 """The protocol. It is all that a loader, saved state, reading ahead and a look-up know of data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -11,6 +11,9 @@ from shardeck import _core
 from shardeck._base import is_starting_a_worker, without_caches
 from shardeck._sources.draws import Draws
 from shardeck._state import Description, Stretch
+
+#: Where a record has its key, beside its fields.
+KEY = "__key__"
 
 
 class Ticket(Protocol):
@@ -76,7 +79,20 @@ class Source(ABC):
     # A source may know better than these.
 
     def fetch_stacked(self, draws: Draws) -> Any:
-        return default_collate(self.fetch(draws))
+        items = self.fetch(draws)
+        # torch would keep only the keys of the first.
+        keys = [item.keys() if type(item) is dict else None for item in items]
+        for slot in (slot for slot, own in enumerate(keys) if own != keys[0]):
+            one, other = (self._with_keys(int(draws.indices[at]), keys[at]) for at in (0, slot))
+            raise ValueError(
+                f"{one}, but {other}, so they cannot be stacked: pass fields=, a map that makes "
+                "them alike, or a collate_fn"
+            )
+        return default_collate(items)
+
+    def _with_keys(self, index: int, keys: Iterable[Any] | None) -> str:
+        fields = ", ".join(str(key) for key in keys or () if key != KEY) or "no field"
+        return f"{self.name_of(index) or f'item {index}'} has {fields}"
 
     def join(self, sources: list["Source"], table: _core.SourceTable) -> "Source | None":
         """One source that reads all of these, of which it is the first, in one call."""
