@@ -9,8 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import twin
 from support.command import ask
+from support.golden import pin
 
 from shardeck import Corpus, DataLoader, DistributedSampler, MixtureSampler, Sequences
+
+PINNED = {
+    False: "[357, 358, 359, 360] fda9fa84819b225e",
+    True: "[149, 150, 151, 152] 27de4f34e0d584f8",
+}
 
 
 def order(sampler, epoch):
@@ -91,5 +97,11 @@ def test_a_later_stage_reads_the_rest_of_a_chunked_lap_and_then_chunked_laps(tmp
     second = loader(after=first.state_dict())
     both = [token for token in read + tokens(second) if token != -100]
     assert len(set(both)) == len(both) >= 380  # A few are lost where two pieces meet.
-    steps = np.diff(tokens(second))
+    later = tokens(second)
+    steps = np.diff(later)
     assert np.count_nonzero(steps != 1) < len(steps) / 12
+    # The values and the stage are permanent.
+    assert pin(both + later) == PINNED[is_mixed]
+    (described,) = json.loads(second.state_dict()["order"])["data"].values()
+    stage = {name: described[0]["after"][0][name] for name in ("lap", "drawn", "source", "chunk")}
+    assert stage == {"lap": 0, "drawn": 40, "source": 0 if is_mixed else None, "chunk": 4}
