@@ -1,5 +1,6 @@
 """One rank of the example under Megatron's own `pretrain`. It records what its model is given."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -15,9 +16,13 @@ from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegat
 from megatron.core.datasets.gpt_dataset import GPTDataset
 from megatron.core.models.gpt import GPTModel
 from megatron.training import get_run_config, get_train_state
+from megatron.training.argument_utils import ArgumentGroupFactory
 
 from hosts.pretraining import megatron_device
 from shardeck.integrations.megatron import DatasetProvider
+
+# Each launch would parse Megatron's source for the flags' help.
+ArgumentGroupFactory._get_field_docstrings = lambda *_: {}
 
 
 def megatrons_own(sample_counts):
@@ -55,6 +60,7 @@ def recorded(forward, stall_at):
 
 
 def main(flags, has_own_loader=False, stall_at=None, draws_twice=False, **arguments):
+    gc.freeze()  # A collection would copy every page that the fork shares.
     multiprocessing.set_start_method("fork", force=True)  # as under torchrun
     megatron_device.install()
     GPTModel.forward = recorded(GPTModel.forward, stall_at)
