@@ -11,7 +11,7 @@ _HOMES["with_lap"] = "_sources"
 __all__ = ["BatchSchedule", "Corpus", "DataLoader", "Permutation", "Sequences", "__version__"]
 __all__ += ["BlockShuffleSampler", "DistributedSampler", "MixtureSampler", "RepeatedSampler"]
 __all__ += ["DistributedBatchSampler", "GroupedBatchSampler", "ScheduledBatchSampler"]
-__all__ += ["Records", "TokenBatchSampler", "WeightedSampler"]
+__all__ += ["Recipe", "Records", "TokenBatchSampler", "WeightedSampler"]
 __all__ += ["backend", "gather", "verify", "with_lap"]
 
 

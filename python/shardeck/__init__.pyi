@@ -10,6 +10,7 @@ from shardeck._torch import (
     DistributedSampler,
     GroupedBatchSampler,
     MixtureSampler,
+    Recipe,
     Records,
     RepeatedSampler,
     ScheduledBatchSampler,
@@ -23,5 +24,5 @@ from shardeck._torch import (
 __all__ = ["BatchSchedule", "Corpus", "DataLoader", "Permutation", "Sequences", "__version__"]
 __all__ += ["BlockShuffleSampler", "DistributedSampler", "MixtureSampler", "RepeatedSampler"]
 __all__ += ["DistributedBatchSampler", "GroupedBatchSampler", "ScheduledBatchSampler"]
-__all__ += ["Records", "TokenBatchSampler", "WeightedSampler"]
+__all__ += ["Recipe", "Records", "TokenBatchSampler", "WeightedSampler"]
 __all__ += ["backend", "gather", "verify", "with_lap"]

@@ -8,34 +8,28 @@ import sys
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Sequence
-from decimal import Decimal
 from pathlib import Path
 from typing import NoReturn
 
 from shardeck import _core
-from shardeck._base import printable, show
-from shardeck._cli import corpus, index, questions
+from shardeck._base import numerals, printable, show
+from shardeck._cli import corpus, index, questions, recipes
 from shardeck._cli.orders import ARRAYS, SOURCE_ARRAYS, flag
 from shardeck._cli.output import for_people, say, show_warnings_plainly
 from shardeck._formats import FORMATS
 
-_NUMBER = re.compile(r"[+-]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
-_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+", re.ASCII)
 
-
-def _decimal(text: str) -> Decimal:
-    if len(text) > 100 or not _NUMBER.fullmatch(text.strip()):
+def number(text: str) -> float:
+    if (found := numerals.number(text)) is None or abs(found) > sys.float_info.max:
         raise ArgumentTypeError(f"{show(text)} is not a number such as 1e10 or 10_000_000")
-    return Decimal(text)
+    return float(found)
 
 
 def whole(text: str) -> int:
-    """10000000, 1e7, 10_000_000, or 10,000,000 as the tables print it."""
-    number = _decimal(text.replace(",", "") if _GROUPED.fullmatch(text) else text)
-    # 48.000 may be 48,000 written with a point.
-    if number != int(number) or re.fullmatch(r"\d+\.\d+", text):
+    if (found := numerals.whole(text)) is None:
+        number(text)
         raise ArgumentTypeError(f"{show(text)} is not a whole number")
-    return int(number)
+    return found
 
 
 def _values_and_names(text: str) -> tuple[list[str], list[str] | None]:
@@ -57,7 +51,7 @@ def sizes(text: str) -> tuple[list[int], list[str] | None]:
 
 def weights(text: str) -> list[float] | dict[str, float]:
     values, names = _values_and_names(text)
-    numbers = [float(_decimal(value)) for value in values]
+    numbers = list(map(number, values))
     return dict(zip(names, numbers, strict=True)) if names else numbers
 
 
@@ -133,6 +127,7 @@ def _add_run_flags(parser: ArgumentParser) -> None:
 
 def _add_corpus_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the corpora, which a state only fingerprints").add_argument
+    add("--recipe", metavar="FILE", help="the run's recipe, which names them all")
     add("--corpora", action="append", metavar="FOLDER", help="search it for all of them")
     add("--corpus", action="append", metavar="[NAME=]PATH", help="once for each: web='web/*'")
     add("--format", choices=FORMATS, help="by default it is detected")
@@ -149,7 +144,7 @@ def _parser() -> ArgumentParser:
     def command(name: str, summary: str) -> ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    plan = command("plan", "summarise a run: steps, padding, a mixture's laps")
+    plan = command("plan", "summarise a recipe or a run: steps, padding, a mixture's laps")
     step = command("step", "list the samples in a step, or in an update of a scheduled run")
     sample = command("sample", "list the steps that see a sample")
     document = command("document", "list the steps that read a document")
@@ -157,6 +152,8 @@ def _parser() -> ArgumentParser:
         _add_run_flags(question)
 
     epochs_help = "the first N epochs; by default 1, or up to the state's"
+    plan.add_argument("recipe", nargs="?", metavar="RECIPE", help="a recipe's YAML file")
+    plan.add_argument("--scale", type=number, help="plan a proxy run of the recipe: 0.01")
     plan.add_argument("--epochs", type=whole, metavar="N", help=epochs_help)
     plan.add_argument("--plot", type=Path, metavar="FILE", help="draw the run, as .png or .svg")
 
@@ -213,7 +210,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings():
             show_warnings_plainly()
-            answer = {"corpus": corpus, "index": index}.get(args.command, questions).answer(args)
+            answerers = {"corpus": corpus, "index": index}
+            if args.command == "plan" and args.recipe is not None:
+                answerers["plan"] = recipes
+            answer = answerers.get(args.command, questions).answer(args)
         print(json.dumps(answer) if args.json else for_people(answer), flush=True)
     except BrokenPipeError:  # as under `| head`; Python would complain again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

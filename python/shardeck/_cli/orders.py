@@ -16,7 +16,7 @@ from shardeck._state import Data, codec, rests_in
 _PARAMETERS = (
     *("size", "no_shuffle", "chunk", "seed", "sources", "weights", "epoch_size"),
     *("no_replacement", "open_blocks", "lanes", "max_tokens", "cost", "max_rows", "too_long"),
-    *("group_by_source", "global_batch_size", "steps_per_epoch", "key"),
+    *("group_by_source", "global_batch_size", "steps_per_epoch", "key", "scale"),
 )
 _BATCHINGS = kinds_of(Batching)  # type: ignore[type-abstract]
 _ORDERS = kinds_of(Order)  # type: ignore[type-abstract]
@@ -83,7 +83,7 @@ class Flags(Inputs):
 
     def __init__(self, args: Namespace) -> None:
         self._values = vars(args)
-        self._unused = {name for name in _PARAMETERS if self._values[name] is not None}
+        self._unused = {name for name in _PARAMETERS if self._values.get(name) is not None}
         self.arrays = {name: _ArrayFiles(flag(name), self.get(name, [])) for name in ARRAYS}
         #: The source that these flags are for, as `outer/inner` in a nest.
         self.source: str | None = None
@@ -177,7 +177,8 @@ def _from_flags(flags: Flags) -> Batching:
         order = Blocks(sizes, flags.get("open_blocks", 16), flags.get("lanes", 1), seed)
     else:
         raise ValueError(
-            "describe the order with --state, --size, --sources, --sample-weights or --block-sizes"
+            "describe the order with a recipe, --state, --size, --sources, --sample-weights or "
+            "--block-sizes"
         )
     if flags.get("max_tokens") is not None:
         return TokenBatches.from_inputs(order, flags)

@@ -55,7 +55,7 @@ def _usage(order: Order, end: int, data: Data) -> list[Answer]:
 
 def _step(run: Timeline, data: Data, args: Namespace) -> Answer:
     """The samples in a step or in several; and if a flag asks, the documents in those."""
-    has_documents = any((args.documents, args.corpus, args.corpora, args.tokenizer))
+    has_documents = any((args.documents, args.recipe, args.corpus, args.corpora, args.tokenizer))
     corpora, missing = corpora_from(args, run.order, data) if has_documents else ([], {})
     decode = None if args.tokenizer is None else decoder(args.tokenizer)
     is_one = isinstance(args.step, int)

@@ -12,10 +12,21 @@ import numpy as np
 
 from shardeck._base import show
 from shardeck._cli.output import Answer, Decode, short_path
-from shardeck._corpus import Contents, Cutting, indices_of, open_files, part_at, rebuilt, splits
+from shardeck._cli.states import read_state
+from shardeck._corpus import (
+    Contents,
+    Cutting,
+    contents_of,
+    indices_of,
+    open_files,
+    part_at,
+    rebuilt,
+    splits,
+)
 from shardeck._files import Places, Settings, absolute, families, urls
 from shardeck._formats import names
 from shardeck._orders import Order
+from shardeck._recipes import OpenRecipe, scale_of
 from shardeck._state import WHOLE, Data, Description, exclusions
 
 UNKNOWN = "unknown"
@@ -79,16 +90,19 @@ def corpora_from(args: Namespace, order: Order, data: Data) -> tuple[list[RunCor
             "documents can be found only from a --state whose run read shardeck.Sequences, "
             "through shardeck.DataLoader or a sampler that was built on them"
         )
-    if not (args.corpus or args.corpora):
+    if not (args.recipe or args.corpus or args.corpora):
         example = "PATH" if WHOLE in data else f"{next(iter(data))}=PATH"
         raise ValueError(
-            f"a state does not hold paths: pass --corpus {example}, or --corpora FOLDER"
+            f"a state does not hold paths: pass --recipe FILE, --corpus {example}, or "
+            "--corpora FOLDER"
         )
     dtypes = dict(_named(given, data) for given in args.dtype or ())
     for given in (given for given in dtypes.values() if "=" in given):
         known = show(list(data))
         raise ValueError(f"--dtype {given} names no source: those with corpora are {known}")
-    found = _given(args, dtypes, order, data)
+    found = _given(args, dtypes, order, data) | (
+        _of_recipe(args, order, data) if args.recipe else {}
+    )
     _add_stages(found, order, data)
     opened = (_corpora_under(each, args.format, dtypes.values()) for each in args.corpora or ())
     for contents in chain.from_iterable(opened):
@@ -112,6 +126,20 @@ def corpora_from(args: Namespace, order: Order, data: Data) -> tuple[list[RunCor
 def _named(given: str, data: Data) -> tuple[str | None, str]:
     name, equals, value = given.partition("=")
     return (name, value) if equals and name in data else (None, given)
+
+
+def _of_recipe(args: Namespace, order: Order, data: Data) -> _Found:
+    """A source's earlier stages have its name, an @ and a number."""
+    recipe = OpenRecipe(args.recipe, scale_of(read_state(args.state, args.key)))
+    found: _Found = {}
+    for name, parts in data.items():
+        source = recipe.sources.get(own := name.partition("@")[0])
+        if not (matches := source and _matches(contents_of(source.train), {name: parts}, order)):
+            raise recipe.origin.refusal(
+                ("sources", own), "is not what this run read: keep its files, validation and seed"
+            )
+        found |= matches
+    return found
 
 
 def _given(args: Namespace, dtypes: dict[str | None, str], order: Order, data: Data) -> _Found:

@@ -79,7 +79,7 @@ class Course(NamedTuple):
     #: The samples before each point.
     positions: Sequence[int]
     #: (time, size) for each change, if it is known.
-    batch_sizes: Sequence[tuple[int, int]]
+    batch_sizes: Sequence[tuple[float, int]]
     saved: float | None = None
     skipped: Sequence[tuple[int, int]] = ()
 

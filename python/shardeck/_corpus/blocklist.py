@@ -1,7 +1,7 @@
 """From what a user gives as `exclude` to a corpus's own numbers for those documents."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -38,6 +38,35 @@ def excluded(corpus: Corpus, exclude: Any) -> exclusions.Documents:
     return documents.astype(np.uint64)
 
 
+def union(corpus: Corpus, blocklists: Iterable[Any]) -> exclusions.Documents:
+    found = [excluded(corpus, each) for each in blocklists if len(each)]
+    return _ascending(np.concatenate([np.empty(0, np.uint64), *found]))
+
+
+def by_corpus(corpora: Sequence[Corpus], exclude: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Each one's entries. A local file that none of them has must exist, or it is a misspelling."""
+    holders: dict[str, list[int]] = {}
+    for number, corpus in enumerate(corpora if exclude else ()):
+        for path in contents_of(corpus).parts.paths:
+            holders.setdefault(path, []).append(number)
+    by_name, numbers = _by_name(holders), list(holders.values())
+    shares: list[dict[str, Any]] = [{} for _ in corpora]
+    for file, rows in exclude.items():
+        if (at := _number_of(file, by_name)) is not None:
+            for number in numbers[at]:
+                shares[number][file] = rows
+        elif not (urls.is_url(file) or os.path.exists(file) or os.path.exists(f"{file}.idx")):
+            raise urls.not_found(file, "no such file")
+    return shares
+
+
+def _by_name(paths: Iterable[str]) -> dict[str, dict[str, int]]:
+    by_name: dict[str, dict[str, int]] = {}
+    for number, path in enumerate(paths):
+        by_name.setdefault(os.path.basename(path), {})[path] = number
+    return by_name
+
+
 def _ascending(numbers: NDArray[Any]) -> NDArray[Any]:
     """As `np.unique`, which hashes, and so takes many seconds over millions."""
     numbers = np.sort(numbers)
@@ -64,9 +93,7 @@ def _rows(contents: Contents, name: str, given: Any, count: int, where: str) -> 
 def _origins(contents: Contents, exclude: Mapping[Any, Any]) -> NDArray[np.int64]:
     """The excluded documents' numbers among those of all the files."""
     opening, found = contents.opening, [np.empty(0, np.int64)]
-    by_name: dict[str, dict[str, int]] = {}
-    for number, path in enumerate(contents.parts.paths):
-        by_name.setdefault(os.path.basename(path), {})[path] = number
+    by_name = _by_name(contents.parts.paths)
     for key, given in exclude.items():
         file = urls.typed("exclude's keys", key, "paths, as origin gives")
         if opening.is_in_memory and file == str(opening):

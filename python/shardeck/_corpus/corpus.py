@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import checks
-from shardeck._corpus import manifest, selection, splits
+from shardeck._corpus import manifest, sampling, selection, splits
 from shardeck._corpus.contents import Contents, lacks_targets
 from shardeck._corpus.opening import open_files
 from shardeck._files import Settings, absolute, urls
@@ -124,6 +124,14 @@ class Corpus:
         any order and may repeat.
         """
         return corpus_of(self._contents.select(documents))
+
+    def sample(self, tokens: int, seed: int = 0) -> "Corpus":
+        """A selection of random documents, with as nearly `tokens` tokens as fit, and no more.
+
+        Of files with no document index, it takes one stretch of each.
+        """
+        tokens = checks.integer("tokens", tokens, 1, self.num_tokens)
+        return corpus_of(sampling.sample(self._contents, tokens, checks.seed(seed) % 2**64))
 
     def split(
         self, shares: str | Sequence[float], *, by: Literal["file"] | None = None

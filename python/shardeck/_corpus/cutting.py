@@ -52,8 +52,9 @@ class Cutting:
         self.stages = list(stages)
         self._later = None if repeats_rest else progress.next_lap(self.stages, self.seed)
         self.has_loss_masks = contents.opening.has_loss_masks
-        #: What `too_long` leaves out, in words.
+        #: What `too_long` leaves out, in words and in tokens.
         self.lost: str | None = None
+        self.tokens_lost = 0
         if packing:
             packing.check_fits(contents, self.seq_len)
         elif corpus.num_tokens <= self.seq_len:
@@ -64,7 +65,8 @@ class Cutting:
         lengths = None
         if packing and packing.kind == "whole":
             self.shuffle, lengths = bool(self.shuffle), all_lengths(contents)  # It has no cuts.
-            self.lost = report_too_long(contents, lengths, self.seq_len, packing.too_long)
+            report = report_too_long(contents, lengths, self.seq_len, packing.too_long)
+            self.tokens_lost, self.lost = report
         self._cut(lengths)
 
     def _cut(self, lengths: Lengths | None) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from shardeck._corpus.contents import Contents
@@ -10,6 +10,7 @@ from shardeck._corpus.selection import digest_of
 from shardeck._state import Description, Stretch
 
 _Item = TypeVar("_Item")
+_Place = TypeVar("_Place", bound=str | tuple[str, int])
 #: A part's number, and some of its tokens.
 _Extent: TypeAlias = tuple[int, int, int]
 
@@ -27,6 +28,21 @@ def stretches_of(contents: Contents) -> list[Stretch]:
         if path in opening.identities:
             stretches.append(Stretch(opening.identities[path], start, stop))
     return stretches
+
+
+def sharing(found: Mapping[_Place, Iterable[Stretch]]) -> Iterator[tuple[_Place, _Place]]:
+    """Pairs that share tokens. Each place that shares any is in at least one pair."""
+    by_file: dict[Hashable, list[tuple[int, int, _Place]]] = {}
+    for place, own in found.items():
+        for file, start, stop in own:
+            if start < stop:
+                by_file.setdefault(file, []).append((start, stop, place))
+    for stretches in (each for each in by_file.values() if len(each) > 1):
+        reached, holder = 0, stretches[0][2]
+        for start, stop, place in sorted(stretches):
+            if start < reached and place != holder:
+                yield holder, place
+            reached, holder = max((reached, holder), (stop, place))
 
 
 def part_at(contents: Contents, first: int, documents: int, tokens: int) -> Contents | None:

@@ -80,10 +80,10 @@ def all_lengths(contents: Contents) -> Lengths:
 
 def report_too_long(
     contents: Contents, lengths: Lengths, seq_len: int, too_long: TooLong
-) -> str | None:
-    """Raises if `too_long` says so or if nothing is left. Otherwise it tells of lost tokens."""
+) -> tuple[int, str | None]:
+    """Raises if `too_long` says so or if nothing is left. Otherwise it counts the lost tokens."""
     if too_long == "split" or not (count := int(np.count_nonzero(is_long := lengths > seq_len))):
-        return None
+        return 0, None
     first = _named(contents, int(is_long.argmax()))
     which = f"{count:,} of {len(lengths):,} documents that are longer than seq_len={seq_len:,}"
     if too_long == "raise":
@@ -96,7 +96,7 @@ def report_too_long(
     lost -= count * seq_len * (too_long == "truncate")
     if lost == (total := contents.core.tokens):
         raise ValueError(f'too_long="drop" leaves no tokens, since it drops {which}')
-    return (
+    return lost, (
         f'too_long="{too_long}" {too_long}s {which}, so {lost:,} of {total:,} tokens '
         f"({lost / total:.1%}) are never read. For example, {first}"
     )

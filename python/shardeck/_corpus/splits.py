@@ -19,7 +19,7 @@ def split(contents: Contents, shares: Any, by: Any) -> list[Contents]:
         raise ValueError(f'by must be None or "file", got {checks.show(by)}')
     ends = [0.0, *np.cumsum(fractions / fractions.sum())[:-1], 1.0]
     if by is not None:
-        return _by_file(contents, ends)
+        return by_file(contents, ends)
     if contents.selection and contents.selection.has_repeats and np.count_nonzero(fractions) > 1:
         raise ValueError(
             f"{contents} repeats {contents.opening.unit}s, so a split may put one in two parts: "
@@ -36,12 +36,12 @@ def by_file_at(contents: Contents, first: int) -> list[Contents]:
     units, low, high = _units_by_file(contents), 0.0, 1.0
     while low < (end := (low + high) / 2) < high:
         if (found := _cuts_at(contents, end, units).sum()) == first:
-            return _by_file(contents, [0.0, end, 1.0])
+            return by_file(contents, [0.0, end, 1.0])
         low, high = (end, high) if found < first else (low, end)
     return []
 
 
-def _by_file(contents: Contents, ends: list[float]) -> list[Contents]:
+def by_file(contents: Contents, ends: list[float]) -> list[Contents]:
     """The part between each two of these fractions of every file."""
     units = _units_by_file(contents)
     cuts = [_cuts_at(contents, end, units).tolist() for end in ends]

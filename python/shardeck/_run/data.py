@@ -8,7 +8,17 @@ from shardeck._base import changed, to_json, without_caches
 from shardeck._orders import Order
 from shardeck._run import overlaps
 from shardeck._sources import Child, Expected, Source, source_of, was_moved, watch
-from shardeck._state import WHOLE, Data, Description, SavedRun, changes, codec, label, rests_in
+from shardeck._state import (
+    WHOLE,
+    Data,
+    Description,
+    RecipeNote,
+    SavedRun,
+    changes,
+    codec,
+    label,
+    rests_in,
+)
 
 
 class RunData:
@@ -27,6 +37,7 @@ class RunData:
         #: Loaded states whose settings a remix has let differ. A framework loads one again.
         self._remixed: frozenset[str] = frozenset()
         self.may_start_over = False
+        self.recipe: RecipeNote | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # A sampler that was built from sizes must not take its loader's corpora along.

@@ -1,9 +1,10 @@
 """A run that reaches the same data in two ways."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from itertools import permutations
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain, permutations
 from typing import NoReturn, TypeVar
 
+from shardeck._corpus import sharing
 from shardeck._orders import Order
 from shardeck._sources import Source
 from shardeck._state import Description, SavedRun
@@ -12,18 +13,7 @@ _Place = TypeVar("_Place", bound=str | tuple[str, int])
 
 
 def sharing_tokens(found: Mapping[_Place, Sequence[Source]]) -> Iterator[tuple[_Place, _Place]]:
-    """Pairs that share tokens. Each place that shares any is in at least one pair."""
-    by_file: dict[Hashable, list[tuple[int, int, _Place]]] = {}
-    for place, sources in found.items():
-        for file, start, stop in (stretch for source in sources for stretch in source.stretches()):
-            if start < stop:
-                by_file.setdefault(file, []).append((start, stop, place))
-    for stretches in by_file.values():
-        reached, holder = 0, stretches[0][2]
-        for start, stop, place in sorted(stretches):
-            if start < reached and place != holder:
-                yield holder, place
-            reached, holder = max((reached, holder), (stop, place))
+    return sharing({at: chain(*(each.stretches() for each in own)) for at, own in found.items()})
 
 
 def check_laps_are_counted(found: Mapping[tuple[str, int], Sequence[Source]], order: Order) -> None:

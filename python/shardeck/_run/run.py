@@ -11,7 +11,7 @@ from shardeck._run.datasets import Datasets
 from shardeck._run.passes import Pass, Site
 from shardeck._run.ranks import Topology
 from shardeck._sources import Expected
-from shardeck._state import SavedRun
+from shardeck._state import RecipeNote, SavedRun
 
 
 class Run:
@@ -72,6 +72,10 @@ class Run:
         """Lets a loaded run's data start over under a new name."""
         self.data = changed(self.data, may_start_over=True)
 
+    def follow_recipe(self, note: RecipeNote) -> None:
+        """The recipe has checked that its new sources are new."""
+        self.data = changed(self.data, recipe=note, may_start_over=True)
+
     def follow_seed(self, seed: int) -> None:
         """Takes a host's seed for the shuffle, unless the run has its own or is under way."""
         if self._was_loaded or not self.order.shuffled or self.order.is_seeded:
@@ -117,7 +121,10 @@ class Run:
     def load(self, state: object, batching: Batching, remix: bool) -> Batching:
         """Returns the batching that continues the saved run. A refused load changes nothing."""
         saved, remix = SavedRun(state), checks.flag("remix", remix)
-        saved.hand_over(self.data.own, may_remix=remix or self.order.is_remix)
+        if recipe := self.data.recipe:
+            recipe.check_can_load(saved)
+        may_remix = remix or self.order.is_remix
+        saved.hand_over(self.data.own, may_remix=may_remix, may_repack=bool(recipe))
         data = self.data.expecting(saved, remix)
         # Over one dataset, a remix changes only its settings.
         remix = remix and not (data and self.order.sources is None)

@@ -67,6 +67,8 @@ class _Rows(Source):
 
 class SequenceSource(Cutting, _Rows):
     def __init__(self, style: str, varlen: bool, *cutting: Any) -> None:
+        if not isinstance(style, str) or style not in STYLES:
+            raise ValueError(f"style must be one of {STYLES}, got {checks.show(style)}")
         self.style, self.varlen = style, checks.flag("varlen", varlen)
         Cutting.__init__(self, *cutting)
         _Rows.__init__(self, [self], _core.SourceTable([len(self)]))

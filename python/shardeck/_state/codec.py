@@ -12,10 +12,17 @@ KEYS = ("version", "epoch", "position", "order")
 MOST_STAGES = 100
 
 
-def write(position: Position, order_json: str, data_json: str | None = None) -> dict[str, Any]:
+def write(
+    position: Position,
+    order_json: str,
+    data_json: str | None = None,
+    recipe_json: str | None = None,
+) -> dict[str, Any]:
     # Spliced, since a large mixture's description is too slow to encode at every step.
     if data_json is not None:
         order_json = f'{order_json[:-1]},"data":{data_json}}}'
+    if recipe_json is not None:
+        order_json = f'{order_json[:-1]},"recipe":{recipe_json}}}'
     if position.bookmark is not None:
         order_json = f'{order_json[:-1]},"bookmark":{to_json(position.bookmark)}}}'
     return dict(zip(KEYS, (VERSION, position.epoch, position.offset, order_json), strict=True))
@@ -77,6 +84,7 @@ def _pop_bookmark(description: dict[str, Any]) -> Bookmark | None:
 
 def pop_data(description: dict[str, Any]) -> Data:
     """Takes the datasets' fingerprints out of a description. They are no part of the order."""
+    description.pop("recipe", None)  # nor is this
     data = description.pop("data", {})
     are_lists = isinstance(data, dict) and all(isinstance(parts, list) for parts in data.values())
     if not (are_lists and all(isinstance(part, dict) for parts in data.values() for part in parts)):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from shardeck._base import checks
+from shardeck._base import checks, to_json
 from shardeck._orders import REMIX_HINT, inner_description, innermost
 from shardeck._plans import Scheduled
 from shardeck._state import codec
@@ -20,12 +20,32 @@ Key: TypeAlias = tuple[str, int]
 NEW_LAP = "To begin a new lap, leave out after, and give the source a new name and another seed"
 
 
+class RecipeNote(NamedTuple):
+    """What a stage's loader saves of its recipe, and the mark of the state that it went on from."""
+
+    json: str
+    follows: tuple[str, int] | None
+
+    def check_can_load(self, saved: "SavedRun") -> None:
+        if saved.mark != self.follows and saved.mark[0] != self.json:
+            raise ValueError(
+                "this loader is one stage of a recipe, but the state is of another stage, another "
+                "edit or no recipe: pass it to recipe.stages(state), and build that stage's loader"
+            )
+
+
 class SavedRun:
     """Its datasets are indexed, so that a stage takes time in proportion to its sources."""
 
     def __init__(self, state: object) -> None:
         self.position, self.description = codec.read(state)
+        self.recipe: Any = self.description.get("recipe")
         self.data: Data = codec.pop_data(self.description)
+
+    @property
+    def mark(self) -> tuple[str, int]:
+        """What tells it from a recipe's other states."""
+        return to_json(self.recipe), self.position.offset
 
     def __getitem__(self, key: Key) -> Description:
         return self.data[key[0]][key[1]]
@@ -121,8 +141,8 @@ class SavedRun:
 
     # Carrying it on
 
-    def hand_over(self, own: Data, *, may_remix: bool) -> None:
-        """Renames each source whose name a rest takes over, so that the rest is a new source."""
+    def hand_over(self, own: Data, *, may_remix: bool, may_repack: bool) -> None:
+        """Renames each source whose name a rest or a new packing takes over as a new source."""
         taken_over = []
         for name, parts in own.items():
             kept = list(map(Description.bare, self.data.get(name, ())))
@@ -131,6 +151,8 @@ class SavedRun:
                 self._check_rest_was_read_once((name, kept.index(part.bare())))
             if name in [source for rest in rests for source in self._sources_before(name, rest)]:
                 self._check_may_take_over(name, [p for p in parts if p not in rests], may_remix)
+                taken_over.append(name)
+            elif may_repack and kept and "packing" in parts[0] and parts[0].bare() not in kept:
                 taken_over.append(name)
         if taken_over:
             self._rename(taken_over, {*own, *self._order.get("history", self._order)["names"]})
@@ -195,9 +217,9 @@ class SavedRun:
             if isinstance(holder.get("names"), list):
                 holder["names"] = [new.get(name, name) for name in holder["names"]]
         data = {new.get(name, name): parts for name, parts in self.data.items()}
-        kept = {"position": self.position, "description": self.description, "data": data}
+        kept = {name: vars(self)[name] for name in ("position", "description", "recipe")}
         vars(self).clear()  # The indexes have the old names.
-        vars(self).update(kept)
+        vars(self).update(kept, data=data)
 
 
 def _stage(part: Description, progress: Progress) -> Stage:

@@ -14,6 +14,7 @@ from shardeck._torch.given_data import Shuffle, checked_shuffle, dataset_and_sam
 from shardeck._torch.loader.iterator import LoaderIterator
 from shardeck._torch.loader.loader import DataLoader
 from shardeck._torch.mixture import MixtureSampler
+from shardeck._torch.recipe import Recipe, Stage
 from shardeck._torch.records import Records
 from shardeck._torch.samplers import (
     BlockShuffleSampler,

@@ -127,8 +127,6 @@ class Sequences(SourceDataset):
         pad_token: int = 0,
         after: Mapping[str, Any] | None = None,
     ) -> None:
-        if not isinstance(style, str) or style not in sequences.STYLES:
-            raise ValueError(f"style must be one of {sequences.STYLES}, got {checks.show(style)}")
         packed = Packing.checked(packing, too_long, pad_token)
         if packed and after is not None:
             raise ValueError(
@@ -161,3 +159,8 @@ class Sequences(SourceDataset):
 
     def __repr__(self) -> str:
         return f"<{len(self):,} Sequences of {self.seq_len:,} tokens from {self.corpus!r}>"
+
+
+def sequences_of(source: sequences.SequenceSource) -> Sequences:
+    SourceDataset.__init__(dataset := object.__new__(Sequences), source)
+    return dataset

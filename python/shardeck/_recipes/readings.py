@@ -1,0 +1,45 @@
+"""How far a source has come in its laps, by counts alone, so that a run is planned at once."""
+
+from typing import NamedTuple
+
+from shardeck import _core
+from shardeck._base import checks
+from shardeck._orders import Rest
+from shardeck._recipes.sources import OpenSource
+from shardeck._state import Description, next_lap
+
+
+class Reading(NamedTuple):
+    """How far a source has come since it was last cut. With no rest, `rest` has no rows."""
+
+    seq_len: int
+    counts: tuple[int, int]
+    rest: Rest
+    draws: int = 0
+
+    @property
+    def laps(self) -> float:
+        return self.rest.laps_after(self.draws)
+
+
+def cut_for(source: OpenSource, seq_len: int, reading: Reading | None) -> Reading:
+    """The same one, unless the length or the files have changed."""
+    counts = len(source.train), source.train.num_tokens
+    if reading and (reading.seq_len, reading.counts) == (seq_len, counts):
+        return reading
+    rows, laps = 0, 0
+    if reading:
+        beyond = reading.draws - reading.rest.rows
+        begun = max(-(-beyond // reading.rest.lap_rows), 0)
+        laps, unread = reading.rest.laps + begun, begun * reading.rest.lap_rows - beyond
+        if laps and not source.packing:
+            tokens = unread * reading.seq_len + counts[1] - reading.counts[1]
+            rows = _core.Sequences.count_in(tokens, seq_len)
+    return Reading(seq_len, counts, Rest(0, 0, rows, source.lap(seq_len).rows, laps))
+
+
+def from_description(part: Description, first_lap: int, draws: int) -> Reading:
+    rest = Rest(0, 0, 0, part.size(), checks.integer("a source's first lap", first_lap))
+    if "rest" in part and (later := next_lap(part.stages(), part.get("seed"))):
+        rest = Rest(0, 0, checks.integer("a rest", part["rest"]), part.lap_size(), later.lap)
+    return Reading(part.number("seq_len"), part.counts(), rest, draws)
