@@ -103,7 +103,7 @@ def test_every_tensor_is_moved_and_all_else_is_kept(device):
     assert all(each is one for each in (kept["more"]["rows"][0][0], kept["box"].value))
 
 
-def test_the_name_is_taken_only_if_a_device_is_given():
+def test_the_name_is_free_only_in_a_subclass_that_was_given_no_device():
     class Own(DataLoader):
         def __init__(self):
             self.device = "mine"
@@ -111,8 +111,11 @@ def test_the_name_is_taken_only_if_a_device_is_given():
             self.device += " again"
 
     assert (Own().device, Own().peek().device.type) == ("mine again", "cpu")
-    with pytest.raises(ValueError, match="setting device would have no effect"):
-        DataLoader([0], device="cpu").device = "meta"
+    given = type("Given", (DataLoader,), {})([0], device="cpu")
+    for loader in (DataLoader([0]), DataLoader([0], device="cpu"), given):
+        with pytest.raises(ValueError, match="setting device would have no effect"):
+            loader.device = "meta"
+        assert loader.peek().device.type == "cpu"
 
 
 def test_bad_devices():

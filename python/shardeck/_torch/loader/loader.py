@@ -96,7 +96,7 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
             dealer_of(batches), seeds_samples=self.seed_samples, read_ahead=read_ahead
         )
         self._batches, self._dealer, dealer.device = batches, dealer, device
-        if device is not None:  # Otherwise the name is free for a subclass's own use.
+        if device is not None:  # over any that a subclass has set
             vars(self).update(device=device)
         super().__init__(
             dataset,
@@ -128,8 +128,7 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
             check_can_be_stacked(dealer.run, dataset)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_set = name in vars(self)
-        if is_set and (name in _FIXED or (name == "device" and self._has_device)):
+        if (name in _FIXED and name in vars(self)) or (name == "device" and self._owns_device):
             raise ValueError(f"setting {name} would have no effect: build a new loader")
         super().__setattr__(name, value)
 
@@ -139,8 +138,10 @@ class DataLoader(Dealt, torch.utils.data.DataLoader[_Sample]):
         return self._dealer.device
 
     @property
-    def _has_device(self) -> bool:
-        return "_dealer" in vars(self) and self._dealer.device is not None
+    def _owns_device(self) -> bool:
+        """A user's subclass that was given no device may use the name in its own way."""
+        is_given = "_dealer" in vars(self) and self._dealer.device is not None
+        return is_given or type(self).__module__.startswith("shardeck.")
 
     @property
     def sampler(self) -> Sampler:
