@@ -110,13 +110,14 @@ def _refuse_twice(contents: Contents, one: str, other: str) -> NoReturn:
 
 
 def _refuse_unknown(contents: Contents, run: SavedRun) -> NoReturn:
-    if not run.data:
-        raise ValueError(
-            "after must be the state of a run that read shardeck.Sequences, through "
-            "shardeck.DataLoader or a sampler that was built on them, but it knows no corpus"
-        )
     parts = {key[0]: run[key] for key in run.keys()}  # noqa: SIM118 (no dict)
     counts = {name: part.counts() for name, part in parts.items() if part.is_corpus}
+    if not counts:
+        raise ValueError(
+            "after must be the state of a run that read shardeck.Sequences, through "
+            "shardeck.DataLoader or a sampler that was built on them, but it knows no corpus. To "
+            "read this one from its start, leave after out"
+        )
     for name in (name for name, own in counts.items() if overlap.part_at(contents, 0, *own)):
         raise ValueError(
             f"after is the state of a run in which {label(name)} had as many documents and tokens "
