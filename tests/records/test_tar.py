@@ -6,9 +6,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from support.shards import members_of, record, special, write_tar, write_tars
+from support.shards import members_of, record, special, write_mds, write_tar, write_tars
 
-from shardeck import Corpus, DataLoader, Records
+from shardeck import Corpus, DataLoader, Records, Sequences
 from shardeck._files import manifests
 
 TWO = [record(0), record(1)]
@@ -135,6 +135,34 @@ def test_a_folder_must_be_one_whole_set(tmp_path, name, words):
     with pytest.raises(ValueError, match=words):
         Records(tmp_path)
     assert len(Records([tmp_path / "00000.tar", tmp_path / "00002.tar"])) == 2
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_a_shard_under_two_names_must_be_listed(tmp_path, link):
+    written = write_tars(tmp_path, [2, 0])
+    link(tmp_path / "00002.tar", tmp_path / "00001.tar")  # which has nothing to repeat
+    (tmp_path / "00003.tar").write_bytes((tmp_path / "00000.tar").read_bytes())
+    assert list(Records(tmp_path)) == written * 2
+    link(tmp_path / "00004.tar", tmp_path / "00000.tar")
+    for given in (tmp_path, tmp_path / "*.tar", tmp_path / "{00000..00004}.tar", [tmp_path]):
+        with pytest.raises(ValueError, match=r"00004.tar is \S*00000.tar\. .* as a list"):
+            Records(given)
+    assert list(Records(sorted(tmp_path.iterdir()))) == written * 3
+
+
+def test_a_folder_under_two_names_is_refused(tmp_path):
+    written = write_mds(tmp_path / "a", [3])
+    (tmp_path / "b").symlink_to(tmp_path / "a")
+    with pytest.raises(ValueError, match="records would be read twice"):
+        Records([tmp_path / "a", tmp_path / "b"])
+    assert list(Records([tmp_path / name / "shard.00000.mds" for name in "ab"])) == written * 2
+
+
+def test_a_run_of_records_leaves_no_rest_of_a_corpus(tmp_path):
+    write_tars(tmp_path, [3])
+    corpus = Corpus.write(tmp_path / "web", [range(20)], "uint16")
+    with pytest.raises(ValueError, match=r"knows no corpus\. .* leave after out"):
+        Sequences(corpus, 4, after=DataLoader(Records(tmp_path)).state_dict())
 
 
 def test_a_validation_set_does_not_join_training(tmp_path):

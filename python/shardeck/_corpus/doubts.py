@@ -1,7 +1,5 @@
 """Where opened files may not be the tokens that the user meant. Each doubt is a refusal."""
 
-from collections.abc import Hashable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -34,7 +32,9 @@ def check(
     named = {names.token_file(each.paths[0]) for each in listings if each.selector is None}
     unlisted = [each for each in found if not (is_list and each.part.path in named)]
     _check_names(places, listings, parts, format)
-    _check_links(found, {each.part.path for each in unlisted})
+    filled = (each for each in found if each.identity and each.part.tokens)
+    identities = {each.part.path: (each.identity, each.part.size) for each in filled}
+    sets.check_links(identities, {each.part.path for each in unlisted}, "tokens", _IF_MEANT)
     kinds = {each.tokenizer: each.part.path for each in reversed(unlisted) if each.tokenizer}
     if len(kinds) > 1:
         listed = sorted(f"{path} ({name})" for name, path in kinds.items())
@@ -118,20 +118,6 @@ def _check_family(place: Place, listing: Listing, parts: dict[str, Part]) -> Non
                 f"{total} counts {stated:,} tokens, but its files have {count:,}. Restore those "
                 f"that are missing, or remove those of an earlier merge. {_IF_MEANT}"
             )
-
-
-def _check_links(found: list[Found], unlisted: set[str]) -> None:
-    first: dict[Hashable, str] = {}
-    pairs = []
-    for part, _, identity, *_ in found:
-        known = first.setdefault((identity, part.size), part.path)
-        if known != part.path and identity and part.tokens and unlisted & {known, part.path}:
-            pairs.append(f"{part.path} is {known}")
-    if pairs:
-        raise ValueError(
-            f"links lead to the same file, whose tokens would be read twice a lap: {some(pairs)}. "
-            f"Name each file once. {_IF_MEANT}"
-        )
 
 
 def _check_were_written(places: Places, contents: Contents, found: list[Found]) -> None:

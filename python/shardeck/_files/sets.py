@@ -1,6 +1,6 @@
 """Whether the files that a folder or a glob gives are one whole set. Each doubt is a refusal."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 from shardeck._files import families
 from shardeck._files.listings import Listing
@@ -21,6 +21,23 @@ def check_roles(files: Sequence[str], whole: str) -> None:
             f"{some(held)} may be held out from training, but would be one {whole} with "
             f"{some(others)}: open each on its own. If you mean it, save each as a manifest, and "
             "open a list of those"
+        )
+
+
+def check_links(
+    identities: Mapping[str, Hashable], unlisted: Collection[str], items: str, if_meant: str
+) -> None:
+    """For the files that hold items. Two names that are both in the user's list are meant."""
+    first: dict[Hashable, str] = {}
+    pairs = []
+    for path, identity in identities.items():
+        known = first.setdefault(identity, path)
+        if known != path and identity and (known in unlisted or path in unlisted):
+            pairs.append(f"{path} is {known}")
+    if pairs:
+        raise ValueError(
+            f"links lead to the same file, whose {items} would be read twice a lap: {some(pairs)}. "
+            f"Name each file once. {if_meant}"
         )
 
 

@@ -1,7 +1,7 @@
 """From what a user types to the contents of some shards: by opening them, or by a manifest."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, cast
 
@@ -39,6 +39,17 @@ class Shards:
             if each.selector is not None:
                 sets.check_is_one_family(each, each.paths, listing.IF_MEANT)
                 sets.check_has_no_gap(each, each.paths, [], listing.IF_MEANT)
+        named = (each.paths for each, index in found if each.selector is None and not index)
+        meant = {paths[0] for paths in named if len(paths) == 1}
+        local = [path for path in self.unopened if not urls.is_url(path)]
+        if unlisted := set(local) - meant:
+            identities = dict(zip(local, side_by_side(self._identity, local, ()), strict=True))
+            sets.check_links(identities, unlisted, "records", listing.IF_MEANT)
+
+    def _identity(self, path: str) -> Hashable:
+        file = self.places.of(path).open(path, "shard")
+        # An empty shard of either kind starts with zeros, and has nothing to repeat.
+        return (file.identity, file.size) if file.identity and any(file.head[:4]) else None
 
     def _open_mds(self, path: str) -> Part:
         part = mds.read(self.places.of(path), path, then := self._listed.get(path))
