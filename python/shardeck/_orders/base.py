@@ -177,6 +177,10 @@ class Order(Described):
         """Whether an index's dataset is ever drawn from."""
         return True
 
+    def tells_apart(self, indices: range) -> str | None:
+        """In words, what one of these indices may have that unfits it to stand in for another."""
+        return None
+
     def unreached_phases(self, end: int) -> list[str]:
         """In words, each change of weights that comes at or after the absolute position `end`."""
         return []

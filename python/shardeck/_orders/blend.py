@@ -230,6 +230,12 @@ class Blend(Order):
             return self.orders[number].could_chunk(row)
         return self.shuffled and self.chunk == 1
 
+    def tells_apart(self, indices: range) -> str | None:
+        number, row = self.sources.table.locate(indices.start)
+        if (rows := range(row, row + len(indices))).stop > self.sizes[number]:
+            return "another source in the mixture"
+        return self.orders[number].tells_apart(rows) if number in self.orders else None
+
     def has_weight(self, index: int) -> bool:
         number, row = self.sources.table.locate(index)
         is_own = any(weights[number] for _, weights in self.schedule)

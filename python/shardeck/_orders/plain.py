@@ -89,6 +89,10 @@ class Weighted(Order):
         self._table = _Table("weights", given, np.float64, make)
         if not self.replacement:
             _core.check_race(self._table.made, self.size)
+        self._has_zeros = not given.all()
+
+    def tells_apart(self, indices: range) -> str | None:
+        return "a weight of 0" if self._has_zeros else None
 
     @classmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Weighted":

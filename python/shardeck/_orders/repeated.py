@@ -12,7 +12,7 @@ _FIXED_EPOCHS = (
 )
 # What it takes from the inner order as it is.
 _SHARED = ["shuffled", "is_seeded", "rests", "sources", "all_sources", "is_remix"]
-_SHARED += ["is_limited", "has_weight", "could_chunk", "check_epoch"]
+_SHARED += ["is_limited", "has_weight", "could_chunk", "tells_apart", "check_epoch"]
 
 
 class Repeated(Order):

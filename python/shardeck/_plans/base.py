@@ -80,6 +80,10 @@ class Batching(Described):
     def over(self: _Self, order: Order) -> _Self:
         return self if order is self.order else self.replace(order=order)
 
+    def tells_apart(self, indices: range) -> str | None:
+        """As `Order.tells_apart`."""
+        return self.order.tells_apart(indices)
+
     def share(self, processes: int, option: str) -> int:
         """One process's rows, when a host's `option` cuts each batch among so many."""
         raise ValueError(f"{option}=True cannot cut {self.noun}: turn it off")

@@ -34,6 +34,10 @@ class Column:
         found = _core.values_at(self.values, indices)
         return np.asarray(self.values[indices]).astype(np.int64) if found is None else found
 
+    def varies_in(self, indices: range) -> bool:
+        values = self.values[indices.start : indices.stop]
+        return bool(values.min() != values.max())
+
     def describe(self) -> dict[str, Any]:
         spaced = self._meaning(self.values[:: len(self.values) // _DIGEST_SAMPLES + 1])
         return {self.name: len(self.values), f"{self.name}_digest": digest(spaced)}
@@ -66,6 +70,9 @@ class SourceNumbers(Column):
 
     def at(self, indices: Indices) -> Indices:
         return self.sources.table.numbers_at(indices)
+
+    def varies_in(self, indices: range) -> bool:
+        return False  # The mixture itself tells its sources apart.
 
     def describe(self) -> dict[str, Any]:
         return {"groups": "source", "groups_digest": None}

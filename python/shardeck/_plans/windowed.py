@@ -35,6 +35,11 @@ class Windowed(Batching):
     def _as_in(self, saved: dict[str, Any], is_remixed: bool) -> "Windowed":
         """With the saved run's value for each setting that a load may change."""
 
+    def tells_apart(self, indices: range) -> str | None:
+        if self.column.varies_in(indices):
+            return f"another value in {self.column.name}"
+        return super().tells_apart(indices)
+
     def check_padding(self, pad: bool) -> None:
         if self.steps_per_epoch is not None and not pad:
             raise ValueError(

@@ -57,6 +57,8 @@ class Pass:
         self.may_evaluate = False
         #: Whether the latest pass that was more than a peek may have been for training.
         self.follows_training = False
+        #: Whether a map may put a stand-in in a sample's place.
+        self.may_replace = False
         #: The rows that a loader's own `collate_fn` returned: in all, and the most in one batch.
         self.collated = self.most_collated = 0
         self._chunk: Iterator[Any] | None = None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset, Subset
 
-from shardeck._base import show
+from shardeck._base import MAX_SIZE, show
 from shardeck._sources.concatenation import Concatenation
 from shardeck._sources.draws import Draws
 from shardeck._sources.seeding import seed_generators
@@ -44,6 +44,13 @@ class Adapter(Source):
     @cached_property
     def _children(self) -> list[Child]:
         return _Search().inside(self.dataset, _DEPTH)
+
+    def pools(self) -> list[range]:
+        wrapped = (each.source for each in self._children if each.is_wrapped)
+        # A wrapper of another length changes the indices, so any item could come for any other.
+        if any(inner.replaces and _surplus(self, inner) != 0 for inner in wrapped):
+            return [range(len(self) if hasattr(self.dataset, "__len__") else MAX_SIZE)]
+        return super().pools() if self.replaces else []
 
     def fetch(self, draws: Draws) -> Any:
         dataset, indices = self.dataset, draws.as_list()

@@ -32,6 +32,14 @@ class Mapped(Source):
     def replaces(self) -> bool:
         return self._replacing is not None or self._inner.replaces
 
+    def pools(self) -> list[range]:
+        if self._replacing is None:
+            return super().pools()
+        pools, first = [], 0
+        while first < len(self):
+            pools.append(range(first, first := first + len(self.part_at(first).source)))
+        return pools
+
     @cached_property
     def _mends(self) -> bool:
         return any(type(leaf.source).mend is not Source.mend for leaf in self.leaves)

@@ -134,6 +134,11 @@ class Source(ABC):
         vars(self)["replaces"] = False  # meanwhile, since a wrapper may point back here
         return any(child.source.replaces for child in self.children())
 
+    def pools(self) -> list[range]:
+        """Each range of its indices whose items may stand in for one another."""
+        found = ((each.first, pool) for each in self.children() for pool in each.source.pools())
+        return [range(first + pool.start, first + pool.stop) for first, pool in found]
+
     # The rest follows from those.
 
     @property
