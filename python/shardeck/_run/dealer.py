@@ -119,6 +119,17 @@ class Dealer:
 
     # Making a pass
 
+    def check_stand_ins(self, pools: Sequence[range]) -> None:
+        """Raises unless any item of each pool is as good for this run as any other."""
+        size = self.run.order.dataset_size
+        for pool in (range(each.start, min(each.stop, size)) for each in pools):
+            if len(pool) > 1 and (trait := self.batching.tells_apart(pool)):
+                raise ValueError(
+                    f'under on_error="replace", a stand-in could have {trait}: leave on_error '
+                    "out, and select the items that fn works on. Or select each set of items that "
+                    "may stand in for one another, and map each set on its own"
+                )
+
     def begin(self, layout: Layout, site: Site) -> Pass:
         cursor = self.run.cursors[self.in_loader]
         self._stand_at(start := self.next_start(cursor, site))
@@ -225,6 +236,7 @@ class LoaderDealer(Dealer):
     reads_by_ranges = False
     #: None unless some of the loader's data is read by ranges, or may be replaced.
     read_stats: ReadStats | None = None
+    _pools: Sequence[range] = ()
     #: The pass whose batch the loop has.
     latest_pass: Pass | None = None
     #: Why the loader's count is void, once a host reads its batch sampler instead of it.
@@ -242,7 +254,9 @@ class LoaderDealer(Dealer):
         self.run.note_dataset(dataset)
         self.reads_by_ranges = any(source.reads_by_ranges for source in self.run.data.sources)
         source, order = source_of(dataset), self.run.order
-        if self.reads_by_ranges or source.replaces:
+        self._pools = source.pools()
+        self.check_stand_ins(self._pools)
+        if self.reads_by_ranges or self._pools:
             self.read_stats = ReadStats()
         for leaf in source.leaves if self.reads_by_ranges else ():
             is_scattered = leaf.first < order.dataset_size and order.could_chunk(leaf.first)
@@ -271,7 +285,9 @@ class LoaderDealer(Dealer):
                 "two loaders take turns on one sampler, so each would skip what the other reads: "
                 "give each its own"
             )
+        self.check_stand_ins(self._pools)  # The batch sampler may have got another sampler.
         self.latest_pass = super().begin(layout, site)
+        self.latest_pass.may_replace = bool(self._pools)
         return self.latest_pass
 
     def skip_failed_batch(self) -> None:
