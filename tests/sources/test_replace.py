@@ -2,12 +2,23 @@
 
 import errno
 
+import numpy as np
 import pytest
 import torch
 from support.shards import members_of, number_of, record, write_mds, write_tar, write_tars
 from torch.utils.data import ConcatDataset, random_split
 
-from shardeck import DataLoader, MixtureSampler, Records
+from shardeck import (
+    DataLoader,
+    DistributedSampler,
+    GroupedBatchSampler,
+    MixtureSampler,
+    Records,
+    RepeatedSampler,
+    TokenBatchSampler,
+    WeightedSampler,
+    gather,
+)
 
 BAD = (13, 207)
 
@@ -69,6 +80,93 @@ def test_no_stand_in_comes_from_what_was_held_out(sources):
     with pytest.raises(ValueError, match=r"a Subset takes part .* select first, and then map"):
         DataLoader(train, 4)
     DataLoader(random_split(sources[0].map(decode), [90, 10])[0], 4)
+
+
+def replacing(records):
+    return records.map(lambda item: decode(item)[0], on_error="replace")
+
+
+def numbers_of(loader):
+    return torch.cat(list(loader)).tolist()
+
+
+class Repeating:
+    def __init__(self, data, times):
+        self.data, self.times = data, times
+
+    def __len__(self):
+        return len(self.data) * self.times
+
+    def __getitem__(self, index):
+        return self.data[index % len(self.data)]
+
+
+def test_no_stand_in_has_a_weight_of_0(sources):
+    weights = np.arange(100) % 2
+    sampler = WeightedSampler(weights, 50, replacement=False)
+    for each in (sampler, RepeatedSampler(sampler, 2), MixtureSampler([sampler], [1])):
+        with pytest.raises(ValueError, match="a stand-in could have a weight of 0"):
+            DataLoader(replacing(sources[0]), 10, sampler=each)
+    DataLoader(sources[0].map(decode), 10, sampler=sampler)
+    sampler = WeightedSampler(np.arange(1, 51), 50, replacement=False)
+    numbers = numbers_of(DataLoader(replacing(sources[0].select(weights > 0)), 10, sampler=sampler))
+    assert (len(numbers), set(numbers)) == (50, set(range(1, 100, 2)) - {13})
+
+
+def test_a_sampler_that_is_swapped_in_is_checked(sources):
+    loader = DataLoader(replacing(sources[0]), 10)
+    loader.batch_sampler.sampler = WeightedSampler(np.arange(100), 50)
+    with pytest.raises(ValueError, match="a weight of 0"):
+        numbers_of(loader)
+
+
+def test_no_stand_in_is_of_another_group(sources):
+    def loader(data, groups):
+        batches = GroupedBatchSampler(DistributedSampler(data), groups, 10)
+        return DataLoader(data, batch_sampler=batches)
+
+    with pytest.raises(ValueError, match="a stand-in could have another value in groups"):
+        loader(replacing(sources[0]), np.arange(100) % 2)
+    halves = ConcatDataset([replacing(sources[0].select(range(at, 100, 2))) for at in (0, 1)])
+    by_halves = loader(halves, ["even"] * 50 + ["odd"] * 50)
+    assert sorted(int((batch % 2).sum()) for batch in by_halves) == [0] * 5 + [10] * 5
+    assert by_halves.read_stats()["replaced"] == 1
+    with pytest.raises(ValueError, match="another value in groups"):
+        loader(Repeating(halves, 2), [0] * 50 + [1] * 150)
+
+
+def test_no_stand_in_is_of_another_source(sources):
+    with pytest.raises(ValueError, match="a stand-in could have another source in the mixture"):
+        DataLoader(replacing(sources[0]), 10, sampler=MixtureSampler([50, 50], [1, 0]))
+    mix = MixtureSampler(sources, [1, 1])
+    for data in (replacing(mix.concat()), Repeating(replacing(mix.concat()), 1)):
+        loader = DataLoader(data, batch_sampler=GroupedBatchSampler(mix, "source", 10))
+        assert sorted(int((batch >= 200).sum()) for batch in loader) == [0] * 10 + [10] * 10
+        assert loader.read_stats()["replaced"] == 2
+
+
+def test_no_stand_in_overruns_a_token_budget(sources):
+    def loader(data, lengths):
+        batches = TokenBatchSampler(DistributedSampler(data), lengths, 200, cost="sum")
+        return DataLoader(data, batch_sampler=batches)
+
+    with pytest.raises(ValueError, match="a stand-in could have another value in lengths"):
+        loader(replacing(sources[0]), np.arange(1, 101))
+    good = np.delete(np.arange(100), 13)
+    numbers = numbers_of(loader(sources[0].select(good).map(number_of), good + 1))
+    assert sorted(numbers) == good.tolist()
+    assert len(numbers_of(loader(replacing(sources[0]), [20] * 100))) == 100
+
+
+def test_no_stand_in_is_gathered(sources):
+    sampler = DistributedSampler(100, shuffle=False)
+    loader = DataLoader(replacing(sources[0]), 10, sampler=sampler)
+    numbers = numbers_of(loader)
+    for source in (loader, sampler):
+        with pytest.raises(ValueError, match=r"gather: .* stand-in's row .* leave on_error out"):
+            gather(numbers, source)
+    loader = DataLoader(sources[0].map(number_of), 10, sampler=sampler)
+    assert gather(numbers_of(loader), sampler) == list(range(100))
 
 
 def test_a_record_that_lacks_a_field_is_replaced(tmp_path):

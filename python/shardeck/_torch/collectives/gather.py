@@ -61,6 +61,11 @@ def gather(
         if (pass_ := last_whole(recent)) is None:
             done = "read to its end" if recent else "iterated"
             raise ValueError(f"source has not been {done} on this process")
+        if pass_.may_replace:
+            raise ValueError(
+                'gather: under on_error="replace", a stand-in\'s row would pass for that of the '
+                "item that failed: leave on_error out, and select the items that fn works on"
+            )
         plan, share = pass_.plan, _Share(pass_, values, indices)
         described = {name: columns.header_of(column) for name, column in share.columns.items()}
         offer = _Offer(share.count, share.real, share.doubt, described, columns.rebuild(values, {}))
