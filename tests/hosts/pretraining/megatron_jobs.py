@@ -9,6 +9,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from support.pages import blocks_of
 from support.processes import ROOT, environment, free_port, kill, logs, wait
 
 from hosts.pretraining.records import Record
@@ -54,6 +55,12 @@ class _Rank(_forks.Process):
 
     def wait(self):
         self.join()
+
+
+def block_with(text):
+    """The block of Megatron's page that holds a text."""
+    (code,) = (code for _, code in blocks_of(ROOT / "docs/megatron.md") if text in code)
+    return code
 
 
 @contextmanager

@@ -59,7 +59,7 @@ def recorded(forward, stall_at):
     return recording
 
 
-def main(flags, has_own_loader=False, stall_at=None, draws_twice=False, **arguments):
+def main(flags, has_own_loader=False, stall_at=None, draws_twice=False, code=None, **arguments):
     gc.freeze()  # A collection would copy every page that the fork shares.
     multiprocessing.set_start_method("fork", force=True)  # as under torchrun
     megatron_device.install()
@@ -67,6 +67,9 @@ def main(flags, has_own_loader=False, stall_at=None, draws_twice=False, **argume
     example.DatasetProvider = partial(DatasetProvider, **arguments)
     if has_own_loader:
         example.DatasetProvider = lambda **options: megatrons_own
+    if code is not None:  # a block of the manual
+        exec(code, names := {"DatasetProvider": DatasetProvider})
+        example.DatasetProvider = lambda **options: names["train_valid_test_datasets_provider"]
     if draws_twice:
         once = example.get_batch
         example.get_batch = lambda *given: once(*given) and once(*given)

@@ -1,6 +1,7 @@
 """The blocks of the two frameworks' pages run, and the data that they describe can be read."""
 
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -8,8 +9,9 @@ from support.command import run
 from support.pages import blocks_of
 from support.processes import ROOT
 
+import shardeck
 from hosts.pretraining.megatron_data import BLEND, by_iteration, loader_of, scheduled, write_all
-from hosts.pretraining.megatron_jobs import END, SEED, SEQ_LEN, refusal, train
+from hosts.pretraining.megatron_jobs import END, SEED, SEQ_LEN, block_with, refusal, train
 from hosts.pretraining.records import in_order
 
 pytestmark = pytest.mark.slow
@@ -22,7 +24,7 @@ def after_each_block(page, **names):
 
 
 def data_of_the_page(seq_len):
-    *_, names = after_each_block("megatron.md")
+    exec(block_with("DatasetProvider()") + block_with("def data"), names := {})
     return names["data"](seq_len)
 
 
@@ -33,10 +35,12 @@ def test_megatrons_page(tmp_path, monkeypatch):
     assert record.rows("training") == scheduled(mix)
 
 
-def second_stage_of_the_page(seq_len):
-    (code,) = (code for language, code in blocks_of(ROOT / "docs/stages.md") if language == "py")
-    exec(code, names := {"DatasetProvider": lambda data, remix: None})
-    return names["data"](seq_len)
+def second_stage(seq_len):
+    ended, rests = json.loads(Path("ended.json").read_text()), {}
+    for path in ("web", "code"):
+        part = shardeck.Corpus(path).split("80,10,10")[0]
+        rests[path] = shardeck.Sequences(part, seq_len, style="megatron", after=ended)
+    return shardeck.MixtureSampler(rests, [3, 1], seed=SEED)
 
 
 def test_megatron_goes_on_at_four_times_the_length(tmp_path, monkeypatch):
@@ -45,7 +49,7 @@ def test_megatron_goes_on_at_four_times_the_length(tmp_path, monkeypatch):
     first = train(2, f"{BLEND} {both} --exit-interval 4", tmp_path).rows("training")
     (tmp_path / "ended.json").write_text(state := run("state saved/iter_0000004")[1])
     longer = f"{both} --seq-length {4 * SEQ_LEN} --micro-batch-size 1"
-    options = {"length": "--global-batch-size 2 --train-iters 8", "data": second_stage_of_the_page}
+    options = {"length": "--global-batch-size 2 --train-iters 8", "data": second_stage}
     longer += " --override-opt-param-scheduler"
     assert "pieces of a rest" in refusal(1, f"{longer} --reset-position-ids", tmp_path, **options)
     assert "would attend to each other" in refusal(1, longer, tmp_path, **options)
@@ -53,7 +57,7 @@ def test_megatron_goes_on_at_four_times_the_length(tmp_path, monkeypatch):
     second = train(2, f"{longer} --exit-interval 6 --remix", tmp_path, **options).rows("training")
     second |= train(1, longer, tmp_path, **options).rows("training")
 
-    loader = loader_of(second_stage_of_the_page(4 * SEQ_LEN), 2)
+    loader = loader_of(second_stage(4 * SEQ_LEN), 2)
     loader.load_state_dict(json.loads(state), remix=True)
     for row in (row for own in second.values() for row in own):
         starts = [at for at, position in enumerate(row["position_ids"]) if position == 0]

@@ -31,14 +31,15 @@ class _StateWhenSaved:
         return OrderedDict, (), None, None, iter(state.items())
 
 
-def attach(run: Any, loader: Any, sizes: BatchSchedule, saved: Any, remix: bool) -> None:
-    """Puts the loader where Megatron is, and its state into every later checkpoint."""
+def to_load(saved: dict[str, Any], **fields: Any) -> dict[str, Any]:
+    """Megatron makes its own skips, by drawing batches and dropping them."""
+    return _changed(saved, skips=[], **fields)
+
+
+def attach(run: Any, loader: Any, saved: Any) -> None:
+    """Puts the loader's state into every later checkpoint."""
     update = get_train_state().iteration
-    if saved is None:
-        loader.seek(update=update)
-    else:  # The sizes before this update differ from the saved ones only if it was adopted.
-        loader.load_state_dict(_changed(saved, schedule=list(sizes), skips=[]), remix=remix)
-    # Megatron makes its own skips. They are noted only for the `shardeck` command.
+    # The skips are noted only for the `shardeck` command.
     made = skips.from_description(codec.read(saved)[1].get("skips")) if saved else ()
     noted = [(start, min(stop, update)) for start, stop in made]
     noted += [(each - 1, each) for each in run.train.iterations_to_skip if each > update]
@@ -54,8 +55,11 @@ def _changed(state: dict[str, Any], **fields: Any) -> dict[str, Any]:
     return state | {"order": to_json(json.loads(state["order"]) | fields)}
 
 
-def resumed_state(run: Any, *, adopt: bool) -> dict[str, Any] | None:
-    """The state of the checkpoint that Megatron has loaded, at the place where it goes on."""
+def resumed_state(run: Any, *, adopt: bool, cure: str | None = None) -> dict[str, Any] | None:
+    """The state of the checkpoint that Megatron has loaded, at the place where it goes on.
+
+    `cure` is the advice for a run that cannot adopt a checkpoint.
+    """
     counters = get_train_state()
     update, samples = counters.iteration, counters.consumed_train_samples
     if samples < update or (samples and not update):
@@ -86,8 +90,9 @@ def resumed_state(run: Any, *, adopt: bool) -> dict[str, Any] | None:
         )
         outcome = "The run then goes on from Megatron's count, and skips or repeats the difference"
     if not adopt:
-        raise ValueError(
-            f"the checkpoint {place} {problem}. To keep its iteration and optimizer, resume once "
-            f"with DatasetProvider(adopt=True). {outcome}"
+        cure = cure or (
+            "To keep its iteration and optimizer, resume once with DatasetProvider(adopt=True). "
+            f"{outcome}"
         )
+        raise ValueError(f"the checkpoint {place} {problem}. {cure}")
     return state

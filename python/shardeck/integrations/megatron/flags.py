@@ -63,7 +63,9 @@ def check(run: Any, *, has_own_data: bool) -> None:
     if refused:
         raise ValueError("\n".join(f"shardeck cannot honour {f}: {why}" for f, why in refused))
     if run.data.dataset.mock and not has_own_data:
-        raise ValueError("there is no data: pass --data-path, or give DatasetProvider a function")
+        raise ValueError(
+            "there is no data: pass --data-path, or give DatasetProvider a recipe or a function"
+        )
 
 
 def _of_run(run: Any) -> Iterator[tuple[str, str]]:
@@ -109,4 +111,4 @@ def _of_fields(data: Any, has_own_data: bool) -> Iterator[tuple[str, str]]:
             elif name not in _OF_FILES:
                 yield f"{name}={show(value)}", _UNKNOWN
             elif has_own_data:
-                yield _OF_FILES[name], "your function opens the data, so set it there"
+                yield _OF_FILES[name], "your function or recipe opens the data, so set it there"

@@ -17,19 +17,18 @@ from shardeck._plans import BatchSchedule
 from shardeck._sources import Batch, Draw, sequences_in
 from shardeck._torch import Concat, dataset_and_sampler
 from shardeck.integrations.megatron import checkpoints
-from shardeck.integrations.megatron.masks import Masks
+from shardeck.integrations.megatron.masks import Masks, is_uneven
 
 
 class _Batches(Iterator[Batch]):
     """Every rank has one. It starts no worker, and reads nothing, before its first batch."""
 
-    def __init__(self, run: Any, name: str, given: Any, rows: int) -> None:
+    def __init__(self, run: Any, name: str, rows: int) -> None:
         self._run, self._name, self._rows = run, name, rows
         self._masks = Masks(run.data.dataset)
         self._shard = Shard(
             parallel_state.get_data_parallel_world_size(), parallel_state.get_data_parallel_rank()
         )
-        self._deal(given)
         self._running: Iterator[Batch] | None = None
         self._constant: Batch | None = None
 
@@ -38,23 +37,27 @@ class _Batches(Iterator[Batch]):
         self._dataset, self._sampler = dataset_and_sampler(name, given, self._shard, seed)
 
     def _schedule(self, sizes: BatchSchedule | int, updates: int) -> None:
+        batches = ScheduledBatchSampler(self._sampler, self._rows, sizes, updates)
+        self._read(DataLoader(self._dataset, batch_sampler=batches, **self._loader_options()))
+
+    def _loader_options(self) -> dict[str, Any]:
         settings, train = self._run.data.dataloader, self._run.train
-        self._loader: DataLoader[Any] = DataLoader(
-            self._dataset,
-            batch_sampler=ScheduledBatchSampler(self._sampler, self._rows, sizes, updates),
-            collate_fn=self._masks,
-            num_workers=settings.num_workers,
-            pin_memory=settings.pin_memory,
-            persistent_workers=settings.persistent_workers,
-            worker_init_fn=partial(
+        return {
+            "collate_fn": self._masks,
+            "num_workers": settings.num_workers,
+            "pin_memory": settings.pin_memory,
+            "persistent_workers": settings.persistent_workers,
+            "worker_init_fn": partial(
                 _worker_init_fn,
                 exit_signal_handler=train.exit_signal_handler,
                 exit_signal=train.exit_signal,
             ),
             # Its own, or starting would draw from the generator that the checkpoint has restored.
-            generator=torch.Generator().manual_seed(torch.initial_seed()),
-        )
-        self._tokens = sequences_in(self._dataset)
+            "generator": torch.Generator().manual_seed(torch.initial_seed()),
+        }
+
+    def _read(self, loader: DataLoader[Any]) -> None:
+        self._loader, self._tokens = loader, sequences_in(loader.dataset)
         self._masks.check_boundaries(self._name, self._tokens)
 
     def _draw(self) -> Batch | None:
@@ -68,33 +71,26 @@ class _Batches(Iterator[Batch]):
         return batch and self._constant | batch
 
 
-class Training(_Batches):
+class Updates(_Batches):
     """The run's batches, each checked against Megatron's counters."""
 
-    def __init__(self, run: Any, given: Any, saved: dict[str, Any] | None, remix: bool) -> None:
-        super().__init__(run, "training", given, run.train.micro_batch_size)
-        # Not for evaluations, which would then score other sequences after an old run's resume.
-        dealer_of(self._sampler).run.follow_seed(run.data.dataset.random_seed)
-        counters = get_train_state()
-        update, samples = counters.iteration, counters.consumed_train_samples
-        past = None if saved is None else checkpoints.past_of(saved)
-        self._sizes = sizes = schedule_of(run, past, update, samples)
-        # This launch must end before a size that it cannot take. One on more ranks may go on.
-        step = self._shard.replicas * self._rows
-        unfit = (first for first, size in sizes if first > update and size % step)
-        self._updates = max(min([run.train.train_iters, *unfit]), update, 1)
-        self._schedule(sizes, self._updates)
+    _sizes: BatchSchedule
+    _updates: int
+
+    def __init__(self, run: Any) -> None:
+        super().__init__(run, "training", run.train.micro_batch_size)
+        #: The update that the next batch starts, or None inside an update.
+        self._upcoming: int | None = get_train_state().iteration
+
+    def _read(self, loader: DataLoader[Any]) -> None:
+        super()._read(loader)
         # The flag cannot be set for the user: Megatron has scaled its gradient buffers by it.
-        is_uneven = any(each.pad_token is not None or each.has_loss_masks for each in self._tokens)
-        if is_uneven and not run.model.transformer.calculate_per_token_loss:
+        if is_uneven(self._tokens) and not self._run.model.transformer.calculate_per_token_loss:
             raise ValueError(
                 "the training data has packed rows or loss masks, so its micro-batches differ in "
                 "their numbers of targets, and yet Megatron would give each the same weight: pass "
                 "--calculate-per-token-loss, which gives each target the same weight"
             )
-        checkpoints.attach(run, self._loader, sizes, saved, remix)
-        #: The update that the next batch starts, or None inside an update.
-        self._upcoming: int | None = update
 
     def __next__(self) -> Batch:
         counters, loader = get_train_state(), self._loader
@@ -116,11 +112,37 @@ class Training(_Batches):
         return batch
 
 
+class Training(Updates):
+    """A sampler's or a dataset's, under the batch sizes and the length that the flags give."""
+
+    def __init__(self, run: Any, given: Any, saved: dict[str, Any] | None, remix: bool) -> None:
+        super().__init__(run)
+        self._deal(given)
+        # Not for evaluations, which would then score other sequences after an old run's resume.
+        dealer_of(self._sampler).run.follow_seed(run.data.dataset.random_seed)
+        counters = get_train_state()
+        update, samples = counters.iteration, counters.consumed_train_samples
+        past = None if saved is None else checkpoints.past_of(saved)
+        self._sizes = sizes = schedule_of(run, past, update, samples)
+        # This launch must end before a size that it cannot take. One on more ranks may go on.
+        step = self._shard.replicas * self._rows
+        unfit = (first for first, size in sizes if first > update and size % step)
+        self._updates = max(min([run.train.train_iters, *unfit]), update, 1)
+        self._schedule(sizes, self._updates)
+        if saved is None:
+            self._loader.seek(update=update)
+        else:  # The sizes before this update differ from the saved ones only if it was adopted.
+            state = checkpoints.to_load(saved, schedule=list(sizes))
+            self._loader.load_state_dict(state, remix=remix)
+        checkpoints.attach(run, self._loader, saved)
+
+
 class Evaluation(_Batches):
     """The batches of one evaluation, over and over. Its length counts Megatron's iterations."""
 
     def __init__(self, run: Any, name: str, given: Any) -> None:
-        super().__init__(run, name, given, run.validation.eval_micro_batch_size)
+        super().__init__(run, name, run.validation.eval_micro_batch_size)
+        self._deal(given)
         iterations, size = run.validation.eval_iters, run.validation.eval_global_batch_size
         if run.validation.full_validation:  # each of the dataset's rows once
             rows = len(self._dataset)

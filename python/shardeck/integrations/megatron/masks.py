@@ -10,7 +10,7 @@ from torch.utils.data import default_collate
 from shardeck._sources import Batch, SequenceSource, boundaries
 
 _KEYS = ("tokens", "labels", "loss_mask", "position_ids")
-_MASKING = "--dataloader-inter-document-masking"
+MASKING = "--dataloader-inter-document-masking"
 _PACKED = "packed Sequences", "a packed document may lack, or hold after each turn"
 _REST = "Sequences with after=", "the pieces of a rest lack"
 
@@ -81,7 +81,7 @@ class Masks:
             )
         if "cu_seqlens" in batch and not self.inter_document_masking:
             raise ValueError(
-                f"the items have cu_seqlens, which Megatron would not use: pass {_MASKING}, or "
+                f"the items have cu_seqlens, which Megatron would not use: pass {MASKING}, or "
                 "leave out varlen=True"
             )
 
@@ -90,21 +90,31 @@ class Masks:
         if self.inter_document_masking:
             if not all(each.isolation for each in found):
                 raise ValueError(
-                    f"{_MASKING} needs the documents' boundaries, but the {name} data has "
+                    f"{MASKING} needs the documents' boundaries, but the {name} data has "
                     'Sequences with isolate_documents=False: pass "positions"'
                 )
             return
-        unmarked = [each for each in found if each.pad_token is not None or each.is_rest]
+        unmarked = without_end_tokens(found)
         kind, fault = _PACKED if any(each.pad_token is not None for each in unmarked) else _REST
         if unmarked and (self.reset_position_ids or self.reset_attention_mask):
             raise ValueError(
                 f"the {name} data has {kind}, but --reset-position-ids and --reset-attention-mask "
-                f"find documents only by the end token, which {fault}: pass {_MASKING} in their "
+                f"find documents only by the end token, which {fault}: pass {MASKING} in their "
                 "place"
             )
         if any(each.isolation for each in unmarked):
             raise ValueError(
                 f"the {name} data has {kind}, but Megatron is not given their boundaries, so the "
-                f"documents of a row would attend to each other: pass {_MASKING}. If that is "
+                f"documents of a row would attend to each other: pass {MASKING}. If that is "
                 "meant, give the Sequences isolate_documents=False"
             )
+
+
+def without_end_tokens(found: list[SequenceSource]) -> list[SequenceSource]:
+    """Those whose documents cannot be told apart by the end token."""
+    return [each for each in found if each.pad_token is not None or each.is_rest]
+
+
+def is_uneven(found: list[SequenceSource]) -> bool:
+    """Whether micro-batches differ in their numbers of targets."""
+    return any(each.pad_token is not None or each.has_loss_masks for each in found)
