@@ -9,7 +9,13 @@ from shardeck._implicit.accelerate.plain import note_type_check
 from shardeck._implicit.find import find_host, hosted_in
 from shardeck._implicit.host import Host, Hosted, check_accumulation, dealer_of, host_of, layout_of
 from shardeck._implicit.lightning.host import unwrap_batches
-from shardeck._implicit.stack import call_site, version_of
-from shardeck._implicit.torch_callers import consumer_of, is_measuring_to_shuffle
+from shardeck._implicit.stack import call_site, calling_instance, version_of
+from shardeck._implicit.stretch import Stretch, is_of_a_recipe
+from shardeck._implicit.torch_callers import (
+    consumer_of,
+    dataset_being_loaded,
+    is_measuring_to_shuffle,
+    is_under_a_subset,
+)
 from shardeck._implicit.transformers.model import ACCEPT, Model, has_documents
 from shardeck._implicit.transformers.stock import check_stock_trainer

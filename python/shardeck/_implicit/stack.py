@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Iterator
 from types import FrameType
+from typing import Any
 
 from shardeck._run import Site
 
@@ -32,6 +33,17 @@ def callers(*packages: str, depth: int = sys.maxsize) -> Iterator[FrameType]:
 def caller(function: str, *packages: str, depth: int = sys.maxsize) -> FrameType | None:
     """The innermost of those frames that runs a function of this name."""
     return next((f for f in callers(*packages, depth=depth) if f.f_code.co_name == function), None)
+
+
+def calling_instance(cls: type) -> Any:
+    """The `self` of the innermost method that runs on an instance of this class, or None."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        is_method = frame.f_code.co_varnames[:1] == ("self",)
+        if is_method and isinstance(found := frame.f_locals.get("self"), cls):
+            return found
+        frame = frame.f_back
+    return None
 
 
 def call_site() -> Site:

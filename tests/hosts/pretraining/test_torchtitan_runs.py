@@ -1,4 +1,4 @@
-"""torchtitan's real Trainer on CPU processes, with the example's recipe."""
+"""torchtitan's real Trainer on CPU processes, with the example's config."""
 
 import shutil
 import signal
@@ -9,7 +9,7 @@ from support.loopback import SECRET_ACCESS_KEY
 from support.processes import ROOT, job, logs, python, run_job, wait
 
 import shardeck
-from hosts.pretraining import packed_data
+from hosts.pretraining import packed_data, titan_recipe
 from hosts.pretraining.records import Record, between, in_order, wait_until_stalled
 
 pytestmark = pytest.mark.slow
@@ -40,10 +40,10 @@ def unbroken(tmp_path_factory, tokens):
     return Record(train("data_parallel", 2, folder, STEPS))
 
 
-def train(recipe, ranks, folder, steps):
+def train(config, ranks, folder, steps):
     for earlier in folder.glob("rank*"):
         earlier.unlink()
-    run_job(ranks, [*SCRIPT, recipe], folder, STEPS=str(steps), **OFFLINE)
+    run_job(ranks, [*SCRIPT, config], folder, STEPS=str(steps), **OFFLINE)
     assert not any("shardeck: " in log.read_text() for log in folder.glob("rank*.log"))
     return folder
 
@@ -128,6 +128,22 @@ def test_model_parallel_peers_get_equal_batches(kind, folder, tokens):
     assert first["validation"] == second["validation"]
     assert record.rows("training", slice(1)) == scheduled(tokens, 0, 2)
     assert saved_position(folder, 2) == 2 * GLOBAL_BATCH
+
+
+def test_a_recipe_resumes_and_goes_on_into_its_next_stage_on_other_ranks(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    titan_recipe.write()
+    recipe = shardeck.Recipe("recipe.yaml")
+    expected = {step: in_order(rows) for step, rows in titan_recipe.updates(recipe).items()}
+    first = Record(train("stage stage_from_its_middle", 1, folder, 2))
+    assert first.rows("training") == {1: expected[1], 2: in_order(expected[2] * 2)}
+    second = Record(train("stage", 2, folder, 5))
+    assert second.rows("training") == between(3, 5, expected)
+    for stage, record in zip(recipe.stages(), (first, second), strict=True):
+        held_out = [titan_recipe.rows_of(each) for each in stage.validation(1).values()]
+        scored = record.rows("validation")[stage.updates.start + 1]
+        assert all(any(row in part for part in held_out) for row in scored)
+        assert all(any(row in part for row in scored) for part in held_out)
 
 
 def test_a_checkpoint_of_torchtitans_loader_must_be_adopted(folder, tokens):

@@ -1,4 +1,4 @@
-"""Variants of the example's recipe, run by torchtitan's own `main`, which record what they read."""
+"""Variants of the example's config, run by torchtitan's own `main`, which record what they read."""
 
 import json
 import os
@@ -6,12 +6,14 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
-from hosts.pretraining import packed_data, titan_device  # noqa: F401
+from hosts.pretraining import packed_data, titan_device, titan_recipe
 
 # isort: split
 import with_torchtitan as example
-from torchtitan import train
+from torchtitan import train, trainer
 from torchtitan.components.data import (
     ConcatThenSplitPackingConfig,
     GrainDataLoader,
@@ -34,8 +36,9 @@ STEPS = int(os.environ["STEPS"])
 STALL_AT = int(os.getenv("STALL_AT", "0"))
 
 
-def small(**degrees):
-    config = example.recipe(ParallelismConfig(**degrees))
+def small(seq_len=example.SEQ_LEN, **degrees):
+    with patch.object(example, "SEQ_LEN", seq_len):
+        config = example.recipe(ParallelismConfig(**degrees))
     del config.model.layers[2:]
     config.model.local_compile_regions = []
     config.training.mixed_precision_param = "float32"
@@ -78,6 +81,22 @@ def packed():
     blend = partial(packed_data.blend, Path(), varlen=True)
     config.dataloader = DataLoader.Config(dataset=blend, max_num_documents=32)
     config.validator = None
+    return config
+
+
+def stage():
+    sizes = titan_recipe.MAIN if titan_recipe.MAIN[-1] == STEPS else titan_recipe.LONG
+    config = titan_recipe.as_on_the_page(small(sizes[0]), *sizes)
+    config.training.num_tokens_per_microbatch_per_dp_rank = example.SEQ_LEN
+    config.validator.freq = 3
+    config.validator.steps = 4
+    config.checkpointer.interval = 1
+    return config
+
+
+def stage_from_its_middle():
+    config = stage()
+    config.checkpointer.load_step = STEPS - 1
     return config
 
 
@@ -126,7 +145,8 @@ class Recorder:
 
     def inputs(self, model, inputs, **options):
         keys = ("input", "labels", "positions", *["padding_mask"] * self.has_padding)
-        rows = zip(*(inputs[key].view(-1, example.SEQ_LEN).tolist() for key in keys), strict=True)
+        seq_len = options["max_context_length"]
+        rows = zip(*(inputs[key].view(-1, seq_len).tolist() for key in keys), strict=True)
         for row in rows:
             self.write("training" if model.training else "validation", row)
 
@@ -143,8 +163,11 @@ if __name__ == "__main__":
     before(Decoder, "preprocess_inputs", recorder.inputs)
     before(MetricsProcessor, "log", recorder.loss)
     before(MetricsProcessor, "log_validation", recorder.validation_loss)
-    sys.argv[1:] = ["--module", "__main__", "--config", sys.argv[1]]
-    train.main()
+    if os.environ["WORLD_SIZE"] == "1":  # It would sleep at its end, for other ranks to finish.
+        trainer.time = SimpleNamespace(perf_counter=time.perf_counter, sleep=titan_device.nothing)
+    for name in sys.argv[1].split():
+        sys.argv[1:] = ["--module", "__main__", "--config", name]
+        train.main()
     # With its own loader too, torchtitan keeps gloo's threads past destroy_process_group, and they
     # can abort Python's exit.
     os._exit(0)

@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import ConcatDataset
 from torchtitan.components.data.loader import BaseDataLoader
 
-from shardeck import MixtureSampler, Sequences
+from shardeck import MixtureSampler, Recipe, Sequences
 from shardeck._base import Shard, checks, show
 from shardeck._corpus import Corpus
 from shardeck._files import urls
@@ -17,10 +17,13 @@ from shardeck._torch import Sampler, Shuffle, checked_shuffle, dataset_and_sampl
 
 _FOR_PATHS = ("mmap", "storage_options", "cache")
 _FOR_CORPORA = ("weights", "split", "part", "shuffle")
+_NOT_FOR_RECIPES = (*_FOR_PATHS, "weights", "split", "seed", "shuffle", "remix", "adopt")
 _INHERITED = {"max_num_documents", "num_mtp_layers"}
 _HIDDEN = "***"
 #: One corpus is a mixture of one source too, so that a resume can add others beside it.
 _ONLY_SOURCE = "dataset"
+#: The `part` of a recipe that its `validation` holds out.
+HELD_OUT = 1
 
 
 @dataclass(kw_only=True, slots=True, repr=False)
@@ -28,11 +31,12 @@ class Config(BaseDataLoader.Config):  # type: ignore[misc]
     """What a `DataLoader` reads. It also has torchtitan's `max_num_documents` and `num_mtp_layers`.
 
     Args:
-        dataset: A `Corpus` or the paths of one, or a dict of those by name. Or a function from the
-            sequence length to a dataset, or to a new shardeck sampler that was built on one.
+        dataset: A `Corpus` or the paths of one, or a dict of those by name. Or a `Recipe`. Or
+            a function from the sequence length to a dataset, or to a new shardeck sampler that was
+            built on one.
         weights: A `MixtureSampler`'s, for a dict of corpora. By default they follow the sizes.
         split: The shares into which each corpus is cut, such as "99,1".
-        part: Which of those parts is read, counted from 0.
+        part: Which of those parts is read, counted from 0. Part 1 of a recipe is what it holds out.
         seed: Chooses the order of the documents and of the sequences.
         shuffle: True, or "cuts" to keep the documents in their stored order, as for `Sequences`.
         mmap: As for `Corpus`.
@@ -67,7 +71,11 @@ class Config(BaseDataLoader.Config):  # type: ignore[misc]
         checks.seed(self.seed)
         for name in ("remix", "adopt", "repeat"):
             checks.flag(name, getattr(self, name))
-        if callable(self.dataset):
+        if isinstance(self.dataset, Recipe):
+            self._refuse(_NOT_FOR_RECIPES, "dataset is a Recipe, which decides that itself")
+            if self.part is not None:
+                checks.integer("part", self.part, 0, HELD_OUT)
+        elif callable(self.dataset):
             self._refuse((*_FOR_CORPORA, *_FOR_PATHS), "dataset is a function")
         else:
             self._check_corpora()
@@ -136,7 +144,7 @@ def _shown(given: Any) -> Any:
         return {name: _shown(each) for name, each in given.items()}
     if isinstance(given, list | tuple):
         return list(map(_shown, given))
-    if isinstance(given, Corpus | int | float | None):
+    if isinstance(given, Corpus | Recipe | int | float | None):
         return repr(given)
     # Not its repr: that of a partial function has its arguments, which may be credentials.
     return f"<{getattr(given, '__qualname__', type(given).__qualname__)}>"
@@ -165,6 +173,10 @@ def _blend(config: Config, seq_len: int) -> MixtureSampler | ConcatDataset[Any]:
     sources = {name: _sequences(name, corpus, config, seq_len) for name, corpus in named.items()}
     if config.weights is not None:
         return MixtureSampler(sources, config.weights, seed=config.seed)
+    return by_size(sources, config)
+
+
+def by_size(sources: dict[str, Sequences], config: Config) -> MixtureSampler | ConcatDataset[Any]:
     if config.repeat:
         return MixtureSampler(sources, MixtureSampler.weights_from_sizes(sources), seed=config.seed)
     # A mixture's counts are only near their targets, and one pass must hold each sequence once.

@@ -14,12 +14,14 @@ from torchtitan.components.data.loader import BaseDataLoader
 from torchtitan.components.data.types import DatasetBuildContext, TokenizedTrainingMicrobatch
 from torchtitan.components.loss import IGNORE_INDEX
 
+from shardeck import Recipe
 from shardeck._base import Shard, checks
 from shardeck._implicit import torch_callers
 from shardeck._sources import sequences_in
 from shardeck._torch import DataLoader as BatchLoader
-from shardeck._torch import ScheduledBatchSampler
+from shardeck._torch import ScheduledBatchSampler, dataset_and_sampler
 from shardeck.integrations.torchtitan import config as settings
+from shardeck.integrations.torchtitan.recipe import Launch, calling_trainer
 
 #: torchtitan does not say how long the run is, so the schedule is longer than any run.
 _ENDLESS = 2**40
@@ -69,28 +71,48 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
         # torchtitan's own collator pads, pins and counts, so a microbatch follows its conventions.
         self._collate = TextCollator.Config().build(context=context)
         shard = Shard(dp_world_size, dp_rank)
-        dataset, sampler = settings.data_of(config, max_context_length, shard)
+        self._launch: Launch | None = None
+        #: None until a recipe's stage has begun.
+        self._loader: BatchLoader[Any] | None = None
+        if not isinstance(config.dataset, Recipe):
+            dataset, sampler = settings.data_of(config, max_context_length, shard)
+        elif config.part == settings.HELD_OUT:
+            blend = settings.by_size(_held_out(config.dataset), config)
+            dataset, sampler = dataset_and_sampler("dataset", blend, shard, config.seed)
+        else:
+            self._launch = Launch(config, shard, rows)
+            return
         # With a generator of its own, a validation draws none of the model's random numbers.
         generator = torch.Generator()
-        self._loader: BatchLoader[Any]
         if config.repeat:
             # torchtitan does not give its accumulation either, so each step counts as an update.
             # Its real updates are then runs of consecutive samples, whatever the ranks.
             run = ScheduledBatchSampler(sampler, rows, rows * dp_world_size, _ENDLESS)
-            self._loader = BatchLoader(dataset, batch_sampler=run, generator=generator)
+            self._read(BatchLoader(dataset, batch_sampler=run, generator=generator))
         else:
-            self._loader = BatchLoader(dataset, rows, sampler=sampler, generator=generator)
-        self._pad_tokens = {each.pad_token for each in sequences_in(dataset)}
-        self._batches: Iterator[Any] = iter(self._loader)
+            self._read(BatchLoader(dataset, rows, sampler=sampler, generator=generator))
+
+    def _read(self, loader: BatchLoader[Any]) -> None:
+        self._loader = loader
+        self._pad_tokens = {each.pad_token for each in sequences_in(loader.dataset)}
+        self._batches: Iterator[Any] = iter(loader)
+
+    def _begun(self) -> BatchLoader[Any]:
+        if self._loader is None:
+            assert self._launch is not None
+            self._read(self._launch.begin())
+        assert self._loader is not None
+        return self._loader
 
     def __iter__(self) -> Iterator[TokenizedTrainingMicrobatch]:
         """Like torchtitan's own loader, it is one stream: a second loop goes on after the first."""
         return self
 
     def __next__(self) -> TokenizedTrainingMicrobatch:
+        loader = self._begun()
         batch = next(self._batches)
         self._check_items(batch)
-        num_real = self._loader.batch_num_real  # Later rows only even out the ranks.
+        num_real = loader.batch_num_real  # Later rows only even out the ranks.
         tokens, targets, positions = (batch[key][:num_real].numpy() for key in _KEYS)
         is_padding = _padding(tokens, targets, positions, self._pad_tokens)
         # On a GPU, torchtitan's own check of this is an assertion on the device, with no message.
@@ -132,10 +154,18 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last microbatch. It is the same on every rank."""
-        return {} if torch_callers.is_loading_foreign(DATALOADER) else self._loader.state_dict()
+        if torch_callers.is_loading_foreign(DATALOADER):
+            return {}
+        if self._launch is not None and self._loader is None:
+            return self._launch.state_dict()
+        return self._begun().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continues a saved run, under any ranks and any size of microbatch."""
+        if self._launch is not None:
+            self._launch.load_state_dict(state_dict)
+            self._loader = None
+            return
         # The state of torchtitan's own loader, or the empty one that stands for it.
         if isinstance(state_dict, Mapping) and (not state_dict or "dp_world_size" in state_dict):
             if self._adopt:
@@ -146,14 +176,28 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
                 "DataLoader.Config. shardeck's order then starts at its first sequence, so what "
                 "the run has trained on may come again"
             )
-        self._loader.load_state_dict(state_dict, remix=self._remix)
+        loader = self._begun()
+        loader.load_state_dict(state_dict, remix=self._remix)
         if not self._repeat:
-            self._loader.set_epoch(0)  # or a finished epoch would be followed by the next
-        self._batches = iter(self._loader)
+            loader.set_epoch(0)  # or a finished epoch would be followed by the next
+        self._batches = iter(loader)
 
     def close(self) -> None:
         """Ends the stream, and with it the reads that are ahead."""
         self._batches = iter(())
+
+
+def _held_out(recipe: Recipe) -> dict[str, Any]:
+    """Only the Trainer's own loader knows the stage."""
+    launch = getattr(getattr(calling_trainer(), "dataloader", None), "_launch", None)
+    if launch is None or launch.recipe is not recipe:
+        raise ValueError(
+            "part=1 of a recipe is only for the validator of a run that trains on that recipe: "
+            "give config.dataloader the recipe with no part, and the validator "
+            "replace(config.dataloader, part=1)"
+        )
+    parts: dict[str, Any] = launch.held_out()
+    return parts
 
 
 def _padding(

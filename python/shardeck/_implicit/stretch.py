@@ -1,0 +1,48 @@
+"""How much of a recipe a host can run at once, if it cannot vary its batch size."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from shardeck._state import SavedRun
+
+
+def is_of_a_recipe(state: Mapping[str, Any]) -> bool:
+    return "order" in state and SavedRun(state).recipe is not None
+
+
+class Stretch(NamedTuple):
+    """A stage's updates from where a run stands, for as long as their size stays the same."""
+
+    stage: Any
+    updates: range
+    #: The sequences in each of those updates.
+    size: int
+    #: What divides the size of every update that is left in the stage.
+    unit: int
+
+    @classmethod
+    def of(cls, stage: Any, state: Mapping[str, Any] | None) -> "Stretch":
+        start = stage.schedule.update_at(state["position"] if state else 0)
+        size = [size for first, size in stage.schedule if first <= start][-1]
+        later = {
+            first: each for first, each in stage.schedule if start < first < stage.updates.stop
+        }
+        stop = min(later, default=stage.updates.stop)
+        return cls(stage, range(start, stop), size, math.gcd(size, *later.values()))
+
+    @property
+    def end(self) -> str:
+        """Why it stops where it does, for a message."""
+        is_last = self.updates.stop == self.stage.updates.stop
+        return "where the stage ends" if is_last else "where the batch size changes"
+
+    def rows(self, ranks: int, most: int) -> int:
+        """The largest batch, of at most `most` rows, of which `ranks` can make every update."""
+        if self.unit % ranks:
+            raise ValueError(
+                f"the updates of the recipe's stage {self.stage.name!r} cannot be cut into {ranks} "
+                "equal batches: make the number of data-parallel ranks, times any pipeline "
+                f"microbatches, a divisor of {self.unit}"
+            )
+        return next(rows for rows in range(most, 0, -1) if self.unit // ranks % rows == 0)
