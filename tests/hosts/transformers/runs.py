@@ -51,6 +51,29 @@ def check_a_constant_schedule_is_exact_and_resumes_at_another_global_batch():
     assert not train(sampler=scheduled(6, 12), resume="constant/checkpoint-11")
 
 
+def check_a_recipes_stages_have_the_updates_of_their_own_loaders():
+    if not dist.get_rank():
+        shardeck.Corpus.write(
+            "staged", np.random.default_rng(0).integers(20, size=(99, 7)), "uint8"
+        )
+    dist.barrier()
+    same = {"tokens": 64, "batch_tokens": 32, "weights": {"web": 1}}
+    stages = [{"name": f"of_{length}", "seq_len": length, **same} for length in (4, 8)]
+    recipe = shardeck.Recipe({"sources": {"web": {"path": "staged"}}, "stages": stages})
+    state = None
+    for accumulation in (2, 1):
+        loader, model, seen = next(recipe.stages(state)).loader(2), llama(), []
+        settings = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": accumulation}
+        settings |= {"data_seed": None, **SAVING}
+        model.get_input_embeddings().register_forward_pre_hook(
+            lambda module, ids, seen=seen: seen.append(ids[0].tolist()) if module.training else None
+        )
+        Trainer(model, arguments("stages", **settings), train_dataset=recipe).train(bool(state))
+        assert seen == [batch["input_ids"].tolist() for batch in loader]
+        state = loader.state_dict()
+        dist.barrier()
+
+
 def check_a_ramp_of_whole_batches_is_exact():
     ramp, sizes = [(0, 4), (3, 10), (6, 16)], [4] * 3 + [10] * 3 + [16] * 5
     options = {"folder": "ramp", "dataloader_num_workers": 1, **SAVING}

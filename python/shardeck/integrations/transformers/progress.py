@@ -10,11 +10,11 @@ import transformers
 
 from shardeck._base import Position
 from shardeck._implicit import dealer_of, layout_of
-from shardeck._plans import ScheduledPlan
+from shardeck._plans import Scheduled, ScheduledPlan
 from shardeck.integrations.accelerate.prepared import PreparedLoader
 
 # Under "stateful_callbacks" in trainer_state.json, so they are written with `global_step`.
-_STATE_KEY, _SHARED_STEP_KEY = "shardeck", "shardeck_shared_step"
+STATE_KEY, _SHARED_STEP_KEY = "shardeck", "shardeck_shared_step"
 _ESCAPE = "or set ignore_data_skip=True to start the epoch over"
 
 
@@ -33,7 +33,7 @@ def loader_inside(batches: Any) -> PreparedLoader | None:
     return next((each for each in layers_of(batches) if isinstance(each, PreparedLoader)), None)
 
 
-def planned(args: Any, batches: Any, turns: int) -> tuple[Any, Any]:
+def planned(args: Any, batches: Any, turns: int, until: int | None) -> tuple[Any, Any]:
     """The arguments and batches from which the Trainer plans. A scheduled run is one epoch.
 
     Skipped updates count, so that the learning rates do not depend on when a skip became known.
@@ -49,7 +49,7 @@ def planned(args: Any, batches: Any, turns: int) -> tuple[Any, Any]:
             f"run of {num_updates} updates"
         )
     args = copy.copy(args)
-    args.max_steps = args.max_steps if args.max_steps > 0 else num_updates
+    args.max_steps = args.max_steps if args.max_steps > 0 else until or num_updates
     return args, range(-(-num_updates * args.gradient_accumulation_steps // turns))
 
 
@@ -81,6 +81,8 @@ class PositionCallback(transformers.TrainerCallback):
     """Records the position after each update. It runs before the callbacks that might save."""
 
     def __init__(self) -> None:
+        #: The update at which a recipe's stage ends, or its batch size changes.
+        self.until: int | None = None
         self.follow(None, None)
 
     def join(self, callbacks: list[Any]) -> None:
@@ -115,12 +117,26 @@ class PositionCallback(transformers.TrainerCallback):
         saved, dealer = state.stateful_callbacks, dealer_of(loader)
         steps, turns_done = divmod(self._trained, self._turns)
         is_wrapped = self._batches is not loader  # A wrapper may read ahead.
-        saved[_STATE_KEY] = loader.state_dict(consumed_batches=steps if is_wrapped else None)
+        saved[STATE_KEY] = loader.state_dict(consumed_batches=steps if is_wrapped else None)
         saved.pop(_SHARED_STEP_KEY, None)
         if turns_done:
             saved[_SHARED_STEP_KEY] = self._shape(loader)
         elif not is_wrapped and dealer.scheduled is not None and dealer.position().finished:
             state.max_steps = state.global_step  # Skips end a run sooner than the Trainer expects.
+
+    def stop_if_due(self, args: Any, control: Any) -> None:
+        """With skips the data reaches `until` before `global_step` does."""
+        if self.loader is None or self.until is None:
+            return
+        dealer = dealer_of(self.loader)
+        run = cast(Scheduled, dealer.scheduled)
+        at = run.schedule.update_at(dealer.position().offset)
+        update = max([at, *(stop for start, stop in run.skips if start <= at)])
+        if update >= self.until:
+            if update > at:  # Or the checkpoint would stand before the skip, in what has ended.
+                self.loader.seek(update=update)
+            control.should_training_stop = True
+            control.should_save |= args.save_strategy == "steps"
 
     def restore(self, args: Any, state: Any) -> None:
         """Puts the loader where the Trainer is, or raises."""
@@ -149,9 +165,9 @@ class PositionCallback(transformers.TrainerCallback):
                     "step 0: pass resume_from_checkpoint, or build a new sampler"
                 )
             dealer.seek(Position(0))
-        elif _STATE_KEY in state.stateful_callbacks:
+        elif STATE_KEY in state.stateful_callbacks:
             try:
-                loader.load_state_dict(state.stateful_callbacks[_STATE_KEY])
+                loader.load_state_dict(state.stateful_callbacks[STATE_KEY])
             except ValueError as error:
                 raise ValueError(
                     f"train_sampler, train_dataset or the seed is not this checkpoint's: {error}"
@@ -166,6 +182,7 @@ class PositionCallback(transformers.TrainerCallback):
         plan = cast(ScheduledPlan, dealer_of(loader).upcoming(layout_of(loader)))
         plan.check()
         needs = {at: steps * self._turns for at, _, steps in plan.changes_of_accumulation()}
+        needs = {at: each for at, each in needs.items() if self.until is None or at < self.until}
         advice = "the Trainer cannot vary it, so give ScheduledBatchSampler batch_size=None"
         for number, batches in needs.items():
             if batches != accumulation:
@@ -207,4 +224,5 @@ class _Afterwards(transformers.TrainerCallback):
         self._callback.restore(args, state)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._callback.stop_if_due(args, control)
         self._callback.record(state)

@@ -16,6 +16,7 @@ from shardeck._torch import BaseBatchSampler, DataLoader, Sampler
 from shardeck.integrations.accelerate.prepared import PreparedLoader
 from shardeck.integrations.transformers import evaluation, progress, sft
 from shardeck.integrations.transformers.loaders import Loaders, check_train_sampler
+from shardeck.integrations.transformers.recipe import Stages
 
 if TYPE_CHECKING:
     _Base = transformers.Trainer
@@ -23,7 +24,10 @@ else:
     _Base = object
 
 # An override of a method that has been renamed would silently do nothing.
-_PRIVATE = ("_prepare_for_training", "get_resumed_dataloader", "_get_num_items_in_batch")
+_PRIVATE = (
+    *("_inner_training_loop", "_prepare_for_training"),
+    *("get_resumed_dataloader", "_get_num_items_in_batch"),
+)
 # Sets an object's attributes for the length of a `with`.
 _replaced = partial(patch.multiple, create=True)
 
@@ -33,7 +37,8 @@ class TrainerMixin(_Base):
 
     Training resumes by seeking, on any number of processes with the same global batch size.
     Evaluation and prediction count each row once, in dataset order. A class that makes batches in
-    a way of its own is refused.
+    a way of its own is refused. `train_dataset` may be a `Recipe`, and each `train` then runs the
+    stage at which its checkpoint stands.
 
     Args:
         train_sampler: Any shardeck sampler or batch sampler. By default, a `DistributedSampler`.
@@ -68,7 +73,12 @@ class TrainerMixin(_Base):
         for name in _PRIVATE:
             if not hasattr(transformers.Trainer, name):
                 raise TypeError(_unexpected(f"its Trainer has no {name}"))
-        if train_sampler is not None:
+        self.__stages = Stages.taken_from(args, kwargs)
+        if self.__stages is not None:
+            if train_sampler is not None:
+                raise TypeError("a recipe has its own order: leave out train_sampler")
+            train_sampler = self.__stages.batches
+        elif train_sampler is not None:
             check_train_sampler(train_sampler)
         self.__seed_samples = checks.flag("seed_samples", seed_samples)
         self.__train_sampler, self.__callback = train_sampler, progress.PositionCallback()
@@ -98,6 +108,15 @@ class TrainerMixin(_Base):
 
     # Training
 
+    def _inner_training_loop(self, *args: Any, **kwargs: Any) -> Any:
+        """`train` has found the checkpoint, which tells a recipe's stage."""
+        if (stages := self.__stages) is not None:
+            self._train_batch_size = self.args.train_batch_size  # Each stage may have its own.
+            stages.enter(self, kwargs["resume_from_checkpoint"])
+            self.__train_sampler = stages.batches
+            self.__callback.until = stages.stretch.updates.stop
+        return super()._inner_training_loop(*args, **kwargs)
+
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         dataset: Any = self.train_dataset if train_dataset is None else train_dataset
         if _is_stock(type(self), "_get_train_sampler"):
@@ -112,7 +131,9 @@ class TrainerMixin(_Base):
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
         """The Trainer's plan. A run that is counted in updates is one epoch."""
-        args, dataloader = progress.planned(args, dataloader, self.get_sp_size())
+        args, dataloader = progress.planned(
+            args, dataloader, self.get_sp_size(), self.__callback.until
+        )
         return super().set_initial_training_values(args, dataloader)
 
     def _prepare_for_training(
@@ -126,6 +147,8 @@ class TrainerMixin(_Base):
                 self.get_eval_dataloader(name)
         if self.accelerator.num_processes > 1 and not self.is_deepspeed_enabled:
             self.__undo_preparation_for_evaluation()
+        if self.__stages is not None:
+            max_steps = self.__stages.total  # One learning-rate schedule spans all the stages.
         prepare: Any = super()._prepare_for_training
         model, batches = prepare(max_steps, train_dataloader, resume_from_checkpoint)
         if loader is not None and batches is not train_dataloader:
