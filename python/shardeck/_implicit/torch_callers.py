@@ -1,9 +1,10 @@
 """What torch itself is doing with our objects: its loaders, samplers and checkpoints."""
 
 from functools import partial
+from typing import Any
 from weakref import ref
 
-from torch.utils.data import RandomSampler
+from torch.utils.data import RandomSampler, Subset
 
 from shardeck._implicit.host import Hosted, dealer_of
 from shardeck._implicit.stack import NEAR, caller, callers
@@ -30,6 +31,18 @@ def consumer_of(sampler: Hosted) -> Consumer:
         if type(batcher).__module__ in _BATCHERS and batcher.sampler is sampler:
             return consumer._replace(steps_a_batch=batcher.batch_size, drop_last=batcher.drop_last)
     return consumer
+
+
+def dataset_being_loaded() -> Any:
+    """That of the loader of torch's that is asking a sampler for an index, or else an empty one."""
+    frame = caller("_next_index", "torch.utils.data.dataloader", depth=NEAR)
+    return () if frame is None else vars(frame.f_locals["self"])["_dataset"]
+
+
+def is_under_a_subset() -> bool:
+    """Whether a `Subset` is asking for an item. Only this tells a dataset that it is in one."""
+    frames = callers("torch.utils.data.dataset", depth=NEAR)
+    return any(isinstance(frame.f_locals.get("self"), Subset) for frame in frames)
 
 
 def is_measuring_to_shuffle() -> bool:
