@@ -169,6 +169,27 @@ def test_no_stand_in_is_gathered(sources):
     assert gather(numbers_of(loader), sampler) == list(range(100))
 
 
+def test_torchs_loader_is_checked_too(sources):
+    data, stock = replacing(sources[0]), torch.utils.data.DataLoader
+    for whole in (data, ConcatDataset([data])):
+        with pytest.raises(ValueError, match="a Subset takes part"):
+            next(iter(stock(random_split(whole, [90, 10])[0], 4)))
+        assert numbers_of(stock(whole, 4)) == [*range(13), 52, *range(14, 100)]
+    with pytest.raises(ValueError, match="a weight of 0"):
+        next(iter(stock(data, 4, sampler=WeightedSampler(np.arange(100), 50))))
+    with pytest.raises(ValueError, match="another value in lengths"):
+        next(
+            iter(
+                stock(
+                    data, batch_sampler=TokenBatchSampler(DistributedSampler(100), range(100), 99)
+                )
+            )
+        )
+    numbers = numbers_of(stock(data, 4, sampler=(sampler := DistributedSampler(100))))
+    with pytest.raises(ValueError, match="stand-in's row"):
+        gather(numbers, sampler)
+
+
 def test_a_record_that_lacks_a_field_is_replaced(tmp_path):
     path = write_tar(
         tmp_path / "a.tar", [("README.md", b""), *members_of(map(record, range(1, 40)))]

@@ -1,6 +1,6 @@
 """The one kind of dataset that a run knows, and each class of that kind."""
 
-from shardeck._sources.adapter import items_at, judge_guesses, source_of, start_reads
+from shardeck._sources.adapter import items_at, judge_guesses, refuse_part, source_of, start_reads
 from shardeck._sources.concatenation import Concatenation
 from shardeck._sources.draws import Draw, Draws, with_lap
 from shardeck._sources.mapped import Mapped

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from types import MemberDescriptorType, MethodType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from torch.utils.data import Dataset, Subset
@@ -162,10 +162,7 @@ class _Search:
         is_subset = "indices" in getattr(wrapper, "__dict__", {})
         held = len(wrapper) if is_shorter else 0
         if (is_subset or held) and any(source.replaces for source in holders):
-            raise ValueError(
-                f'a {type(wrapper).__name__} takes part of a map with on_error="replace", whose '
-                "stand-ins could be items that it holds out: split or select first, and then map"
-            )
+            refuse_part(type(wrapper).__name__)
         return [Child(source, 0, True, is_subset, held) for source in holders]
 
     def _source_of(self, dataset: Any, depth: int) -> Source:
@@ -186,6 +183,13 @@ class _Search:
             misses, self._misses = misses + 1, self._misses + is_many
             if misses == _MISSES_IN_A_LIST or self._misses >= _MISSES_IN_ALL:
                 return
+
+
+def refuse_part(wrapper: str) -> NoReturn:
+    raise ValueError(
+        f'a {wrapper} takes part of a map with on_error="replace", whose stand-ins could be items '
+        "that it holds out: split or select first, and then map"
+    )
 
 
 def _own_source(dataset: Any) -> Source | None:

@@ -7,9 +7,18 @@ from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 from shardeck._base import checks, show
-from shardeck._implicit import Host, Hosted, consumer_of, find_host, host_of, note_type_check
+from shardeck._implicit import (
+    Host,
+    Hosted,
+    consumer_of,
+    dataset_being_loaded,
+    find_host,
+    host_of,
+    note_type_check,
+)
 from shardeck._plans import Plan
 from shardeck._run import DIRECT, Dealer, Pass
+from shardeck._sources import source_of
 from shardeck._torch.collectives.agreement import check_pass, saves_nothing
 
 
@@ -127,6 +136,8 @@ class _Supply:
                 try:
                     if pass_.consumer is DIRECT:  # unless the host knows better
                         pass_.consumer = consumer_of(self.sampler)
+                    dealer.check_stand_ins(pools := source_of(dataset_being_loaded()).pools())
+                    pass_.may_replace = bool(pools)
                     check_pass(self.sampler, pass_)
                     for chunk in chunks:
                         run.return_to(pass_, by_loader=False)

@@ -8,8 +8,17 @@ from torch.utils.data import ConcatDataset, Dataset
 
 from shardeck._base import checks
 from shardeck._corpus import Corpus, Isolation, Kind, Packing, Shuffle, TooLong, blocklist, rest
-from shardeck._implicit import check_stock_trainer, is_measuring_to_shuffle
-from shardeck._sources import Concatenation, Mapped, Source, draws, items_at, sequences, source_of
+from shardeck._implicit import check_stock_trainer, is_measuring_to_shuffle, is_under_a_subset
+from shardeck._sources import (
+    Concatenation,
+    Mapped,
+    Source,
+    draws,
+    items_at,
+    refuse_part,
+    sequences,
+    source_of,
+)
 from shardeck._state import NEW_LAP
 
 
@@ -49,14 +58,19 @@ class SourceDataset(Dataset[Any]):
         return len(self._shardeck_source)
 
     def __getitem__(self, index: int) -> Any:
-        check_stock_trainer()
-        return items_at(self._shardeck_source, [index], is_alone=True)[0]
+        return _items(self._shardeck_source, [index], is_alone=True)[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         if type(self).__getitem__ is not SourceDataset.__getitem__:  # a subclass's own items
             return [self[index] for index in indices]
-        check_stock_trainer()
-        return items_at(self._shardeck_source, indices, is_alone=False)
+        return _items(self._shardeck_source, indices, is_alone=False)
+
+
+def _items(source: Source, indices: Sequence[int], *, is_alone: bool) -> list[Any]:
+    check_stock_trainer()
+    if source.replaces and is_under_a_subset():
+        refuse_part("Subset")
+    return items_at(source, indices, is_alone=is_alone)
 
 
 class Concat(SourceDataset, ConcatDataset[Any]):
