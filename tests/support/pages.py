@@ -28,6 +28,8 @@ def run(page):
             with contextlib.redirect_stdout(io.StringIO()) as output:
                 exec(compile(code, str(page), "exec"), namespace)
             printed = output.getvalue()
+        elif language == "yaml" and code.startswith("# "):  # which names its file
+            Path(code[2 : code.index("\n")]).write_text(code)
         elif language == "text":
             assert printed == code, f"{page.name} should show:\n{printed}"
         elif language == "console":

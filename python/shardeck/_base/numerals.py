@@ -28,6 +28,7 @@ def whole(text: str) -> int | None:
 
 
 def brief(count: int) -> str:
-    """To four digits: 2.05T."""
+    """To three digits: 2.05T."""
+    count = int(float(f"{count:.3g}"))
     name = ["", *(name for name, unit in _UNITS.items() if unit <= count)][-1]
-    return f"{count / _UNITS.get(name, 1):.4g}{name}"
+    return f"{count / _UNITS.get(name, 1):.3g}{name}"

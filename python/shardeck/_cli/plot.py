@@ -1,6 +1,6 @@
 """`plan --plot`: each source's share and laps, and the batch size, over a run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -41,9 +41,9 @@ def draw(run: Timeline, path: Path) -> None:
         _draw_panels(figure, course, *_lines(run.order, course))
 
 
-def draw_recipe(legs: list[Leg], path: Path) -> None:
+def draw_recipe(legs: list[Leg], sources: Iterable[str], path: Path) -> None:
     """Every stage is equally wide, since the later ones would otherwise be slivers."""
-    names = list(dict.fromkeys(name for leg in legs for name in leg.uses))
+    names = [name for name in sources if any(name in leg.uses for leg in legs)]
     # Each stage has a point at either end, as laps may jump between two stages.
     tokens, laps = np.zeros((2, len(names), 2 * len(legs)))
     sizes = []

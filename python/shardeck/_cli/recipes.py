@@ -27,7 +27,7 @@ def answer(args: Namespace) -> Answer:
     if args.world_size is not None:
         _check_job(recipe, legs, args.world_size, args.batch_size)
     if args.plot is not None:
-        plot.draw_recipe(legs, args.plot)
+        plot.draw_recipe(legs, recipe.sources, args.plot)
     facts: Answer = {"seed": recipe.seed} | ({"scale": float(scale)} if scale != 1 else {})
     facts |= {} if state is None else {"saved_update": legs[0].start}
     return facts | {

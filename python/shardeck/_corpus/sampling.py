@@ -8,8 +8,8 @@ from shardeck._corpus.contents import Contents
 
 # A large sample takes neighbours together, in about so many runs, and so reads little index.
 _RUNS = 4096
-# So many more documents are tried for the room that the first misfit leaves.
-_FILLERS = 1024
+# It stops once so many documents have been too long for the room that was left.
+_MISFITS = 256
 _DOCUMENTS_AT_ONCE = 1 << 18
 
 
@@ -23,22 +23,20 @@ def sample(contents: Contents, tokens: int, seed: int) -> Contents:
     run = max(expected // _RUNS, 1)
     runs = -(-documents // run)
     order = _core.Order.permutation(runs, seed, 0)
-    step = max(min(expected + _FILLERS, _DOCUMENTS_AT_ONCE) // run, 1)
-    chosen, room, tries = [], tokens, _FILLERS
+    step = max(min(expected + _MISFITS, _DOCUMENTS_AT_ONCE) // run, 1)
+    chosen, room, misfits = [], tokens, 0
     for first in range(0, runs, step):
-        starts = order.slice(first, 1, min(step, runs - first)) * run
-        numbers = (starts[:, None] + np.arange(run)).ravel()
+        firsts = order.slice(first, 1, min(step, runs - first)) * run
+        numbers = (firsts[:, None] + np.arange(run)).ravel()
         numbers = numbers[numbers < documents]
-        lengths = contents.core.lengths(numbers.view(np.uint64))
-        fit = int(np.searchsorted(lengths.cumsum(), room, "right")) if tries == _FILLERS else 0
-        chosen.append(numbers[:fit])
-        room -= int(lengths[:fit].sum())
-        for at in range(fit, min(fit + tries, len(numbers))):
-            tries -= 1
-            if lengths[at] <= room:
-                chosen.append(numbers[at : at + 1])
-                room -= int(lengths[at])
-        if not tries:
+        starts = np.append(0, contents.core.lengths(numbers.view(np.uint64)).cumsum())
+        at = 0
+        while at < len(numbers) and misfits < _MISFITS:
+            stop = int(starts.searchsorted(starts[at] + room, "right")) - 1
+            chosen.append(numbers[at:stop])
+            room -= int(starts[stop] - starts[at])
+            at, misfits = stop + 1, misfits + (stop < len(numbers))
+        if misfits == _MISFITS:
             break
     if room == tokens:
         raise ValueError(

@@ -36,8 +36,13 @@ class Past:
             )
         try:
             self._read(run)
-        except (LookupError, TypeError, AttributeError, ZeroDivisionError):
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
             raise ValueError(f"state's order is damaged: recipe is {show(run.recipe)}") from None
+        if any(first > self.update for _, first in self.stages):
+            raise ValueError(
+                f"state was moved back to update {self.update:,}, before its own stage: pass one "
+                "that was saved at that update"
+            )
 
     def _read(self, run: SavedRun) -> None:
         self.note, self.schedule = run.recipe, BatchSchedule(run.description["schedule"])
@@ -46,15 +51,9 @@ class Past:
         self.factors = {str(name): float(each) for name, each in self.note["lowered"].items()}
         self.settings = {str(name): dict(each) for name, each in self.note["sources"].items()}
         for stage in map(dict, self.note["stages"]):
-            if (
-                first := checks.integer("a stage's first update", stage.pop("first_update"))
-            ) > self.update:
-                raise ValueError(
-                    f"state was moved back to update {self.update:,}, before its own stage: pass "
-                    "one that was saved at that update"
-                )
+            first = checks.integer("a stage's first update", stage.pop("first_update"))
             stage["batch_tokens"] = [(int(at), int(size)) for at, size in stage["batch_tokens"]]
-            self.stages += [(StageSpec(**stage), first)] * (first < self.update)
+            self.stages += [(StageSpec(**stage), first)] * (first != self.update)
         order = inner_description(run.description)
         self.seed, self.history = checks.seed(order["seed"]), read_description(order)[1]
         core = _core.Mixture(self.history.sizes, self.history.schedule, self.seed % 2**64)
@@ -102,7 +101,7 @@ class Past:
         if now != then:
             raise self._origin.refusal(
                 key,
-                f"is {show(now)}, but the saved run had {show(then)}, and that is past: put it back",
+                f"is {show(now)}, but the saved run had {show(then)}: put it back",
             )
 
     def _check_stage(self, recipe: OpenRecipe, now: StageSpec, then: StageSpec, first: int) -> None:
@@ -153,13 +152,6 @@ class Past:
                 f"has other tokens than the {numerals.brief(reading.counts[1])} that the saved run "
                 "had. The old files must be unchanged, and come first: in a folder, part_10 comes "
                 "before part_2. Under a scale, a source can take no new files",
-            )
-        has_grown = reading.counts != (len(source.train), source.train.num_tokens)
-        if has_grown and source.packing and reading.draws % reading.rest.lap_rows:
-            raise self._origin.refusal(
-                (*source.key, "path"),
-                "has gained files, but the saved run is in the middle of a lap over its packed "
-                "rows: name only the old files, and make the new ones a source of their own",
             )
         if source.max_laps and reading.draws > reading.rest.draws_within(source.max_laps):
             raise self._origin.refusal(

@@ -165,11 +165,8 @@ def _filled(
         )
         draws, uses = dict(zip(history.names or (), counts, strict=True)), {}
         for name, weight in weights.items():
-            is_new_lap = bool(
-                recipe.sources[name].packing
-                and name in anew & readings.keys()
-                and readings[name].laps % 1
-            )
+            is_repacked = recipe.sources[name].packing and name in anew and name in readings
+            is_new_lap = bool(is_repacked) and readings[name].is_inside_a_lap
             readings[name] = cut[name]._replace(draws=draws[name])
             uses[name] = Use(weight, laps[name].real_tokens, cut[name], readings[name], is_new_lap)
         filled.append(leg._replace(uses=uses))

@@ -21,6 +21,10 @@ class Reading(NamedTuple):
     def laps(self) -> float:
         return self.rest.laps_after(self.draws)
 
+    @property
+    def is_inside_a_lap(self) -> bool:
+        return bool((self.draws - self.rest.rows) % self.rest.lap_rows)
+
 
 def cut_for(source: OpenSource, seq_len: int, reading: Reading | None) -> Reading:
     """The same one, unless the length or the files have changed."""
@@ -29,6 +33,12 @@ def cut_for(source: OpenSource, seq_len: int, reading: Reading | None) -> Readin
         return reading
     rows, laps = 0, 0
     if reading:
+        if source.packing and reading.seq_len == seq_len and reading.is_inside_a_lap:
+            raise source.origin.refusal(
+                (*source.key, "path"),
+                "has gained files, but the saved run is in the middle of a lap over its packed "
+                "rows: name only the old files, and make the new ones a source of their own",
+            )
         beyond = reading.draws - reading.rest.rows
         begun = max(-(-beyond // reading.rest.lap_rows), 0)
         laps, unread = reading.rest.laps + begun, begun * reading.rest.lap_rows - beyond

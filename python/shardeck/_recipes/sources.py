@@ -29,7 +29,7 @@ class OpenSource:
     def __init__(
         self, origin: Origin, name: str, options: dict[str, Any], scale: Fraction, secrets: Settings
     ) -> None:
-        self.name, self.key, self._origin, self._options = name, ("sources", name), origin, options
+        self.name, self.key, self.origin, self._options = name, ("sources", name), origin, options
         self.seed: int = options.get("seed", 0)
         self.max_laps: Fraction | None = options.get("max_laps")
         self.validation: float = options.get("validation", 0.0)
@@ -85,7 +85,7 @@ class OpenSource:
         }
 
     def excluded(self, corpus: Corpus) -> exclusions.Documents:
-        with self._origin.blaming((*self.key, "exclude")):
+        with self.origin.blaming((*self.key, "exclude")):
             return blocklist.union(corpus, self.blocklists)
 
     def lap(self, seq_len: int) -> Lap:

@@ -17,6 +17,7 @@ from shardeck._state import codec
 
 VERSION = 1
 _LARGEST = 16 << 20
+_OF_THE_LOADER = ("style", "varlen")
 _STAGE = ("name", "tokens", "seq_len", "batch_tokens", "weights")
 
 
@@ -81,7 +82,9 @@ def read(given: Any, places: Places) -> Spec:
     for name, entry in found["sources"].entries().items():
         if "@" in name:
             raise entry.refusal("has an @ in its name, which marks a source's earlier stages")
-        own = entry.entries(readers) if entry.is_mapping else {"path": entry}
+        own = entry.entries([*readers, *_OF_THE_LOADER]) if entry.is_mapping else {"path": entry}
+        for key in (key for key in _OF_THE_LOADER if key in own):
+            raise own[key].refusal("belongs to the program: pass it to stage.loader")
         merged = shared | options(_required(entry, own, "path"))
         sources[name] = {key: value for key, value in merged.items() if value is not None}
     stages: dict[str, StageSpec] = {}

@@ -196,8 +196,9 @@ class Dealer:
         return at.position
 
     def state_at(self, position: Position) -> dict[str, Any]:
-        batching = self.batching
-        return codec.write(batching.as_saved(position), batching.json, self.run.data.json)
+        batching, data = self.batching, self.run.data
+        recipe = data.recipe.json if data.recipe else None
+        return codec.write(batching.as_saved(position), batching.json, data.json, recipe)
 
     def load(self, state: object, remix: bool) -> None:
         self.set_batching(self.run.load(state, self.batching, remix))
