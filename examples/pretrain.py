@@ -12,7 +12,7 @@ import json
 import os
 import sysconfig
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -103,9 +103,9 @@ def on(device: torch.device, batch: Batch) -> Batch:
 
 
 @torch.no_grad()
-def validate(model: GPT, data: shardeck.Sequences, device: torch.device) -> tuple[float, int]:
+def validate(model: GPT, loader: shardeck.DataLoader, device: torch.device) -> tuple[float, int]:
     """The mean loss, and the targets that it is over: each once, on any number of processes."""
-    loader, rows = shardeck.DataLoader(data, batch_size=64), []
+    rows = []
     for batch in loader:
         losses, counted = model(on(device, batch)).cpu(), batch["targets"] != -100
         rows.append(torch.stack([losses.sum(1), counted.sum(1)], 1))
@@ -122,15 +122,17 @@ def trace(path: Path, update: int, batch: Batch) -> None:
 
 
 def take_updates(
-    parts: dict, device: torch.device, trace_file: Path | None
+    parts: dict, device: torch.device, trace_file: Path | None, tally: Callable | None = None
 ) -> Iterator[tuple[int, torch.Tensor]]:
     """After each update, it yields how many are done, and the last batch's loss."""
     loader, optimizer = parts["loader"], parts["optimizer"]
     parallel = DistributedDataParallel(parts["model"])
     for batch in loader:
         with nullcontext() if loader.ends_update else parallel.no_sync():
-            loss = parallel(on(device, batch)).mean()
+            loss = (losses := parallel(on(device, batch))).mean()
             (loss / loader.accumulation).backward()
+        if tally:
+            tally(batch, losses.detach().cpu())
         if trace_file:
             trace(trace_file, loader.update, batch)
         if loader.ends_update:
@@ -168,7 +170,7 @@ def main() -> None:
     bar.close()
 
     for name, drawn in loader.sampler.consumed().items():
-        loss, targets = validate(model, valid[name], device)
+        loss, targets = validate(model, shardeck.DataLoader(valid[name], batch_size=64), device)
         if is_first:
             print(f"{name}: {drawn} sequences, validation loss {loss:.3f} on {targets} targets")
     dist.barrier()

@@ -1,117 +1,111 @@
-"""Takes a small GPT through four stages, and copies no corpus. It needs no download.
+"""Takes a small GPT through the four stages of stages.yaml. It needs no download.
 
 1. The main run, with the long documents held out.
-2. An anneal on the documents that score well, once new files have arrived.
+2. An anneal on the documents that score well.
 3. Four times the length, on the long documents and on what the earlier stages left unread.
 4. Packed chats, in which only the answers are targets.
 
 Kill it at any time and rerun it, on one, two or four processes: it trains on the same tokens.
+Meanwhile you may edit the recipe's copy in the folder.
 
 torchrun --nproc-per-node 2 examples/stages.py --folder run/stages
 """
 
 import argparse
 import builtins
+import shutil
 import sysconfig
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from pretrain import GPT, take_updates
+from pretrain import GPT, Batch, take_updates, validate
 from training import save, start_process_group
 
 import shardeck
-from shardeck import Corpus, Sequences
 
-SEQ_LEN, STAGES = 32, ("main", "anneal", "long", "chat")
+LONGEST = 128
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("run/stages"), help="for all files")
-    parser.add_argument("--updates", type=int, default=50, help="in each stage")
+    parser.add_argument("--scale", type=float, default=1, help="below 1 for a proxy run")
     parser.add_argument("--save-every", type=int, default=10, help="updates between checkpoints")
     parser.add_argument("--trace", type=Path, help="append each sequence's checksum to this file")
     return parser.parse_args()
 
 
-def tokenize(folder: Path) -> None:
-    """Stands in for the jobs that wrote your token files and scored their documents."""
+def prepare(folder: Path) -> None:
+    """Stands in for the jobs that wrote your token files, scored them and selected from them."""
     modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))[:40]
-    (folder / "scores").mkdir(parents=True, exist_ok=True)
-    for shard, name in enumerate(("web/0", "web/1", "web/2", "new/3")):
-        texts = [text for path in modules[shard::4] for text in path.read_bytes().split(b"\n\n")]
-        Corpus.write(folder / name, map(list, texts), "uint8")
-        np.save(folder / f"scores/{shard}", [b"#" in text or b'"""' in text for text in texts])
+    texts = [text for path in modules for text in path.read_bytes().split(b"\n\n")]
+    corpus = shardeck.Corpus.write(folder / "web", map(list, texts), "uint8")
+    is_long, is_good = corpus.lengths() > 4 * LONGEST, np.array([b"#" in text for text in texts])
+    for name, chosen in (("short", ~is_long), ("good", is_good & ~is_long), ("long", is_long)):
+        corpus.select(chosen).save(folder / f"{name}.corpus")
 
     known = [(name, value) for name, value in vars(builtins).items() if callable(value)]
     answers = [(name, (value.__doc__ or "").partition("\n")[0][:80]) for name, value in known]
     chats = [(f"Q: {name}?\nA: ".encode(), f"{answer}\n".encode()) for name, answer in answers]
     masks = ([0] * len(question) + [1] * len(answer) for question, answer in chats)
-    Corpus.write(folder / "chat", (list(b"".join(chat)) for chat in chats), "uint8", masks)
+    shardeck.Corpus.write(folder / "chat", (list(b"".join(each)) for each in chats), "uint8", masks)
+    shutil.copy(Path(__file__).with_suffix(".yaml"), folder / "recipe.yaml")
 
 
-def sources_of(stage: str, folder: Path, ended: dict | None) -> dict[str, Sequences]:
-    """`ended` is the loader's state at the end of the stage before."""
-    files = [folder / "web"] if stage == "main" else [folder / "web", folder / "new"]
-    corpus = Corpus(files)
+class Tally:
+    """Each source's tokens, targets and summed loss, over all ranks, since the last report."""
 
-    def train(mask: np.ndarray) -> Corpus:
-        return corpus.select(mask).split("98,2", by="file")[0]  # new files move no document
+    def __init__(self, sources: list[str]) -> None:
+        self.sources, self.sums = sources, torch.zeros(len(sources), 3)
 
-    is_long = corpus.lengths() > 16 * SEQ_LEN
-    if stage == "main":
-        return {"web": Sequences(train(~is_long), SEQ_LEN)}
-    if stage == "anneal":
-        scores = np.concatenate([np.load(path) for path in sorted(folder.glob("scores/*.npy"))])
-        good = Sequences(train(~is_long & (scores > 0.5)), SEQ_LEN)
-        return {"web": Sequences(train(~is_long), SEQ_LEN, after=ended), "good": good}
-    if stage == "long":
-        rest = Sequences(train(~is_long), 4 * SEQ_LEN, after=ended)
-        return {"web": rest, "long": Sequences(train(is_long), 4 * SEQ_LEN)}
-    return {"chat": Sequences(Corpus(folder / "chat"), 4 * SEQ_LEN, packing="whole")}
+    def add(self, batch: Batch, losses: torch.Tensor) -> None:
+        rows = [(batch["input_ids"] != 0).sum(1), (batch["targets"] != -100).sum(1), losses.sum(1)]
+        self.sums.index_add_(0, batch["source"], torch.stack(rows, 1))  # No text has a 0.
+
+    def report(self, when: str, device: torch.device) -> None:
+        dist.all_reduce(sums := self.sums.to(device))
+        for name, (tokens, targets, loss) in zip(self.sources, sums.tolist(), strict=True):
+            log(f"{when}, {name}: {tokens:.0f} tokens, loss {loss / max(targets, 1):.3f}")
+        self.sums.zero_()
 
 
-def load_data(stage: str, folder: Path, ended: dict | None, updates: int) -> shardeck.DataLoader:
-    sources = sources_of(stage, folder, ended)
-    for name, data in sources.items() if dist.get_rank() == 0 else ():
-        data.corpus.save(folder / f"{stage}-{name}.corpus")  # for shardeck --corpora
-    mix = shardeck.MixtureSampler(sources, [1 if name == "web" else 3 for name in sources])
-    global_batch_size = 32 if stage in ("main", "anneal") else 8  # the same number of tokens
-    last_update = updates * (STAGES.index(stage) + 1)
-    batches = shardeck.ScheduledBatchSampler(mix, 2, global_batch_size, last_update)
-    return shardeck.DataLoader(mix.concat(), batch_sampler=batches)
+def report_validation(when: str, model: GPT, loaders: dict, device: torch.device) -> None:
+    for name, loader in loaders.items():
+        log(f"{when}, {name}: validation loss {validate(model, loader, device)[0]:.3f}")
+
+
+def log(line: str) -> None:
+    if dist.get_rank() == 0:
+        print(line, flush=True)
 
 
 def main() -> None:
     args, device = parse_arguments(), start_process_group()
-    if dist.get_rank() == 0 and not (args.folder / "chat.idx").exists():
-        tokenize(args.folder)
+    if dist.get_rank() == 0 and not (args.folder / "recipe.yaml").exists():
+        prepare(args.folder)
+    dist.barrier()
     torch.manual_seed(0)
-    model = GPT(4 * SEQ_LEN).to(device)
+    model = GPT(LONGEST).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3, eps=1e-6)
-
-    saved = None
-    for stage in STAGES:
-        dist.barrier()
-        loader = load_data(stage, args.folder, saved and saved["loader"], args.updates)
-        # Each stage has a checkpoint of its own, since the next one is built on its last state.
-        if (checkpoint := args.folder / f"{stage}.pt").exists():
-            saved = torch.load(checkpoint, device, weights_only=True)
-        if saved:
-            model.load_state_dict(saved["model"])
-            optimizer.load_state_dict(saved["optimizer"])
-            loader.load_state_dict(saved["loader"], remix=True)
-        shardeck.verify(loader)
-        parts = {"model": model, "optimizer": optimizer, "loader": loader}
-        for done, _ in take_updates(parts, device, args.trace):
-            if done % args.save_every == 0 or done % args.updates == 0:
-                save(checkpoint, parts)
-        dist.barrier()
+    saved, checkpoint = {}, args.folder / "checkpoint.pt"
+    if checkpoint.exists():
         saved = torch.load(checkpoint, device, weights_only=True)
-        if dist.get_rank() == 0:
-            print(f"after {stage}: {loader.sampler.consumed()}")
+        model.load_state_dict(saved["model"])
+        optimizer.load_state_dict(saved["optimizer"])
+
+    recipe = shardeck.Recipe(args.folder / "recipe.yaml", args.scale)
+    for stage in recipe.stages(saved.get("loader")):
+        parts = {"model": model, "optimizer": optimizer, "loader": stage.loader(batch_size=2)}
+        tally = Tally(stage.sources)
+        for done, _ in take_updates(parts, device, args.trace, tally.add):
+            if done == stage.updates.stop:
+                report_validation(f"after {stage.name}", model, stage.validation(64), device)
+            if done == stage.updates.stop or done % args.save_every == 0:
+                tally.report(f"{stage.name}, {done} updates", device)
+                save(checkpoint, parts)
+
     dist.barrier()
     dist.destroy_process_group()
 

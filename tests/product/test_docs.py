@@ -26,6 +26,7 @@ def test_blocks_have_a_known_language_and_links_lead_somewhere(page):
         "console",
         "sh",
         "log",
+        "yaml",
     }
     for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / target).exists()
@@ -45,6 +46,13 @@ def test_the_first_page_resumes_under_torchrun(tmp_path):
         output = python(*launcher, f"--master-port={free_port()}", "first.py", cwd=tmp_path)
         printed = [line for line in output.splitlines() if line.startswith("rank")]
         assert sorted(printed) == sorted(shown.splitlines())
+
+
+def test_the_readmes_recipe_is_well_formed(tmp_path):
+    (text,) = (code for language, code in blocks_of(ROOT / "README.md") if language == "yaml")
+    (tmp_path / "recipe.yaml").write_text(text)
+    with pytest.raises(FileNotFoundError, match=r"sources\.web: no such file"):
+        shardeck.Recipe(tmp_path / "recipe.yaml")  # Sources are opened once all of it is read.
 
 
 def test_every_listed_error_is_one_that_the_code_gives():
