@@ -56,6 +56,7 @@ docs: $(DONE)/docs
 BENCH_PY := PYTHONPATH=$(CURDIR)/python build/bench/bin/python
 bench: peers
 	$(BENCH_PY) -m benches.pictures docs/images/orders.png
+	$(BENCH_PY) -m benches.recipes docs/images/recipe.png
 	$(BENCH_PY) -m benches $(or $(ARGS),--chart docs/images/speed.png)
 
 bench-records: peers

@@ -62,6 +62,7 @@ nav:
   - Look up:
       - errors.md
       - api.md
+      - recipes.md
       - orders.md
       - performance.md
       - development.md

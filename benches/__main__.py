@@ -24,6 +24,7 @@ GROUPS = (
     "corpus",
     "packing",
     "stages",
+    "recipes",
     "storage",
     "evaluation",
 )
