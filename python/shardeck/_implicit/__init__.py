@@ -10,7 +10,6 @@ from shardeck._implicit.find import find_host, hosted_in
 from shardeck._implicit.host import Host, Hosted, check_accumulation, dealer_of, host_of, layout_of
 from shardeck._implicit.lightning.host import unwrap_batches
 from shardeck._implicit.stack import call_site, calling_instance, version_of
-from shardeck._implicit.stretch import Stretch, is_of_a_recipe
 from shardeck._implicit.torch_callers import (
     consumer_of,
     dataset_being_loaded,

@@ -23,3 +23,4 @@ from shardeck._torch.samplers import (
     Sampler,
     WeightedSampler,
 )
+from shardeck._torch.steady_updates import SteadyUpdates, is_of_a_recipe

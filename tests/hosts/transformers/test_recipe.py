@@ -154,9 +154,10 @@ def test_a_skip_of_a_stages_last_update_leads_into_the_next():
 def test_a_ramp_takes_a_call_for_each_size(skips):
     plan = edited(0, batch_tokens={0: 16, 32: 48})
     main, long = planned(plan)
-    with pytest.raises(ValueError, match="max_steps=2, where the batch size changes"):
-        trainer_of(LONG | {"max_steps": 4}, plan).train()
-    first = trainer_of(LONG, plan, callbacks=[Skip] * skips)
+    for settings in (LONG, LONG | {"max_steps": 4}):
+        with pytest.raises(ValueError, match="max_steps=2, where the batch size changes"):
+            trainer_of(settings, plan).train()
+    first = trainer_of(LONG | {"max_steps": 2}, plan, callbacks=[Skip] * skips)
     assert trained(first) == main[: 2 if skips else 4]
     with pytest.raises(ValueError, match=r"set gradient_accumulation_steps=3$"):
         trainer_of(LONG, plan).train(True)

@@ -8,9 +8,9 @@ from torchtitan.trainer import Trainer
 
 from shardeck import Recipe, Sequences
 from shardeck._base import Shard
-from shardeck._implicit import Stretch, calling_instance, is_of_a_recipe
+from shardeck._implicit import calling_instance
 from shardeck._torch import DataLoader as BatchLoader
-from shardeck._torch import Stage
+from shardeck._torch import Stage, SteadyUpdates, is_of_a_recipe
 from shardeck.integrations.torchtitan.config import HELD_OUT, Config
 
 _VALIDATE = "give the validator replace(config.dataloader, part=1)"
@@ -67,32 +67,32 @@ class Launch:
             raise ValueError(f"the checkpoint was not made with a recipe. {_START_ANEW}")
         self._state, self._left = dict(state), list(self.recipe.stages(state))
         # With an earlier launch's steps, torchtitan would end as if all were done.
-        if (stretch := self._stretch()) is not None:
-            self._check_settings(stretch)
+        if (steady := self._steady()) is not None:
+            self._check_settings(steady)
 
     def begin(self) -> BatchLoader[Any]:
         """The stage's loader, as torchtitan asks for its first microbatch."""
         step = self._trainer.engine.num_completed_steps
-        if (stretch := self._stretch()) is None:
+        if (steady := self._steady()) is None:
             raise ValueError(
                 f"the recipe has finished, but training.steps is "
                 f"{self._trainer.config.training.steps}: add a stage, or set training.steps={step}"
             )
-        if step != stretch.updates.start:
+        if step != steady.updates.start:
             raise ValueError(
-                f"torchtitan is at step {step}, but the recipe at update {stretch.updates.start}: "
+                f"torchtitan is at step {step}, but the recipe at update {steady.updates.start}: "
                 "leave 'dataloader' and 'train_state' out of checkpointer.exclude_from_loading. "
                 f"{_START_ANEW}"
             )
-        self._check_settings(stretch)
+        self._check_settings(steady)
         if self._validates:
             self.held_out()  # for its refusal
         replicas, rank = self._shard
         options: dict[str, Any] = {"num_replicas": replicas, "rank": rank, "source_key": None}
         return self._left[0].loader(self._rows, generator=torch.Generator(), **options)
 
-    def _stretch(self) -> Stretch | None:
-        return Stretch.of(self._left[0], self._state) if self._left else None
+    def _steady(self) -> SteadyUpdates | None:
+        return SteadyUpdates.of(self._left[0], self._state) if self._left else None
 
     @cached_property
     def _left(self) -> list[Stage]:
@@ -112,22 +112,22 @@ class Launch:
             )
         return parts
 
-    def _check_settings(self, stretch: Stretch) -> None:
+    def _check_settings(self, steady: SteadyUpdates) -> None:
         """Names all that must change at once, since each attempt costs a launch."""
-        trainer, stage, stop = self._trainer, stretch.stage, stretch.updates.stop
+        trainer, stage, stop = self._trainer, steady.stage, steady.updates.stop
         config, needs = trainer.config, []
         training, batches = config.training, self._shard.replicas * trainer.num_pp_microbatches
         if training.max_context_length != stage.seq_len:
             needs.append(f"training.max_context_length={stage.seq_len}, in the model's config too")
         given = training.num_tokens_per_microbatch_per_dp_rank
-        microbatch = stretch.rows(batches, max(given // stage.seq_len, 1)) * stage.seq_len
+        microbatch = steady.rows(batches, max(given // stage.seq_len, 1)) * stage.seq_len
         if given != microbatch:
             needs.append(f"training.num_tokens_per_microbatch_per_dp_rank={microbatch}")
-        given, tokens = training.num_tokens_per_train_step, stretch.size * stage.seq_len
+        given, tokens = training.num_tokens_per_train_step, steady.size * stage.seq_len
         if (microbatch * batches if given < 0 else given) != tokens:
             needs.append(f"training.num_tokens_per_train_step={tokens}")
         if training.steps != stop:
-            needs.append(f"training.steps={stop}, {stretch.end}")
+            needs.append(f"training.steps={stop}, {steady.end}")
         if stop < (total := self._left[-1].updates.stop):  # Another launch follows.
             if config.optim.lr_scheduler.total_steps is None:
                 needs.append(
@@ -137,6 +137,6 @@ class Launch:
                 needs.append("checkpointer.last_save_model_only=False, so that the run can go on")
         if needs:
             raise ValueError(
-                f"from update {stretch.updates.start}, the recipe's stage {stage.name!r} needs "
+                f"from update {steady.updates.start}, the recipe's stage {stage.name!r} needs "
                 f"other settings of torchtitan: set {'; '.join(needs)}"
             )

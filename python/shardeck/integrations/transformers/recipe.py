@@ -7,8 +7,7 @@ import transformers
 from transformers.trainer import TRAINER_STATE_NAME
 
 from shardeck import Recipe
-from shardeck._implicit import Stretch, is_of_a_recipe
-from shardeck._torch import BaseBatchSampler, Stage
+from shardeck._torch import BaseBatchSampler, Stage, SteadyUpdates, is_of_a_recipe
 from shardeck.integrations.transformers.progress import STATE_KEY
 
 #: Each argument that must keep its default, and why.
@@ -24,7 +23,7 @@ class Stages:
     """Gives a Trainer the data of the stage at which it stands."""
 
     #: What the latest `train` runs, and the updates of the whole recipe.
-    stretch: Stretch
+    steady: SteadyUpdates
     total: int
     batches: BaseBatchSampler
 
@@ -57,7 +56,7 @@ class Stages:
                 "model with from_pretrained"
             )
         stage, self.total = left[0], left[-1].updates.stop
-        self.stretch = Stretch.of(stage, state)
+        self.steady = SteadyUpdates.of(stage, state)
         if not self._has_eval_dataset:
             trainer.eval_dataset = _held_out(stage) or None
             vars(trainer).pop("_eval_dataloaders", None)  # Persistent workers hold another stage's.
@@ -85,20 +84,21 @@ class Stages:
             )
 
     def _check_sizes(self, trainer: Any) -> None:
-        args, stretch, needs = trainer.args, self.stretch, []
+        args, steady, needs = trainer.args, self.steady, []
         given, accumulation = args.per_device_train_batch_size, args.gradient_accumulation_steps
         devices = trainer.get_total_train_batch_size(args) // (given * accumulation)
         # Under Ulysses each peer loads a batch too, and they train on those in turn.
-        if (rows := stretch.rows(devices * trainer.get_sp_size(), given)) != given:
+        if (rows := steady.rows(devices * trainer.get_sp_size(), given)) != given:
             needs.append(f"per_device_train_batch_size={rows}")
-        if (batches := stretch.size // (rows * devices)) != accumulation:
+        if (batches := steady.size // (rows * devices)) != accumulation:
             needs.append(f"gradient_accumulation_steps={batches}")
-        if args.max_steps > 0 and args.max_steps != stretch.updates.stop:
-            needs.append(f"max_steps={stretch.updates.stop}, {stretch.end}, or leave that out")
+        # Unless max_steps says so, a `train` that ended inside a stage would look like its end.
+        if args.max_steps != steady.updates.stop and (args.max_steps > 0 or not steady.ends_stage):
+            needs.append(f"max_steps={steady.updates.stop}, {steady.end}")
         if needs:
             raise ValueError(
-                f"from update {stretch.updates.start}, the recipe's stage {stretch.stage.name!r} "
-                f"has {stretch.size} sequences in an update: set {'; '.join(needs)}"
+                f"from update {steady.updates.start}, the recipe's stage {steady.stage.name!r} "
+                f"has {steady.size} sequences in an update: set {'; '.join(needs)}"
             )
 
 

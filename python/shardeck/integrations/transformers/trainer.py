@@ -114,7 +114,7 @@ class TrainerMixin(_Base):
             self._train_batch_size = self.args.train_batch_size  # Each stage may have its own.
             stages.enter(self, kwargs["resume_from_checkpoint"])
             self.__train_sampler = stages.batches
-            self.__callback.until = stages.stretch.updates.stop
+            self.__callback.until = stages.steady.updates.stop
         return super()._inner_training_loop(*args, **kwargs)
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:

@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from shardeck._state import SavedRun
+from shardeck._torch.recipe import Stage
 
 
 def is_of_a_recipe(state: Mapping[str, Any]) -> bool:
     return "order" in state and SavedRun(state).recipe is not None
 
 
-class Stretch(NamedTuple):
+class SteadyUpdates(NamedTuple):
     """A stage's updates from where a run stands, for as long as their size stays the same."""
 
-    stage: Any
+    stage: Stage
     updates: range
     #: The sequences in each of those updates.
     size: int
@@ -22,7 +23,7 @@ class Stretch(NamedTuple):
     unit: int
 
     @classmethod
-    def of(cls, stage: Any, state: Mapping[str, Any] | None) -> "Stretch":
+    def of(cls, stage: Stage, state: Mapping[str, Any] | None) -> "SteadyUpdates":
         start = stage.schedule.update_at(state["position"] if state else 0)
         size = [size for first, size in stage.schedule if first <= start][-1]
         later = {
@@ -32,10 +33,13 @@ class Stretch(NamedTuple):
         return cls(stage, range(start, stop), size, math.gcd(size, *later.values()))
 
     @property
+    def ends_stage(self) -> bool:
+        return self.updates.stop == self.stage.updates.stop
+
+    @property
     def end(self) -> str:
         """Why it stops where it does, for a message."""
-        is_last = self.updates.stop == self.stage.updates.stop
-        return "where the stage ends" if is_last else "where the batch size changes"
+        return "where the stage ends" if self.ends_stage else "where the batch size changes"
 
     def rows(self, ranks: int, most: int) -> int:
         """The largest batch, of at most `most` rows, of which `ranks` can make every update."""
