@@ -163,6 +163,7 @@ def test_as_people_type_it_it_gives_the_same_plan(typed, change):
         (("validation: 5%", "version: 2\nnew: 1"), "version is newer than this release reads"),
         (("    path", "\tpath"), "found character '\\t' that cannot start any token (line 5)"),
         (("code: 2}", "code: 2"), "while parsing a flow mapping (line 12)"),
+        (("validation: ", "validation:\xa0"), "It has a no-break space"),
         (("stages:", "---\nstages:"), "expected a single document"),
         (("", "", "cp1252"), "line 3: invalid continuation byte. Save it as UTF-8"),
         (("5%", "!!python/object/apply:os.getcwd []"), "validation has the tag"),
@@ -199,17 +200,54 @@ def test_a_secret_is_refused_and_not_shown(typed, change):
     assert ("line 3" in message, "hunter2" in message) == (True, False)
 
 
-def test_a_recipe_in_a_bucket_reads_beside_itself_with_keys_that_it_never_saves(store, tmp_path):
+@pytest.mark.parametrize("keys_in", ["the argument", "the environment"])
+def test_a_recipe_in_a_bucket_reads_beside_itself(store, tmp_path, monkeypatch, keys_in):
+    options = store.storage_options if keys_in == "the argument" else None
+    for name, value in () if options else store.environment.items():
+        monkeypatch.setenv(name, value)
     path = write_version_1(tmp_path)
     path.write_text(path.read_text().replace("cache: cache", f"cache: {tmp_path}/cache"))
     expected, bucket = updates(path, until=3), store.bucket(tmp_path)
-    recipe = shardeck.Recipe(bucket.url("recipe.yaml"), storage_options=store.storage_options)
+    recipe = shardeck.Recipe(bucket.url("recipe.yaml"), storage_options=options)
     loader = next(recipe.stages(expected[1].state)).loader(None)
     batch = next(iter(loader))
     assert batch["input_ids"].equal(expected[2].inputs)
     assert batch["targets"].equal(expected[2].targets)
     assert loader.state_dict() == expected[2].state
     assert store.storage_options["secret_access_key"] not in repr(recipe)
+
+
+def test_a_blocklist_in_a_bucket_is_reached_by_the_recipes_own_endpoint(store, tmp_path):
+    recipes.write(tmp_path, "web", 0, 100)
+    (tmp_path / "blocked.json").write_text('{"web/part_0.bin": "all"}')
+    bucket = store.bucket(tmp_path)
+    recipe = {"exclude": bucket.url("blocked.json"), "sources": {"web": bucket.url("web")}}
+    recipe |= {"storage_options": {"endpoint": store.endpoint}}
+    (update,) = updates(recipe | {"stages": [stage("main", 64, 8, 64, web=1)]})
+    assert update.targets.unique().tolist() == [-100]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ('["1", 2.0]', [1, 2]),
+        ("3", [3]),
+        ('" All"', range(100)),
+        ('""', None),
+        ('[1], "web/part_0.bin": [2]', None),
+    ],
+)
+def test_a_blocklists_file_is_read_as_meant_or_refused(tmp_path, rows, expected):
+    recipes.write(tmp_path, "web", 0, 100)
+    (tmp_path / "blocked.json").write_text(f'{{"web/part_0.bin": {rows}}}')
+    recipe = {"sources": {"web": tmp_path / "web"}, "stages": [stage("main", 4000, 8, 4000, web=1)]}
+    from_file = recipe | {"exclude": tmp_path / "blocked.json"}
+    if expected is None:
+        with pytest.raises(ValueError, match=r"part_0\.bin (has no value|is given twice)"):
+            shardeck.Recipe(from_file)
+    else:
+        listed = recipe | {"exclude": {tmp_path / "web/part_0.bin": expected}}
+        assert updates(from_file) == updates(listed) != updates(recipe)
 
 
 def test_a_dict_may_hold_corpora_arrays_and_floats(tmp_path):

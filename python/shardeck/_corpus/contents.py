@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shardeck._base import changed, checks, digest
 from shardeck._corpus.selection import Selection, digest_of, origins_of, select
-from shardeck._files import Places
+from shardeck._files import Places, side_by_side
 from shardeck._formats import Files, Opening
 
 #: Where some documents start and stop, and then their tokens.
@@ -165,6 +165,15 @@ def restored(opening: Opening, eos: Any, bos: Any, view: View) -> Contents:
         raise other
     vars(contents).update(fingerprint=fingerprint, _digests=[digest])
     return contents
+
+
+def take_fingerprints(listed: Iterable[Contents]) -> None:
+    """Side by side, which `cached_property` would not allow before Python 3.12."""
+    lacking = [each for each in listed if "fingerprint" not in vars(each)]
+    take = vars(Contents)["fingerprint"].func
+    found = side_by_side(take, lacking, (each.parts.paths[0] for each in lacking))
+    for each, fingerprint in zip(lacking, found, strict=True):
+        vars(each).update(fingerprint=fingerprint)
 
 
 def lacks_targets(contents: Contents, parts: Iterable[int]) -> bool:

@@ -58,6 +58,7 @@ def parsed(name: str, content: bytes) -> "Entry":
         cause = ", ".join(
             f"{what}{f' (line {at.line + 1})' if at else ''}" for what, at in marks if what
         )
+        cause += ". It has a no-break space, as pasted text may" * ("\xa0".encode() in content)
         raise ValueError(f"{name} is not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1

@@ -8,8 +8,17 @@ from typing import Any, NamedTuple
 
 from shardeck import _core
 from shardeck._base import show
-from shardeck._corpus import Corpus, Cutting, Packing, blocklist, contents_of, sharing, stretches_of
-from shardeck._files import Places, Settings, side_by_side
+from shardeck._corpus import (
+    Corpus,
+    Cutting,
+    Packing,
+    blocklist,
+    contents_of,
+    sharing,
+    stretches_of,
+    take_fingerprints,
+)
+from shardeck._files import Settings, side_by_side
 from shardeck._recipes import spec
 from shardeck._recipes.entries import Origin
 from shardeck._state import Stage, Stretch, exclusions
@@ -121,15 +130,14 @@ class OpenRecipe:
             raise ValueError(f"scale must be a number above 0, and at most 1, got {show(scale)}")
         self.scale = Fraction(repr(float(scale)))  # through its digits: 0.29 of 100 is 29
         secrets = Settings.checked(None, storage_options, None)
-        self.origin, self.seed, options, self.stages, exclude = spec.read(
-            given, Places(secrets.storage())
-        )
+        self.origin, self.seed, options, self.stages, exclude = spec.read(given, secrets)
 
         def open_one(name: str) -> OpenSource:
             return OpenSource(self.origin, name, options[name], self.scale, secrets)
 
         paths = (str(each["path"]) for each in options.values())
         self.sources = dict(zip(options, side_by_side(open_one, list(options), paths), strict=True))
+        take_fingerprints(contents_of(each.whole) for each in self.sources.values())
         self._check_are_apart()
         self._hand_out(exclude)
 

@@ -53,13 +53,13 @@ class Spec(NamedTuple):
     exclude: dict[str, Any]
 
 
-def read(given: Any, places: Places) -> Spec:
+def read(given: Any, secrets: Settings) -> Spec:
     if isinstance(given, Mapping):
         top, folder = Entry(given, (), Origin("the recipe", {})), os.getcwd()
     else:
         path = urls.typed("recipe", given, "a YAML file's path, or a dict")
-        top, folder = parsed(path, content_of(places, path)), os.path.dirname(absolute(path))
-    readers = _readers(folder, places)
+        top, folder = parsed(path, _content(path, secrets)), os.path.dirname(absolute(path))
+    readers = _readers(folder)
     if "version" in (found := top.entries()) and found["version"].whole(1) > VERSION:
         raise found["version"].refusal(
             f"is newer than this release reads ({VERSION}): upgrade shardeck"
@@ -72,11 +72,16 @@ def read(given: Any, places: Places) -> Spec:
         "stages",
     )
 
-    def options(entries: dict[str, Entry]) -> dict[str, Any]:
-        return {key: None if each.is_null else readers[key](each) for key, each in entries.items()}
+    def options(entries: dict[str, Entry], defaults: dict[str, Any]) -> dict[str, Any]:
+        own = {key: None if each.is_null else readers[key](each) for key, each in entries.items()}
+        merged = {key: value for key, value in (defaults | own).items() if value is not None}
+        if "exclude" in merged:  # Its file is reached as the sources are.
+            settings = Settings(options=merged.get("storage_options", {}) | secrets.options)
+            merged["exclude"] = _blocklist(merged["exclude"], folder, settings)
+        return merged
 
-    shared = options({key: each for key, each in found.items() if key in shared_keys})
-    exclude, sources = shared.pop("exclude", None) or {}, {}
+    shared = options({key: each for key, each in found.items() if key in shared_keys}, {})
+    exclude, sources = shared.pop("exclude", {}), {}
     if not isinstance(exclude, dict):
         raise found["exclude"].refusal("is for all sources, so it must give each file's rows")
     for name, entry in found["sources"].entries().items():
@@ -85,8 +90,7 @@ def read(given: Any, places: Places) -> Spec:
         own = entry.entries([*readers, *_OF_THE_LOADER]) if entry.is_mapping else {"path": entry}
         for key in (key for key in _OF_THE_LOADER if key in own):
             raise own[key].refusal("belongs to the program: pass it to stage.loader")
-        merged = shared | options(_required(entry, own, "path"))
-        sources[name] = {key: value for key, value in merged.items() if value is not None}
+        sources[name] = options(_required(entry, own, "path"), shared)
     stages: dict[str, StageSpec] = {}
     if not 1 <= len(listed := found["stages"].items()) <= codec.MOST_STAGES:
         raise found["stages"].refusal(
@@ -97,11 +101,11 @@ def read(given: Any, places: Places) -> Spec:
         if (name := named.text()) in stages:
             raise named.refusal(f"is {show(name)}, as an earlier stage's is")
         stages[name] = _stage(found["stages"].at(name, entry.value, entry.value), sources)
-    return Spec(top.origin, shared.get("seed") or 0, sources, list(stages.values()), exclude)
+    return Spec(top.origin, shared.get("seed", 0), sources, list(stages.values()), exclude)
 
 
-def content_of(places: Places, path: str, largest: int = _LARGEST) -> bytes:
-    file = places.of(path).open(path)
+def _content(path: str, settings: Settings, largest: int = _LARGEST) -> bytes:
+    file = Places(settings.for_paths([path]).storage()).of(path).open(path)
     if file.size > largest:
         raise ValueError(f"{path} has {file.size:,} bytes, and may have {largest:,}")
     return file.read(0, file.size)
@@ -116,7 +120,7 @@ def _required(whole: Entry, entries: dict[str, Entry], *keys: str) -> dict[str, 
 # Sources
 
 
-def _readers(folder: str, places: Places) -> dict[str, Callable[[Entry], Any]]:
+def _readers(folder: str) -> dict[str, Callable[[Entry], Any]]:
     """For each option of a source."""
 
     def paths(entry: Entry) -> Any:
@@ -139,7 +143,7 @@ def _readers(folder: str, places: Places) -> dict[str, Callable[[Entry], Any]]:
         "seed": lambda entry: entry.whole(-(2**63), 2**64 - 1),
         "shuffle": lambda entry: entry.choice(True, False, "cuts"),
         "isolate_documents": lambda entry: entry.choice(True, False, "positions"),
-        "exclude": lambda entry: _blocklist(entry, folder, places),
+        "exclude": lambda entry: entry,
         "packing": lambda entry: entry.choice("whole", "best_fit"),
         "too_long": lambda entry: entry.choice("raise", "split", "truncate", "drop"),
         "pad_token": Entry.whole,
@@ -193,7 +197,7 @@ def _validation(entry: Entry) -> float:
     return float(share)
 
 
-def _blocklist(entry: Entry, folder: str, places: Places) -> Any:
+def _blocklist(entry: Entry, folder: str, settings: Settings) -> Any:
     """Each file's rows, given here or in a JSON file. Or else a source's own numbers."""
     if entry.is_list or hasattr(entry.value, "ndim"):
         return _rows(entry)
@@ -202,7 +206,8 @@ def _blocklist(entry: Entry, folder: str, places: Places) -> Any:
     else:
         path = _located(entry, folder)
         with entry.origin.blaming(entry.key):
-            pairs, folder = _pairs_in(places, path), os.path.dirname(path)
+            pairs, folder = _pairs_in(path, settings), os.path.dirname(path)
+        pairs = [(file, _rows(entry.at(file, rows, None))) for file, rows in pairs]
     found: dict[str, Any] = {}
     with entry.origin.blaming(entry.key):
         for file, rows in pairs:
@@ -213,15 +218,16 @@ def _blocklist(entry: Entry, folder: str, places: Places) -> Any:
 
 
 def _rows(entry: Entry) -> Any:
-    if hasattr(entry.value, "ndim"):  # an array in a dict
+    is_plain = isinstance(entry.value, list) and set(map(type, entry.value)) == {int}
+    if is_plain or hasattr(entry.value, "ndim"):  # There may be millions.
         return entry.value
     if entry.is_list:
         return [each.whole() for each in entry.items()]
     return "all" if entry.text().strip().lower() == "all" else [entry.whole()]
 
 
-def _pairs_in(places: Places, path: str) -> Any:
-    content = content_of(places, path, MAX_ORDER_LENGTH)
+def _pairs_in(path: str, settings: Settings) -> Any:
+    content = _content(path, settings, MAX_ORDER_LENGTH)
     try:  # as pairs, since a dict would keep only the last of a file that is given twice
         pairs = from_json(content, object_pairs_hook=tuple)
     except (ValueError, RecursionError) as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 from shardeck._base import checks, to_json
+from shardeck._corpus import contents_of, take_fingerprints
 from shardeck._implicit import dealer_of
 from shardeck._plans import BatchSchedule, Scheduled
 from shardeck._recipes import Leg, OpenRecipe, legs_of
@@ -40,6 +41,10 @@ class Recipe:
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._open = OpenRecipe(recipe, scale, storage_options)
+        parts = (
+            part for each in self._open.sources.values() for part in (each.train, each.held_out)
+        )
+        take_fingerprints(contents_of(part) for part in parts if part)
 
     def __setattr__(self, name: str, value: Any) -> None:
         checks.refuse_if_ignored(self, name, value)
