@@ -268,8 +268,16 @@ def test_a_dict_may_hold_corpora_arrays_and_floats(tmp_path):
         ({"path": "copy"}, "same data"),
         ({"path": "web/part_1"}, "same data"),
         ({"path": "web", "packing": "best_fit", "max_laps": 1}, "same data"),
-        ({"path": "web/part_1", "packing": "best_fit", "validation": "100%"}, "same data"),
-        ({"path": "half.corpus", "validation": 0}, "would train on what the other holds out"),
+        ({"path": "web/part_1", "packing": "best_fit", "validation": "100%"}, "web would train on"),
+        (
+            {"path": "half.corpus", "validation": 0},
+            "other would train on documents that 'web' holds",
+        ),
+        ({"path": "half.corpus", "validation": "100%"}, "web would train on"),
+        ({"path": "split.corpus"}, "web would train on"),
+        ({"path": "split.corpus", "validation": 0}, None),
+        ({"path": "early.corpus", "validation": 0}, None),
+        ({"path": "half.corpus", "validation": "20%"}, "web would train on"),
     ],
 )
 def test_two_sources_over_the_same_files(tmp_path, monkeypatch, other, message):
@@ -278,6 +286,8 @@ def test_two_sources_over_the_same_files(tmp_path, monkeypatch, other, message):
         recipes.write(tmp_path, "web", file, 100)
     shutil.copytree("web", "copy")
     shardeck.Corpus("web").select(np.arange(200) % 2 == 1).save("half.corpus")
+    shardeck.Corpus("web").select(np.arange(200) % 100 < 90).save("early.corpus")
+    shardeck.Corpus("web").split([9, 1], by="file")[0].select(range(150)).save("split.corpus")
     stages = [stage(f"{n}", 640, n, 64, web=1, other=int(n > 8)) for n in (8, 16, 32)]
     recipe = {"validation": "10%", "sources": {"web": "web", "other": other}, "stages": stages}
     if message is None:

@@ -43,6 +43,18 @@ def union(corpus: Corpus, blocklists: Iterable[Any]) -> exclusions.Documents:
     return _ascending(np.concatenate([np.empty(0, np.uint64), *found]))
 
 
+def of_all(corpus: Corpus) -> dict[str, NDArray[np.int64]]:
+    """The blocklist that names each of its documents."""
+    contents = contents_of(corpus)
+    origins = np.sort(np.concatenate(list(selection.origins_of(contents.core))))
+    if contents.opening.is_in_memory:
+        return {str(contents.opening): origins}
+    firsts = contents.opening.firsts
+    rows = np.split(origins, origins.searchsorted(firsts[1:-1]))
+    by_file = zip(contents.parts.paths, rows, firsts, strict=False)
+    return {path: own - first for path, own, first in by_file}
+
+
 def by_corpus(corpora: Sequence[Corpus], exclude: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Each one's entries. A local file that none of them has must exist, or it is a misspelling."""
     holders: dict[str, list[int]] = {}

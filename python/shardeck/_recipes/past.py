@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-from shardeck import _core
 from shardeck._base import checks, numerals, show
 from shardeck._corpus import contents_of, starts_with
 from shardeck._orders import History, inner_description, read_description
 from shardeck._plans import BatchSchedule, Scheduled
 from shardeck._recipes.entries import Key
-from shardeck._recipes.readings import Reading, from_description
-from shardeck._recipes.sources import OpenRecipe, OpenSource
+from shardeck._recipes.opening import OpenRecipe
+from shardeck._recipes.readings import Reading, draws_before, from_description
+from shardeck._recipes.sources import OpenSource
 from shardeck._recipes.spec import StageSpec
 from shardeck._state import Description, SavedRun, exclusions
 
@@ -56,18 +56,14 @@ class Past:
             self.stages += [(StageSpec(**stage), first)] * (first != self.update)
         order = inner_description(run.description)
         self.seed, self.history = checks.seed(order["seed"]), read_description(order)[1]
-        core = _core.Mixture(self.history.sizes, self.history.schedule, self.seed % 2**64)
-        draws = dict(
-            zip(self.history.names or (), core.draws_before(run.position.offset), strict=True)
-        )
+        draws = draws_before(self.history, self.seed, run.position.offset)
         for name, settings in self.settings.items():
             first_lap = settings.pop("first_lap", 0)
             self.readings[name] = from_description(run[name, 0], first_lap, draws[name])
 
     def tokens_since(self, first: int, seq_len: int) -> int:
-        return (
-            self.schedule.samples_before(self.update) - self.schedule.samples_before(first)
-        ) * seq_len
+        start, end = map(self.schedule.samples_before, (first, self.update))
+        return (end - start) * seq_len
 
     # Checking the file against it
 

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardeck import _core
 from shardeck._base import to_json
 from shardeck._orders import History, from_position
 from shardeck._plans import BatchSchedule
 from shardeck._recipes import shaping
+from shardeck._recipes.opening import OpenRecipe
 from shardeck._recipes.past import Past
-from shardeck._recipes.readings import Reading, cut_for
-from shardeck._recipes.sources import OpenRecipe
+from shardeck._recipes.readings import Reading, cut_for, draws_before
 from shardeck._recipes.spec import StageSpec
 
 # The rows that a stage may add to a source's exact share. A mixture errs by less than 3.4, and a
@@ -55,9 +54,8 @@ class Leg(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return self.schedule.samples_before(self.updates.stop) - self.schedule.samples_before(
-            self.start
-        )
+        start, end = map(self.schedule.samples_before, (self.start, self.updates.stop))
+        return end - start
 
     @property
     def tokens(self) -> int:
@@ -160,10 +158,7 @@ def _filled(
         start, end = map(leg.schedule.samples_before, (leg.start, leg.updates.stop))
         anew = {name for name in weights if cut[name] is not readings.get(name)}
         history = _remixed(history, weights, anew, start)
-        counts = _core.Mixture(history.sizes, history.schedule, recipe.seed % 2**64).draws_before(
-            end
-        )
-        draws, uses = dict(zip(history.names or (), counts, strict=True)), {}
+        draws, uses = draws_before(history, recipe.seed, end), {}
         for name, weight in weights.items():
             is_repacked = recipe.sources[name].packing and name in anew and name in readings
             is_new_lap = bool(is_repacked) and readings[name].is_inside_a_lap

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from shardeck import _core
 from shardeck._base import checks
-from shardeck._orders import Rest
+from shardeck._orders import History, Rest
 from shardeck._recipes.sources import OpenSource
 from shardeck._state import Description, next_lap
 
@@ -53,3 +53,8 @@ def from_description(part: Description, first_lap: int, draws: int) -> Reading:
     if "rest" in part and (later := next_lap(part.stages(), part.get("seed"))):
         rest = Rest(0, 0, checks.integer("a rest", part["rest"]), part.lap_size(), later.lap)
     return Reading(part.number("seq_len"), part.counts(), rest, draws)
+
+
+def draws_before(history: History, seed: int, position: int) -> dict[str, int]:
+    counts = _core.Mixture(history.sizes, history.schedule, seed % 2**64).draws_before(position)
+    return dict(zip(history.names or (), counts, strict=True))

@@ -1,27 +1,21 @@
-"""A recipe's sources, opened: what each trains on, what it holds out, and what it excludes."""
+"""One source of a recipe, opened: what it trains on, what it holds out, and what it excludes."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
-from numbers import Real
 from typing import Any, NamedTuple
 
 from shardeck import _core
-from shardeck._base import show
 from shardeck._corpus import (
     Corpus,
     Cutting,
     Packing,
     blocklist,
     contents_of,
-    sharing,
-    stretches_of,
-    take_fingerprints,
 )
-from shardeck._files import Settings, side_by_side
-from shardeck._recipes import spec
+from shardeck._files import Settings
 from shardeck._recipes.entries import Origin
-from shardeck._state import Stage, Stretch, exclusions
+from shardeck._state import Stage, exclusions
 
 _OF_A_CORPUS = inspect.signature(Corpus).parameters.keys()
 
@@ -122,71 +116,3 @@ class OpenSource:
         seq_len = seq_len if packing else min(seq_len, held_out.num_tokens - 1)
         isolation = self.settings["isolate_documents"]
         return held_out, seq_len, self.seed, False, isolation, self.excluded(held_out), packing
-
-
-class OpenRecipe:
-    def __init__(self, given: Any, scale: Any = 1, storage_options: Any = None) -> None:
-        if isinstance(scale, bool) or not isinstance(scale, Real) or not 0 < float(scale) <= 1:
-            raise ValueError(f"scale must be a number above 0, and at most 1, got {show(scale)}")
-        self.scale = Fraction(repr(float(scale)))  # through its digits: 0.29 of 100 is 29
-        secrets = Settings.checked(None, storage_options, None)
-        self.origin, self.seed, options, self.stages, exclude = spec.read(given, secrets)
-
-        def open_one(name: str) -> OpenSource:
-            return OpenSource(self.origin, name, options[name], self.scale, secrets)
-
-        paths = (str(each["path"]) for each in options.values())
-        self.sources = dict(zip(options, side_by_side(open_one, list(options), paths), strict=True))
-        take_fingerprints(contents_of(each.whole) for each in self.sources.values())
-        self._check_are_apart()
-        self._hand_out(exclude)
-
-    def _hand_out(self, exclude: dict[str, Any]) -> None:
-        """Gives each source its own files of the shared blocklist, and checks every list."""
-        sources = list(self.sources.values())
-        with self.origin.blaming(("exclude",)):
-            shares = blocklist.by_corpus([each.whole for each in sources], exclude)
-        for source, share in zip(sources, shares, strict=True):
-            if isinstance(own := source.blocklists[0], dict):
-                with self.origin.blaming((*source.key, "exclude")):
-                    blocklist.by_corpus([source.whole], own)
-            source.blocklists.append(share)
-            source.excluded(source.whole)
-
-    def _check_are_apart(self) -> None:
-        """Each source counts its own laps and holds out its own documents."""
-        sources = self.sources
-        found = {name: list(_stretches(source)) for name, source in sources.items()}
-        found = {name: found[name] for pair in sharing(found) for name in pair}
-        for one, other in sharing(
-            {n: own for n, own in found.items() if sources[n].validation < 1}
-        ):
-            if sources[one].validation != sources[other].validation:
-                raise self.origin.refusal(
-                    sources[other].key,
-                    f"has files of {one!r} but another `validation`, so one would train on what "
-                    "the other holds out: give both the same",
-                )
-        # Only a pass over their tables could tell whether selections share a document.
-        found = {n: own for n, own in found.items() if not contents_of(sources[n].whole).selection}
-        is_special = {n: bool(sources[n].max_laps) or sources[n].validation == 1 for n in found}
-        pairs = [pair for pair in sharing(found) if any(map(is_special.get, pair))]
-        for is_packed in (False, True):
-            pairs += sharing(
-                {n: own for n, own in found.items() if bool(sources[n].packing) == is_packed}
-            )
-        for one, other in pairs:
-            raise self.origin.refusal(
-                sources[other].key,
-                f"has some of the same data as {one!r}, which would then repeat uncounted: list "
-                "that data once, and give it a greater weight",
-            )
-
-
-def _stretches(source: OpenSource) -> Iterator[Stretch]:
-    """A selection gives what it chooses from. A fingerprint stands for a copy of the files."""
-    contents = contents_of(source.whole)
-    yield from stretches_of(
-        contents.viewing(contents.extents, None) if contents.selection else contents
-    )
-    yield Stretch(contents.fingerprint, 0, 1)
