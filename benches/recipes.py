@@ -24,6 +24,7 @@ SOURCES, TOKENS, FILE = 500, 15 * 10**12, 10**9
 STAGES = ((4096, 0.9), (8192, 0.05), (8192, 0.03), (32768, 0.015), (131072, 0.005))
 #: The README's sources: the tokens in each, and in one of its documents.
 PICTURED = {"web": (3e12, 1e8), "code": (3e11, 1e7), "math": (3e10, 1e6), "chat": (4e8, 1e3)}
+PICTURED["books"] = 2e10, 1e5
 
 
 def write(prefix: Path, tokens: float, document: float, random: np.random.Generator) -> None:
@@ -66,21 +67,21 @@ def command(*arguments: Any) -> str:
 
 
 def first_batch(path: Path, state: Any) -> None:
-    next(shardeck.Recipe(path).stages(state)).loader(1, num_replicas=32, rank=0).peek()
+    shardeck.Recipe(path).stages(state)[0].loader(1, num_replicas=32, rank=0).peek()
 
 
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         path = lab_recipe(Path(name))
         planned = json.loads(command("plan", path, "--json"))["sources"]
-        lowered = len({row["source"] for row in planned if "lowered" in row["note"]})
+        lowered = len({row["source"] for row in planned if "max_laps" in row["note"]})
         whole, start = seconds(partial(command, "plan", path), partial(command, "--version"))
         measure = f"`shardeck plan` of 15e12 tokens, 500 sources ({lowered} capped), five stages"
         yield Row(measure, whole, 2, "s", at_most=1)
         yield Row("Of that, starting Python and importing", start, 0, "s")
-        *_, last = shardeck.Recipe(path).stages()
-        loader = last.loader(1)
-        loader.seek(update=last.updates[-1])
+        for stage in shardeck.Recipe(path).stages():
+            (loader := stage.loader(1)).seek(update=stage.updates.stop)
+        loader.seek(update=stage.updates[-1])
         starts = (partial(first_batch, path, state) for state in (loader.state_dict(), None))
         measure = "From that recipe and a state of its last stage to a batch"
         yield Row(measure, *seconds(*starts, repeats=3), "s", "from no state")

@@ -337,7 +337,7 @@ def test_a_tokenizers_file_or_folder():
         ("sample code:1e3", "source 'code''s row 1000 is out of range"),
         (f"document 5 {CORPORA}", "CORPUS:NUMBER"),
         (f"document web:20 {CORPORA}", "document 20 is out of range"),
-        ("document web:1 --corpus code", "has given ['code']"),
+        ("document web:1 --corpus code", "the corpora are ['code']"),
         ("plan --plot run.txt", "such as .png"),
     ],
 )

@@ -126,7 +126,7 @@ def test_a_blocklist_may_grow_and_may_not_shrink(recipe, tmp_path, where):
     assert not np.isin(targets_of(before, "web"), tokens(few)).any()
     assert np.isin(targets_of(before, "web"), tokens(many)).any()
     assert not np.isin(targets_of(after, "web"), tokens(many)).any()
-    valid = next(shardeck.Recipe(blocking(many)).stages()).validation(64)["web"].peek()
+    valid = shardeck.Recipe(blocking(many)).stages()[0].validation(64)["web"].peek()
     assert not np.isin(valid["targets"], tokens(many)).any()
     with pytest.raises(ValueError, match=r"sources\.web\.exclude: the state's run excluded 140"):
         shardeck.Recipe(blocking(few)).stages(after[-1].state)

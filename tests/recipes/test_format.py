@@ -132,6 +132,8 @@ def test_as_people_type_it_it_gives_the_same_plan(typed, change):
         (("{0: 128, 1000: 256}", "8"), "no multiple of seq_len, 16: write 16"),
         (("{0: 128, ", "{"), "batch_tokens must start at 0"),
         (("{0: 128, ", "{0: 128, 1K: 64, "), "one size for each number of tokens"),
+        (("1000: 256", "20: 256"), "its keys count tokens, and not updates"),
+        (("shuffle: cuts", "exclude: {données/code/part_0: 1}"), "none of its files is this"),
         (("1000: 256", "1M: 256"), "batch_tokens.1M is never reached"),
         (("256}", "1,024}"), "batch_tokens.024 has no value. Inside braces a comma ends a number"),
         (("code: 2}", "code: 0,5}"), "Inside braces a comma ends a number"),
@@ -209,7 +211,7 @@ def test_a_recipe_in_a_bucket_reads_beside_itself(store, tmp_path, monkeypatch, 
     path.write_text(path.read_text().replace("cache: cache", f"cache: {tmp_path}/cache"))
     expected, bucket = updates(path, until=3), store.bucket(tmp_path)
     recipe = shardeck.Recipe(bucket.url("recipe.yaml"), storage_options=options)
-    loader = next(recipe.stages(expected[1].state)).loader(None)
+    loader = recipe.stages(expected[1].state)[0].loader(None)
     batch = next(iter(loader))
     assert batch["input_ids"].equal(expected[2].inputs)
     assert batch["targets"].equal(expected[2].targets)

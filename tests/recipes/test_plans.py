@@ -44,7 +44,7 @@ def test_a_capped_source_is_lowered_and_the_others_take_up_the_difference_in_pro
         ("main", "code"): 0.24,
         ("main", "wiki"): 0.04,
     }
-    assert [row["note"] for row in rows.values()] == ["", "", "lowered by max_laps"]
+    assert [row["note"] for row in rows.values()] == ["", "", "limited by max_laps"]
     assert 3.99 < rows["main", "wiki"]["laps"] <= 4
 
 
@@ -137,8 +137,35 @@ def test_with_a_state_it_plans_what_is_left(small):
     whole, left = ask(f"plan {path}"), ask(f"plan {path} --state {path.parent}/28.json")
     assert (left["saved_update"], left["updates"], left["tokens_left"]) == (28, 40, 3072)
     assert [row["updates"] for row in left["stages"]] == [4, 8]
-    assert [row["laps"] for row in left["sources"]] == [row["laps"] for row in whole["sources"][3:]]
+    ends = ([(row["laps"], row["note"]) for row in each["sources"][-5:]] for each in (left, whole))
+    assert next(ends) == next(ends)
     assert ask(f"plan {path} --state {path.parent}/40.json") == {"stages_left": 0}
+
+
+def test_it_tells_of_a_source_in_no_stage_and_of_contexts_that_an_earlier_stage_has_cut(
+    plan, small
+):
+    stages = [stage(f"{n}", "1.5M", n, 8000, web=1) for n in (100, 400, 200, 800)]
+    notes = [row["note"] for row in plan({"web": (4, {})}, *stages).values()]
+    assert notes == ["", *[f"contexts of {n} until its lap ends" for n in (100, 100, 200)]]
+    path, recipe = small[0].with_name("unread.yaml"), json.loads(small[0].read_text())
+    assert (
+        ask(f"plan {saved(recipe | {'stages': recipe['stages'][:1]}, path)}")["in_no_stage"]
+        == "wiki"
+    )
+
+
+def test_a_documents_laps_count_on_across_stages(tmp_path):
+    recipes.write(tmp_path, "web", 0, 20)
+    stages = [stage(f"{n}", 1000, n, 40, web=1) for n in (5, 10, 20)]
+    path = saved({"sources": {"web": "web"}, "stages": stages}, tmp_path / "recipe.yaml")
+    state = saved(updates(path)[-1].state, tmp_path / "state.json")
+    laps = [row["lap"] for row in ask(f"document web:7 --state {state} --recipe {path}")["seen"]]
+    planned = ask(f"plan {path}")["sources"][-1]["laps"]
+    assert (laps == sorted(laps), set(laps) | {int(planned)}) == (
+        True,
+        set(range(int(planned) + 1)),
+    )
 
 
 def test_it_checks_a_jobs_shape_and_refuses_other_flags(small):

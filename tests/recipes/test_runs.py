@@ -68,21 +68,52 @@ def test_the_latest_state_alone_resumes_after_any_update_on_any_ranks(recipe, un
 
 def test_a_state_from_before_a_stages_first_batch_resumes(recipe, unbroken):
     for each in shardeck.Recipe(recipe).stages():
-        assert updates(recipe, each.loader(2).state_dict()) == unbroken[each.updates.start :]
+        loader = each.loader(2)
+        assert updates(recipe, loader.state_dict()) == unbroken[each.updates.start :]
+        list(loader)
 
 
-def test_a_stage_that_was_not_read_is_passed_and_one_that_was_left_is_refused(recipe, unbroken):
-    main, anneal, long = shardeck.Recipe(recipe).stages()
-    assert torch.equal(next(iter(long.loader(None)))["input_ids"], unbroken[32].inputs)
-    next(iter(main.loader(None)))
-    assert torch.equal(next(iter(anneal.loader(None)))["input_ids"], unbroken[24].inputs)
-    list(islice(main.loader(None), 5))
-    with pytest.raises(RuntimeError, match="'main' was left at update 5 of 24"):
+@pytest.mark.parametrize(
+    ("batch_size", "batches", "at"), [(8, None, 0), (8, 0, 0), (8, 1, 0), (4, 2, 1), (8, 39, 23)]
+)
+def test_the_next_stage_is_refused_until_this_one_has_ended(recipe, batch_size, batches, at):
+    main, anneal, _ = shardeck.Recipe(recipe).stages()
+    if batches is not None:
+        list(islice(main.loader(batch_size), batches))
+    with pytest.raises(RuntimeError, match=f"'main' stands at update {at} of 24"):
         anneal.loader(None)
 
 
+@pytest.mark.parametrize("batches", [0, 1, 5, 24])
+def test_a_stage_is_passed_over_by_a_skip_which_its_state_records(recipe, unbroken, batches):
+    main, anneal, _ = shardeck.Recipe(recipe).stages()
+    list(islice(loader := main.loader(None), batches))
+    loader.skip(main.updates)
+    loader = anneal.loader(None)
+    assert torch.equal(next(iter(loader))["input_ids"], unbroken[24].inputs)
+    assert json.loads(loader.state_dict()["order"])["skips"] == [[batches, 24]] * (batches < 24)
+
+
+def test_a_second_loader_is_refused_only_if_it_would_repeat_part_of_a_stage(recipe, unbroken):
+    main = shardeck.Recipe(recipe).stages(unbroken[9].state)[0]
+    next(iter(main.loader(None)))
+    assert len(list(main.loader(None))) == 14
+    list(islice(main.loader(None), 2))
+    with pytest.raises(RuntimeError, match="is at update 12, and another would begin again at 10"):
+        main.loader(2)
+
+
+def test_a_stage_that_torchs_loader_has_read_has_ended(recipe, unbroken):
+    main, anneal, _ = shardeck.Recipe(recipe).stages()
+    ours = main.loader(None)
+    assert (
+        len(list(torch.utils.data.DataLoader(ours.dataset, batch_sampler=ours.batch_sampler))) == 24
+    )
+    assert torch.equal(anneal.loader(None).peek()["input_ids"], unbroken[24].inputs)
+
+
 def test_a_loader_rolls_back_within_its_stage_and_refuses_another_stages_state(recipe, unbroken):
-    loader = next(shardeck.Recipe(recipe).stages(unbroken[31].state)).loader(None)
+    loader = shardeck.Recipe(recipe).stages(unbroken[31].state)[0].loader(None)
     for done in (36, 32, 34):
         loader.load_state_dict(unbroken[done - 1].state)
         assert torch.equal(loader.peek()["input_ids"], unbroken[done].inputs)
@@ -118,13 +149,13 @@ def test_validation_has_every_source_and_no_token_of_training(recipe, unbroken):
 
 def test_a_held_out_part_that_is_shorter_than_a_sequence_is_one_shorter_sequence(recipe):
     recipe = recipe | {"stages": [stage("long", 512, 512, 512, web=1)]}
-    (batch,) = next(shardeck.Recipe(recipe).stages()).validation(4)["code"]
+    (batch,) = shardeck.Recipe(recipe).stages()[0].validation(4)["code"]
     held_out = shardeck.Corpus(recipe["sources"]["code"]["path"]).split([95, 5], by="file")[1]
     assert batch["input_ids"].tolist() == [np.concatenate(list(held_out))[:-1].tolist()]
 
 
 def test_the_loaders_options_pass_through(recipe, unbroken):
-    first = next(shardeck.Recipe(recipe).stages())
+    first = shardeck.Recipe(recipe).stages()[0]
     options = {"style": "megatron", "source_key": None, "collate_fn": list, "seed_samples": True}
     items = next(iter(first.loader(8, **options)))
     assert set(items[0]) == {"tokens", "labels", "position_ids", "loss_mask"}
@@ -139,11 +170,11 @@ def test_the_loaders_options_pass_through(recipe, unbroken):
 def test_a_recipe_is_copied_and_pickled_and_cannot_be_changed(recipe, unbroken):
     opened = shardeck.Recipe(recipe)
     for twin in (copy.deepcopy(opened), pickle.loads(pickle.dumps(opened))):
-        assert torch.equal(next(twin.stages()).loader(None).peek()["input_ids"], unbroken[0].inputs)
+        assert torch.equal(twin.stages()[0].loader(None).peek()["input_ids"], unbroken[0].inputs)
     with pytest.raises(AttributeError, match="no effect"):
         opened.scale = 0.1
     with pytest.raises(AttributeError):
-        next(opened.stages()).seq_len = 8
+        opened.stages()[0].seq_len = 8
 
 
 @pytest.mark.parametrize(
@@ -212,9 +243,9 @@ def any_recipe(draw, base):
         weights = draw(
             st.dictionaries(st.sampled_from(list(sources)), st.integers(1, 9), min_size=1)
         )
-        ramp = {0: 192} | draw(st.sampled_from([{}, {200: 384}, {100: 384, 380: 576}]))
+        ramp = {0: 192} | draw(st.sampled_from([{}, {200: 384}, {192: 384, 600: 576}]))
         seq_len = draw(st.sampled_from([8, 16, 48]))
-        stages.append(stage(f"s{number}", draw(st.integers(400, 4000)), seq_len, ramp, **weights))
+        stages.append(stage(f"s{number}", draw(st.integers(601, 4000)), seq_len, ramp, **weights))
     return base | {"seed": draw(st.integers(-1, 1)), "sources": sources, "stages": stages}
 
 

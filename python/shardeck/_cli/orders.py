@@ -177,8 +177,7 @@ def _from_flags(flags: Flags) -> Batching:
         order = Blocks(sizes, flags.get("open_blocks", 16), flags.get("lanes", 1), seed)
     else:
         raise ValueError(
-            "describe the order with a recipe, --state, --size, --sources, --sample-weights or "
-            "--block-sizes"
+            "describe the order with --state, --size, --sources, --sample-weights or --block-sizes"
         )
     if flags.get("max_tokens") is not None:
         return TokenBatches.from_inputs(order, flags)

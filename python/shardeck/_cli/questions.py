@@ -150,7 +150,7 @@ def _document_named(corpora: list[RunCorpus], name: str | None, row: int) -> tup
     if len(named) != 1:
         known = show([data.name for data in corpora])
         raise ValueError(
-            f"name the document as CORPUS:NUMBER, where --corpus has given {known}, or as FILE:ROW"
+            f"name the document as CORPUS:NUMBER, where the corpora are {known}, or as FILE:ROW"
         )
     count = len(named[0].sequences.corpus)
     return named[0], checks.subscript("document", row, count, from_end=False)
@@ -171,4 +171,5 @@ def _spans_read(run: Timeline, piece: Piece, data: RunCorpus, number: int) -> It
             for when in run.sightings(piece, index, lap):
                 for own, start, stop in data.trained_spans(sequence, lap):
                     if own == number:
-                        yield when | {"lap": lap, "index": index, "start": start, "stop": stop}
+                        own_lap = data.lap_of_corpus(sequence, lap)
+                        yield when | {"lap": own_lap, "index": index, "start": start, "stop": stop}

@@ -30,6 +30,9 @@ def answer(args: Namespace) -> Answer:
         plot.draw_recipe(legs, recipe.sources, args.plot)
     facts: Answer = {"seed": recipe.seed} | ({"scale": float(scale)} if scale != 1 else {})
     facts |= {} if state is None else {"saved_update": legs[0].start}
+    named = {name for stage in recipe.stages for name in stage.weights}
+    if unread := [name for name in recipe.sources if name not in named]:
+        facts["in_no_stage"] = ", ".join(unread)
     return facts | {
         "updates": legs[-1].updates.stop,
         "tokens" if state is None else "tokens_left": sum(leg.tokens for leg in legs),
@@ -69,8 +72,10 @@ def _sources(recipe: OpenRecipe, leg: Leg) -> list[Answer]:
     real, rows = sum(use.tokens for use in leg.uses.values()), []
     for name in (name for name in recipe.sources if name in leg.uses):
         use, asked = leg.uses[name], leg.stage.weights[name]
-        notes = ["lowered by max_laps"] * (name in leg.note["lowered"] and len(leg.uses) > 1)
+        notes = ["limited by max_laps"] * (name in leg.note["lowered"] and len(leg.uses) > 1)
         notes += ["begins a new lap"] * use.is_new_lap
+        if use.before.draws < use.before.rest.rows and use.before.pieces < leg.stage.seq_len:
+            notes.append(f"contexts of {use.before.pieces:,} until its lap ends")
         row = {"stage": leg.stage.name, "source": name, "tokens": use.tokens}
         row |= {"share": use.tokens / real, "asked": asked, "laps": use.after.laps}
         rows.append(row | {"note": ", ".join(notes)})

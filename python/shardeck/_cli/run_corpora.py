@@ -1,6 +1,7 @@
 """The corpora of `--corpus` and `--corpora`, matched to those that a state has fingerprints of."""
 
 import glob
+import math
 import os
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
@@ -27,7 +28,7 @@ from shardeck._files import Places, Settings, absolute, families, urls
 from shardeck._formats import names
 from shardeck._orders import Order
 from shardeck._recipes import OpenRecipe, scale_of
-from shardeck._state import WHOLE, Data, Description, exclusions
+from shardeck._state import WHOLE, Data, Description, exclusions, rest_of
 
 UNKNOWN = "unknown"
 _Found = dict[str, "RunCorpus"]
@@ -75,6 +76,12 @@ class RunCorpus:
             found.append(span | marks | self.origin(number) | text)
         return found
 
+    def lap_of_corpus(self, sequence: int, lap: int) -> int:
+        """Over all its stages. A rest's own laps are only stretches of those."""
+        if not (rest := rest_of(self.sequences.description, 0)):
+            return lap
+        return max(math.floor(rest.laps_after(lap * rest.size + sequence)), rest.laps - 1)
+
     def trained_spans(self, sequence: int, lap: int) -> list[tuple[int, int, int]]:
         """A rest's sequence may end in the next piece's first token, which it does not train on."""
         spans = self.sequences.spans(sequence, lap)
@@ -93,8 +100,8 @@ def corpora_from(args: Namespace, order: Order, data: Data) -> tuple[list[RunCor
     if not (args.recipe or args.corpus or args.corpora):
         example = "PATH" if WHOLE in data else f"{next(iter(data))}=PATH"
         raise ValueError(
-            f"a state does not hold paths: pass --recipe FILE, --corpus {example}, or "
-            "--corpora FOLDER"
+            f"a state does not hold paths: pass --corpus {example}, --corpora FOLDER or "
+            "--recipe FILE"
         )
     dtypes = dict(_named(given, data) for given in args.dtype or ())
     for given in (given for given in dtypes.values() if "=" in given):

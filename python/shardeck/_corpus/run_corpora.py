@@ -73,5 +73,5 @@ def _sequences(own: list[Cutting], name: str, part: Description) -> Cutting:
         return found
     raise ValueError(
         f"that update read {label(name)}, whose corpus this run no longer has: ask the shardeck "
-        "command, with --state and --corpora"
+        "command, with --state, and --recipe or --corpora"
     )

@@ -37,6 +37,10 @@ class OpenRecipe:
         for source, share in zip(sources, shares, strict=True):
             if isinstance(own := source.blocklists[0], dict):
                 with self.origin.blaming((*source.key, "exclude")):
-                    blocklist.by_corpus([source.whole], own)
+                    if own and not blocklist.by_corpus([source.whole], own)[0]:
+                        raise ValueError(
+                            "none of its files is this source's. A blocklist for all sources goes "
+                            "at the top of the recipe"
+                        )
             source.blocklists.append(share)
             source.excluded(source.whole)

@@ -6,7 +6,7 @@ from shardeck import _core
 from shardeck._base import checks
 from shardeck._orders import History, Rest
 from shardeck._recipes.sources import OpenSource
-from shardeck._state import Description, next_lap
+from shardeck._state import Description, rest_of, stages_of_the_lap
 
 
 class Reading(NamedTuple):
@@ -16,6 +16,8 @@ class Reading(NamedTuple):
     counts: tuple[int, int]
     rest: Rest
     draws: int = 0
+    #: The length into which earlier stages have cut the rest.
+    pieces: int = 0
 
     @property
     def laps(self) -> float:
@@ -31,7 +33,7 @@ def cut_for(source: OpenSource, seq_len: int, reading: Reading | None) -> Readin
     counts = len(source.train), source.train.num_tokens
     if reading and (reading.seq_len, reading.counts) == (seq_len, counts):
         return reading
-    rows, laps = 0, 0
+    rows = laps = pieces = 0
     if reading:
         if source.packing and reading.seq_len == seq_len and reading.is_inside_a_lap:
             raise source.origin.refusal(
@@ -45,14 +47,17 @@ def cut_for(source: OpenSource, seq_len: int, reading: Reading | None) -> Readin
         if laps and not source.packing:
             tokens = unread * reading.seq_len + counts[1] - reading.counts[1]
             rows = _core.Sequences.count_in(tokens, seq_len)
-    return Reading(seq_len, counts, Rest(0, 0, rows, source.lap(seq_len).rows, laps))
+            pieces = min(reading.seq_len, reading.pieces if beyond < 0 else reading.seq_len)
+    return Reading(seq_len, counts, Rest(0, 0, rows, source.lap(seq_len).rows, laps), 0, pieces)
 
 
 def from_description(part: Description, first_lap: int, draws: int) -> Reading:
-    rest = Rest(0, 0, 0, part.size(), checks.integer("a source's first lap", first_lap))
-    if "rest" in part and (later := next_lap(part.stages(), part.get("seed"))):
-        rest = Rest(0, 0, checks.integer("a rest", part["rest"]), part.lap_size(), later.lap)
-    return Reading(part.number("seq_len"), part.counts(), rest, draws)
+    rest = rest_of(part, 0) or Rest(0, 0, 0, part.size(), checks.integer("a first lap", first_lap))
+    pieces = min(
+        (Description(each).number("seq_len") for each in stages_of_the_lap(part.stages())),
+        default=0,
+    )
+    return Reading(part.number("seq_len"), part.counts(), rest, draws, pieces)
 
 
 def draws_before(history: History, seed: int, position: int) -> dict[str, int]:

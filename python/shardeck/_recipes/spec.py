@@ -1,22 +1,18 @@
 """What a recipe says. `docs/recipes.md` specifies the format. It is stored, so keep its meaning."""
 
-import glob
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
-from shardeck._base import MAX_ORDER_LENGTH, from_json, show
-from shardeck._corpus import Corpus
-from shardeck._files import Places, Settings, absolute, urls
-from shardeck._formats import FORMATS
+from shardeck._base import show
+from shardeck._files import Settings, absolute, urls
 from shardeck._recipes.entries import Entry, Origin, parsed
+from shardeck._recipes.options import blocklist_from, content_of, readers_from
 from shardeck._state import codec
 
 VERSION = 1
-_LARGEST = 16 << 20
 _OF_THE_LOADER = ("style", "varlen")
 _STAGE = ("name", "tokens", "seq_len", "batch_tokens", "weights")
 
@@ -58,8 +54,8 @@ def read(given: Any, secrets: Settings) -> Spec:
         top, folder = Entry(given, (), Origin("the recipe", {})), os.getcwd()
     else:
         path = urls.typed("recipe", given, "a YAML file's path, or a dict")
-        top, folder = parsed(path, _content(path, secrets)), os.path.dirname(absolute(path))
-    readers = _readers(folder)
+        top, folder = parsed(path, content_of(path, secrets)), os.path.dirname(absolute(path))
+    readers = readers_from(folder)
     if "version" in (found := top.entries()) and found["version"].whole(1) > VERSION:
         raise found["version"].refusal(
             f"is newer than this release reads ({VERSION}): upgrade shardeck"
@@ -77,7 +73,7 @@ def read(given: Any, secrets: Settings) -> Spec:
         merged = {key: value for key, value in (defaults | own).items() if value is not None}
         if "exclude" in merged:  # Its file is reached as the sources are.
             settings = Settings(options=merged.get("storage_options", {}) | secrets.options)
-            merged["exclude"] = _blocklist(merged["exclude"], folder, settings)
+            merged["exclude"] = blocklist_from(merged["exclude"], folder, settings)
         return merged
 
     shared = options({key: each for key, each in found.items() if key in shared_keys}, {})
@@ -104,140 +100,10 @@ def read(given: Any, secrets: Settings) -> Spec:
     return Spec(top.origin, shared.get("seed", 0), sources, list(stages.values()), exclude)
 
 
-def _content(path: str, settings: Settings, largest: int = _LARGEST) -> bytes:
-    file = Places(settings.for_paths([path]).storage()).of(path).open(path)
-    if file.size > largest:
-        raise ValueError(f"{path} has {file.size:,} bytes, and may have {largest:,}")
-    return file.read(0, file.size)
-
-
 def _required(whole: Entry, entries: dict[str, Entry], *keys: str) -> dict[str, Entry]:
     for key in (key for key in keys if key not in entries or entries[key].is_null):
         raise whole.refusal(f"lacks the key {key!r}")
     return entries
-
-
-# Sources
-
-
-def _readers(folder: str) -> dict[str, Callable[[Entry], Any]]:
-    """For each option of a source."""
-
-    def paths(entry: Entry) -> Any:
-        if isinstance(entry.value, Corpus):
-            return entry.value
-        if entry.is_list:
-            return [_pattern(each, folder) for each in entry.items()]
-        return _pattern(entry, folder)
-
-    return {
-        "path": paths,
-        "loss_masks": paths,
-        "format": lambda entry: entry.choice(*FORMATS),
-        "dtype": Entry.text,
-        "eos": Entry.whole,
-        "bos": Entry.whole,
-        "mmap": lambda entry: entry.choice(True, False),
-        "storage_options": _storage_options,
-        "cache": lambda entry: _located(entry, "" if urls.is_url(folder) else folder),
-        "seed": lambda entry: entry.whole(-(2**63), 2**64 - 1),
-        "shuffle": lambda entry: entry.choice(True, False, "cuts"),
-        "isolate_documents": lambda entry: entry.choice(True, False, "positions"),
-        "exclude": lambda entry: entry,
-        "packing": lambda entry: entry.choice("whole", "best_fit"),
-        "too_long": lambda entry: entry.choice("raise", "split", "truncate", "drop"),
-        "pad_token": Entry.whole,
-        "max_laps": _max_laps,
-        "validation": _validation,
-    }
-
-
-def _joined(folder: str, given: str) -> str:
-    path = os.path.expanduser(urls.checked(given))
-    if urls.looks_like_url(path) or os.path.isabs(path):
-        return path
-    path = path.removeprefix("./")
-    return os.path.join(folder, quote(path) if urls.is_plain_http(folder) else path)
-
-
-def _located(entry: Entry, folder: str) -> str:
-    text = entry.text()
-    with entry.origin.blaming(entry.key):
-        return _joined(folder, text)
-
-
-def _pattern(entry: Entry, folder: str) -> str:
-    """The recipe's own folder is no part of a glob."""
-    path = _located(entry, folder)
-    is_glob = glob.escape(entry.text()) != entry.text() and not os.path.lexists(path)
-    return _located(entry, glob.escape(folder)) if is_glob else path
-
-
-def _storage_options(entry: Entry) -> dict[str, str]:
-    found = entry.entries()
-    options = {name: each.text() for name, each in found.items()}
-    for name in sorted(options.keys() - Settings(options=options).without_secrets().options.keys()):
-        raise found[name].refusal(
-            "is a secret, which a recipe must not hold: put it in the environment, or pass it in "
-            "Recipe(..., storage_options=)"
-        )
-    return options
-
-
-def _max_laps(entry: Entry) -> Fraction:
-    if not (laps := float(entry.number())):
-        raise entry.refusal("must be above 0: to leave a source out, give it no weight")
-    return Fraction(repr(laps))  # as a mixture reads it
-
-
-def _validation(entry: Entry) -> float:
-    share = entry.number()
-    if share > 1 or (share == 1 and not entry.is_percent):
-        raise entry.refusal(f"must be a share such as 0.1% or 0.001, got {show(entry.text())}")
-    return float(share)
-
-
-def _blocklist(entry: Entry, folder: str, settings: Settings) -> Any:
-    """Each file's rows, given here or in a JSON file. Or else a source's own numbers."""
-    if entry.is_list or hasattr(entry.value, "ndim"):
-        return _rows(entry)
-    if entry.is_mapping:
-        pairs = [(file, _rows(rows)) for file, rows in entry.entries().items()]
-    else:
-        path = _located(entry, folder)
-        with entry.origin.blaming(entry.key):
-            pairs, folder = _pairs_in(path, settings), os.path.dirname(path)
-        pairs = [(file, _rows(entry.at(file, rows, None))) for file, rows in pairs]
-    found: dict[str, Any] = {}
-    with entry.origin.blaming(entry.key):
-        for file, rows in pairs:
-            if (path := _joined(folder, file)) in found:
-                raise ValueError(f"{file} is given twice")
-            found[path] = rows
-    return found
-
-
-def _rows(entry: Entry) -> Any:
-    is_plain = isinstance(entry.value, list) and set(map(type, entry.value)) == {int}
-    if is_plain or hasattr(entry.value, "ndim"):  # There may be millions.
-        return entry.value
-    if entry.is_list:
-        return [each.whole() for each in entry.items()]
-    return "all" if entry.text().strip().lower() == "all" else [entry.whole()]
-
-
-def _pairs_in(path: str, settings: Settings) -> Any:
-    content = _content(path, settings, MAX_ORDER_LENGTH)
-    try:  # as pairs, since a dict would keep only the last of a file that is given twice
-        pairs = from_json(content, object_pairs_hook=tuple)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not JSON: {error}") from None
-    if not isinstance(pairs, tuple):
-        raise ValueError(f'{path} must give each file\'s rows, as in {{"web/0.bin": [17, 42]}}')
-    return pairs
-
-
-# Stages
 
 
 def _stage(entry: Entry, sources: Mapping[str, Any]) -> StageSpec:
@@ -252,11 +118,17 @@ def _stage(entry: Entry, sources: Mapping[str, Any]) -> StageSpec:
         if ramp[-1][0] >= tokens:
             raise size.refusal(
                 f"is never reached: it counts from this stage's start, and the stage has "
-                f"{tokens:,} tokens"
+                f"{tokens:,} tokens. Lower it, or delete it"
             )
     ramp.sort()
     if not ramp or ramp[0][0] or any(one[0] == other[0] for one, other in pairwise(ramp)):
         raise given.refusal("must start at 0, and have one size for each number of tokens")
+    for (since, batch), (end, _) in pairwise(ramp):
+        if end - since < batch:
+            raise given.refusal(
+                f"changes at {end:,} tokens, before one update of {batch:,} is done: its keys "
+                "count tokens, and not updates"
+            )
     return StageSpec(
         found["name"].text(), tokens, seq_len, ramp, _weights(found["weights"], sources)
     )

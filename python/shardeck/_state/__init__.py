@@ -1,5 +1,14 @@
 """The saved state's format, and what a run that loads one may change."""
 
-from shardeck._state.descriptions import WHOLE, Data, Description, Stretch, label, located, rests_in
-from shardeck._state.progress import Stage, next_lap
+from shardeck._state.descriptions import (
+    WHOLE,
+    Data,
+    Description,
+    Stretch,
+    label,
+    located,
+    rest_of,
+    rests_in,
+)
+from shardeck._state.progress import Stage, stages_of_the_lap
 from shardeck._state.stages import NEW_LAP, Key, RecipeNote, SavedRun

@@ -119,9 +119,13 @@ def located(order: Order, data: Data) -> Iterator[tuple[str, Description, range]
 
 def rests_in(order: Order, data: Data) -> tuple[Rest, ...]:
     with_rests = {name: parts for name, parts in data.items() if any("rest" in p for p in parts)}
-    found = []
-    for _, part, indices in located(order, with_rests) if with_rests else ():
-        if "rest" in part and (later := next_lap(part.stages(), part.get("seed"))):
-            rows = checks.integer("the rest of a state's corpus", part["rest"])
-            found.append(Rest(indices.start, len(indices), rows, part.lap_size() or 1, later.lap))
-    return tuple(sorted(found))
+    parts = located(order, with_rests) if with_rests else ()
+    return tuple(sorted(filter(None, (rest_of(part, at.start) for _, part, at in parts))))
+
+
+def rest_of(part: Description, first: int) -> Rest | None:
+    """The one that a dataset is, whose indices begin at `first`."""
+    if "rest" not in part or not (later := next_lap(part.stages(), part.get("seed"))):
+        return None
+    rows = checks.integer("the rest of a state's corpus", part["rest"])
+    return Rest(first, part.size(), rows, part.lap_size() or 1, later.lap)

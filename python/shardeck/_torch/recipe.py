@@ -1,7 +1,7 @@
 """A recipe, and the loaders of its stages."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, cast
 
 from shardeck._base import checks, to_json
@@ -9,7 +9,7 @@ from shardeck._corpus import contents_of, take_fingerprints
 from shardeck._implicit import dealer_of
 from shardeck._plans import BatchSchedule, Scheduled
 from shardeck._recipes import Leg, OpenRecipe, legs_of
-from shardeck._run import Dealer
+from shardeck._run import LoaderDealer
 from shardeck._sources import SequenceSource
 from shardeck._state import RecipeNote, SavedRun
 from shardeck._torch.batch_samplers import ScheduledBatchSampler
@@ -50,7 +50,7 @@ class Recipe:
         checks.refuse_if_ignored(self, name, value)
         super().__setattr__(name, value)
 
-    def stages(self, state: Mapping[str, Any] | None = None) -> Iterator["Stage"]:
+    def stages(self, state: Mapping[str, Any] | None = None) -> list["Stage"]:
         """The stages that are still to run after a loader's latest state, or else all of them.
 
         It plans them all before it returns. So it raises at once if any of them cannot run, or if
@@ -59,7 +59,7 @@ class Recipe:
         stages: list[Stage] = []
         for leg in legs_of(self._open, state):
             stages.append(Stage(self._open, leg, stages[-1] if stages else state and dict(state)))
-        return iter(stages)
+        return stages
 
     def __repr__(self) -> str:
         names = ", ".join(stage.name for stage in self._open.stages)
@@ -76,7 +76,7 @@ class Stage:
         #: The stage before it, the state that it goes on from, or None.
         self._before = before
         #: Its latest loader's.
-        self._dealer: Dealer | None = None
+        self._dealer: LoaderDealer | None = None
 
     @property
     def name(self) -> str:
@@ -122,6 +122,11 @@ class Stage:
             source_key: The key under which a batch has each row's source, or None to leave it out.
             **options: `DataLoader`'s, such as `num_workers`, `device` and `group`.
         """
+        if self._dealer and self._leg.start < (update := self._next_update()) < self.updates.stop:
+            raise RuntimeError(
+                f"a loader of stage {self.name!r} is at update {update:,}, and another would begin "
+                f"again at {self._leg.start:,}: pass a saved state to recipe.stages(state)"
+            )
         state, ranks = self._state_at_start(), {key: options.pop(key, None) for key in _RANKS}
         mix = self._mixture(state and SavedRun(state), style, varlen, ranks)
         batches = ScheduledBatchSampler(mix, batch_size, self.schedule, self.updates.stop)
@@ -130,7 +135,7 @@ class Stage:
         )
         if state is not None:
             loader.load_state_dict(state, remix=True)
-        self._dealer = dealer_of(batches)
+        self._dealer = cast(LoaderDealer, dealer_of(loader))
         return loader
 
     def validation(
@@ -182,16 +187,26 @@ class Stage:
         return Stage._state_at_end(before)
 
     def _state_at_end(self) -> dict[str, Any]:
-        """A stage that this process has not read, as a model-parallel peer does not, is passed."""
-        dealer = self._dealer or dealer_of(self.loader(None, num_replicas=1, rank=0))
-        update = self.schedule.update_at(dealer.position().offset)
-        if self._leg.start + 1 < update < self.updates.stop:
+        if self._dealer is None or self._next_update() < self.updates.stop:
             raise RuntimeError(
-                f"stage {self.name!r} was left at update {update:,} of {self.updates.stop:,}, and "
-                "the next stage would skip the rest: leave the loop over stages too. To end a "
-                "stage early, lower its tokens and resume"
+                f"stage {self.name!r} stands at update {self._next_update():,} of "
+                f"{self.updates.stop:,}, and the next stage would leave out the rest: build each "
+                "loader once the one before has ended, and if you leave a loop early, leave the "
+                "loop over stages too. To pass a stage over, call its loader's skip(stage.updates)"
             )
-        return dealer.state_at(cast(Scheduled, dealer.batching).start_of(self.updates.stop, None))
+        end = cast(Scheduled, self._dealer.batching).start_of(self.updates.stop, None)
+        return self._dealer.state_at(end)
+
+    def _next_update(self) -> int:
+        """That of its latest loader, but for those that are skipped."""
+        if self._dealer is None:
+            return self._leg.start
+        # torch's loader, or a host's, may have read the batch sampler in its place.
+        dealers = self._dealer, self._dealer.batch_dealer
+        start = max((each.next_start() for each in dealers), key=lambda at: at.offset)
+        update = self.schedule.update_at(start.offset)
+        skips = cast(Scheduled, self._dealer.batching).standing_at(start).skips
+        return max([update, *(stop for start, stop in skips if start <= update)])
 
     def __repr__(self) -> str:
         return f"<Stage {self.name!r}: updates {self.updates.start:,} to {self.updates[-1]:,}>"

@@ -205,7 +205,7 @@ def test_an_evaluation_takes_evenly_from_what_is_held_out(life, fresh):
         rows_in(each, 16) for each in launch(1, flags, fresh).rows("evaluation").values()
     )
     assert first == second
-    sets = next(shardeck.Recipe(fresh / "recipe.yaml").stages()).validation(1, style="megatron")
+    sets = shardeck.Recipe(fresh / "recipe.yaml").stages()[0].validation(1, style="megatron")
     assert Counter(map(source_of, first)) == dict.fromkeys(sets, 6 // len(sets))
     assert all(row in rows_in(sets[source_of(row)], 16) for row in first)
 

@@ -53,7 +53,7 @@ def rows_of(batches):
 def updates(recipe, state=None):
     """Each step's rows, by the stages' own loaders."""
     by_step = {}
-    while stage := next(recipe.stages(state), None):
+    while stage := next(iter(recipe.stages(state)), None):
         loader = stage.loader(None)
         for batch in loader:
             by_step[loader.update + 1] = rows_of([batch])

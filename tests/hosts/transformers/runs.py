@@ -62,7 +62,7 @@ def check_a_recipes_stages_have_the_updates_of_their_own_loaders():
     recipe = shardeck.Recipe({"sources": {"web": {"path": "staged"}}, "stages": stages})
     state = None
     for accumulation in (2, 1):
-        loader, model, seen = next(recipe.stages(state)).loader(2), llama(), []
+        loader, model, seen = recipe.stages(state)[0].loader(2), llama(), []
         settings = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": accumulation}
         settings |= {"data_seed": None, **SAVING}
         model.get_input_embeddings().register_forward_pre_hook(

@@ -77,7 +77,7 @@ def trained(trainer, resume=None):
 def planned(plan=PLAN, state=None):
     """Each stage's rows."""
     recipe, rows = shardeck.Recipe(plan), []
-    while stage := next(recipe.stages(state), None):
+    while stage := next(iter(recipe.stages(state)), None):
         loader = stage.loader(1)
         rows.append([batch["input_ids"][0].tolist() for batch in loader])
         state = loader.state_dict()
@@ -174,6 +174,8 @@ def test_a_ramp_takes_a_call_for_each_size(skips):
         ({"max_steps": 7}, "set max_steps=4, where the stage ends"),
         ({"max_steps": 3}, "set max_steps=4"),
         ({"num_train_epochs": 2}, "num_train_epochs=2"),
+        ({"save_strategy": "no"}, "a whole checkpoint of update 4"),
+        ({"save_only_model": True}, "save_only_model=False"),
         ({"data_seed": 1}, "data_seed=1 cannot apply"),
         ({"ignore_data_skip": True}, "ignore_data_skip=True cannot apply"),
         ({"auto_find_batch_size": True}, "auto_find_batch_size=True cannot apply"),

@@ -28,14 +28,13 @@ def splits_of(run: Any, wanted: set[str], recipe: Recipe) -> tuple[Any, Any, Non
         sets = _held_out(_stage_to_score(run, recipe)) if VALIDATION in wanted else {}
         return None, _arranged(run, sets), None
     saved = _saved_state(run)
-    stage = next(recipe.stages(saved and checkpoints.to_load(saved)), None)
-    if stage is None:
+    if not (stages := recipe.stages(saved and checkpoints.to_load(saved))):
         raise ValueError(
             f"the recipe has ended, with iteration {get_train_state().iteration}: add a stage to "
             "train on, or pass --skip-train to evaluate"
         )
-    sets = _held_out(stage) if VALIDATION in wanted else {}
-    return _StageUpdates(run, stage, saved, sets), _arranged(run, sets), None
+    sets = _held_out(stages[0]) if VALIDATION in wanted else {}
+    return _StageUpdates(run, stages[0], saved, sets), _arranged(run, sets), None
 
 
 def _saved_state(run: Any) -> dict[str, Any] | None:
@@ -52,7 +51,7 @@ def _saved_state(run: Any) -> dict[str, Any] | None:
 
 def _stage_to_score(run: Any, recipe: Recipe) -> Stage:
     """Under --skip-train any weights may be scored, so the stage is chosen by its length."""
-    stages, seq_len = list(recipe.stages()), run.data.dataset.sequence_length
+    stages, seq_len = recipe.stages(), run.data.dataset.sequence_length
     if not (fitting := [stage for stage in stages if stage.seq_len == seq_len]):
         lengths = " or ".join(map(str, sorted({stage.seq_len for stage in stages})))
         raise ValueError(

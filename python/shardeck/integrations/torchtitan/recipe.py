@@ -65,7 +65,7 @@ class Launch:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not is_of_a_recipe(state):
             raise ValueError(f"the checkpoint was not made with a recipe. {_START_ANEW}")
-        self._state, self._left = dict(state), list(self.recipe.stages(state))
+        self._state, self._left = dict(state), self.recipe.stages(state)
         # With an earlier launch's steps, torchtitan would end as if all were done.
         if (steady := self._steady()) is not None:
             self._check_settings(steady)
@@ -96,7 +96,7 @@ class Launch:
 
     @cached_property
     def _left(self) -> list[Stage]:
-        return list(self.recipe.stages(self._state))
+        return self.recipe.stages(self._state)
 
     def held_out(self) -> dict[str, Sequences]:
         """At the length of the stage that this launch runs."""

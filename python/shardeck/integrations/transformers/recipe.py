@@ -41,7 +41,7 @@ class Stages:
             )
         if not isinstance(recipe := kwargs.get("train_dataset"), Recipe):
             return None
-        stages, first = cls(recipe, kwargs.get("eval_dataset") is not None), next(recipe.stages())
+        stages, first = cls(recipe, kwargs.get("eval_dataset") is not None), recipe.stages()[0]
         kwargs["train_dataset"] = stages._open(first, None)
         if not stages._has_eval_dataset and (held_out := _held_out(first)):
             kwargs["eval_dataset"] = held_out
@@ -50,7 +50,7 @@ class Stages:
     def enter(self, trainer: Any, checkpoint: str | None) -> None:
         """Sets the Trainer's datasets for a `train` from this checkpoint."""
         state = _state_in(trainer, checkpoint)
-        if not (left := list(self._recipe.stages(state))):
+        if not (left := self._recipe.stages(state)):
             raise ValueError(
                 "the recipe has finished at this checkpoint: add a stage to go on, or load the "
                 "model with from_pretrained"
@@ -74,6 +74,12 @@ class Stages:
         for name, reason in _DEFAULTS.items():
             if (value := getattr(args, name)) != getattr(transformers.TrainingArguments, name):
                 raise ValueError(f"{name}={value!r} cannot apply, since {reason}: leave it out")
+        is_saved = args.save_strategy in ("steps", "epoch") and not args.save_only_model
+        if self.steady.updates.stop < self.total and not is_saved:
+            raise ValueError(
+                f"the recipe goes on from a whole checkpoint of update {self.steady.updates.stop}: "
+                'set save_strategy="steps" and save_only_model=False'
+            )
         if trainer.accelerator.split_batches:
             raise ValueError("split_batches=True cannot apply to a recipe: leave it out")
         held_out = None if self._has_eval_dataset else trainer.eval_dataset
