@@ -105,7 +105,7 @@ def test_a_distributed_checkpoint_whose_values_share_their_bytes_is_refused():
         "step 0 --documents",  # in an error
         f"plan --key '{ESCAPE}' --state '{ESCAPE}'",
         "plan --state folder",  # in a note of a skipped file
-        f"plan '{ESCAPE}'",  # in argparse's own error
+        f"sample 0 '{ESCAPE}'",  # in argparse's own error
         f"corpus '{ESCAPE}'",
     ],
     ids=range(9),
@@ -123,6 +123,17 @@ def test_names_and_paths_are_escaped(command):
     _, out, err = run(command + " --state run.json" * (not has_state))
     assert SHOWN in out + err
     assert all(line.isprintable() for line in (out + err).split("\n"))
+
+
+def test_a_recipes_names_are_escaped_in_its_plan_and_its_errors():
+    shardeck.Corpus.write("web", [list(range(30))], "uint8")
+    for tokens in (8, 1):
+        stage = {"name": ESCAPE, "tokens": tokens, "seq_len": 4, "batch_tokens": 4}
+        recipe = {"sources": {ESCAPE: "web"}, "stages": [stage | {"weights": {ESCAPE: 1}}]}
+        Path("recipe.yaml").write_text(json.dumps(recipe))
+        status, out, err = run("plan recipe.yaml")
+        assert (status, SHOWN in out + err) == (0 if tokens == 8 else 2, True)
+        assert all(line.isprintable() for line in (out + err).split("\n"))
 
 
 def test_a_summary_escapes_names_and_keeps_its_columns():

@@ -172,7 +172,7 @@ def test_a_wrong_file_is_explained(tmp_path, contents, named):
         ("plan --size 9 -w 0 -b 1", "--world-size must be"),
         ("plan --size 1.5 -w 2 -b 4", "'1.5' is not a whole number"),
         ("plan --size 48.000 -w 2 -b 4", "'48.000' is not a whole number"),
-        ("plan --size 10B -w 2 -b 4", "'10B' is not a number"),
+        ("plan --size 10G -w 2 -b 4", "'10G' is not a number"),
         ("plan --size 1e999999999 -w 2 -b 4", "is not a number"),
         ("plan --size 1e19 -w 2 -b 4", "size must be between"),
         ("plan --size 9 --lanes 2 -w 2 -b 4", "--lanes does not apply"),
