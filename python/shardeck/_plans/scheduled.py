@@ -201,6 +201,11 @@ class Scheduled(Batching):
         taken = [self.order.at(epoch).take(offsets.view(np.uint64)) for epoch, offsets in positions]
         return np.concatenate(taken)
 
+    def next_update(self, position: Position) -> int:
+        """The first from a position on that is not skipped."""
+        update = self.schedule.update_at(position.offset)
+        return max([update, *(stop for start, stop in self.skips if start <= update)])
+
     def is_skipped(self, update: int) -> bool:
         return any(start <= update < stop for start, stop in self.skips)
 

@@ -204,9 +204,7 @@ class Stage:
         # torch's loader, or a host's, may have read the batch sampler in its place.
         dealers = self._dealer, self._dealer.batch_dealer
         start = max((each.next_start() for each in dealers), key=lambda at: at.offset)
-        update = self.schedule.update_at(start.offset)
-        skips = cast(Scheduled, self._dealer.batching).standing_at(start).skips
-        return max([update, *(stop for start, stop in skips if start <= update)])
+        return cast(Scheduled, self._dealer.batching).standing_at(start).next_update(start)
 
     def __repr__(self) -> str:
         return f"<Stage {self.name!r}: updates {self.updates.start:,} to {self.updates[-1]:,}>"

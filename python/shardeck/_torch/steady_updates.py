@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from shardeck._orders import from_position
 from shardeck._state import SavedRun
 from shardeck._torch.recipe import Stage
 
@@ -25,10 +26,8 @@ class SteadyUpdates(NamedTuple):
     @classmethod
     def of(cls, stage: Stage, state: Mapping[str, Any] | None) -> "SteadyUpdates":
         start = stage.schedule.update_at(state["position"] if state else 0)
-        size = [size for first, size in stage.schedule if first <= start][-1]
-        later = {
-            first: each for first, each in stage.schedule if start < first < stage.updates.stop
-        }
+        (_, size), *changes = from_position(list(stage.schedule), start)
+        later = dict(changes)
         stop = min(later, default=stage.updates.stop)
         return cls(stage, range(start, stop), size, math.gcd(size, *later.values()))
 

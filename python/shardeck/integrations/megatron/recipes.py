@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 from megatron.training import get_args, get_train_state
 
 from shardeck._base import checks, show
+from shardeck._orders import from_position
 from shardeck._plans import BatchSchedule
 from shardeck._sources import sequences_in
-from shardeck._state import codec
-from shardeck._torch import MixtureSampler, Recipe, Stage
+from shardeck._torch import MixtureSampler, Recipe, Stage, is_of_a_recipe
 from shardeck.integrations.megatron import checkpoints
 from shardeck.integrations.megatron.files import TRAINING, VALIDATION
 from shardeck.integrations.megatron.loaders import Updates, schedule_of
@@ -44,7 +44,7 @@ def _saved_state(run: Any) -> dict[str, Any] | None:
             "recipe's sources stand. Roll back with --ckpt-step"
         )
     saved = checkpoints.resumed_state(run, adopt=False, cure=_FINETUNE)
-    if saved is not None and "recipe" not in codec.read(saved)[1]:
+    if saved is not None and not is_of_a_recipe(saved):
         raise ValueError(f"the checkpoint was made without a recipe. {_FINETUNE}")
     return saved
 
@@ -97,7 +97,7 @@ class _StageUpdates(Updates):
     def __init__(self, run: Any, stage: Stage, saved: Any, held_out: _Sets) -> None:
         super().__init__(run)
         self._stage, self._updates = stage, stage.updates.stop
-        self._sizes = BatchSchedule(_before(self._updates, stage.schedule))
+        self._sizes = stage.schedule
         options = self._loader_options()
         options["num_replicas"], options["rank"] = self._shard
         loader = stage.loader(self._rows, style="megatron", source_key=None, **options)
@@ -113,8 +113,7 @@ class _StageUpdates(Updates):
     def _advice(self) -> Iterator[str]:
         run, stage, sizes, end = self._run, self._stage, self._sizes, self._updates
         train, update = run.train, get_train_state().iteration
-        ahead = [sizes.samples_before(update + 1) - sizes.samples_before(update)]
-        ahead += [size for first, size in sizes if first > update]
+        ahead = [size for _, size in from_position(list(sizes), update)]
         if any(later < size for size, later in pairwise(ahead)):
             raise ValueError(
                 f"the batch size falls within the recipe's stage {stage.name!r}, which Megatron "

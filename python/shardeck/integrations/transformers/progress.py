@@ -130,10 +130,9 @@ class PositionCallback(transformers.TrainerCallback):
             return
         dealer = dealer_of(self.loader)
         run = cast(Scheduled, dealer.scheduled)
-        at = run.schedule.update_at(dealer.position().offset)
-        update = max([at, *(stop for start, stop in run.skips if start <= at)])
-        if update >= self.until:
-            if update > at:  # Or the checkpoint would stand before the skip, in what has ended.
+        if (update := run.next_update(position := dealer.position())) >= self.until:
+            # Or the checkpoint would stand before the skip, in what has ended.
+            if update > run.schedule.update_at(position.offset):
                 self.loader.seek(update=update)
             control.should_training_stop = True
             control.should_save |= args.save_strategy == "steps"
