@@ -60,6 +60,11 @@ def test_its_values_are_pinned(tmp_path):
     assert rows_of(corpus.split("1,1")[1].sample(20, seed=1)) == [27, 28, 32, 37, 41, 45, 46]
 
 
+def test_the_values_of_a_sample_in_runs_are_pinned(tmp_path):
+    rows = rows_of(corpus_of(tmp_path, np.arange(50_000) % 9 + 1).sample(70_000, 2))
+    assert (len(rows), sum(rows), rows[:7]) == (14190, 353954296, [9, 10, 11, 12, 13, 14, 18])
+
+
 def test_with_no_index_it_is_a_stretch_of_each_file(tmp_path):
     files = [corpora.npy(tmp_path / f"{at}", [np.arange(1000) + 1000 * at]) for at in range(2)]
     stretches = [list(shardeck.Corpus(files).sample(200, seed)) for seed in (0, 1)]

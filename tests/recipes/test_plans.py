@@ -99,6 +99,20 @@ def test_a_packed_source_begins_a_new_lap_at_a_new_length_and_its_cap_counts_tha
     assert "sources.chat.max_laps is 1, but that leaves it no share" in message
 
 
+def test_the_factors_of_several_caps_and_a_new_lap_are_pinned(tmp_path):
+    sources = {"web": {}, "code": {"max_laps": 1.5}, "chat": {"max_laps": 2.2, "packing": "whole"}}
+    for number, (name, options) in enumerate(sources.items()):
+        documents = corpora.numbered(d % (13 - number) + 1 for d in range(2000 >> number))
+        options["path"] = corpora.megatron(tmp_path / name, documents)
+    stages = [stage(f"{n}", 30_000, n, 160, web=1, code=2, chat=2) for n in (16, 32)]
+    recipe = {"sources": sources, "stages": stages}
+    state = shardeck.Recipe(recipe).stages()[0].loader(None).state_dict()
+    assert json.loads(state["order"])["recipe"]["lowered"] == {
+        "chat": 0.06737555421591757,
+        "code": 0.1096125723666045,
+    }
+
+
 @pytest.mark.parametrize("web", [{"max_laps": 1}, None])
 def test_if_the_others_cannot_take_up_the_difference_that_is_an_error(plan, web):
     sources = {"wiki": (1, {"max_laps": 4})} | ({"web": (5, web)} if web else {})
