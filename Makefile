@@ -62,11 +62,12 @@ bench: peers
 bench-records: peers
 	$(BENCH_PY) -m benches.records $(ARGS)
 
-# Mosaic would bring an old numpy.
+# Mosaic would bring an old numpy, OLMo-core an old torch, and its cached-path an old huggingface-hub.
 BENCH_PIP := build/bench/bin/python -m pip install --quiet --no-compile --upgrade
 peers: $(DONE)/shardeck build/bench build/minio
 	$(BENCH_PIP) --group bench
 	$(BENCH_PIP) --no-deps --target build/record-peers mosaicml-streaming
+	$(BENCH_PIP) --no-deps ai2-olmo-core cached-path
 
 # The newest megatron-core and numpy need Python 3.12.
 build/bench:

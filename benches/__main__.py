@@ -22,6 +22,7 @@ GROUPS = (
     "tokens",
     "set_ups",
     "corpus",
+    "peers",
     "packing",
     "stages",
     "recipes",
@@ -38,6 +39,9 @@ PEERS = (
     "grain",
     "trl",
     "boto3",
+    "litdata",
+    "ai2-olmo-core",
+    "zephon",
 )
 
 
