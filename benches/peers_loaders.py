@@ -116,5 +116,6 @@ def zephon(chunks: Path) -> Iterator[Any]:
     source = StaticMixtureWorkSource([data], {"web": 1}, chunk_size=1024, shuffle_within_shard=True)
     # With no threads, it can do none of its work during another loader's turn.
     inline = {"runner": "inline", "prefetch_batches": 0, "default_stage_prefetch": 0}
-    for batch in Pipeline(source).batch(BATCH).options(**inline):
+    states = tempfile.mkdtemp(dir=chunks.parent)
+    for batch in Pipeline(source).batch(BATCH).options(aggregate_dir=states, **inline):
         yield batch.to_training(return_labels=True)
