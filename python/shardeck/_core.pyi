@@ -74,6 +74,13 @@ class Timetable:
     def step_at(self, position: int) -> int: ...
     def check_from(self, step: int) -> None: ...
     def deal(self, step: int, rank: int, cut: str) -> tuple[Deal, int]: ...
+    def pool(self, step: int, rank: int) -> Pool: ...
+
+@final
+class Pool:
+    ranks: Final[tuple[int, int]]
+    def positions(self) -> _Indices: ...
+    def deal(self, costs: _Weights) -> _Indices: ...
 
 @final
 class Mixture:
@@ -229,6 +236,11 @@ class Sequences:
     def holding(self, document: int, lap: int) -> list[_Pair]: ...
 
 @final
+class AttentionCosts:
+    def __new__(cls, sources: Sequence[Sequences]) -> AttentionCosts: ...
+    def of(self, routed: Routed) -> _Weights: ...
+
+@final
 class SequenceList:
     def __new__(
         cls, sources: Sequence[Sequences], has_labels: bool, has_mask: bool
@@ -250,6 +262,7 @@ class Records:
         self, records: _Indices, counts: ReadCounts | None
     ) -> list[tuple[int, int, dict[str, Any]]]: ...
 
+MAX_BALANCED: int
 MAX_PACKED_LEN: int
 DEFAULT_READ_BUDGET: int
 

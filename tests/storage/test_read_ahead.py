@@ -50,6 +50,12 @@ def scheduled(indexed, flat, **options):
     return DataLoader(mix.concat(), batch_sampler=batches, **options)
 
 
+def balanced(indexed, flat, **options):
+    sampler = shardeck.DistributedSampler(indexed, 3, 1)
+    batches = shardeck.ScheduledBatchSampler(sampler, ROWS, 6 * ROWS, 12, balance=True)
+    return DataLoader(indexed, batch_sampler=batches, **options)
+
+
 def noisy(item):
     return item | {"input_ids": item["input_ids"] + torch.randint(2**30, ())}
 
@@ -108,6 +114,7 @@ def eventful_run(loader):
         (mapped, FORKED),
         (mixture, PERSISTENT),
         (scheduled, FORKED),
+        (balanced, {}),
     ],
 )
 def test_state_is_exact_through_seeks_loads_skips_peeks_and_an_early_exit(

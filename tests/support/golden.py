@@ -88,6 +88,11 @@ def vectors():
     for name, batches in streams.items():
         batches.set_epoch(2)
         yield name, list(islice(batches, 10_000))
+    costs = [index * index % 499 / 7 for index in range(5003)]
+    for ranks, rank in ((3, 1), (40, 27)):
+        sampler = shardeck.DistributedSampler(5003, ranks, rank, seed=5)
+        run = shardeck.ScheduledBatchSampler(sampler, 2, [(0, 240), (9, 720)], 20, balance=costs)
+        yield f"balanced on {ranks} ranks", list(run)
     yield "token windows", [window_size(limit) for limit in (1, 2**14 + 1, 2**40)]
     # A last bit of a weight reaches the mixture's order.
     from_sizes = shardeck.MixtureSampler.weights_from_sizes

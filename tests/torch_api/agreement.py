@@ -7,7 +7,14 @@ import torch
 import torch.distributed as dist
 from support.ranks import assert_stream, error_of, everyone, steps_of, world
 
-from shardeck import DataLoader, DistributedSampler, MixtureSampler, Permutation, gather
+from shardeck import (
+    DataLoader,
+    DistributedSampler,
+    MixtureSampler,
+    Permutation,
+    ScheduledBatchSampler,
+    gather,
+)
 
 
 def loader_of(size=60, batch_size=2, **options):
@@ -44,6 +51,15 @@ def check_other_data_batches_or_weights_are_refused():
     assert_refused(loader_of(60 + rank), "the order's size")
     assert_refused(loader_of(batch_size=2 + rank), "batch_size")
     assert_refused(MixtureSampler([9, 9], [1, 1 + rank]), "the order's weights")
+
+
+def check_other_costs_or_balancing_on_some_ranks_are_refused():
+    def run(balance):
+        return ScheduledBatchSampler(DistributedSampler(60), 1, 2 * world(), 3, balance=balance)
+
+    rank = dist.get_rank()
+    assert_refused(run([0.5 + rank / 8] * 60), "balance: 'costs #")
+    assert_refused(run([rank] * 60 if rank else False), "balance")
 
 
 def check_another_place_is_refused():

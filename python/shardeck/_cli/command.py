@@ -160,6 +160,9 @@ def _parser() -> ArgumentParser:
     step.add_argument("step", type=one_or_several, help="counted from 0: 14, or 14-16")
     step.add_argument("--epoch", type=whole, help="count the step from this epoch's start")
     step.add_argument("--rank", type=whole, help="list one rank's batch only")
+    way = step.add_mutually_exclusive_group()
+    way.add_argument("--balance", action="store_true", help="as balance=True; it needs the corpora")
+    way.add_argument("--costs", metavar="FILE", help="the array given as balance, as a .npy file")
     step.add_argument("--documents", action="store_true", help="list each sequence's documents")
     _add_corpus_flags(step)
 

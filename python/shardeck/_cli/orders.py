@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import Inputs, Position, changed, kinds_of, show
-from shardeck._cli.states import read_state
 from shardeck._orders import Blocks, Mixture, Order, Shuffle, UnshuffledMixture, Weighted
 from shardeck._plans import Batching, Fixed, GroupedBatches, TokenBatches
 from shardeck._state import Data, codec, rests_in
@@ -28,7 +27,7 @@ ARRAYS = SOURCE_ARRAYS | {
 }
 
 
-class _ArrayFiles:
+class ArrayFiles:
     """One flag's .npy files: `NAME=FILE` for a mixture's source, and `FILE` for all else."""
 
     def __init__(self, flag: str, given: list[str]) -> None:
@@ -84,7 +83,7 @@ class Flags(Inputs):
     def __init__(self, args: Namespace) -> None:
         self._values = vars(args)
         self._unused = {name for name in _PARAMETERS if self._values.get(name) is not None}
-        self.arrays = {name: _ArrayFiles(flag(name), self.get(name, [])) for name in ARRAYS}
+        self.arrays = {name: ArrayFiles(flag(name), self.get(name, [])) for name in ARRAYS}
         #: The source that these flags are for, as `outer/inner` in a nest.
         self.source: str | None = None
 
@@ -116,11 +115,12 @@ def flag(name: str) -> str:
 
 def batching_from(flags: Flags) -> tuple[Batching, Position | None, Data]:
     """The batching with its order; and from a state, the saved position and the corpora's facts."""
-    if (path := flags.get("state")) is None:
+    if flags.get("state") is None:
         batching = _from_flags(flags)
         flags.check_all_used(f"the other flags describe a {batching.describe()['kind']} order")
         return batching, None, {}
-    position, saved = codec.read(read_state(path, flags.get("key")))
+    position, saved = codec.read(flags.get("saved"))
+    flags.get("key")  # which has chosen that state
     data = codec.pop_data(saved)
     try:
         kind = saved["kind"]

@@ -5,11 +5,20 @@ from collections.abc import Iterator
 
 from shardeck._base import checks, show
 from shardeck._cli import plot
+from shardeck._cli.balance import costs_from
 from shardeck._cli.orders import Flags, batching_from
 from shardeck._cli.output import Answer, decoder
 from shardeck._cli.run_corpora import UNKNOWN, RunCorpus, corpora_from
 from shardeck._cli.states import read_state
-from shardeck._cli.timelines import Piece, Step, Timeline, check_listable, pieces, timeline_of
+from shardeck._cli.timelines import (
+    Piece,
+    Step,
+    Timeline,
+    UpdateTimeline,
+    check_listable,
+    pieces,
+    timeline_of,
+)
 from shardeck._formats import names
 from shardeck._orders import Order
 from shardeck._state import Data, codec, located
@@ -22,6 +31,7 @@ def answer(args: Namespace) -> Answer:
     if args.command == "state":
         codec.read(state := read_state(args.path, args.key))
         return state
+    args.saved = None if args.state is None else read_state(args.state, args.key)
     batching, saved, data = batching_from(flags := Flags(args))
     questions = {"plan": _plan, "step": _step, "sample": _sample, "document": _document}
     return questions[args.command](timeline_of(batching, saved, flags), data, args)
@@ -56,7 +66,12 @@ def _usage(order: Order, end: int, data: Data) -> list[Answer]:
 def _step(run: Timeline, data: Data, args: Namespace) -> Answer:
     """The samples in a step or in several; and if a flag asks, the documents in those."""
     has_documents = any((args.documents, args.recipe, args.corpus, args.corpora, args.tokenizer))
-    corpora, missing = corpora_from(args, run.order, data) if has_documents else ([], {})
+    if args.balance or args.costs is not None:
+        run.check_can_balance("--balance" if args.balance else "--costs")
+    needs_corpora = has_documents or args.balance
+    corpora, missing = corpora_from(args, run.order, data) if needs_corpora else ([], {})
+    if isinstance(run, UpdateTimeline):
+        run.costs_in = costs_from(args, run.order, corpora)
     decode = None if args.tokenizer is None else decoder(args.tokenizer)
     is_one = isinstance(args.step, int)
     facts, rows, laps = run.step(args.step) if is_one else _several(run, args.step)

@@ -13,7 +13,6 @@ import numpy as np
 
 from shardeck._base import show
 from shardeck._cli.output import Answer, Decode, short_path
-from shardeck._cli.states import read_state
 from shardeck._corpus import (
     Contents,
     Cutting,
@@ -137,7 +136,7 @@ def _named(given: str, data: Data) -> tuple[str | None, str]:
 
 def _of_recipe(args: Namespace, order: Order, data: Data) -> _Found:
     """A source's earlier stages have its name, an @ and a number."""
-    recipe = OpenRecipe(args.recipe, scale_of(read_state(args.state, args.key)))
+    recipe = OpenRecipe(args.recipe, scale_of(args.saved))
     found: _Found = {}
     for name, parts in data.items():
         source = recipe.sources.get(own := name.partition("@")[0])

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from shardeck._base import EpochPositions, Position, Shard, checks
+from shardeck._cli.balance import CostsIn
 from shardeck._cli.orders import Flags, flag
 from shardeck._cli.output import Answer
 from shardeck._orders import Order
-from shardeck._plans import Batching, Layout, Plan, Scheduled
+from shardeck._plans import Balanced, Batching, Layout, Plan, Scheduled
 
 # Beyond this an answer is no longer a list to read, and may not fit in memory.
 _MAX_ROWS = 10**7
@@ -101,6 +102,9 @@ class EpochTimeline:
         if (epochs := flags.get("epochs")) is not None:
             self._epochs = checks.integer("--epochs", epochs, 1)
         self._first_steps = [0]
+
+    def check_can_balance(self, name: str) -> None:
+        raise ValueError(f"{name} does not apply: only a run that is counted in updates has it")
 
     def _plan_of(self, epoch: int, rank: int = 0) -> Plan:
         return self.batching.plan(self.layout._replace(rank=rank), Position(epoch))
@@ -228,10 +232,15 @@ class UpdateTimeline:
             raise ValueError("--rank needs --world-size, and --batch-size if the run had one")
         self.order, self._flags = batching.order, flags
         self._batching, self._schedule, self._layout = batching, batching.schedule, layout
+        self.costs_in: CostsIn = lambda update: None
         self._saved_update = self._schedule.update_at(saved.offset)
         total = batching.num_updates
         self._sizes = [(first, size) for first, size in self._schedule if first < total]
         self._skips = [(start, min(stop, total)) for start, stop in batching.skips if start < total]
+
+    def check_can_balance(self, name: str) -> None:
+        if self._layout is None:
+            raise ValueError(f"{name} needs --world-size, and --batch-size if the run had one")
 
     def _when(self, update: int) -> Answer:
         status = "trained" if update < self._saved_update else "to come"
@@ -282,6 +291,8 @@ class UpdateTimeline:
             for row, (index, lap) in enumerate(zip(indices.tolist(), laps.tolist(), strict=True)):
                 rows.append({**place, "row": row, "index": index, "lap": lap})
         facts = {"global_batch_size": stop - start, "samples_before": start}
+        if self._layout is not None:  # Unless the flags have said so, it is only assumed.
+            facts["balanced"] = self.costs_in(step) is not None
         return Step(self._when(step) | facts, rows, [row["lap"] for row in rows])
 
     def _batches(self, update: int) -> Iterator[tuple[Answer, list[EpochPositions]]]:
@@ -290,7 +301,9 @@ class UpdateTimeline:
             yield {}, self._batching.positions_in(update)
             return
         # This update alone, since the shape need not fit any other.
-        alone = Scheduled(self.order, self._batching.batch_size, self._schedule, update + 1)
+        shape = self.order, self._batching.batch_size, self._schedule, update + 1
+        costs = self.costs_in(update)
+        alone = Scheduled(*shape) if costs is None else Balanced(*shape, costs)
         start = Position(0, self._schedule.samples_before(update), unit=alone.unit)
         for rank in _ranks_of(self._layout, self._flags):
             plan = alone.plan(self._layout._replace(rank=rank), start)

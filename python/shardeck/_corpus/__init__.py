@@ -1,5 +1,6 @@
 """A corpus, its splits and selections, and how it is cut into sequences."""
 
+from shardeck._corpus.attention import AttentionCosts, why_not_balanced
 from shardeck._corpus.contents import Contents, take_fingerprints
 from shardeck._corpus.corpus import Corpus, contents_of, corpus_of
 from shardeck._corpus.cutting import Cutting, Isolation, Shuffle, warn_of_cost

@@ -169,6 +169,11 @@ class Order(Described):
         """Whether `max_laps` counts the laps of an index's dataset."""
         return False
 
+    @property
+    def locality(self) -> str | None:
+        """The setting by which one rank reads neighbours on disk, if there is one."""
+        return f"chunk={self.chunk}" if self._chunk_field() else None
+
     def could_chunk(self, index: int) -> bool:
         """Whether an index's dataset is read in a full shuffle, which `chunk` would change."""
         return False

@@ -9,7 +9,7 @@ from shardeck import _core
 from shardeck._base import EpochPositions, Indices, Inputs, Position, Shard, checks
 from shardeck._orders import Order, inner_description, order_from, splice
 from shardeck._plans import skips
-from shardeck._plans.base import POSITIONS, Batching, Layout, Plan, Restored, chunk_len
+from shardeck._plans.base import POSITIONS, Batching, Cut, Layout, Plan, Restored, chunk_len
 from shardeck._plans.batch_schedule import BatchSchedule
 from shardeck._plans.skips import SkipLog, Skips
 
@@ -82,6 +82,9 @@ class Scheduled(Batching):
         # No batch is short, so the sampler's flags for the last step have nothing to decide.
         cut = "turns" if self.order.by_turns else "runs"
         return Layout(*shard, self.batch_size or 1, cut=cut)  # type: ignore[arg-type]
+
+    def agreed_on(self, *, thorough: bool) -> dict[str, object]:
+        return {"balance": False}
 
     def plan(self, layout: Layout, start: Position) -> "ScheduledPlan":
         return ScheduledPlan(self, layout, start._replace(epoch=0))
@@ -283,7 +286,13 @@ class ScheduledPlan(Plan):
             for offset in order.at(epoch).positions_of(index).tolist():
                 position = epoch * order.size + offset
                 if position < end and not run.is_skipped(run.schedule.update_at(position)):
-                    step = self._table.step_at(position)
-                    deal, _ = self._table.deal(step, 0, self.layout.cut)
-                    seen.add((step, deal.locate(position)[0][1]))
+                    seen.add(self._place_of(position))
         return sorted(seen)
+
+    def _place_of(self, position: int) -> tuple[int, int]:
+        """The step and the rank that take a position."""
+        return self._table.step_at(position), self._rank_of(position, self.layout.cut)
+
+    def _rank_of(self, position: int, cut: Cut) -> int:
+        deal, _ = self._table.deal(self._table.step_at(position), 0, cut)
+        return deal.locate(position)[0][1]

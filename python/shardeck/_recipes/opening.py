@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from shardeck._base import show
-from shardeck._corpus import blocklist, contents_of, take_fingerprints
+from shardeck._corpus import blocklist, contents_of, take_fingerprints, why_not_balanced
 from shardeck._files import Settings, side_by_side
 from shardeck._recipes import spec
 from shardeck._recipes.overlaps import check_are_apart
@@ -18,7 +18,8 @@ class OpenRecipe:
             raise ValueError(f"scale must be a number above 0, and at most 1, got {show(scale)}")
         self.scale = Fraction(repr(float(scale)))  # through its digits: 0.29 of 100 is 29
         secrets = Settings.checked(None, storage_options, None)
-        self.origin, self.seed, options, self.stages, exclude = spec.read(given, secrets)
+        read = spec.read(given, secrets)
+        self.origin, self.seed, options, self.stages, exclude, self.balanced = read
 
         def open_one(name: str) -> OpenSource:
             return OpenSource(self.origin, name, options[name], self.scale, secrets)
@@ -28,6 +29,18 @@ class OpenRecipe:
         take_fingerprints(contents_of(each.whole) for each in self.sources.values())
         check_are_apart(self.sources)
         self._hand_out(exclude)
+        self._check_can_balance()
+
+    def _check_can_balance(self) -> None:
+        """Now, and not when the stage begins, which may be weeks later."""
+        for stage in (stage for stage in self.stages if stage.name in self.balanced):
+            for source in map(self.sources.__getitem__, stage.weights):
+                isolation = source.settings["isolate_documents"]
+                if reason := why_not_balanced(contents_of(source.train), isolation):
+                    raise self.origin.refusal(
+                        ("stages", stage.name, "balance"),
+                        f"cannot apply, since the source {source.name!r} {reason}",
+                    )
 
     def _hand_out(self, exclude: dict[str, Any]) -> None:
         """Gives each source its own files of the shared blocklist, and checks every list."""

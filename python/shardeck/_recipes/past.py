@@ -1,17 +1,19 @@
 """Where a recipe's saved run stands, and whether the file still agrees with what has been run."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from shardeck._base import checks, numerals, show
 from shardeck._corpus import contents_of, starts_with
+from shardeck._files import Settings
 from shardeck._orders import History, inner_description, read_description
 from shardeck._plans import BatchSchedule, Scheduled
 from shardeck._recipes.entries import Key
 from shardeck._recipes.opening import OpenRecipe
 from shardeck._recipes.readings import Reading, draws_before, from_description
 from shardeck._recipes.sources import OpenSource
-from shardeck._recipes.spec import StageSpec
+from shardeck._recipes.spec import StageSpec, read
 from shardeck._state import Description, SavedRun, exclusions
 
 
@@ -158,6 +160,16 @@ class Past:
             own = exclusions.record_of(source.excluded(source.train))
             with self._origin.blaming((*source.key, "exclude")):
                 exclusions.continued("it", saved["excluded"], own, None)
+
+
+def balanced_updates(recipe: Any, state: object) -> Callable[[int], bool]:
+    """Whether an update of a saved run lies in a stage that the file now balances."""
+    balanced, stages = read(recipe, Settings()).balanced, Past(state).note["stages"]
+
+    def is_balanced(update: int) -> bool:
+        return [each["name"] for each in stages if each["first_update"] <= update][-1] in balanced
+
+    return is_balanced
 
 
 def scale_of(state: object) -> float:

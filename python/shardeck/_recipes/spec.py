@@ -47,6 +47,8 @@ class Spec(NamedTuple):
     stages: list[StageSpec]
     #: The blocklist for all sources: each file, and its rows.
     exclude: dict[str, Any]
+    #: The stages that balance their steps. That moves no sample, so a state does not hold it.
+    balanced: set[str]
 
 
 def read(given: Any, secrets: Settings) -> Spec:
@@ -92,12 +94,17 @@ def read(given: Any, secrets: Settings) -> Spec:
         raise found["stages"].refusal(
             f"must list 1 to {codec.MOST_STAGES} stages, and has {len(listed):,}"
         )
+    balanced = set()
     for entry in listed:
-        named = _required(entry, entry.entries(_STAGE), "name")["name"]
+        named = _required(entry, entry.entries([*_STAGE, "balance"]), "name")["name"]
         if (name := named.text()) in stages:
             raise named.refusal(f"is {show(name)}, as an earlier stage's is")
-        stages[name] = _stage(found["stages"].at(name, entry.value, entry.value), sources)
-    return Spec(top.origin, shared.get("seed", 0), sources, list(stages.values()), exclude)
+        stage = found["stages"].at(name, entry.value, entry.value)
+        stages[name], balance = _stage(stage, sources), stage.entries().get("balance")
+        if balance is not None and not balance.is_null and balance.choice(True, False):
+            balanced.add(name)
+    seed = shared.get("seed", 0)
+    return Spec(top.origin, seed, sources, list(stages.values()), exclude, balanced)
 
 
 def _required(whole: Entry, entries: dict[str, Entry], *keys: str) -> dict[str, Entry]:

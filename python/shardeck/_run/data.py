@@ -17,6 +17,7 @@ from shardeck._state import (
     changes,
     codec,
     label,
+    located,
     rests_in,
 )
 
@@ -54,6 +55,17 @@ class RunData:
     @property
     def sources(self) -> list[Source]:
         return [leaf.source for found in self._found.values() for leaf in found]
+
+    def end_to_end(self, order: Order) -> list[Source]:
+        """Those that are known to hold a stretch of the order's indices, in the order of those."""
+        found = {
+            indices.start: leaf.source
+            for name, leaves in self._found.items()
+            for leaf, (_, _, indices) in zip(
+                leaves, located(order, {name: self.own[name]}), strict=False
+            )
+        }
+        return [found[first] for first in sorted(found)]
 
     @cached_property
     def _watched(self) -> list[Source]:

@@ -6,14 +6,25 @@ Only fixed batches have a `batch_size`: frameworks take it to mean that they can
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar, cast
 
+import numpy as np
 import torch.utils.data
 from numpy.typing import ArrayLike
 
 from shardeck._base import checks, show
-from shardeck._corpus import DocumentSpan, documents_in
+from shardeck._corpus import AttentionCosts, Cutting, DocumentSpan, documents_in, why_not_balanced
 from shardeck._implicit import dealer_of, host_of, layout_of
 from shardeck._orders import Order
-from shardeck._plans import Batching, BatchSchedule, Fixed, GroupedBatches, Scheduled, TokenBatches
+from shardeck._plans import (
+    Balanced,
+    Batching,
+    BatchSchedule,
+    Costs,
+    Fixed,
+    GivenCosts,
+    GroupedBatches,
+    Scheduled,
+    TokenBatches,
+)
 from shardeck._run import Dealer
 from shardeck._sources import Draws
 from shardeck._torch.any_sampler import AnySampler, PassIterator, refuse_own_iteration
@@ -246,6 +257,10 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         global_batch_size: Samples in an update: a number, a list of `(first update, size)` or a
             `BatchSchedule`. Each size must be a multiple of ranks x `batch_size`.
         num_updates: The length of the run, skipped updates included.
+        balance: Share each update out so that the ranks' batches in a step cost about the same.
+            True takes the cost of attention within the documents of `Sequences`. Or give each
+            sample's cost, such as its duration, as an array, memory map, list or `datasets` column.
+            An update keeps its samples, and the state does not change.
     """
 
     def __init__(
@@ -254,8 +269,12 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         batch_size: int | None,
         global_batch_size: int | Sequence[Sequence[int]] | BatchSchedule,
         num_updates: int,
+        *,
+        balance: bool | ArrayLike = False,
     ) -> None:
-        run = Scheduled(order_of(sampler), batch_size, global_batch_size, num_updates)
+        shape = order_of(sampler), batch_size, global_batch_size, num_updates
+        costs = _costs_of(sampler, balance)
+        run = Scheduled(*shape) if costs is None else Balanced(*shape, costs)
         if late := run.order.unreached_phases(run.end):
             checks.warn(
                 f"the mixture's weights change at {late[0]}, which this run of {run.end:,} samples "
@@ -263,6 +282,11 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
                 "samples_before(update)"
             )
         self._read(sampler, run)
+
+    def _apply(self, name: str, value: Any) -> None:
+        if isinstance(self._dealer.batching, Balanced) and value is not self.sampler:
+            raise ValueError("balance has the costs of the old sampler: build a new batch sampler")
+        super()._apply(name, value)
 
     def skip(self, updates: range | int | list[int] | list[range]) -> None:
         """Leaves updates out. Later ones keep their numbers and their samples.
@@ -307,3 +331,25 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         indices, laps = run.indices(positions).tolist(), run.order.laps(positions).tolist()
         draws = zip(indices, laps, strict=True)
         return list(documents_in(draws, run.order, known.known, known.sources))
+
+
+def _costs_of(sampler: Sampler, balance: Any) -> Costs | None:
+    run = dealer_of(sampler).run
+    if not isinstance(balance, bool | np.bool_):
+        if not hasattr(balance, "__len__") or isinstance(balance, str):
+            raise TypeError(
+                f"balance must be True, False or each sample's cost, got {show(balance)}"
+            )
+        return GivenCosts("balance", balance, run.order)
+    if not balance:
+        return None
+    parts = [part for part in run.data.end_to_end(run.order) if isinstance(part, Cutting)]
+    if sum(map(len, parts)) != run.order.dataset_size:
+        raise ValueError(
+            "balance=True finds the costs only of shardeck.Sequences, whole and in their own "
+            "order, on which the sampler was built: for other data, pass each sample's cost"
+        )
+    for part in parts:
+        if reason := why_not_balanced(part.contents, part.isolation):
+            raise ValueError(f"balance=True cannot apply, since {part.contents} {reason}")
+    return AttentionCosts(parts)

@@ -129,7 +129,10 @@ class Stage:
             )
         state, ranks = self._state_at_start(), {key: options.pop(key, None) for key in _RANKS}
         mix = self._mixture(state and SavedRun(state), style, varlen, ranks)
-        batches = ScheduledBatchSampler(mix, batch_size, self.schedule, self.updates.stop)
+        balance = self.name in self._recipe.balanced
+        batches = ScheduledBatchSampler(
+            mix, batch_size, self.schedule, self.updates.stop, balance=balance
+        )
         loader: DataLoader[Any] = DataLoader(
             mix.concat(source_key), batch_sampler=batches, **options
         )

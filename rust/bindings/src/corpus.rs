@@ -16,6 +16,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<files::Storage>()?;
     module.add_class::<batches::ReadCounts>()?;
     module.add_class::<sequences::Sequences>()?;
+    module.add_class::<sequences::AttentionCosts>()?;
     module.add_class::<records::Records>()?;
     module.add_class::<batches::Ticket>()?;
     module.add_class::<batches::SequenceList>()?;

@@ -25,7 +25,7 @@ mod _core {
     #[pymodule_export]
     use crate::runtime::backend;
     #[pymodule_export]
-    use crate::schedule::{Schedule, Timetable};
+    use crate::schedule::{Pool, Schedule, Timetable};
     #[pymodule_export]
     use crate::sources::{Routed, SourceTable};
     #[pymodule_export]
@@ -35,6 +35,7 @@ mod _core {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::runtime::select_backend()?;
         crate::corpus::register(module)?;
+        module.add("MAX_BALANCED", shardeck_core::MAX_BALANCED)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         // Nothing imports it with a star, and its stub would have to repeat the list.
         module.delattr("__all__")

@@ -1,10 +1,11 @@
 //! Batch schedules, and one job's steps through them.
 
+use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use shardeck_core as core;
 
 use crate::deal::{Deal, cut_named};
-use crate::runtime::to_python;
+use crate::runtime::{Indices, copy_indices, detached_if_long, to_python};
 
 /// The global batch size of every update.
 #[pyclass(frozen, module = "shardeck._core")]
@@ -70,5 +71,31 @@ impl Timetable {
     fn deal(&self, step: u64, rank: u64, cut: &str) -> PyResult<(Deal, u64)> {
         let (deal, inner) = self.0.deal(step, rank, cut_named(cut)?).map_err(to_python)?;
         Ok((Deal(deal), inner))
+    }
+
+    fn pool(&self, step: u64, rank: u64) -> PyResult<Pool> {
+        self.0.pool(step, rank).map(Pool).map_err(to_python)
+    }
+}
+
+/// The ranks that balance an update's rows among themselves.
+#[pyclass(frozen, module = "shardeck._core")]
+pub struct Pool(core::Pool);
+
+#[pymethods]
+impl Pool {
+    /// The first, and the one after the last.
+    #[getter]
+    fn ranks(&self) -> (u64, u64) {
+        (self.0.ranks.start, self.0.ranks.end)
+    }
+
+    fn positions<'py>(&self, py: Python<'py>) -> PyResult<Indices<'py>> {
+        copy_indices(py, &self.0.positions())
+    }
+
+    fn deal<'py>(&self, costs: PyReadonlyArray1<'py, f64>) -> PyResult<Indices<'py>> {
+        let (py, costs) = (costs.py(), costs.as_slice()?);
+        copy_indices(py, &detached_if_long(py, costs.len(), || self.0.deal(costs))?)
     }
 }

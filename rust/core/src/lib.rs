@@ -17,6 +17,7 @@
 
 mod alias;
 mod backend;
+mod balance;
 mod batches;
 mod blocks;
 mod chunks;
@@ -41,6 +42,7 @@ mod weights;
 
 pub use alias::{AliasDraws, AliasTable};
 pub use backend::Backend;
+pub use balance::{MAX_BALANCED, Pool};
 pub use batches::{Batches, Packer, Samples, gather};
 pub use blocks::BlockShuffle;
 pub use chunks::{Chunked, ChunkedLaps, Shuffling};

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use crate::error::{MAX_LEN, check_bound, check_range};
-use crate::{Cut, Deal, Error, Layout, Result, Tail};
+use crate::{Cut, Deal, Error, Layout, Pool, Result, Tail};
 
 #[derive(Clone, Copy, Debug)]
 struct Phase {
@@ -212,6 +212,15 @@ impl Timetable {
         let (replicas, batch_size) = (self.replicas, stretch.rows);
         let layout = Layout { replicas, rank, batch_size, tail: Tail::Drop, cut };
         Ok((Deal::new(stretch.positions.end, stretch.positions.start, layout)?, inner))
+    }
+
+    /// A rank's pool in the update that a step belongs to.
+    pub fn pool(&self, step: u64, rank: u64) -> Result<Pool> {
+        let (at, inner) = self.find(step)?;
+        let stretch = &self.stretches[at];
+        self.check(stretch, self.step(step)?.update)?;
+        let first = stretch.positions.start + inner / stretch.accumulation * stretch.size;
+        Pool::new(first..first + stretch.size, self.replicas, rank, stretch.rows)
     }
 }
 

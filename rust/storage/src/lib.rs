@@ -31,5 +31,5 @@ pub use records::scan::Scan;
 pub use tokens::corpus::{Array, Chunk, Corpus, Ends};
 pub use tokens::formats::Entry;
 pub use tokens::selection::Table;
-pub use tokens::sequences::Sequences;
+pub use tokens::sequences::{Sequences, source_of};
 pub use tokens::view::View;

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.command import ask
 
 from hosts.pretraining import packed_data
 from hosts.pretraining.megatron_data import blend, scheduled
 from hosts.pretraining.megatron_jobs import SEQ_LEN, job, refusal, train
 from hosts.pretraining.records import Record, between, in_order, wait_until_stalled
+from shardeck._sources import Draw
 
 pytestmark = pytest.mark.slow
 
@@ -58,6 +60,27 @@ def test_a_ramped_blend_of_all_kinds_resumes_on_other_ranks(folder):
     assert given_rows(train(1, flags, folder, **options)) == between(3, 4, expected)
     flags += " --reset-position-ids --num-workers 1"  # Neither changes a row.
     assert given_rows(train(2, flags, folder, **options)) == between(5, 7, expected)
+
+
+def test_balanced_iterations_keep_their_rows_and_the_command_knows_each_ranks(folder):
+    flags = f"{VOCABULARY} {PER_TOKEN} --micro-batch-size 1 --save saved --save-interval 2"
+    options = {"length": SHORT, "data": packed, "balance": True}
+    assert f"keeps to each document: pass {MASKING}" in refusal(1, flags, folder, **options)
+    record = train(2, f"{flags} {MASKING}", folder, **options)
+    rows = packed_data.expected(folder, SEQ_LEN, 8, 2)
+    assert given_rows(record) == {at: in_order(row[:3] for row in rows[at]) for at in rows}
+    data = packed_data.blend(folder, SEQ_LEN, style="megatron").concat()
+    question = f"step 1 --state {folder}/saved/iter_0000002 -w 2 -b 1"
+    plain, balanced = (
+        [
+            data[Draw(each["index"], each["lap"])]["tokens"].tolist()
+            for each in ask(given)["samples"]
+        ]
+        for given in (question, f"{question} --balance --corpora {folder}")
+    )
+    assert (
+        plain != [row["tokens"] for rank in record.ranks for row in rank["training"][2]] == balanced
+    )
 
 
 @pytest.mark.parametrize("flag", ["--reset-position-ids", "--reset-attention-mask"])

@@ -17,6 +17,7 @@ from support.loopback import SECRET_ACCESS_KEY
 from support.processes import ROOT
 from torchtitan.components.validator import Validator
 from torchtitan.models.common.attention.attention import create_varlen_metadata_for_document
+from torchtitan.trainer import Trainer
 
 import shardeck
 from hosts.pretraining import packed_data
@@ -93,6 +94,34 @@ def test_a_run_goes_on_at_four_times_the_length():
     assert next(resumed(second, dataset=more, seq_len=4 * SEQ_LEN, remix=True))
     targets = [token for batch in batches for token in batch.labels.tolist() if token >= 0]
     assert len(set(targets)) == len(targets) > 350
+
+
+@pytest.mark.parametrize("rows", [4, 3])
+def test_weights_that_change_later_do_not_hinder_a_resume_on_other_ranks(rows):
+    blend = BLEND | {"weights": [(0, {"web": 3, "code": 1}), (30, {"web": 0, "code": 1})]}
+    before = read([first := build(**blend)], 4)
+    after = read([resumed(first, rows=rows, **blend)], 12)
+    assert before + after == read([build(rows=1, **blend)], 8 + 12 * rows)
+
+
+def test_balance_needs_a_trainer_and_whole_steps():
+    with pytest.raises(TypeError, match="balance=True the loader must be built by torchtitan's"):
+        build(balance=True)
+
+    class Own(Trainer):
+        gradient_accumulation_steps, num_pp_microbatches = 2, 2
+
+        def __init__(self, **fields):
+            self.dataloader = build(1, 2, 1, balance=True, **fields)
+
+    with pytest.raises(ValueError, match="balance=True needs whole steps"):
+        Own(repeat=False)
+    loader = Own().dataloader
+    read([loader], 3)
+    with pytest.raises(RuntimeError, match="falls inside a balanced step"):
+        loader.state_dict()
+    next(loader)
+    assert loader.state_dict()["position"] == 8
 
 
 def test_torchtitan_finds_the_documents_and_their_targets():

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 import torch.distributed.checkpoint as dcp
+from support.command import ask
 from support.loopback import SECRET_ACCESS_KEY
 from support.processes import ROOT, job, logs, python, run_job, wait
 
@@ -48,13 +49,13 @@ def train(config, ranks, folder, steps):
     return folder
 
 
-def scheduled(tokens, part, steps):
+def scheduled(tokens, part, steps, rows=None, balance=False, **ranks):
     """The same blend, from shardeck's own classes."""
     weights = {"asyncio": 3, "email": 1}
     corpora = {name: shardeck.Corpus(tokens / name).split("95,5")[part] for name in weights}
     sources = {name: shardeck.Sequences(corpus, SEQ_LEN) for name, corpus in corpora.items()}
-    mix = shardeck.MixtureSampler(sources, weights)
-    batches = shardeck.ScheduledBatchSampler(mix, None, GLOBAL_BATCH, steps)
+    mix = shardeck.MixtureSampler(sources, weights, **ranks)
+    batches = shardeck.ScheduledBatchSampler(mix, rows, GLOBAL_BATCH, steps, balance=balance)
     columns = (
         [batch[key].tolist() for key in ("input_ids", "targets", "position_ids")]
         for batch in shardeck.DataLoader(mix.concat(), batch_sampler=batches)
@@ -88,12 +89,30 @@ def test_no_credential_is_logged_or_saved(unbroken):
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
-def test_a_killed_run_resumes_on_one_process(unbroken, folder):
+def test_a_killed_balanced_run_resumes_plain_on_one_process(unbroken, folder, tokens):
     settings = {"STEPS": str(STEPS), "STALL_AT": "6", **OFFLINE}
-    with job(2, [*SCRIPT, "data_parallel"], folder, **settings) as ranks:
+    with job(2, [*SCRIPT, "balanced"], folder, **settings) as ranks:
         wait_until_stalled(ranks, folder)
     assert [rank.returncode for rank in ranks] == [-signal.SIGKILL] * 2
-    assert Record(folder).rows("training") == between(1, 5, unbroken.rows("training"))
+    killed = Record(folder)
+    assert killed.rows("training") == between(1, 5, unbroken.rows("training"))
+    losses = between(1, 5, unbroken.logged("loss"))
+    assert killed.logged("loss") == pytest.approx(losses, rel=1e-3)
+    for rank, own in enumerate(killed.ranks):
+        rows = [row for step in range(1, 6) for row in own["training"][step]]
+        plain, balanced = (
+            [row for (row,) in scheduled(tokens, 0, 5, 1, each, num_replicas=2, rank=rank).values()]
+            for each in (False, True)
+        )
+        assert plain != rows == balanced
+    flags = f"--state {folder}/outputs/checkpoint/step-4 -w 2 -b 1 --balance --corpora {tokens}"
+    firsts = {}
+    for span in ask(f"step 2 {flags}")["documents"]:
+        token = shardeck.Corpus(span["file"])[span["row_in_file"]][span["start"]]
+        firsts.setdefault((span["rank"], span["batch"]), token)
+    assert list(firsts.values()) == [
+        row[0][0] for own in killed.ranks for row in own["training"][3]
+    ]
 
     resumed = Record(train("data_parallel", 1, folder, STEPS))
     assert resumed.rows("training") == between(5, STEPS, unbroken.rows("training"))

@@ -61,6 +61,13 @@ def data_parallel():
     return config
 
 
+def balanced():
+    config = data_parallel()
+    config.training.num_tokens_per_microbatch_per_dp_rank = example.SEQ_LEN
+    config.dataloader.balance = config.validator.dataloader.balance = True
+    return config
+
+
 def tensor_parallel():
     return small(tensor_parallel_degree=2)
 

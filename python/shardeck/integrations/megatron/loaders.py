@@ -17,7 +17,7 @@ from shardeck._plans import BatchSchedule
 from shardeck._sources import Batch, Draw, sequences_in
 from shardeck._torch import Concat, dataset_and_sampler
 from shardeck.integrations.megatron import checkpoints
-from shardeck.integrations.megatron.masks import Masks, is_uneven
+from shardeck.integrations.megatron.masks import MASKING, Masks, is_uneven
 
 
 class _Batches(Iterator[Batch]):
@@ -36,8 +36,8 @@ class _Batches(Iterator[Batch]):
         name, seed = f"the {self._name} data", self._run.data.dataset.random_seed
         self._dataset, self._sampler = dataset_and_sampler(name, given, self._shard, seed)
 
-    def _schedule(self, sizes: BatchSchedule | int, updates: int) -> None:
-        batches = ScheduledBatchSampler(self._sampler, self._rows, sizes, updates)
+    def _schedule(self, sizes: BatchSchedule | int, updates: int, balance: bool = False) -> None:
+        batches = ScheduledBatchSampler(self._sampler, self._rows, sizes, updates, balance=balance)
         self._read(DataLoader(self._dataset, batch_sampler=batches, **self._loader_options()))
 
     def _loader_options(self) -> dict[str, Any]:
@@ -115,8 +115,15 @@ class Updates(_Batches):
 class Training(Updates):
     """A sampler's or a dataset's, under the batch sizes and the length that the flags give."""
 
-    def __init__(self, run: Any, given: Any, saved: dict[str, Any] | None, remix: bool) -> None:
+    def __init__(
+        self, run: Any, given: Any, saved: dict[str, Any] | None, remix: bool, balance: bool
+    ) -> None:
         super().__init__(run)
+        if balance and not self._masks.inter_document_masking:
+            raise ValueError(
+                "balance=True would gain nothing, since attention costs the same in every row "
+                f"unless it keeps to each document: pass {MASKING}"
+            )
         self._deal(given)
         # Not for evaluations, which would then score other sequences after an old run's resume.
         dealer_of(self._sampler).run.follow_seed(run.data.dataset.random_seed)
@@ -128,7 +135,7 @@ class Training(Updates):
         step = self._shard.replicas * self._rows
         unfit = (first for first, size in sizes if first > update and size % step)
         self._updates = max(min([run.train.train_iters, *unfit]), update, 1)
-        self._schedule(sizes, self._updates)
+        self._schedule(sizes, self._updates, balance)
         if saved is None:
             self._loader.seek(update=update)
         else:  # The sizes before this update differ from the saved ones only if it was adopted.

@@ -39,6 +39,8 @@ class DatasetProvider:
             was.
         adopt: Go on from a checkpoint although samples may then repeat, as when another loader made
             it, or when new paths may hold tokens of its sources.
+        balance: As for `ScheduledBatchSampler`, over an iteration's micro-batches. It needs
+            --dataloader-inter-document-masking.
     """
 
     is_distributed = True  # Megatron then calls it on every rank.
@@ -51,6 +53,7 @@ class DatasetProvider:
         remix: bool = False,
         adopt: bool = False,
         storage_options: Mapping[str, Any] | None = None,
+        balance: bool = False,
     ) -> None:
         if not (data is None or isinstance(data, Recipe) or callable(data)):
             raise TypeError(
@@ -60,10 +63,11 @@ class DatasetProvider:
         settings = Settings.checked(None, storage_options, None)
         self._data, self._opening = data, Opening(checked_shuffle(shuffle), settings)
         self._remix, self._adopt = checks.flag("remix", remix), checks.flag("adopt", adopt)
+        self._balance = checks.flag("balance", balance)
         idle = {"storage_options": bool(settings.options), "shuffle='cuts'": shuffle is not True}
         because = "a function"
         if isinstance(data, Recipe):
-            idle |= {"remix": self._remix, "adopt": self._adopt}
+            idle |= {"remix": self._remix, "adopt": self._adopt, "balance": self._balance}
             because = "a recipe, which opens, orders and resumes its sources itself"
         if data is not None and (given := [name for name in idle if idle[name]]):
             raise ValueError(f"{given[0]} would have no effect, because data is {because}")
@@ -108,7 +112,7 @@ class DatasetProvider:
             raise ValueError("there is no training data: give some, or pass --skip-train")
         if self._adopt and data is None:
             dealer_of(train).run.accept_repeats()
-        return Training(run, train, saved, self._remix), valid, test
+        return Training(run, train, saved, self._remix, self._balance), valid, test
 
 
 def _evaluations(run: Any, valid: Any, test: Any) -> tuple[Any, Any]:

@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 from megatron.training import get_args, get_train_state
 
 from shardeck._base import checks, show
+from shardeck._implicit import dealer_of
 from shardeck._orders import from_position
-from shardeck._plans import BatchSchedule
+from shardeck._plans import Balanced, BatchSchedule
 from shardeck._sources import sequences_in
 from shardeck._torch import MixtureSampler, Recipe, Stage, is_of_a_recipe
 from shardeck.integrations.megatron import checkpoints
@@ -102,7 +103,7 @@ class _StageUpdates(Updates):
         options["num_replicas"], options["rank"] = self._shard
         loader = stage.loader(self._rows, style="megatron", source_key=None, **options)
         # All of it at once, since each launch of a large job is slow.
-        if advice := [*self._advice(), *self._advice_on_masks(loader.dataset, held_out)]:
+        if advice := [*self._advice(), *self._advice_on_masks(loader, held_out)]:
             raise ValueError(
                 f"iteration {get_train_state().iteration + 1} belongs to the recipe's stage "
                 f"{stage.name!r}, which needs other flags:\n" + "\n".join(advice)
@@ -174,9 +175,11 @@ class _StageUpdates(Updates):
             if has_schedule:
                 yield "leave out --step-batch-size-schedule"
 
-    def _advice_on_masks(self, trained: Any, held_out: _Sets) -> Iterator[str]:
+    def _advice_on_masks(self, loader: Any, held_out: _Sets) -> Iterator[str]:
+        trained, is_balanced = loader.dataset, isinstance(dealer_of(loader).batching, Balanced)
         found = [each for data in (trained, *held_out.values()) for each in sequences_in(data)]
         needs_boundaries = any(each.isolation for each in without_end_tokens(found))
+        needs_boundaries |= is_balanced
         if needs_boundaries and not self._masks.inter_document_masking:
             yield f"pass {MASKING}"
         is_per_token = self._run.model.transformer.calculate_per_token_loss

@@ -17,7 +17,7 @@ from shardeck._torch import Sampler, Shuffle, checked_shuffle, dataset_and_sampl
 
 _FOR_PATHS = ("mmap", "storage_options", "cache")
 _FOR_CORPORA = ("weights", "split", "part", "shuffle")
-_NOT_FOR_RECIPES = (*_FOR_PATHS, "weights", "split", "seed", "shuffle", "remix", "adopt")
+_NOT_FOR_RECIPES = (*_FOR_PATHS, "weights", "split", "seed", "shuffle", "remix", "adopt", "balance")
 _INHERITED = {"max_num_documents", "num_mtp_layers"}
 _HIDDEN = "***"
 #: One corpus is a mixture of one source too, so that a resume can add others beside it.
@@ -45,6 +45,8 @@ class Config(BaseDataLoader.Config):  # type: ignore[misc]
         remix: Accept other corpora or weights than the checkpoint's. Each goes on where it was.
         adopt: Accept a checkpoint that another loader made, and start shardeck's order there.
         repeat: If False, end after one epoch. torchtitan's validator sets this itself.
+        balance: As for `ScheduledBatchSampler`, over a training step's microbatches. A validator
+            that has a copy of this Config is not balanced.
     """
 
     # A subclass gets a generated repr, which must leave out the two that may hold credentials.
@@ -60,6 +62,7 @@ class Config(BaseDataLoader.Config):  # type: ignore[misc]
     remix: bool = False
     adopt: bool = False
     repeat: bool = True
+    balance: bool = False
 
     def __post_init__(self) -> None:
         # Another torchtitan's new field would be inherited, and then ignored.
@@ -69,7 +72,7 @@ class Config(BaseDataLoader.Config):  # type: ignore[misc]
             checks.integer("max_num_documents", self.max_num_documents, 1)
         checks.integer("num_mtp_layers", self.num_mtp_layers)
         checks.seed(self.seed)
-        for name in ("remix", "adopt", "repeat"):
+        for name in ("remix", "adopt", "repeat", "balance"):
             checks.flag(name, getattr(self, name))
         if isinstance(self.dataset, Recipe):
             self._refuse(_NOT_FOR_RECIPES, "dataset is a Recipe, which decides that itself")

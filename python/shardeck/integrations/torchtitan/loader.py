@@ -16,15 +16,14 @@ from torchtitan.components.loss import IGNORE_INDEX
 
 from shardeck import Recipe
 from shardeck._base import Shard, checks
-from shardeck._implicit import torch_callers
+from shardeck._implicit import dealer_of, torch_callers
 from shardeck._sources import sequences_in
 from shardeck._torch import DataLoader as BatchLoader
-from shardeck._torch import ScheduledBatchSampler, dataset_and_sampler
+from shardeck._torch import dataset_and_sampler
 from shardeck.integrations.torchtitan import config as settings
+from shardeck.integrations.torchtitan import updates
 from shardeck.integrations.torchtitan.recipe import Launch, calling_trainer
 
-#: torchtitan does not say how long the run is, so the schedule is longer than any run.
-_ENDLESS = 2**40
 _KEYS = ("input_ids", "targets", "position_ids")
 # What varlen=True adds. torchtitan finds the same boundaries from the positions.
 _BOUNDARIES = {"cu_seqlens", "max_seqlen"}
@@ -84,10 +83,9 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
             return
         # With a generator of its own, a validation draws none of the model's random numbers.
         generator = torch.Generator()
+        balanced = updates.microbatches_to_balance(config)
         if config.repeat:
-            # torchtitan does not give its accumulation either, so each step counts as an update.
-            # Its real updates are then runs of consecutive samples, whatever the ranks.
-            run = ScheduledBatchSampler(sampler, rows, rows * dp_world_size, _ENDLESS)
+            run = updates.endless(sampler, rows, dp_world_size, balanced)
             self._read(BatchLoader(dataset, batch_sampler=run, generator=generator))
         else:
             self._read(BatchLoader(dataset, rows, sampler=sampler, generator=generator))
@@ -158,7 +156,14 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
             return {}
         if self._launch is not None and self._loader is None:
             return self._launch.state_dict()
-        return self._begun().state_dict()
+        loader = self._begun()
+        # A subclass of the Trainer may draw other numbers of microbatches than its settings say.
+        if self._launch is None and dealer_of(loader).position().into_update:
+            raise RuntimeError(
+                "the checkpoint falls inside a balanced step, whose start a resume would repeat: "
+                "draw every microbatch of a step before saving, or leave out balance=True"
+            )
+        return loader.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continues a saved run, under any ranks and any size of microbatch."""
@@ -177,7 +182,7 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
                 "the run has trained on may come again"
             )
         loader = self._begun()
-        loader.load_state_dict(state_dict, remix=self._remix)
+        updates.load(loader, state_dict, self._remix)
         if not self._repeat:
             loader.set_epoch(0)  # or a finished epoch would be followed by the next
         self._batches = iter(loader)

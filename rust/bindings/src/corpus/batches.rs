@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use shardeck_core::Share;
 use shardeck_core::corpus::{Labels, Row};
-use shardeck_storage as storage;
+use shardeck_storage::{self as storage, source_of};
 
 use super::memory::Fresh;
 use super::sequences::Sequences;
@@ -73,13 +72,6 @@ pub struct SequenceList {
     has_mask: bool,
 }
 
-impl SequenceList {
-    fn source_of(&self, share: &Share) -> storage::Result<&Arc<storage::Sequences>> {
-        let unknown = || shardeck_core::Error::Invalid(format!("no source {}", share.source));
-        Ok(self.sources.get(share.source).ok_or_else(unknown)?)
-    }
-}
-
 #[pymethods]
 impl SequenceList {
     #[new]
@@ -93,7 +85,7 @@ impl SequenceList {
 
     fn will_need(&self, routed: &Routed, counts: Option<&ReadCounts>) -> PyResult<Ticket> {
         let counts = counts.map(|counts| counts.0.clone()).unwrap_or_default();
-        let start = |share| self.source_of(&share)?.will_need(share.draws, &counts);
+        let start = |share| source_of(&self.sources, &share)?.will_need(share.draws, &counts);
         routed.0.shares().map(start).collect::<Result<_, _>>().map(Ticket).map_err(to_python)
     }
 
@@ -125,7 +117,7 @@ impl SequenceList {
         detached(py, |poll| {
             routed.0.shares().try_for_each(|share| {
                 let own = share.slots.iter().filter_map(|&slot| rows[slot].take());
-                self.source_of(&share)?.fill(share.draws, own, counts, poll)
+                source_of(&self.sources, &share)?.fill(share.draws, own, counts, poll)
             })
         })?;
         let tokens = [inputs, targets, positions].into_iter().chain(unshifted);

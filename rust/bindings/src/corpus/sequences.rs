@@ -15,6 +15,7 @@ use shardeck_storage as storage;
 use super::documents::Corpus;
 use crate::order::Order;
 use crate::runtime::{detached, to_python};
+use crate::sources::Routed;
 
 #[pyclass(frozen, module = "shardeck._core")]
 pub struct Sequences(pub(super) Arc<storage::Sequences>);
@@ -101,6 +102,24 @@ impl Sequences {
         let found =
             detached(py, |poll| corpus.settle(poll, |view| core.holding(view, document, lap)))?;
         Ok(found.iter().map(|range| (range.start, range.end)).collect())
+    }
+}
+
+/// What attention costs in each row of some sequences, whatever their lengths.
+#[pyclass(frozen, module = "shardeck._core")]
+pub struct AttentionCosts(Vec<Arc<storage::Sequences>>);
+
+#[pymethods]
+impl AttentionCosts {
+    #[new]
+    fn new(sources: Vec<PyRef<Sequences>>) -> Self {
+        Self(sources.iter().map(|source| source.0.clone()).collect())
+    }
+
+    fn of<'py>(&self, py: Python<'py>, routed: &Routed) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let costs =
+            detached(py, |poll| storage::Sequences::attention_costs(&self.0, &routed.0, poll));
+        Ok(PyArray1::from_vec(py, costs?))
     }
 }
 

@@ -188,26 +188,41 @@ impl Sequences {
         Ok((self, index, lap))
     }
 
-    fn chosen(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<(Vec<Span>, Choice)> {
+    /// They are checked only as far as finding them needs.
+    fn unchecked_spans(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<Vec<Span>> {
         check_bound("index", index, self.count())?;
-        let (spans, padded_to) = match &self.rows {
+        match &self.rows {
             Rows::Concatenated | Rows::Rest(_) => {
                 let (line, index, lap) = self.line_of(index, lap)?;
                 let first = index * self.seq_len;
-                (line.read(supply, lap, first..first + self.seq_len + 1)?, None)
+                line.read(supply, lap, first..first + self.seq_len + 1)
             }
-            Rows::BestFit(best_fit) => {
-                (best_fit.spans(&*self.tape(supply, lap)?, supply, index)?, Some(self.seq_len))
-            }
-            Rows::Whole(whole) => {
-                let spans = whole.spans(index, self.seed_and_lap(lap));
-                spans.iter().for_each(|span| self.corpus.prefetch(supply, span.document));
-                (spans, Some(self.seq_len))
-            }
-        };
+            Rows::BestFit(best_fit) => best_fit.spans(&*self.tape(supply, lap)?, supply, index),
+            Rows::Whole(whole) => Ok(whole.spans(index, self.seed_and_lap(lap))),
+        }
+    }
+
+    fn chosen(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<(Vec<Span>, Choice)> {
+        let spans = self.unchecked_spans(supply, index, lap)?;
+        if matches!(self.rows, Rows::Whole(_)) {
+            spans.iter().for_each(|span| self.corpus.prefetch(supply, span.document));
+        }
         spans.iter().for_each(|span| self.corpus.prefetch_length(supply, span.document));
+        let is_packed = matches!(self.rows, Rows::BestFit(_) | Rows::Whole(_));
+        let padded_to = is_packed.then_some(self.seq_len);
         let choice = Choice::new(&self.corpus, supply, &spans, padded_to, &self.marks)?;
         Ok((spans, choice))
+    }
+
+    /// What attention within documents costs: the squared lengths of a row's pieces, added up.
+    /// Padding is one more piece, and the last target is none.
+    pub fn attention_cost(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<f64> {
+        let (mut left, mut cost) = (self.seq_len, 0);
+        for span in self.unchecked_spans(supply, index, lap)? {
+            let len = span.len().min(left);
+            (left, cost) = (left - len, cost + u128::from(len).pow(2));
+        }
+        Ok((cost + u128::from(left).pow(2)) as f64)
     }
 
     /// A packed row's spans are its inputs. Others' also have the last target.

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use shardeck_core::Poll;
 use shardeck_core::corpus::{self as core, ByteRange, Choice, Row, RowCost};
+use shardeck_core::{Poll, Routed, Share};
 
 use super::corpus::Corpus;
 use super::view::{LINE, View};
@@ -15,6 +16,7 @@ use crate::io::counts::Counts;
 use crate::io::job::{Draw, Jobs, Start};
 use crate::io::process::{PerProcess, new_id};
 use crate::io::ranges::{memory_for, read_all};
+use crate::io::threads::THREADS;
 use crate::io::tickets::{Reads, Rows, Ticket};
 
 const SEARCHES_AT_ONCE: usize = 256;
@@ -66,31 +68,62 @@ impl Sequences {
         Ok(Box::new(Reads::of(self, draws, counts, Start::Aside)?))
     }
 
-    async fn choose_all(&self, draws: &[Draw], counts: &Counts) -> Result<Vec<Choice>> {
+    /// Runs the core's search for each draw, in a corpus that is read by ranges.
+    async fn search_all<T: Default>(
+        &self,
+        draws: &[Draw],
+        counts: &Counts,
+        search: impl Fn(&View, Draw) -> shardeck_core::Result<T> + Copy,
+    ) -> Result<Vec<T>> {
         let (files, rows_a_turn) =
             (&self.corpus.files, TOKENS_A_TURN.div_ceil(self.core.seq_len()));
-        let (mut view, mut choices, mut far) = (View::glancing(files), Vec::new(), Vec::new());
-        for (at, &(index, lap)) in draws.iter().enumerate() {
-            let choice = view.glance(|view| self.core.choose(view, index, lap))?;
-            far.extend(choice.is_none().then_some(at));
-            choices.push(choice.unwrap_or_default());
+        let (mut view, mut answers, mut far) = (View::glancing(files), Vec::new(), Vec::new());
+        for (at, &draw) in draws.iter().enumerate() {
+            let answer = view.glance(|view| search(view, draw))?;
+            far.extend(answer.is_none().then_some(at));
+            answers.push(answer.unwrap_or_default());
             if (at as u64 + 1).is_multiple_of(rows_a_turn) {
                 view = View::glancing(files);
                 tokio::task::yield_now().await;
             }
         }
         drop(view);
-        let search = |at: usize| async move {
-            let ((index, lap), places) = (draws[at], self.cost.index_places);
+        let settle = |at: usize| async move {
+            let places = self.cost.index_places;
             let _turn = BUDGET.get().turn_to_search(places.saturating_mul(LINE)).await;
-            let choice = View::new(files).settle(counts, |view| self.core.choose(view, index, lap));
-            Ok::<_, Error>((at, choice.await?))
+            let answer = View::new(files).settle(counts, move |view| search(view, draws[at]));
+            Ok::<_, Error>((at, answer.await?))
         };
-        let mut found = stream::iter(far).map(search).buffer_unordered(SEARCHES_AT_ONCE);
-        while let Some((at, choice)) = found.try_next().await? {
-            choices[at] = choice;
+        let mut found = stream::iter(far).map(settle).buffer_unordered(SEARCHES_AT_ONCE);
+        while let Some((at, answer)) = found.try_next().await? {
+            answers[at] = answer;
         }
-        Ok(choices)
+        Ok(answers)
+    }
+
+    /// Each slot's cost. It reads only indexes, and waits for all the sources at once.
+    pub fn attention_costs(sources: &[Arc<Self>], routed: &Routed, poll: Poll) -> Result<Vec<f64>> {
+        let (mut costs, mut far) = (vec![0.0; routed.slots()], Vec::new());
+        for share in routed.shares() {
+            let own = source_of(sources, &share)?;
+            let cost = |view: &View, (index, lap)| own.core.attention_cost(view, index, lap);
+            if own.corpus.by_ranges() {
+                far.push(async move {
+                    let found = own.search_all(share.draws, &Counts::default(), cost).await?;
+                    Ok::<_, Error>(share.slots.iter().zip(found))
+                });
+                continue;
+            }
+            for (&slot, &draw) in share.slots.iter().zip(share.draws) {
+                poll()?;
+                costs[slot] = own.corpus.settle(poll, |view| cost(view, draw))?;
+            }
+        }
+        if !far.is_empty() {
+            let found = THREADS.get().wait(poll, try_join_all(far))?;
+            found.into_iter().flatten().for_each(|(&slot, cost)| costs[slot] = cost);
+        }
+        Ok(costs)
     }
 
     /// Writes a row for each draw.
@@ -135,6 +168,10 @@ impl Sequences {
     }
 }
 
+pub fn source_of<'a>(sources: &'a [Arc<Sequences>], share: &Share) -> Result<&'a Arc<Sequences>> {
+    sources.get(share.source).ok_or_else(|| Error::invalid(format!("no source {}", share.source)))
+}
+
 impl Rows for Sequences {
     type Row = Fetched;
 
@@ -155,7 +192,8 @@ impl Rows for Sequences {
         draws: Arc<[Draw]>,
         counts: Arc<Counts>,
     ) -> Result<Vec<Fetched>> {
-        let choices = self.choose_all(&draws, &counts).await?;
+        let choose = |view: &View, (index, lap)| self.core.choose(view, index, lap);
+        let choices = self.search_all(&draws, &counts, choose).await?;
         let wanted: Vec<_> = choices.iter().flat_map(Choice::ranges).collect();
         let mut read = read_all(&self.corpus.files, &wanted, &counts).await?.into_iter();
         let with_bytes = |choice: Choice| {
