@@ -14,7 +14,7 @@ OLDEST_ACCELERATE := $(shell sed -n 's/^accelerate = ."accelerate>=\(.*\)".$$/\1
 # These tests compute little, and to optimise the HTTP client would take minutes.
 STORAGE_TESTS := cargo test --quiet --package shardeck-storage --profile dev --config profile.dev.debug=false
 
-.PHONY: demo quick test hosts soak compare lint docs bench bench-records peers dist setup compile
+.PHONY: demo quick test hosts soak compare lint docs bench peers dist setup compile
 
 demo: $(DONE)/shardeck $(DONE)/demo
 	$(PY) examples/demo.py
@@ -58,9 +58,6 @@ bench: peers
 	$(BENCH_PY) -m benches.pictures docs/images/orders.png
 	$(BENCH_PY) -m benches.recipes docs/images/recipe.png
 	$(BENCH_PY) -m benches $(or $(ARGS),--chart docs/images/speed.png)
-
-bench-records: peers
-	$(BENCH_PY) -m benches.records $(ARGS)
 
 # Mosaic would bring an old numpy, OLMo-core an old torch, and its cached-path an old huggingface-hub.
 BENCH_PIP := build/bench/bin/python -m pip install --quiet --no-compile --upgrade

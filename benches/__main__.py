@@ -22,11 +22,13 @@ GROUPS = (
     "tokens",
     "set_ups",
     "corpus",
+    "balance",
     "peers",
     "packing",
     "stages",
     "recipes",
     "storage",
+    "records",
     "evaluation",
 )
 PEERS = (

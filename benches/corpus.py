@@ -10,16 +10,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from timeit import timeit
 from typing import Any
 
 import numpy as np
-import torch.utils.data
 
 import shardeck
-from benches.harness import Row, drain, seconds
+from benches.harness import Row, seconds
 
 SEQ_LEN = 4096
 BLOCK = 10**6
@@ -103,16 +101,6 @@ def items(prefix: Path, cache: Path) -> Iterator[Row]:
         reads = [partial(read, data, random, 200) for data in (ours(prefix), theirs(prefix, cache))]
         fresh = list(map(min, fresh, (timeit(job, number=1) for job in reads)))
     yield Row("The same, the first 200 after opening", *(t / 200 * 1e6 for t in fresh), "µs", PEER)
-
-    loaders = (
-        shardeck.DataLoader(datasets[0], 8, shuffle=True),
-        torch.utils.data.DataLoader(datasets[1], 8),  # its dataset shuffles itself
-    )
-    passes = [iter(loader) for loader in loaders]
-    times = seconds(*(lambda p=batches: drain(islice(p, 200)) for batches in passes), repeats=7)
-    times = [time / (200 * 8 * SEQ_LEN) * 1e9 for time in times]
-    measure, label = "Sequences through the loader, B = 8", f"Token files to batches\nbeside {PEER}"
-    yield Row(measure, *times, "ns/token", PEER, faster=25, headline=label)
 
 
 def cold(prefix: Path, cache: Path) -> Iterator[Row]:

@@ -24,8 +24,9 @@ class Row(NamedTuple):
     faster: float | None = None
     #: The most `ours / peer` that meets it.
     at_most: float | None = None
-    #: A label, if the chart shows this row.
+    #: A label, if the chart shows this row. Rows with one label stand together.
     headline: str | None = None
+    is_modelled: bool = False
 
     @property
     def cells(self) -> tuple[str, ...]:

@@ -73,7 +73,6 @@ def bulk() -> Iterator[Row]:
                 "ns/index",
                 "megatron-core's blend, unshuffled",
                 faster=target,
-                headline=None if backend else f"{name}\nbeside megatron-core",
             )
     weights = weights_of(1000)
     times = seconds(*(partial(blend, weights, COUNT, replicas) for replicas in (4096, 1, 2)))

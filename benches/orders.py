@@ -30,7 +30,6 @@ def weighted() -> Iterator[Row]:
             "ms",
             "torch `WeightedRandomSampler`",
             faster=8 if replacement else None,
-            headline="1e7 weighted draws\nbeside torch" if replacement else None,
         )
 
 

@@ -30,7 +30,7 @@ BLOCKS_A_CHUNK = 4000
 #: All of them together are less than an epoch of one file, so no loader reads a row twice.
 UNTIMED_ROWS, TURNS, ROWS_A_TURN = 8192, 9, 4096
 OURS = {"the default tape": True, '"cuts"': "cuts"}
-MEMMAP = "np.memmap"
+MEMMAP, BY_BATCH = "np.memmap", "np.memmap, by batch"
 
 
 @_once
@@ -111,14 +111,17 @@ def microseconds_a_row(contenders: dict[str, Iterable[Any]], prefix: Path) -> di
     return {name: time / ROWS_A_TURN * 1e6 for name, time in zip(passes, times, strict=True)}
 
 
-def compared(size: str, times: dict[str, float], targets: tuple[float, float]) -> Iterator[Row]:
-    """A row for each peer, the fastest first. The targets are against that one."""
+def compared(
+    size: str, times: dict[str, float], familiar: str, targets: dict[str, tuple[float, float]]
+) -> Iterator[Row]:
+    """A row for each peer, the fastest first. The chart shows that one, and the familiar one."""
     peers = sorted(times.keys() - OURS, key=times.__getitem__)
-    for order, target in zip(OURS, targets, strict=True):
+    for at, order in enumerate(OURS):
         measure = f"Through the loader, B = {BATCH}, {size}, {order}"
         for peer in peers:
-            faster = target if peer == peers[0] else None
-            yield Row(measure, times[order], times[peer], "µs/row", peer, faster)
+            faster = targets[peer][at] if peer in targets else None
+            label = f"{size}\n{order}" if peer in (peers[0], familiar) else None
+            yield Row(measure, times[order], times[peer], "µs/row", peer, faster, headline=label)
 
 
 def ours(prefixes: list[Path]) -> dict[str, Iterable[Any]]:
@@ -132,20 +135,23 @@ def one_file(folder: Path) -> list[Row]:
     peers = {
         "litData": loaders.litdata(chunked),
         MEMMAP: loaders.memmap([prefix]),
+        BY_BATCH: loaders.memmap([prefix], by_batch=True),
         "OLMo-core": loaders.olmo_core(prefix),
         "Zephon": loaders.zephon(chunked),
         MEGATRON: loaders.megatron(prefix),
     }
     times = microseconds_a_row(ours([prefix]) | peers, prefix)
-    return list(compared("2e8 tokens in one file", times, (1.5, 2.2)))
+    targets = {min(peers, key=times.__getitem__): (1.5, 2.2)}
+    return list(compared("2e8 tokens in one file", times, MEGATRON, targets))
 
 
 def many_files(folder: Path) -> list[Row]:
     """Nearly every row lies on pages that the process has not yet mapped."""
     prefixes = [index.with_suffix("") for index in sorted(linked(folder).glob("*.idx"))]
     warm(linked(folder).iterdir())
-    times = microseconds_a_row(ours(prefixes) | {MEMMAP: loaders.memmap(prefixes)}, prefixes[0])
-    return list(compared(f"1e11 tokens in {FILES} files", times, (1, 2.5)))
+    peers = {MEMMAP: loaders.memmap(prefixes), BY_BATCH: loaders.memmap(prefixes, by_batch=True)}
+    times = microseconds_a_row(ours(prefixes) | peers, prefixes[0])
+    return list(compared(f"1e11 tokens in {FILES} files", times, MEMMAP, {MEMMAP: (1, 2.5)}))
 
 
 def rows() -> Iterator[Row]:

@@ -67,19 +67,32 @@ class MappedRows(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return self.first_rows[-1]
 
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+    def stored(self, index: int) -> np.ndarray:
         file = bisect_right(self.first_rows, index) - 1
         start = (index - self.first_rows[file]) * SEQ_LEN
-        row = torch.from_numpy(self.files[file][start : start + BLOCK].astype(np.int64))
+        return self.files[file][start : start + BLOCK]
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+        row = torch.from_numpy(self.stored(index).astype(np.int64))
         return row[:-1], row[1:]
 
 
-def memmap(prefixes: Sequence[Path]) -> Iterable[Any]:
+class MappedBatches(MappedRows):
+    """Less usual, and quicker: it widens the tokens straight into a batch."""
+
+    def __getitems__(self, indices: list[int]) -> list[torch.Tensor]:
+        inputs, targets = np.empty((2, len(indices), SEQ_LEN), np.int64)
+        for slot, row in enumerate(map(self.stored, indices)):
+            inputs[slot], targets[slot] = row[:-1], row[1:]
+        return [torch.from_numpy(inputs), torch.from_numpy(targets)]
+
+
+def memmap(prefixes: Sequence[Path], by_batch: bool = False) -> Iterable[Any]:
     """int64 inputs and targets. The rows are cut in the files' order, then fully shuffled."""
-    rows = MappedRows(prefixes)
+    rows, collate = (MappedBatches(prefixes), list) if by_batch else (MappedRows(prefixes), None)
     # shuffle=True would make a list of every index, which takes a gigabyte for 1e11 tokens.
     order = np.random.default_rng(0).permutation(len(rows))
-    return torch.utils.data.DataLoader(rows, BATCH, sampler=map(int, order))
+    return torch.utils.data.DataLoader(rows, BATCH, sampler=map(int, order), collate_fn=collate)
 
 
 def litdata(chunks: Path) -> Iterable[Any]:

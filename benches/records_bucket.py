@@ -22,7 +22,7 @@ from benches import records_trials as trials
 from benches.harness import Row, drain, seconds
 from benches.records_files import BATCH, RECORDS, folder
 from benches.records_readers import ENERGON, LITDATA, PEERS, Place, Reader, ours
-from benches.records_speed import beside_peers, epochs, in_turns
+from benches.records_speed import beside_peers, charted, epochs, in_turns
 from benches.storage_bucket import served
 from tests.support.store import Store, running_store
 
@@ -78,7 +78,10 @@ def bucket(remote: Remote) -> Iterator[Row]:
     for link, peers in remote.links():
         figures = in_turns([*chunked, *shuffled, *peers], measure, turns=2)
         name = f"The opening and an epoch from a bucket, by {link}"
-        yield from beside_peers(name, chunked, figures, 0, "µs/item", 4)
+        rows = beside_peers(name, chunked, figures, 0, "µs/item", 4)
+        yield from (
+            charted(rows, f"Records from a bucket\nchunk={CHUNK}") if link == "HTTP" else rows
+        )
         rows = beside_peers(name, shuffled, figures, 0, "µs/item", 1)
         yield from (row for row in rows if row.faster)
         times = *figures[chunked[0]], remote.curl_seconds[link] / RECORDS * 1e6

@@ -70,6 +70,12 @@ def beside_peers(
             yield Row(f"{name}, {reader.name}", figures[reader][at], figure, unit, peer, target)
 
 
+def charted(rows: Iterator[Row], label: str) -> Iterator[Row]:
+    """For those of `beside_peers`. The chart shows the fastest peer, and the familiar one."""
+    for place, row in enumerate(rows):
+        yield row._replace(headline=label) if not place or row.peer_name == WEBDATASET.name else row
+
+
 def _from_disk(scratch: Path, count: int, patience: float, reader: Reader) -> tuple[float, ...]:
     path = str(folder(reader.data, scratch))
     return trials.result(partial(epochs, reader, path, count, patience))
@@ -81,7 +87,8 @@ def warm(scratch: Path) -> Iterator[Row]:
     figures = in_turns([*mine, *PEERS], partial(_from_disk, scratch, 2, 10), kept=[WEBDATASET])
     for at, epoch in enumerate(("the opening and a first epoch", "a second epoch")):
         name = f"Shuffled records from a warm disk, {epoch}"
-        for row in beside_peers(name, mine, figures, at, "µs/item", 1.3):
+        rows = beside_peers(name, mine, figures, at, "µs/item", 1.3)
+        for row in rows if at else charted(rows, "Records from a warm disk"):
             yield row._replace(faster=20) if row.peer_name == WEBDATASET.name else row
 
 

@@ -59,7 +59,6 @@ def tensors() -> Iterator[Row]:
         "µs/batch",
         "torch's",
         faster=20,
-        headline="Loader over tensors\nbeside torch",
     )
 
 

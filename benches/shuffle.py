@@ -44,9 +44,7 @@ def bulk() -> Iterator[Row]:
     )
     peer = (numpy / N * 1e9, "ns/index", "numpy `Generator.permutation`")
     measure = "Bulk indices, N = 1e8"
-    yield Row(
-        measure, ours / N * 1e9, *peer, faster=50, headline="Bulk shuffle, N = 1e8\nbeside numpy"
-    )
+    yield Row(measure, ours / N * 1e9, *peer, faster=50)
     for backend in ("avx2", "portable", "scalar"):
         if backend != shardeck.backend() and (
             time := fresh_process(BULK, SHARDECK_BACKEND=backend)
@@ -83,7 +81,6 @@ def epochs() -> Iterator[Row]:
             *(time * 1e3 for time in times),
             "ms",
             "torch `DistributedSampler`",
-            headline="One rank's epoch, W = 8\nbeside torch" if replicas == 8 else None,
         )
 
 

@@ -90,10 +90,7 @@ def no_index_minio(scratch: Path, store: Store) -> Iterator[Row]:
     bucket = store.bucket(folder)
     store.proxy.set(delay=DELAY)
     speed, _, _ = _beside_a_pool(store, bucket, folder)
-    yield speed._replace(
-        measure=f"{speed.measure}, from MinIO on the same cores",
-        headline="Sequences from a MinIO bucket\nbeside boto3 in threads",
-    )
+    yield speed._replace(measure=f"{speed.measure}, from MinIO on the same cores")
 
 
 def cuts(scratch: Path, store: Store, count: int = 2000) -> Iterator[Row]:

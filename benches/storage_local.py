@@ -62,8 +62,7 @@ def mount(scratch: Path) -> Iterator[Row]:
             times.append(timed(Path(point, "web")) * 1e3)
             gc.collect()  # closes its files
     name = '"cuts" of 3e7 documents on a mount at 2 ms a call, cold'
-    label = f"Sequences from a slow mount\nbeside {corpus.PEER}"
-    yield Row(name, *times, "ms/item", corpus.PEER, faster=10, headline=label)
+    yield Row(name, *times, "ms/item", corpus.PEER, faster=10)
 
 
 def memory(scratch: Path) -> Iterator[Row]:

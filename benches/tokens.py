@@ -8,7 +8,7 @@ import numpy as np
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 import shardeck
-from benches.harness import Row, drain, fresh_process, seconds
+from benches.harness import Row, cores, drain, fresh_process, seconds
 
 N, BUDGET = 2_000_000, 16_384
 LENGTHS = np.random.default_rng(0).lognormal(5.5, 1, N).clip(1, 4096).astype(np.int32)
@@ -52,7 +52,6 @@ def speed() -> Iterator[Row]:
             "ns/sample",
             "`LengthGroupedSampler`",
             faster=10,
-            headline="Token batches\nbeside transformers" if cost == "padded" else None,
         )
 
 
@@ -62,17 +61,20 @@ lengths = np.random.default_rng(0).lognormal(5.5, 1, 2_200_000).clip(1, 4096).as
 def once():
     sampler = shardeck.DistributedSampler(len(lengths), 16_384, 8192)
     source = shardeck.TokenBatchSampler(sampler, lengths, 16_384, cost={cost!r})
-    started = time.process_time()
+    started = time.perf_counter()
     assert len(list(itertools.islice(source, 3))) == 3
-    return (time.process_time() - started) / 3
+    return (time.perf_counter() - started) / 3
 print(min(once() for _ in range(15)) * 1e3)
 """
 
 
 def steps() -> Iterator[Row]:
     for cost in ("padded", "sum"):
-        measure = f'A step of token batches, W = 16,384, `"{cost}"`'
-        yield Row(measure, fresh_process(STEP.format(cost=cost)), 0, "ms")
+        one = fresh_process(STEP.format(cost=cost))
+        with cores(2):
+            two = fresh_process(STEP.format(cost=cost))
+        measure = f'A step of token batches on two cores, W = 16,384, `"{cost}"`'
+        yield Row(measure, two, one, "ms", "on one")
 
 
 def counts() -> Iterator[Row]:

@@ -125,6 +125,9 @@ class Packer:
         self, indices: _Indices, values: _Indices, seed: int, epoch: int, window: int
     ) -> tuple[_Indices, list[int]]: ...
     def count(self, indices: _Indices, values: _Indices) -> int: ...
+    def count_windows(
+        self, order: Order, values: object, first: int, stop: int
+    ) -> list[tuple[int, int]]: ...
 
 @final
 class Budget(Packer):

@@ -107,6 +107,28 @@ def test_uneven_corpora(tmp_path, lengths, seq_len):
         check_lap(corpus, seq_len, 3, 1, shuffle)
 
 
+@pytest.mark.parametrize("shuffle", [True, "cuts"])
+def test_long_strands_are_searched_alike_before_and_after_their_index_is_checked(tmp_path, shuffle):
+    """The last file has as many documents as pieces, and yet some have none, and some two."""
+    lengths = np.random.default_rng(0).integers(0, 9, 4500).tolist()
+    documents, groups = numbered(lengths), np.arange(1501)
+    groups[1100:1300:3] += 1
+    files = [
+        corpora.megatron(tmp_path / "0", documents[:1500]),
+        corpora.datatrove(tmp_path / "1", documents[1500:3000]),
+        corpora.megatron(tmp_path / "2", documents[3000:], groups=groups),
+    ]
+
+    def spans(mmap):
+        whole = shardeck.Corpus(files, mmap=mmap)
+        for corpus in (whole, whole.split("1,8,1")[1], whole.split("1,9", by="file")[1]):
+            data = shardeck.Sequences(corpus, 6, shuffle=shuffle)
+            yield [data.spans(index, 1) for index in range(len(data))]
+
+    assert list(spans(True)) == list(spans(False))
+    check_lap(shardeck.Corpus(files), 6, 3, 1, shuffle is True)
+
+
 @pytest.mark.parametrize("seq_len", [128, 1024])
 def test_two_laps_share_almost_no_neighbours_or_cuts(tmp_path, seq_len):
     lengths = np.random.default_rng(0).lognormal(2.5, 1, 20_000).astype(int) + 1

@@ -242,6 +242,23 @@ def test_no_window_is_counted_twice():
     assert not batches(lengths=LENGTHS[:0])
 
 
+@pytest.mark.parametrize("cost", ["padded", "sum"])
+def test_windows_that_are_counted_together_have_the_batches_of_those_counted_alone(cost):
+    lengths = np.random.default_rng(0).integers(1, 500, 40 * 2**14 + 5, np.int32)
+
+    def of(values):
+        sampler = DistributedSampler(len(values), 3000, 2999)
+        return TokenBatchSampler(sampler, values, 4096, cost=cost)
+
+    alone = list(of(lengths.astype(">i4")))  # Rust does not take this type.
+    assert list(of(lengths)) == alone
+    assert len(of(lengths)) == len(alone) > 10
+    lengths[bad := of(lengths).sampler.indices()[-2]] = 5000
+    assert of(lengths)[len(alone) // 2] == alone[len(alone) // 2]
+    with pytest.raises(ValueError, match=rf"lengths\[{bad}\] must be between 0 and max_tokens"):
+        len(of(lengths))
+
+
 def test_a_long_count_warns_before_it_is_done(monkeypatch):
     monkeypatch.setattr("time.monotonic", count(step=0.1).__next__)
     endless = batches(lengths=np.broadcast_to(np.int16(128), 10**12))

@@ -22,7 +22,7 @@ def accuracy(output):
 
 def test_the_demo():
     output = python(EXAMPLES / "demo.py")
-    assert re.sub(r"\d+ ms", "? ms", output).splitlines() == [
+    assert re.sub(r"[\d.]+(?= ms| times)", "?", output).splitlines() == [
         f"shardeck {shardeck.__version__}, {shardeck.backend()} back end, 2 processes",
         "Ten billion samples",
         "  ok  each rank has 5e9 samples (first batch: ? ms)",
@@ -34,6 +34,13 @@ def test_the_demo():
         "  ok  epoch 1 sees all 1,797 digits, plus 1 repeat",
         "  ok  the two epochs have different orders",
         "  ok  gather returns each digit once, in dataset order",
+        "Tokens",
+        "  ok  20 updates hold the same sequences with and without balanced steps",
+        "  ok  without balancing, the steps wait for ? times as much attention",
+        "  ok  one rank resumes with the next update of the two",
+        "Records",
+        "  ok  one batch has records of all four shards",
+        "  ok  the ranks together read each of the 1,797 records",
     ]
 
 

@@ -18,7 +18,7 @@ import shardeck
 RELEASES = {file.stem: json.loads(file.read_text()) for file in (TESTS / "fixtures/api").iterdir()}
 
 # Exported since the latest release, as "shardeck.Name".
-ADDED = ["shardeck.Recipe", "shardeck.Records"]
+ADDED = []
 # Defaults that the changelog says have changed.
 CHANGED = {"shardeck.MixtureSampler.summary": ["epochs=None"]}
 

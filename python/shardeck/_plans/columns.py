@@ -65,7 +65,7 @@ class SourceNumbers(Column):
     """Groups that are a mixture's sources, and so need no array."""
 
     def __init__(self, sources: Sources) -> None:
-        self.name, self.sources = "groups", sources
+        self.name, self.sources, self.values = "groups", sources, np.empty(0)
         self.names, self._hashes = sources.names, _hashes(sources.names)
 
     def at(self, indices: Indices) -> Indices:

@@ -14,6 +14,8 @@ from shardeck._plans.columns import Column
 
 # Packed windows are kept for a loop that lags behind its workers: this many samples, or four.
 _KEPT_SAMPLES = 2**19
+# Of so many samples, between two looks at the clock.
+_COUNTED_TOGETHER = 2**23
 # A count that has taken this many seconds, and needs as many more, says so.
 _PATIENCE = 0.5
 # With fewer samples left than this, a slow count is only a busy machine.
@@ -59,6 +61,17 @@ class PackedWindows:
             indices = self._indices(window)
             self._note_count(window, self._packer.count(indices, self._column.at(indices)))
         return self._counts[window]
+
+    def is_counted(self, window: int) -> bool:
+        return window in self._counts
+
+    def count_together(self, first: int, count: int) -> None:
+        """Counts some of so many windows ahead of `count`, on several threads."""
+        stop = min(first + min(count, _COUNTED_TOGETHER // self.window_len), self.total)
+        if stop > first + 1 and not self.is_counted(first):
+            order, values = self.order.at(self.epoch), self._column.values
+            counts = self._packer.count_windows(order, values, first, stop)
+            self._counts.update(each for each in counts if each[1])  # An empty one may be an error.
 
     def pack(self, window: int, *, as_positions: bool = False) -> tuple[Indices, list[int]]:
         """A window's samples, or their positions, batch after batch; and the batches' bounds."""
@@ -148,9 +161,11 @@ class Windows:
                 # A rank that is reading on from window to window will want this one's batches.
                 is_next = wait is None and batch - first < self._usual
                 wait = wait or _Wait(first, window)
+                packed.count_together(window, (batch - first) // max(self._usual, 1))
                 self._usual = packed.count(window, by_packing=is_next)
                 starts.insert(at + 1, (first + self._usual, window + 1))
-                wait.warn_if_long(*starts[at + 1], batch, packed)
+                if not packed.is_counted(window + 1):
+                    wait.warn_if_long(*starts[at + 1], batch, packed)
             if batch < starts[at + 1][0]:
                 return first, window
             at += 1

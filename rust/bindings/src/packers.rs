@@ -1,10 +1,24 @@
 //! The packers of token batches and grouped batches.
 
-use numpy::{Element, PyArray1, PyArrayMethods, PyReadonlyArray1};
+use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
 use shardeck_core::{self as core, Cost, Samples, Sizes, TooLong};
 
-use crate::runtime::{Indices, detached_if_long, new_indices, to_python};
+use crate::order::Order;
+use crate::runtime::{Indices, detached, detached_if_long, new_indices, thread_limit, to_python};
+
+/// Some of `work`, over the slice of an array of integers. None for any other array.
+macro_rules! with_plain {
+    ($array:expr, |$values:ident| $work:expr) => {
+        with_plain!($array, |$values| $work, i64 i32 u32 i16 u16 i8 u8)
+    };
+    ($array:expr, |$values:ident| $work:expr, $($kind:ty)*) => {
+        None$(.or_else(|| {
+            let array = $array.cast::<PyArray1<$kind>>().ok()?.try_readonly().ok()?;
+            array.as_slice().ok().map(|$values| $work)
+        }))*
+    };
+}
 
 /// Turns one window of an order into batches.
 #[pyclass(frozen, subclass, module = "shardeck._core")]
@@ -55,6 +69,24 @@ impl Packer {
     ) -> PyResult<u64> {
         let samples = samples(&indices, &values)?;
         detached_if_long(indices.py(), indices.as_slice()?.len(), || self.0.count(samples))
+    }
+
+    /// (window, batches) for those from `first` to `stop`, or none unless `values` is a plain array.
+    fn count_windows(
+        &self,
+        order: &Order,
+        values: &Bound<'_, PyAny>,
+        first: u64,
+        stop: u64,
+    ) -> PyResult<Vec<(u64, u64)>> {
+        let py = values.py();
+        let counts = with_plain!(values, |values| {
+            let threads = thread_limit()?;
+            detached(py, |poll| {
+                core::count_windows(&*self.0, &*order.0, values, first..stop, threads, poll)
+            })
+        });
+        counts.unwrap_or(Ok(Vec::new()))
     }
 }
 
@@ -112,19 +144,10 @@ pub fn values_at<'py>(
     values: &Bound<'py, PyAny>,
     indices: PyReadonlyArray1<'py, i64>,
 ) -> PyResult<Option<Indices<'py>>> {
-    let readers =
-        [read::<i64>, read::<i32>, read::<u32>, read::<i16>, read::<u16>, read::<i8>, read::<u8>];
-    let indices = bytemuck::cast_slice(indices.as_slice()?);
-    readers.into_iter().find_map(|reader| reader(values, indices)).transpose()
-}
-
-fn read<'py, T: Element + Copy + Into<i64>>(
-    values: &Bound<'py, PyAny>,
-    indices: &[u64],
-) -> Option<PyResult<Indices<'py>>> {
-    let array = values.cast::<PyArray1<T>>().ok()?.try_readonly().ok()?;
-    let (py, values) = (values.py(), array.as_slice().ok()?);
-    Some(new_indices(py, indices.len() as u64, |out, _, poll| {
-        core::gather(values, indices, bytemuck::cast_slice_mut(out), poll)
-    }))
+    let (py, indices): (_, &[u64]) = (values.py(), bytemuck::cast_slice(indices.as_slice()?));
+    let found =
+        with_plain!(values, |values| new_indices(py, indices.len() as u64, |out, _, poll| {
+            core::gather(values, indices, bytemuck::cast_slice_mut(out), poll)
+        }));
+    found.transpose()
 }

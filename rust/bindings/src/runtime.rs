@@ -74,7 +74,7 @@ fn setting(name: &str) -> Option<String> {
     (!value.is_empty()).then_some(value)
 }
 
-fn thread_limit() -> PyResult<usize> {
+pub fn thread_limit() -> PyResult<usize> {
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
     let Some(value) = setting("SHARDECK_NUM_THREADS") else {
         return Ok(cores.min(DEFAULT_MAX_THREADS));

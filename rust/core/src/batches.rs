@@ -1,8 +1,13 @@
 //! What every way of packing a window of an order into batches has in common.
 
+use std::ops::Range;
+use std::panic::resume_unwind;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread;
+
 use crate::backend::prefetch;
 use crate::error::{check_bound, check_range};
-use crate::{Poll, Result};
+use crate::{Error, Order, Poll, Progression, Result, fill};
 
 /// One window's samples, in the order's sequence.
 #[derive(Clone, Copy)]
@@ -48,6 +53,52 @@ pub trait Packer: Send + Sync {
     /// How many batches [`Packer::pack`] makes, in much less time. A rank of a large job passes
     /// over most windows without taking a batch.
     fn count(&self, samples: Samples) -> Result<u64>;
+}
+
+/// Fewer samples than this do not repay the start of a thread.
+const SAMPLES_A_THREAD: u64 = 1 << 16;
+
+/// Each of some windows with its count of batches, in any order, given every sample's value. A
+/// window that fails is left out, since its error is due only if the run gets there.
+pub fn count_windows<T: Copy + Into<i64> + Sync>(
+    packer: &dyn Packer,
+    order: &dyn Order,
+    values: &[T],
+    windows: Range<u64>,
+    threads: usize,
+    poll: Poll,
+) -> Result<Vec<(u64, u64)>> {
+    let (len, size) = (packer.window_len(), order.size());
+    check_range("the windows", windows.end, windows.start, size.div_ceil(len))?;
+    let (next, is_over) = (AtomicU64::new(windows.start), AtomicBool::new(false));
+    let count = |poll: Poll| {
+        let (mut indices, mut own, mut counts) = (Vec::new(), Vec::new(), Vec::new());
+        while let Some(window) = Some(next.fetch_add(1, Relaxed)).filter(|&at| at < windows.end) {
+            let positions = Progression { start: window * len, step: 1 };
+            indices.resize(len.min(size - positions.start) as usize, 0);
+            own.resize(indices.len(), 0);
+            let count = fill(order, &positions, &mut indices, 1, poll)
+                .and_then(|()| gather(values, &indices, &mut own, poll))
+                .and_then(|()| packer.count(Samples::new(&indices, &own)?));
+            match count {
+                Err(Error::Interrupted) => return Err(Error::Interrupted),
+                count => counts.extend(count.map(|count| (window, count))),
+            }
+        }
+        Ok(counts)
+    };
+    let enough = ((windows.end - windows.start) * len / SAMPLES_A_THREAD) as usize;
+    thread::scope(|scope| {
+        let help =
+            || count(&mut || if is_over.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) });
+        let start = |_| thread::Builder::new().spawn_scoped(scope, help);
+        let helpers: Vec<_> = (1..threads.min(enough)).flat_map(start).collect();
+        let mut counts = count(poll).inspect_err(|_| is_over.store(true, Relaxed))?;
+        for helper in helpers {
+            counts.extend(helper.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+        }
+        Ok(counts)
+    })
 }
 
 /// Enough loads in flight to cover a trip to memory.

@@ -43,7 +43,7 @@ mod weights;
 pub use alias::{AliasDraws, AliasTable};
 pub use backend::Backend;
 pub use balance::{MAX_BALANCED, Pool};
-pub use batches::{Batches, Packer, Samples, gather};
+pub use batches::{Batches, Packer, Samples, count_windows, gather};
 pub use blocks::BlockShuffle;
 pub use chunks::{Chunked, ChunkedLaps, Shuffling};
 pub use deal::{Cut, Deal, Layout, Slots, Tail, fill_dealt};

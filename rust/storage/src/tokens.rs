@@ -2,6 +2,7 @@
 
 pub(crate) mod corpus;
 pub(crate) mod formats;
+mod local;
 pub(crate) mod selection;
 pub(crate) mod sequences;
 #[cfg(test)]

@@ -42,7 +42,7 @@ class TrainerMixin(_Base):
 
     Args:
         train_sampler: Any shardeck sampler or batch sampler. By default, a `DistributedSampler`.
-            Unless it has a seed of its own, it follows `data_seed`, or else `seed`.
+            Unless it has a seed of its own, it follows `data_seed`, or else a `seed` other than 42.
         seed_samples: As for `shardeck.DataLoader`, in training and evaluation. The other arguments
             are the Trainer's.
     """

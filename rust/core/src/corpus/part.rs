@@ -93,6 +93,33 @@ impl Part {
         self.piece_start(supply, self.first_piece(supply, document)?, document)
     }
 
+    /// The same for consecutive documents that exist. It gives up unless the index is in memory and
+    /// sound there, and each of them starts at the piece of its own number.
+    #[inline(always)]
+    pub(super) fn starts<const N: usize>(
+        &self,
+        supply: &impl Supply,
+        first: u64,
+    ) -> Option<[u64; N]> {
+        let last = first + N as u64 - 1;
+        (first > 0 && last < self.pieces).then_some(())?;
+        let mut strays = 0;
+        if let Some(groups) = self.groups_for(last) {
+            for (at, group) in groups.few::<N>(supply, first)?.iter().enumerate() {
+                strays |= group ^ (first + at as u64);
+            }
+        }
+        let misaligned = (1 << self.shift) - 1;
+        let mut starts = self.ends.as_ref()?.few::<N>(supply, first - 1)?;
+        for start in &mut starts {
+            let offset = start.wrapping_sub(self.origin as u64);
+            *start = offset >> self.shift;
+            strays |=
+                (offset & misaligned) | ((*start | self.tokens.len.wrapping_sub(*start)) >> 63);
+        }
+        (strays == 0).then_some(starts)
+    }
+
     /// The tokens of a run of documents.
     #[inline(always)]
     pub(super) fn extent(&self, supply: &impl Supply, documents: Range<u64>) -> Result<Range<u64>> {
@@ -157,19 +184,18 @@ impl Part {
     }
 
     /// Looks for more plain documents, if the index is in memory. Returns whether to look again.
-    pub(super) fn sweep(&self, supply: &impl Supply, count: u64) -> bool {
+    pub(super) fn sweep<const DOCUMENTS: usize>(&self, supply: &impl Supply) -> bool {
         let first = self.plain.load(Relaxed);
-        let end = (first + count).min(self.documents()).min(self.pieces);
+        let end = (first + DOCUMENTS as u64).min(self.documents()).min(self.pieces);
         let are_plain = || {
-            let mut start = self.piece_start(supply, first, first).ok()?;
-            for next in first + 1..=end {
-                let stop = self.piece_start(supply, next, next).ok()?;
-                let length = stop.checked_sub(start)? as i64;
-                let stored = self.lengths.map_or(Ok(length), |l| l.get(supply, next - 1)).ok()?;
-                (stored == length && self.first_piece(supply, next).ok()? == next).then_some(())?;
-                start = stop;
-            }
-            Some(())
+            let (mut found, mut stored) = ([0; DOCUMENTS], [0; DOCUMENTS]);
+            let (found, stored) =
+                (&mut found[..(end - first) as usize], &mut stored[..(end - first) as usize]);
+            self.plain_lengths(supply, first, found)?;
+            let Some(lengths) = self.lengths else { return Some(()) };
+            let bytes = supply.held(lengths.file)?;
+            lengths.kind.widen(&bytes[lengths.slice(first, 0).offset as usize..], stored);
+            (bytemuck::cast_slice::<i64, u64>(stored) == found).then_some(())
         };
         let is_held = self.ends.is_some_and(|ends| supply.held(ends.file).is_some());
         is_held && first < end && are_plain().map(|()| self.plain.fetch_max(end, Relaxed)).is_some()

@@ -61,15 +61,18 @@ impl PartTable {
     }
 
     /// Checks a little more of the indexes, in order. Documents that pass are then found with one
-    /// miss of the CPU's cache and not three, which soon repays that.
+    /// miss of the CPU's cache and not three. It begins once those misses have cost as much as the
+    /// whole check will, so a rank that reads little of a large corpus never pays for it.
     pub fn sweep(&self, supply: &impl Supply) {
-        const UNREPAID_CALLS: u64 = 1024;
-        const DOCUMENTS_A_CALL: u64 = 512;
+        const DOCUMENTS_A_CALL: usize = 1024;
+        const LEAST_CALLS: u64 = 1024;
+        const DOCUMENTS_THAT_A_CALL_REPAYS: u64 = 1024;
         let (calls, next) = &self.sweeps;
         let at = next.load(Relaxed);
         if let Some(part) = self.parts.get(at)
-            && calls.fetch_add(1, Relaxed) >= UNREPAID_CALLS
-            && !part.sweep(supply, DOCUMENTS_A_CALL)
+            && calls.fetch_add(1, Relaxed)
+                >= LEAST_CALLS.max(self.documents() / DOCUMENTS_THAT_A_CALL_REPAYS)
+            && !part.sweep::<DOCUMENTS_A_CALL>(supply)
         {
             next.fetch_max(at + 1, Relaxed);
         }

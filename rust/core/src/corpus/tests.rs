@@ -62,7 +62,7 @@ impl Files {
         let mut part = Part::even("the file".into(), self.add(&tokens), lengths.len() as u64);
         (part.ends, part.groups) = (Some(self.add(&ends)), Some(self.add(&groups)));
         // Only what is held gets swept, so the two kinds of files show that it changes nothing.
-        while part.sweep(self, 7) {}
+        while part.sweep::<7>(self) {}
         part
     }
 }
