@@ -28,41 +28,44 @@ plugins:
             show_source: false
 nav:
   - Start here: index.md
-  - Train:
+  - Any dataset:
       - batches.md
       - resume.md
       - evaluation.md
       - samplers.md
+      - mixtures.md
+      - runs.md
       - tokens.md
-      - records.md
-  - Pretrain:
+      - map.md
+      - command.md
+  - Tokens:
       - raw-text.md
       - corpora.md
-      - selections.md
-      - token-files.md
-      - storage.md
-      - manifests.md
       - sequences.md
+      - stages.md
+      - recipes.md
+      - token-files.md
+      - selections.md
       - packing.md
       - loss-masks.md
       - laps.md
-      - map.md
-      - mixtures.md
-      - runs.md
-      - stages.md
-      - command.md
-  - Use a framework:
+      - balance.md
+  - Records:
+      - records.md
+      - open-clip.md
+  - Storage:
+      - storage.md
+      - manifests.md
+  - Frameworks:
       - hosts.md
       - megatron.md
       - torchtitan.md
       - accelerate.md
       - transformers.md
       - lightning.md
-      - open-clip.md
   - Look up:
       - errors.md
       - api.md
-      - recipes.md
       - orders.md
       - performance.md
       - development.md

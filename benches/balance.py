@@ -1,5 +1,6 @@
 """Balanced steps: the gain in a model of a large job, the gain on two real ranks, and the cost."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -23,7 +24,7 @@ from tests.support.corpora import sparse
 
 #: Each source's share of the tokens, its documents, and the mu of their log-normal lengths.
 SOURCES = {"web": (0.6, 10**7, 6), "long": (0.4, 10**5, 10)}
-STEPS, COPIES = 4, 100
+STEPS = 4
 LARGE_WIDTH, SMALL_WIDTH = 4096, 32
 REAL_LENGTH, REAL_UPDATES = 8192, 40
 PLAIN = "plain steps"
@@ -35,13 +36,15 @@ def write(folder: Path) -> None:
         sparse(folder / name, random.lognormal(mu, 1, documents).astype(np.int64) + 1)
 
 
-def loader(
-    folder: Path, seq_len: int, ranks: int, rank: int, balance: bool, copies: int = 0
-) -> Any:
+def sources_in(folder: Path, seq_len: int, copies: int = 0) -> dict[str, Any]:
     sources = {}
     for name in SOURCES:
         paths = [folder / f"{name}-{copy:03}" for copy in range(copies)] or folder / name
         sources[name] = shardeck.Sequences(shardeck.Corpus(paths), seq_len)
+    return sources
+
+
+def loader(sources: dict[str, Any], ranks: int, rank: int, balance: bool) -> Any:
     weights = [share for share, _, _ in SOURCES.values()]
     mix = shardeck.MixtureSampler(sources, weights, num_replicas=ranks, rank=rank)
     batches = shardeck.ScheduledBatchSampler(mix, 1, ranks * STEPS, 10**4, balance=balance)
@@ -58,11 +61,12 @@ def modelled(folder: Path, seq_len: int, ranks: int, updates: int, width: int) -
 
     A layer takes 24 x width**2 operations a token, and 2 x width x length**2 for a document.
     """
+    sources = sources_in(folder, seq_len)
     times = [
         12 * width * seq_len + (pieces(batch) ** 2).sum()
         for balance in (False, True)
         for rank in range(ranks)
-        for batch in islice(loader(folder, seq_len, ranks, rank, balance), updates * STEPS)
+        for batch in islice(loader(sources, ranks, rank, balance), updates * STEPS)
     ]
     return np.reshape(times, (2, ranks, updates, STEPS))
 
@@ -81,17 +85,21 @@ def gains(folder: Path) -> Iterator[Row]:
             yield row
 
 
+def cost(sources: dict[str, Any], size: str) -> Row:
+    runs = [iter(loader(sources, ranks, 5, True).batch_sampler) for ranks in (16_384, 64)]
+    times = seconds(*(partial(lambda run: drain(islice(run, 20 * STEPS)), run) for run in runs))
+    measure = f"A rank's time to balance an update, W = 16,384, {size}"
+    return Row(measure, *(each / 20 * 1e3 for each in times), "ms", "W = 64")
+
+
 def costs(folder: Path) -> Iterator[Row]:
-    """Over 1e12 tokens, as hard links, so that even the largest job seldom begins a lap."""
-    for name, copy, suffix in product(SOURCES, range(COPIES), (".bin", ".idx")):
+    """Over hard links. The larger corpus has 20 GB of indexes, which is too much to map."""
+    for name, copy, suffix in product(SOURCES, range(100), (".bin", ".idx")):
         os.link(folder / f"{name}{suffix}", folder / f"{name}-{copy:03}{suffix}")
-    for seq_len in (2**12, 2**17):
-        loaders = (loader(folder, seq_len, ranks, 5, True, COPIES) for ranks in (16_384, 64))
-        runs = [iter(each.batch_sampler) for each in loaders]
-        times = seconds(*(partial(lambda run: drain(islice(run, 20 * STEPS)), run) for run in runs))
-        large, small = (each / 20 * 1e3 for each in times)
-        measure = f"A rank's time to balance an update, W = 16,384, L = {seq_len >> 10}K"
-        yield Row(measure, large, small, "ms", "W = 64")
+    for seq_len, copies in ((2**12, 100), (2**17, 10), (2**17, 100)):
+        gc.collect()  # Earlier maps would count against the budget.
+        size = f"L = {seq_len >> 10}K, 1e{11 if copies == 10 else 12} tokens"
+        yield cost(sources_in(folder, seq_len, copies), size)
 
 
 class Layer(torch.nn.Module):
@@ -118,7 +126,7 @@ def train(folder: Path, rank: int) -> list[float]:
     os.sched_setaffinity(0, [ALL_CORES[rank]])
     torch.set_num_threads(1)
     model = torch.nn.parallel.DistributedDataParallel(Layer())
-    runs = [iter(loader(folder, REAL_LENGTH, 2, rank, each)) for each in (False, True)]
+    runs = [iter(loader(sources_in(folder, REAL_LENGTH), 2, rank, each)) for each in (False, True)]
     times = [0.0, 0.0]
     for _ in range(REAL_UPDATES):
         for at, run in enumerate(runs):

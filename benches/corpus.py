@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from timeit import timeit
 from typing import Any
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import shardeck
-from benches.harness import Row, seconds
+from benches.harness import Row, drain, seconds
 
 SEQ_LEN = 4096
 BLOCK = 10**6
@@ -103,6 +104,20 @@ def items(prefix: Path, cache: Path) -> Iterator[Row]:
     yield Row("The same, the first 200 after opening", *(t / 200 * 1e6 for t in fresh), "µs", PEER)
 
 
+def long_rows(prefix: Path) -> Iterator[Row]:
+    lengths = 2**15, 2**17, SEQ_LEN
+    datasets = (shardeck.Sequences(shardeck.Corpus(prefix), length) for length in lengths)
+    passes = [iter(shardeck.DataLoader(data, 8, shuffle=True)) for data in datasets]
+    turns = (
+        partial(lambda p, n: drain(islice(p, 2**22 // n)), *each)
+        for each in zip(passes, lengths, strict=True)
+    )
+    *times, usual = (time / 2**25 * 1e9 for time in seconds(*turns))
+    for length, own in zip(lengths, times, strict=False):
+        measure = f"Through the loader, B = 8, L = {length >> 10}K"
+        yield Row(measure, own, usual, "ns/token", "L = 4K")
+
+
 def cold(prefix: Path, cache: Path) -> Iterator[Row]:
     def evicted(build: Callable[[Path], Any]) -> Any:
         gc.collect()  # pages that are mapped cannot be dropped
@@ -140,6 +155,7 @@ def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         prefix, cache = write(Path(folder, "dense"), 1, sparse=False), Path(folder, "cache")
         yield from items(prefix, cache)
+        yield from long_rows(prefix)
         added = float(subprocess.check_output([sys.executable, "-m", __name__, prefix]))
         yield Row("Private memory after 1e5 sequences", added, 16, "MiB", at_most=1)
         yield from cold(prefix, cache)

@@ -100,14 +100,17 @@ impl SequenceList {
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let (slots, len) = (routed.0.slots(), self.seq_len);
         let shape = &[slots, len][usize::from(is_item && slots == 1)..];
-        let tokens = || Fresh::<i64>::new(py, shape);
-        let (mut inputs, mut targets, mut positions) = (tokens()?, tokens()?, tokens()?);
-        let mut unshifted = self.has_labels.then(tokens).transpose()?;
+        // In one block, which glibc keeps for the next batch. Several it would hand back to the
+        // system, and at 32K tokens their fresh pages then take five times as long as the rows.
+        let arrays = 3 + usize::from(self.has_labels);
+        let mut block = Fresh::<i64>::new(py, &[&[arrays], shape].concat())?;
         let mut mask = self.has_mask.then(|| Fresh::<f32>::new(py, shape)).transpose()?;
-        let mut labels =
-            (unshifted.iter_mut().flat_map(|out| out.rows(len).map(Labels::Unshifted)))
-                .chain(mask.iter_mut().flat_map(|out| out.rows(len).map(Labels::Mask)));
-        let mut rows: Vec<_> = (inputs.rows(len).zip(targets.rows(len)).zip(positions.rows(len)))
+        let mut all = block.rows((slots * len).max(1)).map(|array| array.chunks_exact_mut(len));
+        let [inputs, targets, positions, unshifted] =
+            [(); 4].map(|()| all.next().into_iter().flatten());
+        let mut labels = (unshifted.map(Labels::Unshifted))
+            .chain(mask.iter_mut().flat_map(|out| out.rows(len).map(Labels::Mask)));
+        let mut rows: Vec<_> = (inputs.zip(targets).zip(positions))
             .map(|((inputs, targets), positions)| {
                 let labels = labels.next().unwrap_or(Labels::None);
                 Some(Row { inputs, targets, positions, labels })
@@ -120,7 +123,7 @@ impl SequenceList {
                 source_of(&self.sources, &share)?.fill(share.draws, own, counts, poll)
             })
         })?;
-        let tokens = [inputs, targets, positions].into_iter().chain(unshifted);
-        Ok(tokens.map(Fresh::into_any).chain(mask.map(Fresh::into_any)).collect())
+        let block = block.into_any();
+        (0..arrays).map(|at| block.get_item(at)).chain(mask.map(|it| Ok(it.into_any()))).collect()
     }
 }
