@@ -123,24 +123,6 @@ impl Corpus {
         }
     }
 
-    /// [`Self::start`] for consecutive documents of one part, if their offsets are in memory and
-    /// plain. A value that is out of range is left to the caller, and may have wrapped.
-    #[inline(always)]
-    fn starts<const N: usize>(&self, supply: &impl Supply, first: u64) -> Option<[u64; N]> {
-        let is_inner = first > 0 && first + N as u64 <= self.documents();
-        (is_inner && self.selection.is_none()).then_some(())?;
-        let (at, within) = self.table.find(self.documents.start + first);
-        let (documents, _) = self.table.before[at + 1];
-        (self.documents.start + first + N as u64 <= documents).then_some(())?;
-        let before = self.table.before[at].1.wrapping_sub(self.table.skipped[at].1);
-        let before = before.wrapping_sub(self.tokens.start);
-        let mut starts: [u64; N] = self.table.parts[at].starts(supply, within)?;
-        for start in &mut starts {
-            *start = start.wrapping_add(before);
-        }
-        Some(starts)
-    }
-
     /// The error for a document whose offsets cannot be right.
     #[cold]
     fn blame(&self, document: u64, in_part: fn(&Part, u64) -> Error) -> Error {
@@ -211,17 +193,6 @@ impl Corpus {
         }
         let (part, within) = self.table.find(self.documents.start + document);
         self.table.parts[part].prefetch(supply, within);
-    }
-
-    /// Prepares for [`Corpus::starts`]. So few offsets lie in at most two cache lines.
-    #[inline(always)]
-    fn prefetch_few(&self, supply: &impl Supply, first: u64, count: u64) {
-        if self.selection.is_some() {
-            return self.prefetch(supply, first);
-        }
-        let (part, within) = self.table.find(self.documents.start + first);
-        self.table.parts[part].prefetch(supply, within);
-        self.table.parts[part].prefetch(supply, within + count);
     }
 
     /// Prepares for [`Corpus::locate`].

@@ -2,7 +2,6 @@
 
 pub(crate) mod corpus;
 pub(crate) mod formats;
-mod local;
 pub(crate) mod selection;
 pub(crate) mod sequences;
 #[cfg(test)]

@@ -111,18 +111,6 @@ impl Integers {
         (self.kind.width == 8).then(|| words.iter().map(|word| u64::from_le_bytes(*word)))
     }
 
-    /// So many values from `first` on, likewise.
-    #[inline(always)]
-    pub(super) fn few<const N: usize>(&self, supply: &impl Supply, first: u64) -> Option<[u64; N]> {
-        (self.kind.width == 8).then_some(())?;
-        let bytes = supply.held(self.file)?.get((self.offset + first * 8) as usize..)?;
-        let (words, mut values) = (bytes.as_chunks().0.first_chunk::<N>()?, [0; N]);
-        for at in 0..N {
-            values[at] = u64::from_le_bytes(words[at]);
-        }
-        Some(values)
-    }
-
     /// Starts to bring a value into the CPU's cache. `at` need not be in range.
     #[inline(always)]
     pub(super) fn prefetch(&self, supply: &impl Supply, at: u64) {

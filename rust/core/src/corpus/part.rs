@@ -93,33 +93,6 @@ impl Part {
         self.piece_start(supply, self.first_piece(supply, document)?, document)
     }
 
-    /// The same for consecutive documents that exist. It gives up unless the index is in memory and
-    /// sound there, and each of them starts at the piece of its own number.
-    #[inline(always)]
-    pub(super) fn starts<const N: usize>(
-        &self,
-        supply: &impl Supply,
-        first: u64,
-    ) -> Option<[u64; N]> {
-        let last = first + N as u64 - 1;
-        (first > 0 && last < self.pieces).then_some(())?;
-        let mut strays = 0;
-        if let Some(groups) = self.groups_for(last) {
-            for (at, group) in groups.few::<N>(supply, first)?.iter().enumerate() {
-                strays |= group ^ (first + at as u64);
-            }
-        }
-        let misaligned = (1 << self.shift) - 1;
-        let mut starts = self.ends.as_ref()?.few::<N>(supply, first - 1)?;
-        for start in &mut starts {
-            let offset = start.wrapping_sub(self.origin as u64);
-            *start = offset >> self.shift;
-            strays |=
-                (offset & misaligned) | ((*start | self.tokens.len.wrapping_sub(*start)) >> 63);
-        }
-        (strays == 0).then_some(starts)
-    }
-
     /// The tokens of a run of documents.
     #[inline(always)]
     pub(super) fn extent(&self, supply: &impl Supply, documents: Range<u64>) -> Result<Range<u64>> {

@@ -157,18 +157,15 @@ impl Sequences {
         if let Rows::Whole(whole) = &self.rows { Some(whole.lengths()) } else { None }
     }
 
-    fn kept_tape(&self, lap: u64) -> Option<Arc<Tape>> {
-        // Nothing waits for the lock: after a fork, its holder may not exist.
-        let kept = self.tapes[lap as usize % 2].try_lock().ok()?;
-        kept.as_ref().filter(|(kept_lap, _)| *kept_lap == lap).map(|(_, tape)| tape.clone())
-    }
-
     fn tape(&self, supply: &impl Supply, lap: u64) -> Result<Arc<Tape>> {
-        if let Some(tape) = self.kept_tape(lap) {
+        // Nothing waits for the lock: after a fork, its holder may not exist.
+        let recent = &self.tapes[lap as usize % 2];
+        let kept = recent.try_lock().ok().and_then(|kept| kept.clone());
+        if let Some((_, tape)) = kept.filter(|(kept_lap, _)| *kept_lap == lap) {
             return Ok(tape);
         }
         let tape = Arc::new(Tape::new(self.taped(), supply, self.seq_len, self.shuffle, lap)?);
-        if let Ok(mut kept) = self.tapes[lap as usize % 2].try_lock() {
+        if let Ok(mut kept) = recent.try_lock() {
             *kept = Some((lap, tape.clone()));
         }
         Ok(tape)
@@ -231,16 +228,6 @@ impl Sequences {
     /// A packed row's spans are its inputs. Others' also have the last target.
     pub fn spans(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<Vec<Span>> {
         Ok(self.chosen(supply, index, lap)?.0)
-    }
-
-    /// Prepares for [`Self::choose`], so that a batch's rows wait for memory together.
-    pub fn prefetch(&self, supply: &impl Supply, index: u64, lap: u64) {
-        if matches!(self.rows, Rows::Concatenated)
-            && index < self.count()
-            && let Some(tape) = self.kept_tape(lap)
-        {
-            tape.prefetch(supply, index * self.seq_len);
-        }
     }
 
     pub fn choose(&self, supply: &impl Supply, index: u64, lap: u64) -> Result<Choice> {

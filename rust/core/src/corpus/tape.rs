@@ -21,9 +21,6 @@ const MIN_STRANDS: u128 = 32;
 const MAX_STRANDS: u128 = 4096;
 /// The offsets of rows this close mostly share their cache lines.
 const NEAR_ROWS: u64 = 2;
-/// A search reads so many rows at once, which costs little more than one does.
-const ROWS_AT_ONCE: usize = 4;
-type Rows = [u64; ROWS_AT_ONCE];
 
 /// What changes from lap to lap, and the seed that decides it.
 #[derive(Clone, Copy, Debug)]
@@ -72,24 +69,15 @@ impl Strand {
         document - select_unpredictable(document < self.documents.end, 0, self.len())
     }
 
-    /// Whether the strand has wrapped by a row, and the row's document. Then the least and the most
-    /// tokens of the corpus before a document on that side of the pivot, and the strand's tokens
-    /// before that side.
+    /// For a row up to the strand's length.
     #[inline(always)]
-    fn side_of(&self, row: u64) -> (bool, u64, u64, u64, u64) {
+    fn tokens_before(&self, row: u64, corpus: &Corpus, supply: &impl Supply) -> Result<u64> {
         // Whether a strand has wrapped is a coin toss, so nothing here branches on it.
         let wrapped = self.pivot + row > self.documents.end;
         let document = self.pivot + row - select_unpredictable(wrapped, self.len(), 0);
         let lowest = select_unpredictable(wrapped, self.tokens.start, self.pivot_token);
         let highest = select_unpredictable(wrapped, self.pivot_token, self.tokens.end);
         let earlier = select_unpredictable(wrapped, self.tokens.end - self.pivot_token, 0);
-        (wrapped, document, lowest, highest, earlier)
-    }
-
-    /// For a row up to the strand's length.
-    #[inline(always)]
-    fn tokens_before(&self, row: u64, corpus: &Corpus, supply: &impl Supply) -> Result<u64> {
-        let (wrapped, document, lowest, highest, earlier) = self.side_of(row);
         let start = corpus.start(supply, document)?;
         if (lowest..=highest).contains(&start) {
             return Ok(earlier + (start - lowest));
@@ -97,35 +85,6 @@ impl Strand {
         let Range { start: first, end } = self.documents;
         let (first, end) = if wrapped { (first, self.pivot) } else { (self.pivot, end) };
         Err(corpus.backwards(supply, if start < lowest { first..document } else { document..end }))
-    }
-
-    /// The same for some rows from `first` on, unless the offsets are not at hand or not plain.
-    #[inline(always)]
-    fn tokens_before_rows(
-        &self,
-        first: u64,
-        corpus: &Corpus,
-        supply: &impl Supply,
-    ) -> Option<Rows> {
-        let (wrapped, document, lowest, highest, earlier) = self.side_of(first);
-        if wrapped != (self.pivot + first + ROWS_AT_ONCE as u64 - 1 > self.documents.end) {
-            return self.across_the_end(first, corpus, supply);
-        }
-        let (mut tokens, mut strays) = (corpus.starts(supply, document)?, 0);
-        for start in &mut tokens {
-            strays |= *start | start.wrapping_sub(lowest) | highest.wrapping_sub(*start);
-            *start = earlier.wrapping_add(start.wrapping_sub(lowest));
-        }
-        (strays >> 63 == 0).then_some(tokens)
-    }
-
-    #[cold]
-    fn across_the_end(&self, first: u64, corpus: &Corpus, supply: &impl Supply) -> Option<Rows> {
-        let mut rows = Rows::default();
-        for (tokens, row) in rows.iter_mut().zip(first..) {
-            *tokens = self.tokens_before(row, corpus, supply).ok()?;
-        }
-        Some(rows)
     }
 }
 
@@ -193,37 +152,6 @@ impl Tape {
         Ok(tokens)
     }
 
-    /// The first of some rows around this one, and the tokens before each. None is no error.
-    fn tokens_before_rows(&self, supply: &impl Supply, row: u64) -> Option<(u64, Rows)> {
-        let latest = (self.strands.last()?.len() + 1).checked_sub(ROWS_AT_ONCE as u64)?;
-        let (first, mut sums) = (row.saturating_sub(ROWS_AT_ONCE as u64 / 2 - 1), Rows::default());
-        (first <= latest).then_some(())?;
-        for strand in &self.strands {
-            let own = strand.tokens_before_rows(first, &self.corpus, supply)?;
-            for at in 0..ROWS_AT_ONCE {
-                sums[at] += own[at];
-            }
-        }
-        Some((first, sums))
-    }
-
-    /// Starts to bring what a search for a place reads first into the CPU's cache.
-    pub fn prefetch(&self, supply: &impl Supply, place: u64) {
-        let token = (place + self.shift) % self.corpus.tokens();
-        let row = self.hints.guess(token).min(self.strands[0].len() - 1);
-        self.prefetch_row(supply, row);
-        if self.is_in_order && self.corpus.selection.is_none() {
-            self.corpus.prefetch_length(supply, row);
-        }
-    }
-
-    fn prefetch_row(&self, supply: &impl Supply, row: u64) {
-        let first = row.saturating_sub(ROWS_AT_ONCE as u64 / 2 - 1);
-        for strand in &self.strands {
-            self.corpus.prefetch_few(supply, strand.document(first), ROWS_AT_ONCE as u64);
-        }
-    }
-
     /// Replaces `documents` with a row's.
     fn row(&self, row: u64, documents: &mut Vec<u64>) {
         let width = self.strands.partition_point(|strand| row < strand.len()) as u64;
@@ -244,21 +172,14 @@ impl Tape {
             return Ok(found);
         }
         let (mut latest, hint) = (None, Some(self.hints.guess(token)));
-        let (mut known, mut is_plain) = (None::<(u64, Rows)>, true);
         let found =
             last_at_most(token, (self.strands[0].len(), self.corpus.tokens()), hint, |row| {
-                let among = |(first, rows): (u64, Rows)| {
-                    rows.get(row.checked_sub(first)? as usize).copied()
-                };
-                if let Some(tokens) = known.and_then(among) {
-                    return Ok(tokens);
-                }
                 if latest.replace(row).is_none_or(|latest| row.abs_diff(latest) > NEAR_ROWS) {
-                    self.prefetch_row(supply, row);
+                    for strand in &self.strands {
+                        self.corpus.prefetch(supply, strand.document(row));
+                    }
                 }
-                known = is_plain.then(|| self.tokens_before_rows(supply, row)).flatten();
-                is_plain = known.is_some();
-                known.and_then(among).map_or_else(|| self.tokens_before(supply, row), Ok)
+                self.tokens_before(supply, row)
             })?;
         self.hints.learn(token, found.0);
         Ok(found)

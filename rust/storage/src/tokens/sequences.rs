@@ -5,11 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use shardeck_core::corpus::{self as core, Choice, Row, RowCost};
+use shardeck_core::corpus::{self as core, ByteRange, Choice, Row, RowCost};
 use shardeck_core::{Poll, Routed, Share};
 
 use super::corpus::Corpus;
-use super::local;
 use super::view::{LINE, View};
 use crate::error::{Error, Result};
 use crate::io::budget::BUDGET;
@@ -28,6 +27,22 @@ const TOKENS_A_TURN: u64 = 1 << 18;
 type Fetched = (Choice, Vec<Bytes>);
 
 static JOBS: PerProcess<Jobs<Vec<Fetched>>> = PerProcess::new(Jobs::new);
+
+/// Bytes of a local file.
+enum Local<'a> {
+    Mapped(&'a [u8]),
+    Read(Bytes),
+}
+
+impl AsRef<[u8]> for Local<'_> {
+    #[inline(always)]
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(bytes) => bytes,
+            Self::Read(bytes) => bytes,
+        }
+    }
+}
 
 pub struct Sequences {
     id: u64,
@@ -126,7 +141,30 @@ impl Sequences {
                 }
             });
         }
-        local::fill(&self.core, &self.corpus.files, draws, rows, poll)
+        for (&draw, row) in draws.iter().zip(rows) {
+            poll()?;
+            let (choice, bytes) = self.fetch_here(draw, poll)?;
+            row.write(&choice, &bytes, self.core.marks());
+        }
+        Ok(())
+    }
+
+    fn fetch_here(&self, (index, lap): Draw, poll: Poll) -> Result<(Choice, Vec<Local<'_>>)> {
+        let files = &self.corpus.files;
+        let choice = View::new(files).run(poll, |view| self.core.choose(view, index, lap))?;
+        let mut read = Vec::with_capacity(16);
+        for ByteRange { file, bytes } in choice.ranges() {
+            let file = &files[file as usize];
+            read.push(match file.held() {
+                Some(held) => {
+                    let bytes = &held[bytes.start as usize..bytes.end as usize];
+                    core::prefetch(bytes);
+                    Local::Mapped(bytes)
+                }
+                None => Local::Read(file.storage.retrying(poll, || file.read_here(bytes.clone()))?),
+            });
+        }
+        Ok((choice, read))
     }
 }
 
