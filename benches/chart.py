@@ -26,11 +26,11 @@ def draw(rows: list[Row], path: Path) -> None:
             style = MODELLED if row.is_modelled else FASTEST if turn == len(own) - 1 else FAMILIAR
             ratio, at = row.peer / row.ours, place + 0.4 * (turn - (len(own) - 1) / 2)
             axes.barh(at, ratio - 1, 0.38, left=1, **style)
-            label = f" {figure(ratio)}x {row.peer_name}"
+            label = f" {figure(ratio)}x beside {row.peer_name}"
             axes.text(max(ratio, 1), at, label, va="center", fontsize=9)
     axes.set_yticks(range(len(tasks)), list(tasks))
-    axes.set(xscale="log", xlim=(0.5, 300), xlabel="times as fast as the peer")
-    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50, 100], map(str, ticks))
+    axes.set(xscale="log", xlim=(0.2, 400), xlabel="times as fast as the peer")
+    axes.set_xticks(ticks := [0.2, 0.5, 1, 2, 5, 10, 20, 50, 100], map(str, ticks))
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
