@@ -27,7 +27,9 @@ def recipe(tmp_path, monkeypatch):
 
 def told(update, flags):
     answer = ask(STEP(update, flags))
-    return answer["balanced"], [(r["rank"], r["batch"], r["index"]) for r in answer["samples"]]
+    return answer["assumed_balanced"], [
+        (r["rank"], r["batch"], r["index"]) for r in answer["samples"]
+    ]
 
 
 def test_a_recipe_says_which_stages_were_balanced_and_keeps_its_updates(recipe):
@@ -40,11 +42,17 @@ def test_a_recipe_says_which_stages_were_balanced_and_keeps_its_updates(recipe):
         assert (ours == theirs) == (ours.stage == "anneal")
     for update in (runs[0][at] for at in (0, 23, 24, 31, 32, 39)):
         answer, firsts = ask(STEP(update.number, "--recipe recipe.yaml")), {}
-        assert answer["balanced"] == (update.stage != "anneal")
+        assert answer["assumed_balanced"] == (update.stage != "anneal")
         for span in answer["documents"]:
             token = shardeck.Corpus(span["file"])[span["row_in_file"]][span["start"]]
             firsts.setdefault(span["batch"] * 4 + span["rank"], token)
         assert [firsts[at] for at in sorted(firsts)] == update.inputs[:, 0].tolist()
+    span = answer["documents"][0]
+    question = STEP(f"{span['corpus']}:{span['document']}", "--recipe recipe.yaml")
+    seen = ask(question.replace("step", "document"))["seen"]
+    assert (39, span["rank"], span["batch"]) in [(s["update"], s["rank"], s["batch"]) for s in seen]
+    assert told(39, "--recipe recipe.yaml --no-balance") == told(39, "")
+    assert [each["balanced"] for each in ask("plan recipe.yaml")["stages"]] == [True, False, True]
 
 
 def test_a_stage_that_cannot_be_balanced_is_refused_before_the_run(recipe):
@@ -62,7 +70,10 @@ def test_a_stage_that_cannot_be_balanced_is_refused_before_the_run(recipe):
 
 
 def test_the_flags_say_how_another_run_was_balanced(recipe):
-    sources = {name: shardeck.Sequences(shardeck.Corpus(name), 16) for name in ("web", "code")}
+    sources = {
+        name: shardeck.Sequences(shardeck.Corpus(name), 16, shuffle=False)
+        for name in ("web", "code")
+    }
     np.save("costs.npy", costs := np.random.default_rng(0).random(sum(map(len, sources.values()))))
     corpora = "--balance --corpus web --corpus code"
     seen = []
@@ -72,12 +83,22 @@ def test_the_flags_say_how_another_run_was_balanced(recipe):
         Path("run.json").write_text(json.dumps(runs[0].state_dict()))
         expected = [(r, at, *run[75 + at]) for r, run in enumerate(runs) for at in range(3)]
         assert told(25, flags) == (balance is not False, expected)
+        for rank, batch, index in expected[::5]:
+            found = ask(STEP(index, flags).replace("step", "sample"))["seen"]
+            assert (25, rank, batch) in [(at["update"], at["rank"], at["batch"]) for at in found]
         assert expected not in seen
         seen.append(expected)
+    assert {at["rank"] for at in ask(f"sample {index} --state run.json -w 5")["seen"]} == {
+        "unknown"
+    }
     assert "was not given: pass it too" in refusal(STEP(25, "--balance --corpus web"))
     assert "pass --corpus" in refusal(STEP(25, "--balance"))
     assert "--costs needs --world-size" in refusal("step 0 --state run.json --costs costs.npy")
     assert "not allowed with" in refusal(STEP(0, "--balance --costs costs.npy"))
     assert "--costs no.npy: No such file" in refusal(STEP(0, "--costs no.npy"))
+    Path("run.json").write_text(
+        json.dumps(ScheduledBatchSampler(DistributedSampler(9), 1, 4, 2).state_dict())
+    )
+    assert "pass this one's array as --costs" in refusal(STEP(0, "--balance"))
     Path("run.json").write_text(json.dumps(DistributedSampler(9).state_dict()))
     assert "--balance does not apply" in refusal(STEP(0, "--balance"))

@@ -77,6 +77,16 @@ def test_only_the_order_of_the_costs_matters_and_an_unknown_one_is_the_highest()
     assert first != list(run_of(64, 4, 2, 2, 32, 4, balance=False))
 
 
+def test_costs_are_copied_unless_they_are_a_file_that_is_only_read(tmp_path):
+    np.save(path := tmp_path / "costs.npy", np.random.default_rng(0).random(10**5))
+    forms = np.load(path), np.load(path, "r+"), np.load(path, "r")
+    *copies, of_file = (run_of(10**5, 4, 2, 2, 32, 4, balance=each) for each in forms)
+    expected = list(of_file)
+    assert len(pickle.dumps(of_file)) < 10**5
+    forms[0][:] = forms[1][:] = 0
+    assert list(map(list, copies)) == [expected] * 2
+
+
 @pytest.fixture(scope="module")
 def corpora(tmp_path_factory):
     """No two tokens are equal. Some documents are longer than a row."""
@@ -227,14 +237,28 @@ def test_a_concatenation_and_a_nested_mixture_have_their_parts_costs(corpora):
         assert list(run) == [[samples[at] for at in batch] for batch in twin(costs, 2, 3)[0]]
 
 
+class Backwards:
+    def __init__(self, data):
+        self.data = data
+
+    def __len__(self):
+        return len(self.data)
+
+    def __getitem__(self, index):
+        return self.data[shardeck.with_lap(len(self) - 1 - index, of=index)]
+
+
 def test_what_cannot_be_balanced_is_refused_at_once(corpora, tmp_path):
     data = Sequences(corpora["web"], SEQ_LEN)
     flat = Sequences(Corpus(npy(tmp_path / "flat", [range(99)]), eos=5), SEQ_LEN)
     together = Sequences(corpora["code"], SEQ_LEN, isolate_documents=False)
     blocks = shardeck.BlockShuffleSampler([5] * 8, lanes=2)
     for sampler, balance, words in [
-        (DistributedSampler(len(data)), True, "only of shardeck.Sequences"),
-        (DistributedSampler(Subset(data, range(9))), True, "whole and in their own order"),
+        (DistributedSampler(len(data)), True, "not on their length"),
+        (DistributedSampler(Subset(data, range(9))), True, "a Subset or a wrapper"),
+        (DistributedSampler(Backwards(data)), True, "use map in a wrapper's place"),
+        (DistributedSampler(data), range(len(data)), "other documents in each lap"),
+        (DistributedSampler(9), {"a": [1] * 9}, "concatenate the sources' costs"),
         (MixtureSampler([data, range(9)], [1, 1]), True, "pass each sample's cost"),
         (MixtureSampler([data, flat], [1, 1]), True, "flat.npy.* has no document index"),
         (MixtureSampler([data, together], [1, 1]), True, "code.* does not keep its documents"),

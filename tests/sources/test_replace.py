@@ -13,8 +13,10 @@ from shardeck import (
     DistributedSampler,
     GroupedBatchSampler,
     MixtureSampler,
+    Permutation,
     Records,
     RepeatedSampler,
+    ScheduledBatchSampler,
     TokenBatchSampler,
     WeightedSampler,
     gather,
@@ -66,6 +68,15 @@ def test_the_same_record_of_the_same_source_stands_in_on_any_ranks(sources):
     assert (len(numbers), sum(number < 200 for number in numbers)) == (200, 100)
     # These values decide a run.
     assert sorted(number for number in set(numbers) if numbers.count(number) > 1) == [52, 240]
+
+
+def test_each_lap_has_another_stand_in(sources):
+    loader = DataLoader(sources[0].map(decode, on_error="replace"), 100, shuffle=True)
+    twice = [int(numbers.bincount().argmax()) for _ in range(3) for numbers, _ in loader]
+    assert twice == [Permutation(100, 13, lap)[0] for lap in range(3)]
+    assert len(set(twice)) == 3
+    with pytest.raises(ValueError, match=r"needs a run that reads shardeck\.Sequences"):
+        ScheduledBatchSampler(DistributedSampler(sources[0]), 1, 1, 9).documents_of(0)
 
 
 def test_it_is_counted_inside_a_wrapper(sources):

@@ -55,11 +55,11 @@ def check_other_data_batches_or_weights_are_refused():
 
 def check_other_costs_or_balancing_on_some_ranks_are_refused():
     def run(balance):
-        return ScheduledBatchSampler(DistributedSampler(60), 1, 2 * world(), 3, balance=balance)
+        return ScheduledBatchSampler(DistributedSampler(6000), 1, 2 * world(), 3, balance=balance)
 
     rank = dist.get_rank()
-    assert_refused(run([0.5 + rank / 8] * 60), "balance: 'costs #")
-    assert_refused(run([rank] * 60 if rank else False), "balance")
+    assert_refused(run([0.5, rank / 8] + [0] * 5998), "balance: 'costs #")
+    assert_refused(run([rank] * 6000 if rank else False), "balance")
 
 
 def check_another_place_is_refused():

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from shardeck._base import Indices
-from shardeck._cli.orders import ArrayFiles
+from shardeck._cli.orders import mapped_array
 from shardeck._cli.run_corpora import RunCorpus
 from shardeck._corpus import AttentionCosts, why_not_balanced
 from shardeck._orders import Order
@@ -19,10 +19,10 @@ CostsIn = Callable[[int], Costs | None]
 
 def costs_from(args: Namespace, order: Order, corpora: list[RunCorpus]) -> CostsIn:
     if args.costs is not None:
-        given = GivenCosts("--costs", ArrayFiles("--costs", [args.costs]).read(None, ""), order)
+        given = GivenCosts("--costs", mapped_array("--costs", args.costs), order)
         return lambda update: given
     found = _FoundCosts(corpora)
-    if args.balance or args.recipe is None:
+    if args.balance is not None or args.recipe is None:
         return lambda update: found if args.balance else None
     is_balanced = balanced_updates(args.recipe, args.saved)
     return lambda update: found if is_balanced(update) else None
@@ -30,6 +30,8 @@ def costs_from(args: Namespace, order: Order, corpora: list[RunCorpus]) -> Costs
 
 class _FoundCosts:
     """Those of the corpora that were found, which need not be all."""
+
+    agreed_on = "by attention"
 
     def __init__(self, corpora: list[RunCorpus]) -> None:
         self._corpora = corpora
@@ -50,6 +52,3 @@ class _FoundCosts:
                 f"sample {index:,} was not given: pass it too"
             )
         return costs
-
-    def agreed_on(self, *, thorough: bool) -> str:
-        return "by attention"

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import warnings
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -125,6 +125,13 @@ def _add_run_flags(parser: ArgumentParser) -> None:
         add(flag(name), action="append", metavar=shape, help=summary)
 
 
+def _add_balance_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("balanced steps, which a state does not record")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--balance", action=BooleanOptionalAction, help="as balance=True; it needs the corpora")
+    add("--costs", metavar="FILE", help="the array that was given as balance, as a .npy file")
+
+
 def _add_corpus_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the corpora, which a state only fingerprints").add_argument
     add("--recipe", metavar="FILE", help="the run's recipe, which names them all")
@@ -160,15 +167,13 @@ def _parser() -> ArgumentParser:
     step.add_argument("step", type=one_or_several, help="counted from 0: 14, or 14-16")
     step.add_argument("--epoch", type=whole, help="count the step from this epoch's start")
     step.add_argument("--rank", type=whole, help="list one rank's batch only")
-    way = step.add_mutually_exclusive_group()
-    way.add_argument("--balance", action="store_true", help="as balance=True; it needs the corpora")
-    way.add_argument("--costs", metavar="FILE", help="the array given as balance, as a .npy file")
     step.add_argument("--documents", action="store_true", help="list each sequence's documents")
-    _add_corpus_flags(step)
 
     sample.add_argument("index", type=in_source, help="in the dataset, or a source: code:5")
     document.add_argument("document", type=in_source, help="as web:123, or web/0.bin:45")
-    _add_corpus_flags(document)
+    for question in (step, sample, document):
+        _add_balance_flags(question)
+        _add_corpus_flags(question)
     for search in (sample, document):
         span = search.add_mutually_exclusive_group()
         span.add_argument("--epoch", type=whole, help="search this epoch only")

@@ -27,7 +27,17 @@ ARRAYS = SOURCE_ARRAYS | {
 }
 
 
-class ArrayFiles:
+def mapped_array(flag: str, text: str) -> NDArray[Any]:
+    path = Path(text).expanduser()  # A shell leaves a ~ that follows "=" as it is.
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise ValueError(f"{flag} {path}: {error.strerror}") from None
+    except (ValueError, EOFError) as error:
+        raise ValueError(f"{flag} {path} is not an array from numpy.save: {error}") from None
+
+
+class _ArrayFiles:
     """One flag's .npy files: `NAME=FILE` for a mixture's source, and `FILE` for all else."""
 
     def __init__(self, flag: str, given: list[str]) -> None:
@@ -56,14 +66,7 @@ class ArrayFiles:
             raise ValueError(f"{where}{why}: pass {self._flag}{how}{others}")
         self._unused.discard(text)
         text = text.removeprefix(f"{source}=") if text in self._named else text
-        path = Path(text).expanduser()  # A shell leaves a ~ that follows "=" as it is.
-        given = f"{self._flag} {path}"
-        try:
-            return np.lib.format.open_memmap(path, mode="r")
-        except OSError as error:
-            raise ValueError(f"{given}: {error.strerror}") from None
-        except (ValueError, EOFError) as error:
-            raise ValueError(f"{given} is not an array from numpy.save: {error}") from None
+        return mapped_array(self._flag, text)
 
     def check_all_used(self, why: str) -> None:
         if not self._unused:
@@ -83,7 +86,7 @@ class Flags(Inputs):
     def __init__(self, args: Namespace) -> None:
         self._values = vars(args)
         self._unused = {name for name in _PARAMETERS if self._values.get(name) is not None}
-        self.arrays = {name: ArrayFiles(flag(name), self.get(name, [])) for name in ARRAYS}
+        self.arrays = {name: _ArrayFiles(flag(name), self.get(name, [])) for name in ARRAYS}
         #: The source that these flags are for, as `outer/inner` in a nest.
         self.source: str | None = None
 

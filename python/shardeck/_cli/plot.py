@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardeck._base import numerals, printable
-from shardeck._cli.timelines import Course, Timeline
+from shardeck._cli.steps import Course
+from shardeck._cli.timelines import Timeline
 from shardeck._orders import Order
 from shardeck._recipes import Leg
 

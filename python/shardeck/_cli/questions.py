@@ -10,15 +10,9 @@ from shardeck._cli.orders import Flags, batching_from
 from shardeck._cli.output import Answer, decoder
 from shardeck._cli.run_corpora import UNKNOWN, RunCorpus, corpora_from
 from shardeck._cli.states import read_state
-from shardeck._cli.timelines import (
-    Piece,
-    Step,
-    Timeline,
-    UpdateTimeline,
-    check_listable,
-    pieces,
-    timeline_of,
-)
+from shardeck._cli.steps import Piece, Step, check_listable, pieces
+from shardeck._cli.timelines import Timeline, timeline_of
+from shardeck._cli.updates import UpdateTimeline
 from shardeck._formats import names
 from shardeck._orders import Order
 from shardeck._state import Data, codec, located
@@ -63,15 +57,24 @@ def _usage(order: Order, end: int, data: Data) -> list[Answer]:
     return rows
 
 
-def _step(run: Timeline, data: Data, args: Namespace) -> Answer:
-    """The samples in a step or in several; and if a flag asks, the documents in those."""
-    has_documents = any((args.documents, args.recipe, args.corpus, args.corpora, args.tokenizer))
+def _job(
+    run: Timeline, data: Data, args: Namespace, *, needs_corpora: bool
+) -> tuple[list[RunCorpus], Answer]:
+    """Finds the corpora, if any flag asks, and tells the run how its steps were balanced."""
     if args.balance or args.costs is not None:
         run.check_can_balance("--balance" if args.balance else "--costs")
-    needs_corpora = has_documents or args.balance
-    corpora, missing = corpora_from(args, run.order, data) if needs_corpora else ([], {})
+    if args.balance and not any(part.is_corpus for parts in data.values() for part in parts):
+        raise ValueError("--balance is for a run over Sequences: pass this one's array as --costs")
+    is_asked = any((needs_corpora, args.balance, args.recipe, args.corpus, args.corpora))
+    corpora, missing = corpora_from(args, run.order, data) if is_asked else ([], {})
     if isinstance(run, UpdateTimeline):
         run.costs_in = costs_from(args, run.order, corpora)
+    return corpora, missing
+
+
+def _step(run: Timeline, data: Data, args: Namespace) -> Answer:
+    """The samples in a step or in several; and if a flag asks, the documents in those."""
+    corpora, missing = _job(run, data, args, needs_corpora=args.documents or args.tokenizer)
     decode = None if args.tokenizer is None else decoder(args.tokenizer)
     is_one = isinstance(args.step, int)
     facts, rows, laps = run.step(args.step) if is_one else _several(run, args.step)
@@ -101,7 +104,9 @@ def _several(run: Timeline, wanted: range) -> Step:
 
 
 def _sample(run: Timeline, data: Data, args: Namespace) -> Answer:
-    index = _index_of(run.order, *args.index)
+    if args.tokenizer is not None:
+        raise ValueError("--tokenizer does not apply: ask `step` or `document` for the text")
+    index, _ = _index_of(run.order, *args.index), _job(run, data, args, needs_corpora=False)
     searched, facts = run.extent()
     seen = [at for part in pieces(run.order, searched, index) for at in run.sightings(part, index)]
     return {"index": index, **_source_facts(run.order, index), **facts, "seen": seen}
@@ -125,7 +130,7 @@ def _source_facts(order: Order, index: int) -> Answer:
 
 def _document(run: Timeline, data: Data, args: Namespace) -> Answer:
     """When each span of a document is read, through any corpus that holds its row of its file."""
-    corpora, missing = corpora_from(args, run.order, data)
+    corpora, missing = _job(run, data, args, needs_corpora=True)
     decode = None if args.tokenizer is None else decoder(args.tokenizer)
     named, number = _document_named(corpora, *args.document)
     searched, facts = run.extent()

@@ -36,7 +36,7 @@ def answer(args: Namespace) -> Answer:
     return facts | {
         "updates": legs[-1].updates.stop,
         "tokens" if state is None else "tokens_left": sum(leg.tokens for leg in legs),
-        "stages": list(map(_stage, legs)),
+        "stages": [_stage(recipe, leg) for leg in legs],
         "sources": [row for leg in legs for row in _sources(recipe, leg)],
     }
 
@@ -53,7 +53,7 @@ def _check_job(recipe: OpenRecipe, legs: list[Leg], ranks: int, batch_size: int 
             )
 
 
-def _stage(leg: Leg) -> Answer:
+def _stage(recipe: OpenRecipe, leg: Leg) -> Answer:
     real = sum(use.tokens for use in leg.uses.values())
     return {
         "stage": leg.stage.name,
@@ -65,7 +65,7 @@ def _stage(leg: Leg) -> Answer:
         ),
         "tokens": leg.tokens,
         "percent_padding": round(100 * (1 - real / leg.tokens), 2),
-    }
+    } | ({"balanced": leg.stage.name in recipe.balanced} if recipe.balanced else {})
 
 
 def _sources(recipe: OpenRecipe, leg: Leg) -> list[Answer]:

@@ -25,6 +25,8 @@ def why_not_balanced(contents: Contents, isolation: Isolation) -> str | None:
 class AttentionCosts:
     """Of sequences that lie end to end. It reads their indexes, and no token."""
 
+    agreed_on = "by attention"
+
     def __init__(self, parts: Sequence[Cutting]) -> None:
         self._parts, self._table = parts, _core.SourceTable(list(map(len, parts)))
 
@@ -36,6 +38,3 @@ class AttentionCosts:
 
     def of(self, indices: Indices, laps: Indices) -> Any:
         return self._costs.of(self._table.route(indices, laps))
-
-    def agreed_on(self, *, thorough: bool) -> str:
-        return "by attention"

@@ -50,9 +50,7 @@ class Balanced(Scheduled):
             )
 
     def agreed_on(self, *, thorough: bool) -> dict[str, object]:
-        return {
-            "all of balance" if thorough else "balance": self._costs.agreed_on(thorough=thorough)
-        }
+        return {"balance": self._costs.agreed_on}
 
     def plan(self, layout: Layout, start: Position) -> ScheduledPlan:
         kind = BalancedPlan if layout.replicas > 1 else ScheduledPlan
@@ -83,7 +81,7 @@ class BalancedPlan(ScheduledPlan):
 
     def _from(self, step: int) -> _Dealt:
         """This rank's batches from a step to the end of its update."""
-        dealt = self.batching.dealt(self.layout, self._first + step)
+        dealt = self.batching.dealt(self.layout, self.first_step + step)
         batch = self.update_of(step).batch
         return _Dealt(*(each[batch:] for each in dealt))
 
@@ -105,7 +103,7 @@ class BalancedPlan(ScheduledPlan):
             positions, indices, _ = self._from(step)
             yield Rows(positions[0], indices[0], indices[0, :0])
 
-    def _place_of(self, position: int) -> tuple[int, int]:
+    def place_of(self, position: int) -> tuple[int, int]:
         step, holder = self._table.step_at(position), self._rank_of(position, "runs")
         start = step - self._table.step(step)[1]
         ranks = range(*self._table.pool(step, holder).ranks)

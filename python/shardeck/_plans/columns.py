@@ -42,9 +42,10 @@ class Column:
         spaced = self._meaning(self.values[:: len(self.values) // _DIGEST_SAMPLES + 1])
         return {self.name: len(self.values), f"{self.name}_digest": digest(spaced)}
 
-    def thorough_digest(self) -> str | None:
+    def thorough_digest(self, *, is_whole: bool = False) -> str | None:
         size = len(self.values)
-        starts = range(0, size, max(size // _DIGEST_SAMPLES + 1, _THOROUGH_RUN))
+        apart = 0 if is_whole else size // _DIGEST_SAMPLES + 1
+        starts = range(0, size, max(apart, _THOROUGH_RUN))
         runs = [self.fingerprint(self.values[at : at + _THOROUGH_RUN]) for at in starts]
         return digest(np.array(runs, np.int64))
 
@@ -77,7 +78,7 @@ class SourceNumbers(Column):
     def describe(self) -> dict[str, Any]:
         return {"groups": "source", "groups_digest": None}
 
-    def thorough_digest(self) -> None:
+    def thorough_digest(self, *, is_whole: bool = False) -> None:
         return None
 
     def before_remix(self, saved_count: object) -> Column:

@@ -220,28 +220,28 @@ class ScheduledPlan(Plan):
     def __init__(self, batching: Scheduled, layout: Layout, start: Position) -> None:
         super().__init__(batching, layout, start)
         self._table = batching.timetable(layout.replicas)
-        self._first = self._table.step_at(start.offset)
-        self.steps = self._table.steps - self._first
+        self.first_step = self._table.step_at(start.offset)
+        self.steps = self._table.steps - self.first_step
         self._slots = self.steps * layout.batch_size
 
     def check(self) -> None:
-        self._table.check_from(self._first)
+        self._table.check_from(self.first_step)
         self.order.check_reach(0, self.start.offset, self.batching.end)
 
     def update_of(self, step: int) -> Update:
-        return Update(*self._table.step(self._first + step))
+        return Update(*self._table.step(self.first_step + step))
 
     def changes_of_accumulation(self) -> list[Update]:
         """The first update, and each at which the accumulation may change."""
         schedule = self.batching.schedule
         firsts = (first for first, _ in schedule if first < self.batching.num_updates)
         steps = {self._table.step_at(schedule.samples_before(first)) for first in firsts}
-        ahead = {max(step - self._first, 0) for step in steps}
+        ahead = {max(step - self.first_step, 0) for step in steps}
         return [self.update_of(step) for step in sorted(ahead) if step < self.steps]
 
     def _deal(self, step: int) -> tuple[_core.Deal, int, int]:
         """A deal that holds a step, the step's first slot there, and its rows."""
-        deal, inner = self._table.deal(self._first + step, self.layout.rank, self.layout.cut)
+        deal, inner = self._table.deal(self.first_step + step, self.layout.rank, self.layout.cut)
         rows = deal.real_rows(inner)
         return deal, inner * rows, rows
 
@@ -274,7 +274,7 @@ class ScheduledPlan(Plan):
         elif not steps:
             return self.start
         else:
-            position = self._table.position_after(self._first + steps - 1)
+            position = self._table.position_after(self.first_step + steps - 1)
         schedule, unit = self.batching.schedule, self.batching.unit
         into_update = position - schedule.samples_before(schedule.update_at(position))
         return Position(0, position, steps >= self.steps, unit=unit, into_update=into_update)
@@ -286,10 +286,10 @@ class ScheduledPlan(Plan):
             for offset in order.at(epoch).positions_of(index).tolist():
                 position = epoch * order.size + offset
                 if position < end and not run.is_skipped(run.schedule.update_at(position)):
-                    seen.add(self._place_of(position))
+                    seen.add(self.place_of(position))
         return sorted(seen)
 
-    def _place_of(self, position: int) -> tuple[int, int]:
+    def place_of(self, position: int) -> tuple[int, int]:
         """The step and the rank that take a position."""
         return self._table.step_at(position), self._rank_of(position, self.layout.cut)
 

@@ -56,16 +56,14 @@ class RunData:
     def sources(self) -> list[Source]:
         return [leaf.source for found in self._found.values() for leaf in found]
 
-    def end_to_end(self, order: Order) -> list[Source]:
-        """Those that are known to hold a stretch of the order's indices, in the order of those."""
-        found = {
-            indices.start: leaf.source
-            for name, leaves in self._found.items()
-            for leaf, (_, _, indices) in zip(
-                leaves, located(order, {name: self.own[name]}), strict=False
-            )
-        }
-        return [found[first] for first in sorted(found)]
+    def unwrapped(self, order: Order) -> list[tuple[range, Source]]:
+        """Those that get some of the order's indices as they are, with those, in their order."""
+        found = []
+        for name, leaves in self._found.items():
+            places = located(order, {name: self.own[name]})
+            pairs = zip(leaves, places, strict=False)
+            found += [(at, leaf.source) for leaf, (_, _, at) in pairs if not leaf.is_wrapped]
+        return sorted(found, key=lambda each: each[0].start)
 
     @cached_property
     def _watched(self) -> list[Source]:

@@ -39,7 +39,8 @@ class Replacing:
         index = int(draw.indices[0])
         # From the same part of a concatenation, so that a mixture keeps its weights.
         part, tried = self._source.part_at(index), draw
-        size = len(part.source)
+        # Another one in each lap, or a few items would count twice for the whole run.
+        size, lap = len(part.source), 0 if draw.laps is None else int(draw.laps[0]) % 2**63
         for attempt in count():
             try:
                 if attempt == 0 and error is not None:
@@ -48,7 +49,7 @@ class Replacing:
                 break
             except Exception as failure:
                 self._note(failure, int(tried.indices[0]))
-            row = _core.Order.permutation(size, index - part.first, 0).at(attempt % size)
+            row = _core.Order.permutation(size, index - part.first, lap).at(attempt % size)
             tried = draw.only(0, part.first + row)
         if tried is not draw and draw.counts is not None:
             draw.counts.add_replaced()

@@ -6,21 +6,18 @@ Only fixed batches have a `batch_size`: frameworks take it to mean that they can
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar, cast
 
-import numpy as np
 import torch.utils.data
 from numpy.typing import ArrayLike
 
 from shardeck._base import checks, show
-from shardeck._corpus import AttentionCosts, Cutting, DocumentSpan, documents_in, why_not_balanced
+from shardeck._corpus import DocumentSpan, documents_in
 from shardeck._implicit import dealer_of, host_of, layout_of
 from shardeck._orders import Order
 from shardeck._plans import (
     Balanced,
     Batching,
     BatchSchedule,
-    Costs,
     Fixed,
-    GivenCosts,
     GroupedBatches,
     Scheduled,
     TokenBatches,
@@ -28,6 +25,7 @@ from shardeck._plans import (
 from shardeck._run import Dealer
 from shardeck._sources import Draws
 from shardeck._torch.any_sampler import AnySampler, PassIterator, refuse_own_iteration
+from shardeck._torch.balance import costs_of
 from shardeck._torch.collectives.agreement import saves_nothing
 from shardeck._torch.samplers import DistributedSampler, Sampler
 
@@ -273,7 +271,7 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         balance: bool | ArrayLike = False,
     ) -> None:
         shape = order_of(sampler), batch_size, global_batch_size, num_updates
-        costs = _costs_of(sampler, balance)
+        costs = costs_of(dealer_of(sampler).run, balance)
         run = Scheduled(*shape) if costs is None else Balanced(*shape, costs)
         if late := run.order.unreached_phases(run.end):
             checks.warn(
@@ -322,7 +320,7 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         `start` to `stop` of the source's document, which is that row of that file.
         """
         run, known = cast(Scheduled, self._dealer.batching), self._dealer.run.data
-        if not known:
+        if not any(part.is_corpus for parts in known.known.values() for part in parts):
             raise ValueError(
                 "documents_of needs a run that reads shardeck.Sequences: build the sampler on them"
             )
@@ -331,25 +329,3 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         indices, laps = run.indices(positions).tolist(), run.order.laps(positions).tolist()
         draws = zip(indices, laps, strict=True)
         return list(documents_in(draws, run.order, known.known, known.sources))
-
-
-def _costs_of(sampler: Sampler, balance: Any) -> Costs | None:
-    run = dealer_of(sampler).run
-    if not isinstance(balance, bool | np.bool_):
-        if not hasattr(balance, "__len__") or isinstance(balance, str):
-            raise TypeError(
-                f"balance must be True, False or each sample's cost, got {show(balance)}"
-            )
-        return GivenCosts("balance", balance, run.order)
-    if not balance:
-        return None
-    parts = [part for part in run.data.end_to_end(run.order) if isinstance(part, Cutting)]
-    if sum(map(len, parts)) != run.order.dataset_size:
-        raise ValueError(
-            "balance=True finds the costs only of shardeck.Sequences, whole and in their own "
-            "order, on which the sampler was built: for other data, pass each sample's cost"
-        )
-    for part in parts:
-        if reason := why_not_balanced(part.contents, part.isolation):
-            raise ValueError(f"balance=True cannot apply, since {part.contents} {reason}")
-    return AttentionCosts(parts)

@@ -193,6 +193,8 @@ def _check_equal(ours: dict[str, str], other: int, theirs: dict[str, str]) -> No
         cure = "build the sampler and the loader alike on every rank, with one seed= for all"
         if field in ("the epoch", "the position"):
             cure = "read, load, seek and call set_epoch alike on every rank"
+        elif field == "balance":
+            cure = "give every rank the same balance, with the very same costs"
         elif "Subset" in field:
             cure = "split alike on every rank, as with one generator for random_split"
         raise ValueError(

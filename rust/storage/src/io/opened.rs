@@ -37,7 +37,7 @@ impl Opened {
     ) -> Result<Self> {
         let range = 0..ahead.max(HEAD);
         if Url::is_one(&location) {
-            let (url, counts) = (Url::parse(&location)?, Counts::default());
+            let (url, counts) = (storage.url(&location)?, Counts::default());
             let read = bucket::read(&url, &storage.settings, range, Patience::OnOpening, &counts);
             return Self::of(storage, &location, content, THREADS.get().wait(poll, read)?, None);
         }

@@ -46,6 +46,17 @@ impl Storage {
         Ok(Arc::new(Self { access, settings, cache }))
     }
 
+    /// Only a storage for ranges has read the environment. Another would find no keys there, and
+    /// ask the metadata address for some.
+    pub(super) fn url<'a>(&self, location: &'a Location) -> Result<Url<'a>> {
+        match self.access {
+            Access::Ranges => Url::parse(location),
+            _ => Err(Error::invalid(
+                "a bucket cannot be read beside mapped files: pass mmap=False".into(),
+            )),
+        }
+    }
+
     pub(crate) fn has_cache(&self) -> bool {
         self.cache.is_some()
     }
@@ -89,6 +100,6 @@ impl Storage {
 
     /// The names of the files in a bucket's folder, and those of its folders.
     pub fn list(&self, folder: &Location, poll: Poll) -> Result<(Vec<String>, Vec<String>)> {
-        THREADS.get().wait(poll, bucket::list(&Url::parse(folder)?, &self.settings))
+        THREADS.get().wait(poll, bucket::list(&self.url(folder)?, &self.settings))
     }
 }

@@ -125,6 +125,13 @@ fn a_file_that_is_truncated_while_open_is_refused() {
 }
 
 #[test]
+fn a_storage_without_the_environment_opens_no_url() {
+    let (site, _) = site_with(10);
+    let storage = site.storage(Way::Disk(Access::MapsWithinBudget));
+    assert_fails(opened(&site, Way::Http, &storage, Content::Data), "pass mmap=False");
+}
+
+#[test]
 fn a_folder_is_not_a_file() {
     let site = Site::new();
     fs::create_dir(site.path(NAME)).unwrap();
