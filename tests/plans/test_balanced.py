@@ -271,6 +271,8 @@ def test_what_cannot_be_balanced_is_refused_at_once(corpora, tmp_path):
         ),
         (DistributedSampler(40, chunk=4), range(40), "neighbours that chunk=4 keeps"),
         (blocks, range(40), "neighbours that lanes=2 keeps"),
+        (shardeck.RepeatedSampler(blocks, 2), range(40), "neighbours that lanes=2 keeps"),
+        (MixtureSampler([9, DistributedSampler(31, chunk=4)], [1, 1]), range(40), "chunk=4 keeps"),
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
             ScheduledBatchSampler(sampler, 1, 4, 2, balance=balance)

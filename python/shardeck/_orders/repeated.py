@@ -34,6 +34,10 @@ class Repeated(Order):
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Repeated":
         return cls(order_from(saved["samples"], inputs), saved["repeats"], saved["epoch_size"])
 
+    @property
+    def locality(self) -> str | None:
+        return self.inner.locality
+
     def describe(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
