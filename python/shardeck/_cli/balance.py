@@ -11,20 +11,22 @@ from shardeck._cli.run_corpora import RunCorpus
 from shardeck._corpus import AttentionCosts, why_not_balanced
 from shardeck._orders import Order
 from shardeck._plans import Costs, Floats, GivenCosts
-from shardeck._recipes import balanced_updates
+from shardeck._recipes import OpenRecipe, balanced_updates
 
 #: An update's, or None if it was not balanced.
 CostsIn = Callable[[int], Costs | None]
 
 
-def costs_from(args: Namespace, order: Order, corpora: list[RunCorpus]) -> CostsIn:
+def costs_from(
+    args: Namespace, recipe: OpenRecipe | None, order: Order, corpora: list[RunCorpus]
+) -> CostsIn:
     if args.costs is not None:
         given = GivenCosts("--costs", mapped_array("--costs", args.costs), order)
         return lambda update: given
     found = _FoundCosts(corpora)
-    if args.balance is not None or args.recipe is None:
+    if args.balance is not None or recipe is None:
         return lambda update: found if args.balance else None
-    is_balanced = balanced_updates(args.recipe, args.saved)
+    is_balanced = balanced_updates(recipe, args.saved)
     return lambda update: found if is_balanced(update) else None
 
 

@@ -15,7 +15,8 @@ from shardeck._cli.timelines import Timeline, timeline_of
 from shardeck._cli.updates import UpdateTimeline
 from shardeck._formats import names
 from shardeck._orders import Order
-from shardeck._state import Data, codec, located
+from shardeck._recipes import OpenRecipe, scale_of
+from shardeck._state import Data, codec, has_corpora, located
 
 # A file with no document index is one document, of any length.
 _MOST_TOKENS_SHOWN = 10**5
@@ -63,12 +64,14 @@ def _job(
     """Finds the corpora, if any flag asks, and tells the run how its steps were balanced."""
     if args.balance or args.costs is not None:
         run.check_can_balance("--balance" if args.balance else "--costs")
-    if args.balance and not any(part.is_corpus for parts in data.values() for part in parts):
+    if args.balance and not has_corpora(data):
         raise ValueError("--balance is for a run over Sequences: pass this one's array as --costs")
     is_asked = any((needs_corpora, args.balance, args.recipe, args.corpus, args.corpora))
-    corpora, missing = corpora_from(args, run.order, data) if is_asked else ([], {})
+    has_recipe = args.recipe and has_corpora(data)
+    recipe = OpenRecipe(args.recipe, scale_of(args.saved)) if has_recipe else None
+    corpora, missing = corpora_from(args, recipe, run.order, data) if is_asked else ([], {})
     if isinstance(run, UpdateTimeline):
-        run.costs_in = costs_from(args, run.order, corpora)
+        run.costs_in = costs_from(args, recipe, run.order, corpora)
     return corpora, missing
 
 

@@ -26,7 +26,7 @@ from shardeck._corpus import (
 from shardeck._files import Places, Settings, absolute, families, urls
 from shardeck._formats import names
 from shardeck._orders import Order
-from shardeck._recipes import OpenRecipe, scale_of
+from shardeck._recipes import OpenRecipe
 from shardeck._state import WHOLE, Data, Description, exclusions, rest_of
 
 UNKNOWN = "unknown"
@@ -88,7 +88,9 @@ class RunCorpus:
         return spans[:-1] if self.sequences.is_rest and start and stop == start + 1 else spans
 
 
-def corpora_from(args: Namespace, order: Order, data: Data) -> tuple[list[RunCorpus], Answer]:
+def corpora_from(
+    args: Namespace, recipe: OpenRecipe | None, order: Order, data: Data
+) -> tuple[list[RunCorpus], Answer]:
     """With what an answer must say of those that were not found."""
     data = {name: parts for name, parts in data.items() if all(each.is_corpus for each in parts)}
     if not data:
@@ -106,9 +108,7 @@ def corpora_from(args: Namespace, order: Order, data: Data) -> tuple[list[RunCor
     for given in (given for given in dtypes.values() if "=" in given):
         known = show(list(data))
         raise ValueError(f"--dtype {given} names no source: those with corpora are {known}")
-    found = _given(args, dtypes, order, data) | (
-        _of_recipe(args, order, data) if args.recipe else {}
-    )
+    found = _given(args, dtypes, order, data) | (_of_recipe(recipe, order, data) if recipe else {})
     _add_stages(found, order, data)
     opened = (_corpora_under(each, args.format, dtypes.values()) for each in args.corpora or ())
     for contents in chain.from_iterable(opened):
@@ -134,9 +134,8 @@ def _named(given: str, data: Data) -> tuple[str | None, str]:
     return (name, value) if equals and name in data else (None, given)
 
 
-def _of_recipe(args: Namespace, order: Order, data: Data) -> _Found:
+def _of_recipe(recipe: OpenRecipe, order: Order, data: Data) -> _Found:
     """A source's earlier stages have its name, an @ and a number."""
-    recipe = OpenRecipe(args.recipe, scale_of(args.saved))
     found: _Found = {}
     for name, parts in data.items():
         source = recipe.sources.get(own := name.partition("@")[0])

@@ -6,14 +6,13 @@ from typing import Any
 
 from shardeck._base import checks, numerals, show
 from shardeck._corpus import contents_of, starts_with
-from shardeck._files import Settings
 from shardeck._orders import History, inner_description, read_description
 from shardeck._plans import BatchSchedule, Scheduled
 from shardeck._recipes.entries import Key
 from shardeck._recipes.opening import OpenRecipe
 from shardeck._recipes.readings import Reading, draws_before, from_description
 from shardeck._recipes.sources import OpenSource
-from shardeck._recipes.spec import StageSpec, read
+from shardeck._recipes.spec import StageSpec
 from shardeck._state import Description, SavedRun, exclusions
 
 
@@ -162,9 +161,9 @@ class Past:
                 exclusions.continued("it", saved["excluded"], own, None)
 
 
-def balanced_updates(recipe: Any, state: object) -> Callable[[int], bool]:
+def balanced_updates(recipe: OpenRecipe, state: object) -> Callable[[int], bool]:
     """Whether an update of a saved run lies in a stage that the file now balances."""
-    balanced, stages = read(recipe, Settings()).balanced, Past(state).note["stages"]
+    balanced, stages = recipe.balanced, Past(state).note["stages"]
 
     def is_balanced(update: int) -> bool:
         return [each["name"] for each in stages if each["first_update"] <= update][-1] in balanced

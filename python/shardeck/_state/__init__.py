@@ -5,6 +5,7 @@ from shardeck._state.descriptions import (
     Data,
     Description,
     Stretch,
+    has_corpora,
     label,
     located,
     rest_of,

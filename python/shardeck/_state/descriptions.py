@@ -102,6 +102,10 @@ class Description(dict[str, Any]):
 Data: TypeAlias = dict[str, list[Description]]
 
 
+def has_corpora(data: Data) -> bool:
+    return any(part.is_corpus for parts in data.values() for part in parts)
+
+
 def label(name: str) -> str:
     return "the dataset" if name == WHOLE else f"source {name!r}"
 

@@ -24,6 +24,7 @@ from shardeck._plans import (
 )
 from shardeck._run import Dealer
 from shardeck._sources import Draws
+from shardeck._state import has_corpora
 from shardeck._torch.any_sampler import AnySampler, PassIterator, refuse_own_iteration
 from shardeck._torch.balance import costs_of
 from shardeck._torch.collectives.agreement import saves_nothing
@@ -320,7 +321,7 @@ class ScheduledBatchSampler(BaseBatchSampler, torch.utils.data.Sampler[list[int]
         `start` to `stop` of the source's document, which is that row of that file.
         """
         run, known = cast(Scheduled, self._dealer.batching), self._dealer.run.data
-        if not any(part.is_corpus for parts in known.known.values() for part in parts):
+        if not has_corpora(known.known):
             raise ValueError(
                 "documents_of needs a run that reads shardeck.Sequences: build the sampler on them"
             )
