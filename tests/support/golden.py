@@ -5,6 +5,7 @@
 
 import hashlib
 import json
+import tempfile
 from itertools import islice
 
 import numpy as np
@@ -63,6 +64,16 @@ def window_size(max_tokens):
     return seen
 
 
+def balanced_by_attention():
+    lengths = [index * index % 97 + 1 for index in range(400)]
+    with tempfile.TemporaryDirectory() as folder:
+        corpus = shardeck.Corpus.write(f"{folder}/web", ([1] * n for n in lengths), "uint8")
+        ways = {}, {"shuffle": "cuts"}, {"packing": "best_fit"}, {"packing": "whole"}
+        sources = [shardeck.Sequences(corpus, 128, seed=5, **way) for way in ways]
+        mix = shardeck.MixtureSampler(sources, [1] * 4, num_replicas=5, rank=3, seed=5)
+        return list(shardeck.ScheduledBatchSampler(mix, 2, 30, 50, balance=True))
+
+
 def vectors():
     yield from shuffles()
     weights = [(index * 37 % 101) / 7 for index in range(5000)]
@@ -93,6 +104,7 @@ def vectors():
         sampler = shardeck.DistributedSampler(5003, ranks, rank, seed=5)
         run = shardeck.ScheduledBatchSampler(sampler, 2, [(0, 240), (9, 720)], 20, balance=costs)
         yield f"balanced on {ranks} ranks", list(run)
+    yield "balanced by attention", balanced_by_attention()
     yield "token windows", [window_size(limit) for limit in (1, 2**14 + 1, 2**40)]
     # A last bit of a weight reaches the mixture's order.
     from_sizes = shardeck.MixtureSampler.weights_from_sizes

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections import Counter
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
@@ -149,6 +150,20 @@ def test_tensor_parallel_peers_go_on_with_equal_batches(life, copied):
     assert record.ranks[0] == record.ranks[1]
     rows = {step: rows_in(each, 64) for step, each in record.ranks[0]["training"].items()}
     assert rows == between(7, 10, own_rows(copied))
+
+
+def test_a_balanced_stage_asks_for_masking_and_gives_each_rank_its_own_rows(life, fresh):
+    write_recipe(fresh, RECIPE.replace("name: main,", "name: main, balance: true,"))
+    flags = f"{life.main} --micro-batch-size 1"
+    error = error_of(2, flags, fresh)
+    assert "pass --dataloader-inter-document-masking" in error
+    record = launch(2, followed(flags, error), fresh)
+    assert trained(record, 16) == {step: life.rows[step] for step in (1, 2)}
+    for rank, own in enumerate(record.ranks):
+        stage = shardeck.Recipe(fresh / "recipe.yaml").stages()[0]
+        batches = islice(stage.loader(1, style="megatron", num_replicas=2, rank=rank), 4)
+        given = [row["tokens"] for step in (1, 2) for row in own["training"][step]]
+        assert given == [batch["tokens"][0].tolist() for batch in batches]
 
 
 def test_each_virtual_pipeline_stage_may_ask_for_the_data(life, fresh):
