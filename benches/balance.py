@@ -2,7 +2,6 @@
 
 import gc
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,7 +18,7 @@ import torch.distributed as dist
 from torch.nn import functional
 
 import shardeck
-from benches.harness import ALL_CORES, Row, cores, drain, seconds
+from benches.harness import ALL_CORES, Row, cores, drain, on_two_ranks, seconds
 from tests.support.corpora import sparse
 
 #: Each source's share of the tokens, its documents, and the mu of their log-normal lengths.
@@ -99,7 +98,8 @@ def costs(folder: Path) -> Iterator[Row]:
     for seq_len, copies in ((2**12, 100), (2**17, 10), (2**17, 100)):
         gc.collect()  # Earlier maps would count against the budget.
         size = f"L = {seq_len >> 10}K, 1e{11 if copies == 10 else 12} tokens"
-        yield cost(sources_in(folder, seq_len, copies), size)
+        yield (row := cost(sources_in(folder, seq_len, copies), size))
+        yield Row("The same, beside its limit", row.ours, 20, "ms", at_most=1)
 
 
 class Layer(torch.nn.Module):
@@ -138,15 +138,9 @@ def train(folder: Path, rank: int) -> list[float]:
 
 
 def real(folder: Path) -> Iterator[Row]:
-    command = [sys.executable, "-m", __name__, folder]
     with cores(2):
-        ranks = [subprocess.Popen([*command, rank], stdout=subprocess.PIPE) for rank in "01"]
-    try:
-        reports = [rank.communicate(timeout=600)[0].split() for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    plain, balanced = (float(each) / REAL_UPDATES * 1e3 for each in reports[0])
+        report = on_two_ranks(__name__, folder)[0].split()
+    plain, balanced = (float(each) / REAL_UPDATES * 1e3 for each in report)
     yield Row("An update of a small model on two CPU ranks, L = 8K", balanced, plain, "ms", PLAIN)
     times = modelled(folder, REAL_LENGTH, 2, REAL_UPDATES, SMALL_WIDTH)
     plain, balanced = times.max(1).sum((1, 2))

@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 import shardeck
-from benches.harness import Row
+from benches.harness import Row, on_two_ranks
 
 RANKS = 2
 # name: (samples, the shape of one's result, an argument of `gather`)
@@ -44,15 +43,8 @@ def measure(size: int, shape: tuple[int, ...], argument: str | None) -> tuple[in
 
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "benches.evaluation", Path(folder, "store").as_uri()]
-        ranks = [
-            subprocess.Popen([*command, str(rank)], stdout=subprocess.PIPE) for rank in range(RANKS)
-        ]
-        try:
-            reports = [rank.communicate(timeout=300)[0].splitlines() for rank in ranks]
-        finally:
-            for rank in ranks:
-                rank.kill()
+        printed = on_two_ranks(__name__, Path(folder, "store").as_uri())
+    reports = map(bytes.splitlines, printed)
     for name, *lines in zip(CASES, *reports, strict=True):
         peak, result = max([int(number) / 1e6 for number in line.split()] for line in lines)
         yield Row(f"Peak memory of `gather`, {name}", peak, result, "MB", "its result", at_most=4)

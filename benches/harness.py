@@ -86,6 +86,17 @@ def fresh_process(code: str, **environment: str) -> float | None:
     return float(done.stdout)
 
 
+def on_two_ranks(module: str, argument: object) -> list[bytes]:
+    """What each rank prints. The module is run with the argument and the rank."""
+    command = [sys.executable, "-m", module, str(argument)]
+    ranks = [subprocess.Popen([*command, rank], stdout=subprocess.PIPE) for rank in "01"]
+    try:
+        return [rank.communicate(timeout=300)[0] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
 def drain(items: Iterable[object]) -> None:
     for _ in items:
         pass

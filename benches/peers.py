@@ -141,7 +141,7 @@ def one_file(folder: Path) -> list[Row]:
         MEGATRON: loaders.megatron(prefix),
     }
     times = microseconds_a_row(ours([prefix]) | peers, prefix)
-    targets = {min(peers, key=times.__getitem__): (1.5, 2.2)}
+    targets = {min(peers, key=times.__getitem__): (1.5, 2.2), MEGATRON: (25, 25)}
     return list(compared("2e8 tokens in one file", times, MEGATRON, targets))
 
 
