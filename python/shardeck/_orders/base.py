@@ -169,7 +169,6 @@ class Order(Described):
         """Whether `max_laps` counts the laps of an index's dataset."""
         return False
 
-    @property
     def locality(self) -> str | None:
         """The setting by which one rank reads neighbours on disk, if there is one."""
         return f"chunk={self.chunk}" if self._chunk_field() else None

@@ -224,10 +224,9 @@ class Blend(Order):
         is_inner = number in self.orders and self.orders[number].is_limited(row)
         return number in self._limits or is_inner
 
-    @property
     def locality(self) -> str | None:
-        inner = (order.locality for order in self.orders.values())
-        return super().locality or next(filter(None, inner), None)
+        inner = (order.locality() for order in self.orders.values())
+        return super().locality() or next(filter(None, inner), None)
 
     def could_chunk(self, index: int) -> bool:
         number, row = self.sources.table.locate(index)

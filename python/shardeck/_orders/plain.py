@@ -139,7 +139,6 @@ class Blocks(Order):
         sizes = inputs.need("block_sizes", not_held("the blocks' sizes"))
         return cls(sizes, saved["open_blocks"], saved["lanes"], saved["seed"])
 
-    @property
     def locality(self) -> str | None:
         return f"lanes={self.lanes}" if self.lanes > 1 else None
 

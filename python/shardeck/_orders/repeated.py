@@ -12,7 +12,7 @@ _FIXED_EPOCHS = (
 )
 # What it takes from the inner order as it is.
 _SHARED = ["shuffled", "is_seeded", "rests", "sources", "all_sources", "is_remix"]
-_SHARED += ["is_limited", "has_weight", "could_chunk", "tells_apart", "check_epoch"]
+_SHARED += ["is_limited", "has_weight", "locality", "could_chunk", "tells_apart", "check_epoch"]
 
 
 class Repeated(Order):
@@ -33,10 +33,6 @@ class Repeated(Order):
     @classmethod
     def from_description(cls, saved: dict[str, Any], inputs: Inputs) -> "Repeated":
         return cls(order_from(saved["samples"], inputs), saved["repeats"], saved["epoch_size"])
-
-    @property
-    def locality(self) -> str | None:
-        return self.inner.locality
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -38,9 +38,9 @@ class Balanced(Scheduled):
     ) -> None:
         super().__init__(order, batch_size, global_batch_size, num_updates)
         self._costs = costs
-        if order.locality:
+        if locality := order.locality():
             raise ValueError(
-                f"balance would part the neighbours that {order.locality} keeps on one rank: "
+                f"balance would part the neighbours that {locality} keeps on one rank: "
                 "leave one of the two out"
             )
         if (size := max(size for _, size in self.schedule)) > _core.MAX_BALANCED:
